@@ -1,0 +1,118 @@
+"""Reflexion for any text agent, as Gymnasium envs and a wrapper. Importing this package registers the envs."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from reflexion_gym.registry import Recipe, register_agent, register_env, register_evaluator, register_reflector
+from reflexion_gym.registry.builtin import register_builtins as _register_builtins
+
+if TYPE_CHECKING:
+    from reflexion_gym.core.errors import (
+        ConfigError,
+        ContextOverflowError,
+        DataError,
+        DataNotFoundError,
+        FatalModelError,
+        MissingExtraError,
+        ModelError,
+        ReflexionError,
+        ReflexionWarning,
+        RunFolderError,
+        TaskOverError,
+    )
+    from reflexion_gym.core.spaces import TextSpace
+    from reflexion_gym.core.trial import Step, Trial, Verdict
+    from reflexion_gym.core.usage import Completion, Reply, Usage
+    from reflexion_gym.evaluation.arms import Arm
+    from reflexion_gym.evaluation.evaluate import evaluate
+    from reflexion_gym.evaluation.run import Run, load_run
+    from reflexion_gym.models.model import Model
+    from reflexion_gym.models.scripted import ScriptedModel
+    from reflexion_gym.reflectors.llm import LLMReflector
+    from reflexion_gym.tasks.task_env import Outcome, TaskEnv
+    from reflexion_gym.wrappers.reflexion import ReflexionWrapper
+    from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
+
+__version__ = "0.1.0"
+
+# Imported on first use, which keeps `import reflexion_gym` about as quick as `import gymnasium`.
+_LAZY = {
+    "core.errors": (
+        "ConfigError",
+        "ContextOverflowError",
+        "DataError",
+        "DataNotFoundError",
+        "FatalModelError",
+        "MissingExtraError",
+        "ModelError",
+        "ReflexionError",
+        "ReflexionWarning",
+        "RunFolderError",
+        "TaskOverError",
+    ),
+    "core.spaces": ("TextSpace",),
+    "core.trial": ("Step", "Trial", "Verdict"),
+    "core.usage": ("Completion", "Reply", "Usage"),
+    "evaluation.arms": ("Arm",),
+    "evaluation.evaluate": ("evaluate",),
+    "evaluation.run": ("Run", "load_run"),
+    "models.model": ("Model",),
+    "models.scripted": ("ScriptedModel",),
+    "reflectors.llm": ("LLMReflector",),
+    "tasks.task_env": ("Outcome", "TaskEnv"),
+    "wrappers.reflexion": ("ReflexionWrapper",),
+    "wrappers.stop_on_loop": ("StopOnLoop",),
+}
+
+__all__ = [
+    "Arm",
+    "Completion",
+    "ConfigError",
+    "ContextOverflowError",
+    "DataError",
+    "DataNotFoundError",
+    "FatalModelError",
+    "LLMReflector",
+    "MissingExtraError",
+    "Model",
+    "ModelError",
+    "Outcome",
+    "Recipe",
+    "ReflexionError",
+    "ReflexionWarning",
+    "ReflexionWrapper",
+    "Reply",
+    "Run",
+    "RunFolderError",
+    "ScriptedModel",
+    "Step",
+    "StopOnLoop",
+    "TaskEnv",
+    "TaskOverError",
+    "TextSpace",
+    "Trial",
+    "Usage",
+    "Verdict",
+    "evaluate",
+    "load_run",
+    "register_agent",
+    "register_env",
+    "register_evaluator",
+    "register_reflector",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+_register_builtins()

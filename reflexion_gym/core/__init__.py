@@ -1,0 +1,1 @@
+"""The records, errors and role signatures that every other part shares."""

@@ -1,0 +1,70 @@
+"""Errors whose message names the cause and the fix. The CLI prints them without a traceback."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class ReflexionError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class ConfigError(ReflexionError, ValueError):
+    """An argument or a setting cannot be used."""
+
+
+class DataError(ReflexionError, ValueError):
+    """A file is damaged or not in the expected format."""
+
+
+class DataNotFoundError(DataError, FileNotFoundError):
+    """Task data is neither on this machine nor downloadable."""
+
+
+class MissingExtraError(ReflexionError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class TaskOverError(ReflexionError):
+    """The task has passed or has used all its trials."""
+
+
+class RunFolderError(ReflexionError):
+    """A run folder is in use, cannot be written, or holds a run with other settings."""
+
+
+class ModelError(ReflexionError):
+    """A model call failed, after any retries. Other calls may still work."""
+
+
+class FatalModelError(ModelError):
+    """No call to this model can work until the user acts: key, quota, model name or server."""
+
+
+class ContextOverflowError(ModelError):
+    """The prompt does not fit the model's context window."""
+
+
+class ReflexionWarning(UserWarning):
+    """Something that may make a result mean less than it seems to."""
+
+
+def missing_extra(extra: str, needed_for: str) -> MissingExtraError:
+    return MissingExtraError(
+        f'{needed_for} needs the "{extra}" extra. In your clone of reflexion_gym, run: pip install ".[{extra}]"'
+    )
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> ConfigError:
+    names = list(known)
+    close = difflib.get_close_matches(str(name), names, n=1)
+    suggestion = f" Did you mean {close[0]!r}?" if close else ""
+    choices = ", ".join(names) if len(names) <= 16 else f"{names[0]} and {len(names) - 1} more"
+    return ConfigError(f"Unknown {kind} {name!r}.{suggestion} Choose from: {choices}.")
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
+        raise ConfigError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value.__index__())

@@ -1,0 +1,47 @@
+"""Finding the command in a model's reply."""
+
+from __future__ import annotations
+
+import re
+
+_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
+_LABEL = r"[*_`]{0,3}[ \t]{0,3}\d{0,4}[*_`]{0,3}[ \t]{0,3}:"
+_INVENTED_OBSERVATION = re.compile(rf"^[ \t>#*_`-]{{0,12}}observation{_LABEL}", re.IGNORECASE | re.MULTILINE)
+_ACTION_OPENS_LINE = re.compile(rf"^[ \t>#*_`\d.)-]{{0,12}}(?:next[ ])?action{_LABEL}", re.IGNORECASE | re.MULTILINE)
+_ACTION_INSIDE_LINE = re.compile(rf"\bAction{_LABEL}")
+_FENCE = re.compile(r"```\w*")
+
+
+def strip_thinking(text: str) -> str:
+    """Drops `<think>` blocks, also one that was cut off or that the chat template opened."""
+    if "think>" not in text:
+        return text
+    return _THINKING.sub("", text).rpartition("</think>")[2].strip()
+
+
+def own_turn(reply: str) -> str:
+    """The reply up to where the model begins to invent the env's answer to its action."""
+    reply = strip_thinking(reply)
+    label = _action_label(reply)
+    invented = _INVENTED_OBSERVATION.search(reply, label.end() if label else 1)
+    return (reply[: invented.start()] if invented else reply).strip()
+
+
+def labelled_action(reply: str) -> str | None:
+    """What follows the first `Action:` label, or `None` without such a label."""
+    label = _action_label(reply)
+    if label is None:
+        return None
+    return next(iter(plain_lines(reply[label.end() :])), "")
+
+
+def plain_lines(reply: str) -> list[str]:
+    """The lines that say something, without the quoting and Markdown around them."""
+    lines = (line.strip() for line in reply.splitlines())
+    bare = (line.lstrip(">*_`-• \t").rstrip("*_` \t") for line in lines if not _FENCE.fullmatch(line))
+    return [line for line in bare if line]
+
+
+def _action_label(reply: str) -> re.Match[str] | None:
+    labels = filter(None, (_ACTION_OPENS_LINE.search(reply), _ACTION_INSIDE_LINE.search(reply)))
+    return min(labels, key=re.Match.end, default=None)

@@ -1,0 +1,22 @@
+"""Roles are plain callables with these signatures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from reflexion_gym.core.trial import Trial, Verdict
+from reflexion_gym.core.usage import Completion
+
+Info = dict[str, Any]
+Message = dict[str, str]
+
+Agent = Callable[[str, Info], str]
+Evaluator = Callable[[Trial], Verdict]
+Reflector = Callable[[Trial], str]
+ChatModel = Callable[..., Completion | str]
+
+
+class LessonSource(Protocol):
+    def recall(self, text: str) -> Sequence[str]:
+        """The few lessons that bear most on a task's opening text."""

@@ -1,0 +1,28 @@
+"""Trials as text, for prompts and for people."""
+
+from __future__ import annotations
+
+from reflexion_gym.core.trial import Step, Trial
+
+_ENDINGS = {
+    "step-limit": "The attempt ran out of steps.",
+    "loop": "The attempt was stopped because it kept repeating itself.",
+    "abandoned": "The attempt was abandoned.",
+}
+
+
+def format_step(step: Step) -> str:
+    parts = [step.trace, f"> {step.action.strip()}", step.observation.strip()]
+    return "\n".join(part for part in parts if part)
+
+
+def format_steps(trial: Trial, *, omit: int = 0) -> str:
+    """The trial's steps, less the oldest `omit`."""
+    gap = [f"({omit} earlier steps are not shown.)"] if omit else []
+    return "\n".join([*gap, *map(format_step, trial.steps[omit:])])
+
+
+def format_feedback(trial: Trial) -> str:
+    """Why the trial did not pass, as far as its evaluator said."""
+    said = trial.verdict.feedback if trial.verdict else ""
+    return said or _ENDINGS.get(trial.end_reason, "The attempt did not pass.")

@@ -1,0 +1,79 @@
+"""The immutable record of one episode."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NoReturn
+
+EndReason = Literal["finished", "step-limit", "loop", "abandoned"]
+
+
+class _ReadOnlyDict(dict[str, Any]):
+    """Unlike `MappingProxyType`, this survives pickle, deepcopy and JSON."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("A trial's context cannot be changed.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One action and its result. `action` is the agent's whole text, `command` what the env made of it."""
+
+    action: str
+    command: str
+    observation: str
+    reward: float | None = None
+    feedback: str | None = None
+    trace: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The evaluator's opinion of a trial. It decides on retries, and it can be wrong."""
+
+    passed: bool
+    score: float | None = None
+    feedback: str = ""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One episode on one task.
+
+    `observation` is the opening, without the injected memory. `context` holds public facts about the task.
+    `reflections` are all those written for the task before this trial. `success` and `score` are the ground
+    truth; they are `None` in a blinded trial. `verdict` is `None` only in the trial that an evaluator is given.
+    """
+
+    task_id: str
+    number: int
+    instructions: str
+    observation: str
+    context: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    reflections: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+    end_reason: EndReason = "finished"
+    verdict: Verdict | None = None
+    success: bool | None = None
+    score: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "context", _ReadOnlyDict(self.context))
+        object.__setattr__(self, "reflections", tuple(self.reflections))
+        object.__setattr__(self, "steps", tuple(self.steps))
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is not None and self.verdict.passed
+
+
+def blinded(trial: Trial) -> Trial:
+    """The trial without anything that only the env can know."""
+    steps = tuple(replace(step, reward=None, feedback=None) for step in trial.steps)
+    return replace(trial, steps=steps, success=None, score=None)

@@ -1,0 +1,60 @@
+"""What model calls return and what they cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens spent, and their price in US dollars where that is known. Unknown usage is `None`, never 0."""
+
+    input_tokens: int
+    output_tokens: int
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+FREE = Usage(0, 0, 0.0)
+
+
+def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
+    """The sum. One unknown part makes it unknown, since a partial sum would flatter."""
+    total = FREE
+    for part in parts:
+        if part is None:
+            return None
+        cost = None if total.cost is None or part.cost is None else total.cost + part.cost
+        total = Usage(total.input_tokens + part.input_tokens, total.output_tokens + part.output_tokens, cost)
+    return total
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """A model's answer to one request."""
+
+    text: str
+    usage: Usage | None = None
+
+
+class Reply(str):
+    """An action from an agent that runs its own loop.
+
+    The env sees plain text. The reflector also sees `trace` (such as tool calls), and `usage` is counted.
+    """
+
+    trace: str
+    usage: Usage | None
+
+    def __new__(cls, text: str, *, trace: str | Iterable[Any] = "", usage: Usage | None = None) -> Reply:
+        if usage is not None and not isinstance(usage, Usage):
+            raise TypeError(f"usage must be a Usage(input_tokens, output_tokens) or None, not {usage!r}.")
+        reply = super().__new__(cls, text)
+        reply.trace = trace if isinstance(trace, str) else "\n".join(map(str, trace or ()))
+        reply.usage = usage
+        return reply

@@ -1,0 +1,209 @@
+"""`TaskEnv`: the contract that all task envs share."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import gymnasium as gym
+from gymnasium.error import ResetNeeded
+
+from reflexion_gym.core.errors import ConfigError, DataError, require_count, unknown_name
+from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.replies import labelled_action, own_turn
+from reflexion_gym.core.roles import Info
+from reflexion_gym.core.spaces import TextSpace
+
+Task = TypeVar("Task")
+DataPath = str | os.PathLike[str]
+
+
+class Outcome(NamedTuple):
+    """What a command did. `score` is the final reward; it defaults to 1 for success and 0 otherwise."""
+
+    observation: str
+    done: bool = False
+    success: bool = False
+    score: float | None = None
+    feedback: str = ""
+
+
+class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
+    """A set of text tasks with stable ids.
+
+    A subclass implements `load_tasks`, `start` and `act`. It may set `instructions` (how to act here),
+    `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark) and
+    `max_steps`, and override `parse`, `extra_info` and `fingerprint`.
+
+    ## Choosing a task
+    `reset(seed=n)` picks `task_ids[n % len(task_ids)]`, `reset(options={"task_id": ...})` overrides that,
+    and a bare `reset()` takes the next.
+
+    ## Info
+    `task_id`, `step`, `instructions`, `command`, `success` and `feedback`, on `reset` and on `step`.
+
+    ## Arguments
+    - `split`, `data`: passed to `load_tasks`.
+    - `shard=(i, n)`: keep every n-th task, from the i-th.
+    - `max_steps`: the episode is truncated after this many steps.
+    - `render_mode`: `"ansi"` returns the transcript and `"human"` prints it.
+    """
+
+    metadata = {"render_modes": ["ansi", "human"], "render_fps": 1}  # noqa: RUF012
+
+    instructions: str = ""
+    context: Mapping[str, Any] = {}
+    caveat: str = ""
+    max_steps: int = 50
+    # Arguments that only choose among tasks. A resumed run may change them to add tasks.
+    selection_arguments: tuple[str, ...] = ("shard",)
+
+    def __init__(
+        self,
+        *,
+        split: str = "auto",
+        data: Any = None,
+        shard: tuple[int, int] | None = None,
+        max_steps: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise unknown_name("render_mode", render_mode, self.metadata["render_modes"])
+        if max_steps is not None:
+            self.max_steps = require_count("max_steps", max_steps)
+        self.render_mode = render_mode
+        self.observation_space = TextSpace()
+        self.action_space = TextSpace()
+        self.split = split
+        self._tasks = self.load_tasks(split, data)
+        self.task_ids: tuple[str, ...] = _shard(_checked_ids(self._tasks), shard)
+        self._task_id: str | None = None
+        self._steps = 0
+        self._running = False
+        self._transcript: list[str] = []
+
+    @abstractmethod
+    def load_tasks(self, split: str, data: Any) -> Mapping[str, Task]:
+        """The tasks by id, in an order that is the same on every machine. They are never modified."""
+
+    @abstractmethod
+    def start(self, task: Task) -> str:
+        """Begins an episode and returns the opening observation."""
+
+    @abstractmethod
+    def act(self, command: str) -> Outcome:
+        """Carries out a command. One that makes no sense gets an observation, not an exception."""
+
+    def parse(self, action: str) -> str:
+        """The command in an action: what follows `Action:`, or else the whole text."""
+        reply = own_turn(action)
+        labelled = labelled_action(reply)
+        return reply if labelled is None else labelled
+
+    def extra_info(self) -> Info:
+        """The domain's own `info` entries, with the same keys and types on every call."""
+        return {}
+
+    def fingerprint(self, task: Task) -> str:
+        """A hash of the task's content, by which a resumed run notices changed data."""
+        return hashlib.sha256(json.dumps(task, default=json_stand_in).encode()).hexdigest()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
+        task_id = self._choose_task(seed, options or {})
+        super().reset(seed=seed)
+        self._running = False
+        observation = self.start(self._tasks[task_id])
+        self._task_id, self._steps, self._running = task_id, 0, True
+        self._transcript = []
+        if self.render_mode:
+            self._show(observation)
+        return observation, self._info("", False, "")
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
+        if not isinstance(action, str):
+            raise TypeError(f"An action must be a str, not {type(action).__name__}.")
+        if not self._running:
+            raise ResetNeeded("No episode is running. Call reset() first.")
+        command = self.parse(action)
+        observation, done, success, score, feedback = self.act(command)
+        self._steps += 1
+        terminated = bool(done)
+        truncated = not terminated and self._steps >= self.max_steps
+        success = terminated and bool(success)
+        reward = 0.0
+        if terminated:
+            reward = float(success if score is None else score)
+            if not 0 <= reward <= 1:
+                raise ConfigError(f"{type(self).__name__}.act gave the score {score!r}. Scale it to [0, 1].")
+        elif truncated:
+            feedback = feedback or f"The task was not done within the limit of {self.max_steps} steps."
+        self._running = not (terminated or truncated)
+        if self.render_mode:
+            self._show(f"> {action}\n{observation}")
+        return observation, reward, terminated, truncated, self._info(command, success, feedback)
+
+    def render(self) -> Any:
+        return "\n".join(self._transcript) if self.render_mode == "ansi" else None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> TaskEnv[Task]:
+        # Tree search copies envs at every node, and the task list is both large and constant.
+        for constant in (self._tasks, self.task_ids, self.spec):
+            memo[id(constant)] = constant
+        memo[id(self)] = clone = object.__new__(type(self))
+        clone.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return clone
+
+    def _choose_task(self, seed: int | None, options: Mapping[str, Any]) -> str:
+        if "task_id" in options:
+            task_id = options["task_id"]
+            whole_set = len(self.task_ids) == len(self._tasks)
+            if not isinstance(task_id, str) or task_id not in (self._tasks if whole_set else self.task_ids):
+                raise unknown_name("task", task_id, self.task_ids)
+            return task_id
+        if seed is None:
+            seed = 0 if self._task_id is None else self.task_ids.index(self._task_id) + 1
+        return self.task_ids[seed % len(self.task_ids)]
+
+    def _info(self, command: str, success: bool, feedback: str) -> Info:
+        return {
+            "task_id": self._task_id,
+            "step": self._steps,
+            "instructions": self.instructions,
+            "command": command,
+            "success": success,
+            "feedback": feedback,
+            **self.extra_info(),
+        }
+
+    def _show(self, text: str) -> None:
+        self._transcript.append(text)
+        if self.render_mode == "human":
+            print(text)
+
+
+def task_fingerprint(env: TaskEnv[Any], task_id: str) -> str:
+    return env.fingerprint(env._tasks[task_id])
+
+
+def _checked_ids(tasks: object) -> tuple[str, ...]:
+    if not isinstance(tasks, Mapping) or not all(isinstance(task_id, str) for task_id in tasks):
+        raise ConfigError("load_tasks must return a dict from task ids (str) to tasks.")
+    if not tasks:
+        raise DataError("There are no tasks. Check split=, data= and any filter.")
+    return tuple(tasks)
+
+
+def _shard(task_ids: tuple[str, ...], shard: tuple[int, int] | None) -> tuple[str, ...]:
+    match shard:
+        case None:
+            return task_ids
+        case (index, count) if require_count("shard index", index, 0) < require_count("shard count", count):
+            if index >= len(task_ids):
+                raise ConfigError(f"shard={shard} is empty, as there are {len(task_ids)} tasks. Use fewer shards.")
+            return task_ids[index::count]
+    raise ConfigError(f"shard must be a pair (i, n) with 0 <= i < n, not {shard!r}.")
