@@ -1,0 +1,1 @@
+"""Language models: providers, retries, prices and metering."""

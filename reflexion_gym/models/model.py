@@ -1,0 +1,148 @@
+"""`Model`: one language model, with its settings."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.naming import callable_name
+from reflexion_gym.core.replies import strip_thinking
+from reflexion_gym.core.roles import ChatModel, Message
+from reflexion_gym.core.usage import Completion
+from reflexion_gym.models.metering import Meter, current_meter, metered_by
+from reflexion_gym.models.prices import has_list_price
+from reflexion_gym.models.settings import Provider, Settings
+from reflexion_gym.registry.loading import load_attribute
+
+_PROVIDERS = {
+    "openai": "reflexion_gym.models.openai:OpenAIProvider",
+    "ollama": "reflexion_gym.models.ollama:OllamaProvider",
+    "hf": "reflexion_gym.models.huggingface:HuggingFaceProvider",
+}
+
+
+class Model:
+    """A callable `(messages, **sampling) -> Completion`.
+
+    `spec` is `openai:NAME`, `ollama:NAME`, `hf:NAME`, or a callable of your own. `temperature` and `max_tokens`
+    are sent only if set, and win over a caller's sampling. `stop=` is cut on our side, and so is `<think>`.
+    `price` is US dollars per million input and output tokens. `timeout` is in seconds per request.
+    """
+
+    def __init__(
+        self,
+        spec: str | ChatModel,
+        *,
+        base_url: str | None = None,
+        api_key_env: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        price: tuple[float, float] | None = None,
+        timeout: float = Settings.timeout,
+        max_retries: int = Settings.max_retries,
+    ) -> None:
+        self.spec = spec
+        self._settings = Settings(
+            base_url=base_url,
+            api_key_env=api_key_env,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            extra_body=extra_body,
+            price=price,
+            timeout=timeout,
+            max_retries=max_retries,
+        )
+        self._provider = _provider_for(spec, self._settings)
+
+    @property
+    def temperature(self) -> float | None:
+        return self._settings.temperature
+
+    def __call__(self, messages: Sequence[Message], **sampling: Any) -> Completion:
+        stop = sampling.pop("stop", None) or ()
+        sampling = {name: value for name, value in sampling.items() if value is not None}
+        sampling |= self._settings.fixed_sampling
+        request = {"model": identity(self), "messages": list(messages), "sampling": sampling}
+        completion = current_meter().call(request, lambda: self._provider.complete(messages, sampling))
+        text = strip_thinking(completion.text)
+        for sequence in [stop] if isinstance(stop, str) else stop:
+            text = text.partition(sequence)[0]
+        return Completion(text, completion.usage)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and (self.spec, self._settings) == (other.spec, other._settings)
+
+    def __hash__(self) -> int:
+        return hash(identity(self)["name"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Clients hold locks and sockets, so a copy connects anew.
+        return _rebuild, (self.spec, self._settings)
+
+    def __repr__(self) -> str:
+        return f"Model({identity(self)['name']!r})"
+
+
+ModelLike = Model | str | ChatModel
+
+
+def as_model(model: ModelLike | None, needed_by: str) -> Model:
+    if model is None:
+        raise ConfigError(f'{needed_by} needs a model. Pass model="openai:gpt-4o-mini" (or --model), for example.')
+    return model if isinstance(model, Model) else Model(model)
+
+
+def identity(model: Model) -> dict[str, Any]:
+    """What decides the model's replies. The address of its server and its key are no part of that."""
+    settings = model._settings
+    name = model.spec if isinstance(model.spec, str) else callable_name(model.spec)
+    extra = {"extra_body": dict(settings.extra_body)} if settings.extra_body else {}
+    return {"name": name, **settings.fixed_sampling, **extra}
+
+
+def is_only_a_spec(model: Model) -> bool:
+    return isinstance(model.spec, str) and model._settings == Settings()
+
+
+def has_no_price(model: Model) -> bool:
+    """Whether calls to a hosted model will come without a cost."""
+    provider, _, name = str(model.spec).partition(":")
+    return provider == "openai" and model._settings.price is None and not has_list_price(name)
+
+
+def _rebuild(spec: str | ChatModel, settings: Settings) -> Model:
+    return Model(spec, **{field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)})
+
+
+def _provider_for(spec: object, settings: Settings) -> Provider:
+    if callable(spec):
+        return _OwnModel(spec, settings)
+    provider, _, name = str(spec).partition(":")
+    if provider not in _PROVIDERS or not name:
+        raise ConfigError(
+            f"{spec!r} is not a model. Write openai:NAME (for any compatible server), ollama:NAME or hf:NAME."
+        )
+    built: Provider = load_attribute(_PROVIDERS[provider])(name, settings)
+    return built
+
+
+class _OwnModel:
+    def __init__(self, function: ChatModel, settings: Settings) -> None:
+        self._function, self._settings = function, settings
+        parameters = inspect.signature(function).parameters
+        open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        self._accepted = None if open_ended else set(parameters)
+
+    def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
+        accepted = {name: value for name, value in sampling.items() if self._accepted is None or name in self._accepted}
+        with metered_by(Meter()):  # If it calls a Model in turn, that call must not be counted twice.
+            answer = self._function(messages, **accepted)
+        if isinstance(answer, str):
+            answer = Completion(str(answer), getattr(answer, "usage", None))
+        if not isinstance(answer, Completion):
+            raise ConfigError(f"A model must return a Completion or a str, not {type(answer).__name__}.")
+        return Completion(answer.text, self._settings.priced(answer.usage))
