@@ -1,0 +1,30 @@
+"""The floor that any agent should beat."""
+
+from __future__ import annotations
+
+import random
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.roles import Info
+
+
+class RandomAgent:
+    """Picks among `info["admissible_commands"]` at random. It uses no language model."""
+
+    uses_model = False
+
+    def __init__(self, *, seed: int = 0) -> None:
+        self._seed = seed
+        self._rng = random.Random(seed)
+
+    def __call__(self, observation: str, info: Info) -> str:
+        if info.get("step") == 0 and "seed" in info:
+            self._rng.seed(f"{self._seed}/{info['seed']}")
+        commands = info.get("admissible_commands")
+        if commands is None:
+            raise ConfigError('The random agent needs info["admissible_commands"]. Use another agent on this env.')
+        return str(self._rng.choice(commands)) if len(commands) else ""
+
+
+def build(model: object, *, seed: int = 0) -> RandomAgent:
+    return RandomAgent(seed=seed)

@@ -1,0 +1,1 @@
+"""Evaluators that suit any domain. An evaluator is any callable `(Trial) -> Verdict`."""

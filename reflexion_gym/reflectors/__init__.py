@@ -1,0 +1,1 @@
+"""Reflectors that suit any domain. A reflector is any callable `(Trial) -> str`."""

@@ -1,0 +1,75 @@
+"""The paper's reflector: a language model reads the failed trial and writes a note."""
+
+from __future__ import annotations
+
+from reflexion_gym.core.templates import check_template, fill_template
+from reflexion_gym.core.transcript import format_feedback, format_steps
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.core.usage import Completion
+from reflexion_gym.models.fitting import complete_within_context
+from reflexion_gym.models.model import ModelLike, as_model
+
+_VARIABLES = ("instructions", "task", "reflections", "transcript", "feedback", "trial")
+_EARLIER_REFLECTIONS_SHOWN = 3
+_PROMPT = """\
+You attempted a task and did not pass. You will try the same task again from its start, and all that you will \
+keep of this attempt is a note that you write now.
+
+<instructions_you_had>
+{instructions}
+</instructions_you_had>
+
+<task>
+{task}
+</task>
+
+<your_earlier_notes>
+{reflections}
+</your_earlier_notes>
+
+<your_attempt>
+{transcript}
+</your_attempt>
+
+Result: {feedback}
+
+Write the note in at most four sentences of plain prose. Say which of your steps went wrong and why, which useful \
+facts the attempt revealed, and exactly what you will do differently. Use only facts from your attempt and your \
+earlier notes. Reply with the note alone."""
+
+
+class LLMReflector:
+    """Writes a reflection with a language model.
+
+    `prompt` is a template with these variables:
+
+    - `{instructions}`: the env's instructions
+    - `{task}`: the opening observation
+    - `{reflections}`: the last three earlier reflections on this task
+    - `{transcript}`: the trial's steps, less the oldest if the prompt would not fit
+    - `{feedback}`: why the trial did not pass
+    - `{trial}`: the trial's number
+    """
+
+    def __init__(self, model: ModelLike | None, *, prompt: str | None = None) -> None:
+        self.prompt = _PROMPT if prompt is None else prompt
+        check_template(self.prompt, _VARIABLES)
+        self.model = as_model(model, "The llm reflector")
+
+    def __call__(self, trial: Trial) -> str:
+        def ask(omit: int) -> Completion:
+            values = {
+                "instructions": trial.instructions,
+                "task": trial.observation,
+                "reflections": "\n".join(trial.reflections[-_EARLIER_REFLECTIONS_SHOWN:]) or "None.",
+                "transcript": format_steps(trial, omit=omit),
+                "feedback": format_feedback(trial),
+                "trial": trial.number,
+            }
+            return self.model([{"role": "user", "content": fill_template(self.prompt, values)}])
+
+        return complete_within_context(ask, len(trial.steps) - 1)[0].text.strip()
+
+
+def has_default_prompt(reflector: LLMReflector) -> bool:
+    return reflector.prompt == _PROMPT
