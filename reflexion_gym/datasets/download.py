@@ -1,0 +1,106 @@
+"""Hash-checked, atomic downloads."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from reflexion_gym.core.errors import DataError, DataNotFoundError
+from reflexion_gym.core.secrets import redact
+
+_CONNECT_SECONDS = 3
+_STALL_SECONDS = 10
+_REMEMBER_FAILURE_SECONDS = 60
+_CHUNK = 1 << 16
+# So that a thousand envs on an offline machine wait for the network once.
+_unreachable_at: dict[str, float] = {}
+
+
+class RemoteFile(NamedTuple):
+    url: str
+    sha256: str
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+def file_sha256(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while chunk := file.read(_CHUNK):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def creating(target: Path) -> Iterator[None]:
+    """Lets one process at a time create `target`."""
+    from filelock import FileLock
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_name(f".{target.name}.lock")):
+        yield
+
+
+def fetch(remote: RemoteFile, folders: list[Path]) -> Path:
+    """The verified file from the first folder that has it, else downloaded into the first folder."""
+    for folder in folders:
+        if (path := folder / remote.name).is_file():
+            if file_sha256(path) != remote.sha256:
+                raise DataError(f"{path} is not the expected file: its SHA-256 differs. Delete it and try again.")
+            return path
+    target = folders[0] / remote.name
+    if os.environ.get("REFLEXION_GYM_OFFLINE", "") not in ("", "0"):
+        raise _not_found(remote, target, "REFLEXION_GYM_OFFLINE is set")
+    try:
+        with creating(target):
+            if not target.is_file():
+                _download(remote, target)
+    except DataError:
+        raise
+    except OSError as error:
+        raise _not_found(remote, target, redact(error.strerror or str(error))) from None
+    return target
+
+
+def _download(remote: RemoteFile, target: Path) -> None:
+    import requests
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    if time.monotonic() - _unreachable_at.get(remote.url, float("-inf")) < _REMEMBER_FAILURE_SECONDS:
+        raise OSError("no connection")
+    try:
+        response = requests.get(remote.url, stream=True, timeout=(_CONNECT_SECONDS, _STALL_SECONDS))
+    except (requests.ConnectionError, requests.Timeout):
+        _unreachable_at[remote.url] = time.monotonic()
+        raise OSError("no connection") from None
+    partial = target.with_name(f".{target.name}.part")
+    try:
+        with response:
+            if not response.ok:
+                raise OSError(f"HTTP {response.status_code}")
+            size = response.headers.get("Content-Length", "")
+            bar = Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True))
+            with bar, open(partial, "wb") as file:
+                task = bar.add_task(remote.name, total=int(size) if size.isdigit() else None)
+                for chunk in response.iter_content(_CHUNK):
+                    bar.advance(task, file.write(chunk))
+        if file_sha256(partial) != remote.sha256:
+            raise OSError("what arrived has the wrong SHA-256")
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _not_found(remote: RemoteFile, target: Path, cause: str) -> DataNotFoundError:
+    return DataNotFoundError(
+        f"{remote.name} is not on this machine and could not be downloaded ({cause}). Get it from {remote.url} "
+        f'and put it in {target.parent}, pass data=, or use split="sample" for the tasks that ship in the package.'
+    )

@@ -1,0 +1,22 @@
+"""Where data lives on the user's machine."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("reflexion_gym", appauthor=False)
+
+
+def folder_from_environment(variable: str) -> list[Path]:
+    value = os.environ.get(variable)
+    return [Path(value).expanduser()] if value else []
+
+
+def data_folders(domain: str) -> list[Path]:
+    """A domain's folders in the order of search. Downloads go to the first."""
+    return [root / domain for root in (*folder_from_environment("REFLEXION_GYM_DATA"), cache_folder())]

@@ -1,0 +1,1 @@
+"""ALFWorld: household tasks as a text game."""

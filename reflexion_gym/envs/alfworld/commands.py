@@ -1,0 +1,43 @@
+"""From an agent's reply to a command of the game. Wording is mended; meaning never is."""
+
+from __future__ import annotations
+
+import re
+
+from reflexion_gym.core.replies import labelled_action, own_turn, plain_lines
+from reflexion_gym.envs.alfworld.game_file import Grammar
+from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
+
+THINK = "think:"
+_THOUGHT = re.compile(r"(think|thought)\s?\d*\**\s?:\**\s*", re.IGNORECASE)
+_THING = r"(?:the )?[a-z]+ \d+"
+_COMMAND = re.compile(
+    rf"look|inventory|help|(?:go to|open|close|examine|use) {_THING}"
+    rf"|(?:take|put|move|clean|heat|cool|slice) {_THING} [a-z/]+ {_THING}"
+)
+_PLACE = re.compile(rf"(?:put|move) ({_THING}) (?:in/on|in|on|into|onto|to) ({_THING})")
+
+
+def parse_command(action: str, grammar: Grammar, *, strict: bool) -> str:
+    line = _command_line(own_turn(action))
+    if thought := _THOUGHT.match(line):
+        return f"{THINK} {line[thought.end() :]}".strip()
+    if strict:
+        return line
+    command = _tidy(line)
+    place = _PLACE.fullmatch(command)
+    return PLACE_COMMAND[grammar].format(*place.groups()) if place else command
+
+
+def _command_line(reply: str) -> str:
+    labelled = labelled_action(reply)
+    if labelled is not None:
+        return labelled
+    lines = plain_lines(reply) or [""]
+    if lines[0].lower().startswith(THINK):
+        return " ".join(lines)
+    return next((line for line in lines if _COMMAND.fullmatch(_tidy(line))), lines[0])
+
+
+def _tidy(line: str) -> str:
+    return " ".join(line.lower().replace("`", "").replace("*", "").split()).strip("\"'“”‘’.! ")  # noqa: RUF001

@@ -1,0 +1,74 @@
+"""Recognising the PDDL domains and text grammars whose rules the native engine implements."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+from typing import NamedTuple
+
+from reflexion_gym.envs.alfworld.game_file import GameText, Grammar
+from reflexion_gym.envs.alfworld.wording import HELP
+
+
+class UnknownRulesError(Exception):
+    """The game uses something that the native engine has not been checked against."""
+
+
+class Rules(NamedTuple):
+    """All that varies among the known domains and grammars."""
+
+    grammar: Grammar
+    washes: frozenset[str]  # the receptacle kinds at which `clean` works
+    help: str
+
+
+_ANY_SINK = frozenset({"sink", "sinkbasin"})
+PACKAGE_RULES = Rules("move", frozenset({"sinkbasin"}), "\n" + HELP)
+
+# By digest, since a single changed word may be a changed rule. In both tables the entries are those of
+# the old game files, of the new game files, and of the alfworld 0.4.2 package.
+_DOMAINS = {
+    "0c42dbe9f67ce247": ("put", _ANY_SINK),
+    "e733dcfa5154f9d5": ("move", _ANY_SINK),
+    "915e118f4f32b4d8": ("move", PACKAGE_RULES.washes),
+}
+_GRAMMARS = {
+    "a546be9da25a71f6": ("put", ""),
+    "2ee6c7f25c7472f4": ("move", HELP),
+    "32bd52ff2c3de0e8": ("move", PACKAGE_RULES.help),
+}
+
+_TASK = re.compile(r'"Your task is to: ([^"\\#{}\[\]|]*)"')
+
+
+def recognise(game: GameText) -> tuple[Rules, str]:
+    """The game's rules and its task sentence."""
+    domain = _DOMAINS.get(_domain_digest(game.pddl_domain))
+    if domain is None:
+        raise UnknownRulesError("its PDDL domain is not one of ALFWorld's known ones")
+    task = _TASK.search(game.grammar)
+    grammar = _GRAMMARS.get(_grammar_digest(game.grammar.replace(task[0], "", 1))) if task else None
+    if not task or not grammar or grammar[0] != domain[0]:
+        raise UnknownRulesError("its grammar is not one of ALFWorld's known ones")
+    return Rules(game.grammar_name, domain[1], grammar[1]), task[1]
+
+
+def pddl_words(pddl: str) -> str:
+    """PDDL without what carries no meaning: comments, case and spacing."""
+    bare = re.sub(r";.*", "", pddl).lower()
+    return " ".join(bare.replace("(", " ( ").replace(")", " ) ").split())
+
+
+@functools.lru_cache(maxsize=8)
+def _domain_digest(domain: str) -> str:
+    return _digest(pddl_words(domain))
+
+
+@functools.lru_cache(maxsize=8)
+def _grammar_digest(grammar: str) -> str:
+    return _digest(grammar.strip())
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
