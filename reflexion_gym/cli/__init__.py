@@ -1,0 +1,1 @@
+"""The `reflexion-gym` command: one file per subcommand."""

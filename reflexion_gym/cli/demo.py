@@ -1,0 +1,91 @@
+"""`reflexion-gym demo`."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reflexion_gym.cli import options
+from reflexion_gym.cli.output import TASK_ERRORS, printable, resumable
+from reflexion_gym.cli.story import story
+from reflexion_gym.evaluation.evaluate import evaluate, new_run_path
+from reflexion_gym.evaluation.records import RunTrial
+from reflexion_gym.evaluation.run import Run
+from reflexion_gym.models.model import Model
+
+_EXPLORER = {"max_steps": 10, "max_trials": 5, "repeats": 5, "limit": 60}
+_WITH_MODEL = {"max_steps": 20, "max_trials": 3, "repeats": 1, "limit": 6}
+_BAR_WIDTH = 40
+
+
+def demo(
+    model: options.ModelSpec = None,
+    base_url: options.BaseUrl = None,
+    limit: Annotated[int | None, typer.Option(help="How many tasks: 60, or 6 with a model.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Keep the run in this folder.")] = None,
+) -> None:
+    """Watch Reflexion work, against plain retries. Offline and without a language model, unless you give one.
+
+    Example: reflexion-gym demo
+    """
+    size = (_WITH_MODEL if model else _EXPLORER) | options.given(limit=limit)
+    built = Model(model, base_url=base_url) if model else None
+    if model:
+        out = out or new_run_path("demo")  # Paid work is never thrown away.
+        print(f"ReAct and its reflections both use {model}. The run is kept in {out}.")
+    else:
+        print("No language model is used: the agent is a hand-written explorer, and a program writes its map.")
+    print(
+        f"The tasks are {size['limit']} sample households of our own, not the ALFWorld benchmark.\n"
+        f"A trial gets {size['max_steps']} steps here, where the benchmark allows 49.\n",
+        flush=True,
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        with resumable(out or Path(scratch)):
+            run = evaluate(
+                "Reflexion-AlfWorld-v0",
+                agent="react" if model else "explorer",
+                reflector="llm" if model else "map",
+                window=None if model else 1,
+                model=built,
+                env_args={"split": "sample", "max_steps": size["max_steps"]},
+                max_trials=size["max_trials"],
+                repeats=size["repeats"],
+                limit=size["limit"],
+                out=out or scratch,
+                progress=bool(model),
+            )
+        summary = run.summary()
+        print(printable("\n\n".join([*_one_story(run), _curves(run), *summary["notes"][1:], summary["finding"]])))
+    raise typer.Exit(TASK_ERRORS if summary["errors"] else 0)
+
+
+def _one_story(run: Run) -> list[str]:
+    chains: dict[tuple[str, int], list[RunTrial]] = defaultdict(list)
+    for trial in run.trials:
+        if trial.arm == "reflexion":
+            chains[trial.task_id, trial.repeat].append(trial)
+    retried = [chain for chain in chains.values() if len(chain) > 1]
+    if not retried:
+        return ["No task got a second trial, so there is no reflection to show."]
+    chain = min(retried, key=lambda chain: (not chain[-1].success, len(chain), len(chain[-1].steps)))
+    heading = (
+        "One task, picked because it was solved after a reflection"
+        if chain[-1].success
+        else "No reflection led to a success. One task"
+    )
+    return [f"=== {heading}: {chain[0].task_id} ===", *story(chain)]
+
+
+def _curves(run: Run) -> str:
+    lines = ["=== All tasks: share solved by each trial (oracle), with 95% intervals ==="]
+    for arm, curve in run.curve().items():
+        lines.append(arm)
+        for point in curve:
+            bar, (low, high) = "#" * round(point["rate"] * _BAR_WIDTH), point["interval"]
+            lines.append(f"  trial {point['trial']} {bar:.<{_BAR_WIDTH}} {point['rate']:4.0%} [{low:.0%}, {high:.0%}]")
+    return "\n".join(lines)

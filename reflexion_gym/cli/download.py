@@ -1,0 +1,19 @@
+"""`reflexion-gym download`."""
+
+from __future__ import annotations
+
+from reflexion_gym.cli import options
+from reflexion_gym.evaluation.plan import plan_env
+
+
+def download(env: options.Env, split: options.Split = None, env_arg: options.EnvArgs = None) -> None:
+    """Fetch an env's data ahead of an offline job: into $REFLEXION_GYM_DATA if set, else the user cache.
+
+    Example: reflexion-gym download alfworld
+    """
+    plan = plan_env(env, options.env_arguments(env_arg, split, None), measuring=True)
+    with plan.make() as made:
+        tasks = len(getattr(made.unwrapped, "task_ids", ()))
+        print(
+            f"{plan.name} is ready for offline use: {tasks} tasks in the split {getattr(made.unwrapped, 'split', 'default')}."
+        )

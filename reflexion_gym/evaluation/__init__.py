@@ -1,0 +1,1 @@
+"""`evaluate()`, the run folder, executors and statistics."""

@@ -1,0 +1,119 @@
+"""The run folder while a run writes to it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+
+from reflexion_gym.core.errors import RunFolderError
+from reflexion_gym.evaluation import manifest as manifests
+from reflexion_gym.evaluation.journal import Journal
+from reflexion_gym.evaluation.manifest import Manifest
+from reflexion_gym.evaluation.reply_cache import ReplyCache
+
+Result = TypeVar("Result")
+
+TRIALS = "trials.jsonl"
+ERRORS = "errors.jsonl"
+SPENDING = "spending.jsonl"
+UNJUDGED = "unjudged.jsonl"
+_CACHE = "cache"
+_RESERVE = ".reserve"
+_RESERVE_BYTES_PER_WORKER = 1 << 19
+_NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
+
+class RunFolder:
+    """Open journals and the reply cache. `open_folder` makes one."""
+
+    def __init__(self, path: Path, manifest: Manifest, cleanup: contextlib.ExitStack) -> None:
+        self.path, self.manifest = path, manifest
+        self.trials, self.errors, self.unjudged, self.spending = (
+            cleanup.enter_context(contextlib.closing(Journal(path / name, durable=name != SPENDING)))
+            for name in (TRIALS, ERRORS, UNJUDGED, SPENDING)
+        )
+        self.cache = ReplyCache([path / folder for folder in manifest["cache_folders"]])
+        cleanup.callback(self._free_reserve)
+
+    def reserve_space(self, workers: int) -> None:
+        """Holds back room in which the trials under way can still be saved once the disk is full."""
+        size = min(workers * _RESERVE_BYTES_PER_WORKER, shutil.disk_usage(self.path).free // 2)
+        with contextlib.suppress(OSError):
+            (self.path / _RESERVE).write_bytes(bytes(size))
+
+    def write(self, writing: Callable[[], Result], on_failure: Callable[[RunFolderError], None]) -> Result:
+        """After a failure the run must stop, but this write gets a second try in the reserved space."""
+        try:
+            return writing()
+        except OSError as error:
+            problem = _cannot_write(self.path, error)
+        on_failure(problem)
+        self._free_reserve()
+        try:
+            return writing()
+        except OSError:
+            raise problem from None
+
+    def _free_reserve(self) -> None:
+        (self.path / _RESERVE).unlink(missing_ok=True)
+
+
+def stored_manifest(path: Path) -> Manifest | None:
+    """`None` also for a run that got nothing done, so that a mistyped first command can simply be corrected."""
+    used = any((path / name).is_file() and (path / name).stat().st_size for name in (TRIALS, SPENDING, UNJUDGED))
+    return manifests.read_manifest(path) if used else None
+
+
+@contextlib.contextmanager
+def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None) -> Iterator[RunFolder]:
+    with contextlib.ExitStack() as cleanup:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            _lock(path, cleanup)
+            old = stored_manifest(path)
+            if old:
+                manifest = manifests.continued(old, manifest, path)
+            else:
+                (path / ERRORS).unlink(missing_ok=True)
+            # Replies in an earlier cache folder stay of use.
+            caches = [
+                str(cache_dir.expanduser().resolve()) if cache_dir else _CACHE,
+                *(old["cache_folders"] if old else ()),
+            ]
+            manifest = {**manifest, "cache_folders": list(dict.fromkeys(caches))}
+            manifests.write_manifest(path, manifest)
+            folder = RunFolder(path, manifest, cleanup)
+        except OSError as error:
+            raise _cannot_write(path, error) from None
+        yield folder
+
+
+def _lock(path: Path, cleanup: contextlib.ExitStack) -> None:
+    """The kernel holds this lock, so it ends with its process."""
+    try:
+        cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=0))
+    except filelock.Timeout:
+        raise RunFolderError(
+            f"Another process is running in {path}. Wait for it, or choose another out folder."
+        ) from None
+    except NotImplementedError:
+        pass  # The journals still notice a second writer.
+    except OSError as error:
+        if error.errno not in _NO_LOCKS_HERE:
+            raise
+
+
+def _cannot_write(path: Path, error: OSError) -> RunFolderError:
+    if not error.strerror:
+        return RunFolderError(str(error))
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    advice = (
+        "Finished trials are kept. Free some space, then resume." if full else "Choose a folder that you can write to."
+    )
+    return RunFolderError(f"Cannot write to {error.filename or path}: {error.strerror}. {advice}")

@@ -1,0 +1,179 @@
+"""`run.json`: what a run is, and which changes a resume may make to it."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from reflexion_gym.core.errors import DataError, DataNotFoundError, RunFolderError
+from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.secrets import HIDDEN, is_secret_name, redact
+from reflexion_gym.datasets.text import read_text
+from reflexion_gym.evaluation.arms import ArmPlan, text_hash
+from reflexion_gym.evaluation.plan import Plan
+from reflexion_gym.evaluators.ground_truth import GroundTruth
+from reflexion_gym.registry.envs import recipe_for
+from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
+from reflexion_gym.wrappers.task_sources import task_source
+
+Manifest = dict[str, Any]
+BuiltRoles = Mapping[str, Mapping[str, Any]]  # by arm, then by role
+
+FORMAT = 1
+FILE_NAME = "run.json"
+_REQUIRED = ("env", "seed", "arms", "max_trials", "repeats", "tasks", "task_count", "caveat")
+_PACKAGES = ("reflexion-gym", "gymnasium", "openai", "genai-prices", "alfworld", "textworld", "transformers", "ray")
+# Where things are, as opposed to what they are. Task hashes stand in for the data.
+_LOCATION_ARGUMENTS = ("data", "base_url", "api_key_env", "server", "render_mode")
+_MOST_DIFFERENCES_SHOWN = 12
+
+
+def describe_run(
+    plan: Plan, env: gym.Env[str, str], roles: BuiltRoles, task_ids: Sequence[str], repeats: int
+) -> Manifest:
+    base = env.unwrapped
+    ours = base if isinstance(base, TaskEnv) else None
+    arguments = {**plan.env.arguments, **({"split": ours.split} if ours else {})}
+    selection = ours.selection_arguments if ours else ()
+    data = arguments.get("data")
+    oracle_env = recipe_for(env).end_reveals_success
+    return {
+        "format": FORMAT,
+        "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        "versions": _versions(),
+        "env": {
+            "name": plan.env.name,
+            "arguments": _storable({name: value for name, value in arguments.items() if name not in selection}),
+            "stop_on_loop": plan.stop_on_loop,
+        },
+        "selection": _storable({name: value for name, value in arguments.items() if name in selection}),
+        "data": redact(str(data)) if isinstance(data, str | os.PathLike) else None,
+        "instructions_hash": {},
+        "seed": plan.seed,
+        "max_trials": plan.max_trials,
+        "repeats": repeats,
+        "arms": {arm.name: _describe_arm(arm, roles[arm.name], oracle_env) for arm in plan.arms},
+        "caveat": _caveat(base, task_ids),
+        "task_count": len(getattr(base, "task_ids", task_ids)),
+        "tasks": {task_id: ours and task_fingerprint(ours, task_id)[:16] for task_id in task_ids},
+    }
+
+
+def instructions_hash(env: gym.Env[str, str], task_id: str) -> dict[str, str]:
+    """One task's instructions stand for the env's prompts. If that task cannot open, the run will say so."""
+    with contextlib.suppress(Exception):
+        return {task_id: text_hash(str(task_source(env).open(task_id, 0, {})[1].get("instructions", "")))}
+    return {}
+
+
+def continued(old: Manifest, new: Manifest, folder: Path) -> Manifest:
+    """The manifest for resuming `old` as `new`. Raises with a diff unless `new` only adds to it."""
+    kept = ("env", "seed")
+    differences = list(_differences("", {key: old[key] for key in kept}, {key: new[key] for key in kept}))
+    differences += [f"{key}: {old[key]} -> {new[key]}" for key in ("max_trials", "repeats") if new[key] < old[key]]
+    for name, arm in old["arms"].items():
+        missing = [f"arms.{name}: present -> missing"]
+        differences += _differences(f"arms.{name}", arm, new["arms"][name]) if name in new["arms"] else missing
+    for task_id, digest in old["instructions_hash"].items():
+        differences += _differences("the env's instructions", digest, new["instructions_hash"].get(task_id, digest))
+    for task_id, digest in old["tasks"].items():
+        if task_id not in new["tasks"]:
+            differences.append(f"task {task_id}: present -> missing")
+        elif new["tasks"][task_id] != digest:
+            differences.append(f"task {task_id}: data {digest} -> {new['tasks'][task_id]}")
+    if differences:
+        more = len(differences) - _MOST_DIFFERENCES_SHOWN
+        shown = differences[:_MOST_DIFFERENCES_SHOWN] + ([f"and {more} more"] if more > 0 else [])
+        raise RunFolderError(
+            f"{folder} holds a run with other settings (stored -> given):\n  "
+            + "\n  ".join(shown)
+            + "\nA resume may only add trials, repeats, tasks or arms. Undo the change, or choose a new out folder."
+        )
+    grown = {key: old[key] | new[key] for key in ("arms", "tasks")}  # The stored order stays.
+    newer = {} if new["versions"] == old["versions"] else {"resumed_with": new["versions"]}
+    return {**old, **new, **grown, "created": old["created"], "versions": old["versions"], **newer}
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise DataNotFoundError(
+            f"{folder} is not a run folder: it has no {FILE_NAME}. Give the folder that --out named."
+        )
+    try:
+        manifest = json.loads(read_text(path, max_bytes=1 << 30))
+        version = int(manifest["format"])
+        missing = [key for key in _REQUIRED if key not in manifest]
+    except (ValueError, LookupError, TypeError) as error:
+        raise DataError(f"{path} is damaged ({error!r:.80}). Restore it from a copy.") from None
+    if version > FORMAT:
+        raise DataError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade reflexion_gym.")
+    if missing:
+        raise DataError(f"{path} is damaged: it lacks {', '.join(missing)}. Restore it from a copy.")
+    return dict(manifest)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    partial = folder / f".{FILE_NAME}.part"
+    with open(partial, "w", encoding="utf-8") as file:
+        json.dump(manifest, file, indent=1)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(folder / FILE_NAME)
+
+
+def _describe_arm(arm: ArmPlan, built: Mapping[str, Any], oracle_env: bool) -> Any:
+    oracle = oracle_env or isinstance(built["evaluator"], GroundTruth)
+    described = {
+        "strategy": arm.strategy,
+        "window": arm.window if "reflector" in arm.roles else None,
+        "measure": "oracle" if oracle else "pass@1",
+        "lessons": None if arm.lessons is None else text_hash(json.dumps(arm.lessons, default=json_stand_in)),
+        **{role: plan.describe(built[role]) for role, plan in arm.roles.items()},
+    }
+    return _storable(described)
+
+
+def _caveat(env: object, task_ids: Sequence[str]) -> str:
+    samples = any(task_id.startswith("sample/") for task_id in task_ids)
+    return getattr(env, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else "")
+
+
+def _storable(value: Any) -> Any:
+    """As JSON, without keys and without what may change on a resume."""
+    if isinstance(value, Mapping):
+        return {
+            str(name): HIDDEN if isinstance(item, str) and is_secret_name(str(name)) else _storable(item)
+            for name, item in value.items()
+            if name not in _LOCATION_ARGUMENTS and not isinstance(item, os.PathLike)
+        }
+    if isinstance(value, list | tuple):
+        return [_storable(item) for item in value]
+    if isinstance(value, str):
+        return redact(value)
+    return value if isinstance(value, int | float | None) else _storable(json_stand_in(value))
+
+
+def _differences(path: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(f"{path}.{key}".lstrip("."), old.get(key), new.get(key))
+    elif old != new:
+        yield f"{path}: {' -> '.join('unset' if value is None else repr(value)[:80] for value in (old, new))}"
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

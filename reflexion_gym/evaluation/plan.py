@@ -1,0 +1,117 @@
+"""What a run will do: its env, its tasks and its arms."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from reflexion_gym.core.errors import ConfigError, require_count, unknown_name
+from reflexion_gym.core.naming import callable_name
+from reflexion_gym.evaluation.arms import ArmPlan
+from reflexion_gym.registry.envs import find_env_id, recipe_of
+from reflexion_gym.registry.loading import load_attribute
+from reflexion_gym.wrappers.order import require_no_reflexion_inside
+from reflexion_gym.wrappers.task_sources import seeded_task_id, task_source
+
+EnvFactory = Callable[..., gym.Env[str, str]]
+
+
+class Job(NamedTuple):
+    """The piece of work that a worker takes: one repeat of one task, in every arm."""
+
+    task_id: str
+    repeat: int
+
+
+@dataclass(frozen=True)
+class EnvPlan:
+    name: str
+    source: EnvSpec | EnvFactory
+    arguments: Mapping[str, Any]
+
+    def make(self) -> gym.Env[str, str]:
+        env = (
+            gym.make(self.source, **self.arguments)
+            if isinstance(self.source, EnvSpec)
+            else self.source(**self.arguments)
+        )
+        if not isinstance(env, gym.Env):
+            raise ConfigError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
+        require_no_reflexion_inside(env, "evaluate adds its own ReflexionWrapper, which")
+        return env
+
+
+@dataclass(frozen=True)
+class Plan:
+    env: EnvPlan
+    arms: tuple[ArmPlan, ...]
+    max_trials: int
+    seed: int
+    stop_on_loop: bool
+
+
+def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, measuring: bool) -> EnvPlan:
+    """When `measuring`, the recipe's split is asked for by name, so that sample tasks cannot stand in for it."""
+    arguments = dict(arguments or {})
+    source = _env_source(env)
+    if isinstance(source, EnvSpec):
+        name, creator = source.id, source.entry_point
+        split = recipe_of(name).split
+        chosen = {**source.kwargs, **arguments}
+        if measuring and split and "split" not in chosen and chosen.get("data") is None:
+            arguments["split"] = split
+    else:
+        name, creator = env if isinstance(env, str) else callable_name(source), source
+    _check_arguments(load_attribute(creator) if isinstance(creator, str) else creator, arguments)
+    return EnvPlan(name, source, arguments)
+
+
+def choose_tasks(env: gym.Env[str, str], task_ids: Sequence[str] | None, limit: int | None, seed: int) -> list[str]:
+    if limit is not None:
+        limit = require_count("limit", limit)
+    known = getattr(env.unwrapped, "task_ids", None)
+    if task_ids is not None:
+        chosen = list(dict.fromkeys([task_ids] if isinstance(task_ids, str) else task_ids))
+        if not chosen:
+            raise ConfigError("task_ids is empty. Name at least one task, or leave it out.")
+        listed = set(known or ())
+        for task_id in chosen:
+            if task_id not in listed:
+                task_source(env).check(task_id)
+        return chosen[:limit]
+    if known is not None:
+        return list(known[:limit])
+    if limit is None:
+        raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit= (--limit).")
+    return [seeded_task_id(seed + number) for number in range(limit)]
+
+
+def _env_source(env: object) -> EnvSpec | EnvFactory:
+    source = env
+    if isinstance(env, str):
+        module, colon, name = env.rpartition(":")
+        if colon and name.replace(".", "_").isidentifier():
+            source = load_attribute(env)
+        else:
+            if colon:  # Gymnasium's own form, module:Env-v0.
+                try:
+                    importlib.import_module(module)
+                except (ImportError, ValueError) as error:
+                    raise ConfigError(f"Cannot import {module!r}: {error}. Check the env's name.") from None
+            return gym.spec(find_env_id(name))
+    if not callable(source):
+        raise ConfigError("env must be an id or a function that makes the env, since each worker needs its own.")
+    return source
+
+
+def _check_arguments(creator: Any, arguments: Mapping[str, Any]) -> None:
+    parameters = inspect.signature(creator).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in arguments.keys() - {*parameters, "max_episode_steps", "disable_env_checker"}:
+            raise unknown_name("env argument", name, parameters)

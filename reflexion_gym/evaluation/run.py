@@ -1,0 +1,131 @@
+"""`Run`: a folder of results, finished or not."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from reflexion_gym.core.errors import unknown_name
+from reflexion_gym.evaluation import figures, findings
+from reflexion_gym.evaluation.figures import Figures
+from reflexion_gym.evaluation.folder import SPENDING, TRIALS
+from reflexion_gym.evaluation.journal import read_journal, read_row
+from reflexion_gym.evaluation.manifest import read_manifest
+from reflexion_gym.evaluation.records import RunTrial, from_json, usage_in
+from reflexion_gym.evaluation.results import Results
+from reflexion_gym.evaluation.summary_text import summary_text
+
+_SUMMARY_FORMAT = 1
+
+
+class Summary(dict[str, Any]):
+    """Plain data, ready for JSON. `str()` gives the tables and the finding."""
+
+    def __str__(self) -> str:
+        return summary_text(self)
+
+
+class Run:
+    """The results in a run folder, as they are when first asked for. `config` is the content of `run.json`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self._folder = self.path.resolve()
+        self.config = read_manifest(self.path)
+
+    @functools.cached_property
+    def _results(self) -> Results:
+        return Results(self._folder, self.config)
+
+    @property
+    def trials(self) -> Sequence[RunTrial]:
+        """Every finished trial, in the order in which they ended. Each is read from disk when it is used."""
+        return _StoredTrials(self._folder / TRIALS, self._results.offsets)
+
+    @property
+    def errors(self) -> list[dict[str, Any]]:
+        """The errors that no resume has mended yet."""
+        return list(self._results.errors.values())
+
+    def curve(self, *, by: Literal["trial", "tokens"] = "trial") -> dict[str, list[Figures]]:
+        """For each arm, the share of tasks solved by each trial, or within each token budget per task."""
+        if by == "tokens":
+            return figures.token_curves(self._results)
+        if by != "trial":
+            raise unknown_name("curve", by, ("trial", "tokens"))
+        return {arm: figures.trial_curve(self._results, arm) for arm in self.config["arms"]}
+
+    def compare(self, a: str, b: str) -> Figures:
+        """The paired difference of `a` minus `b`, with its interval, its p-value and a sentence that says it."""
+        compared = figures.comparison(self._results, a, b)
+        return {**compared, "sentence": findings.comparison_sentence(compared, self.config["max_trials"])}
+
+    def summary(self) -> Summary:
+        """Every figure of the run. Each arm is compared with the `retry` arm, or else with the first."""
+        config, by_trial, by_tokens = self.config, self.curve(), self.curve(by="tokens")
+        arms = {
+            arm: {**figures.arm_figures(self._results, arm), "by_trial": by_trial[arm], "by_tokens": by_tokens[arm]}
+            for arm in config["arms"]
+        }
+        control = max(arms, key=lambda arm: (arm == "retry", arms[arm]["strategy"] == "retry"))
+        comparisons = [self.compare(arm, control) for arm in arms if arm != control]
+        sentences = [each["sentence"] for each in comparisons]
+        unfinished = any(arm["unfinished"] for arm in arms.values())
+        preface = ["This run is unfinished."] if unfinished else []
+        lone = findings.lone_arm_sentence(control, arms[control], config["max_trials"])
+        return Summary(
+            format=_SUMMARY_FORMAT,
+            env=config["env"]["name"],
+            tasks=len(config["tasks"]),
+            repeats=config["repeats"],
+            max_trials=config["max_trials"],
+            finished=not unfinished,
+            errors=len(self._results.errors),
+            arms=arms,
+            comparisons=comparisons,
+            paid=self._paid(),
+            notes=list(findings.notes(self._results, arms, len(comparisons))),
+            finding="\n".join(preface + (sentences or [lone])),
+        )
+
+    def _paid(self) -> Figures:
+        tokens, cost, priced, unknown = 0, 0.0, True, 0
+        for _, usage in read_journal(self._folder / SPENDING, usage_in):
+            unknown += usage is None
+            priced = priced and usage is not None and usage.cost is not None
+            tokens, cost = (tokens + (usage.total_tokens if usage else 0), cost + ((usage.cost or 0) if usage else 0))
+        return {"tokens": tokens, "cost": cost if priced else None, "calls_without_usage": unknown}
+
+    def __repr__(self) -> str:
+        return f"load_run({str(self.path)!r})"
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Opens a run folder, also while a run is writing to it."""
+    return Run(path)
+
+
+class _StoredTrials(Sequence[RunTrial]):
+    def __init__(self, path: Path, offsets: Sequence[int]) -> None:
+        self._path, self._offsets = path, offsets
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    @overload
+    def __getitem__(self, index: int) -> RunTrial: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[RunTrial]: ...
+    def __getitem__(self, index: int | slice) -> RunTrial | Sequence[RunTrial]:
+        if isinstance(index, slice):
+            return _StoredTrials(self._path, self._offsets[index])
+        return from_json(read_row(self._path, self._offsets[index]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} trials in {self._path}>"

@@ -1,0 +1,95 @@
+"""A summary as text for a terminal or a log."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+_TOKEN_ROWS = 5
+_MEASURES = {
+    "oracle": "oracle: solved in any trial so far, with the truth saying when to stop. This is not pass@1.",
+    "pass@1": "pass@1: the latest attempt was right, and the agent's side never saw the truth.",
+}
+
+
+def summary_text(summary: Mapping[str, Any]) -> str:
+    arms: Mapping[str, Mapping[str, Any]] = summary["arms"]
+    header = [f"{name} ({arm['measure']})" for name, arm in arms.items()]
+
+    def row(label: str, cell: Callable[[Mapping[str, Any]], object]) -> list[str]:
+        return [label, *(str(cell(arm)) if arm["of"] else "-" for arm in arms.values())]
+
+    def series(curve: str, key: str, label: str, values: Iterable[int], count: str = "solved") -> list[list[str]]:
+        def cell_at(value: int) -> Callable[[Mapping[str, Any]], str]:
+            return lambda arm: next((_share(point, count) for point in arm[curve] if point[key] == value), "-")
+
+        return [row(label.format(value), cell_at(value)) for value in values]
+
+    def values_of(curve: str, key: str) -> list[int]:
+        return sorted({point[key] for arm in arms.values() for point in arm[curve]})
+
+    budgets = values_of("by_tokens", "tokens")
+    budgets = budgets[:: -max(1, len(budgets) // _TOKEN_ROWS)][::-1]
+    reasons = dict.fromkeys(reason for arm in arms.values() for reason in arm["failures"])
+    sections = [
+        series("by_trial", "trial", "solved by trial {}", values_of("by_trial", "trial")),
+        series("by_tokens", "tokens", "solved within {:,} tokens", budgets),
+        series("fixes", "trial", "failures fixed in trial {}", values_of("fixes", "trial"), "fixed"),
+        [
+            row("trials", lambda arm: arm["trials"]),
+            *(row(f"failed: {reason}", _failures(reason)) for reason in reasons),
+            row("false passes", lambda arm: arm["false_passes"]),
+            row("false fails", lambda arm: arm["false_fails"]),
+            ["errors", *(str(arm["errors"]) for arm in arms.values())],
+            row("tokens", _tokens),
+            row("cost", lambda arm: dollars(arm["cost"])),
+            row("time", lambda arm: f"{arm['seconds']:,.1f} s"),
+        ],
+    ]
+    repeats = f", {summary['repeats']} repeats" if summary["repeats"] > 1 else ""
+    paid = summary["paid"]
+    remarks = [text for measure, text in _MEASURES.items() if any(arm["measure"] == measure for arm in arms.values())]
+    remarks += [
+        f"{each['a']} against {each['b']}: {each['only_a']} solved only by the first, {each['only_b']} only by the "
+        f"second, p = {each['p_value']:.2g}."
+        for each in summary["comparisons"]
+        if each["tasks"]
+    ]
+    if paid["tokens"]:
+        remarks.append(f"Paid for in all, shared trials once: {paid['tokens']:,} tokens, cost {dollars(paid['cost'])}.")
+    blocks = [
+        f"{summary['env']}: {summary['tasks']} tasks{repeats}. Brackets hold 95% intervals.",
+        _table(["", *header], sections),
+        "\n".join([*remarks, *(f"Note: {note}" for note in summary["notes"])]),
+        summary["finding"],
+    ]
+    return "\n\n".join(blocks)
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
+
+
+def _failures(reason: str) -> Callable[[Mapping[str, Any]], object]:
+    return lambda arm: arm["failures"].get(reason, 0)
+
+
+def _tokens(arm: Mapping[str, Any]) -> str:
+    if arm["tokens"] is None:
+        return f"at least {arm['known_tokens']:,}" if arm["known_tokens"] else "unknown"
+    return f"{arm['tokens']:,}"
+
+
+def _share(point: Mapping[str, Any], count: str) -> str:
+    low, high = point["interval"]
+    return f"{point[count]}/{point['of']} {point['rate']:.1%} [{low:.0%}, {high:.0%}]"
+
+
+def _table(header: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> str:
+    rows = [header, *(row for section in sections for row in section)]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(header))]
+
+    def line(row: Sequence[str]) -> str:
+        return "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+
+    return line(header) + "\n" + "\n\n".join("\n".join(map(line, section)) for section in sections if section)
