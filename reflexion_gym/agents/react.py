@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from reflexion_gym.agents.sampling import temperature_for
-from reflexion_gym.core.replies import own_turn
+from reflexion_gym.core.replies import labelled_action, own_turn
 from reflexion_gym.core.roles import Info, Message
+from reflexion_gym.core.usage import Reply
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
 
@@ -46,7 +47,9 @@ class ReActAgent:
         )
         # Kept only now, so that a call that raised can simply be made again.
         self._steps, self._last_reply = steps, own_turn(completion.text)
-        return self._last_reply
+        command = None if "command" in info else labelled_action(self._last_reply)
+        # An env that reports no command does not pick one out of a reply either.
+        return self._last_reply if command is None else Reply(command, trace=self._last_reply)
 
     def _messages(self, steps: list[tuple[str, str]], omit: int) -> list[Message]:
         system, task = self._opening

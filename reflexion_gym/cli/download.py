@@ -13,7 +13,5 @@ def download(env: options.Env, split: options.Split = None, env_arg: options.Env
     """
     plan = plan_env(env, options.env_arguments(env_arg, split, None), measuring=True)
     with plan.make() as made:
-        tasks = len(getattr(made.unwrapped, "task_ids", ()))
-        print(
-            f"{plan.name} is ready for offline use: {tasks} tasks in the split {getattr(made.unwrapped, 'split', 'default')}."
-        )
+        tasks, chosen = getattr(made.unwrapped, "task_ids", ()), getattr(made.unwrapped, "split", "default")
+    print(f"{plan.name} is ready for offline use: {len(tasks)} tasks in the split {chosen}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import logging
 import os
 import re
@@ -33,6 +34,8 @@ def remember_url_secrets(url: str) -> None:
     parts = urlsplit(url)
     segments = [segment for segment in parts.path.split("/") if len(segment) >= _SHORTEST_PATH_SECRET]
     values = [value for name, value in parse_qsl(parts.query) if name != "api-version"]
+    if parts.username or parts.password:  # as they travel in the Authorization header
+        values.append(base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode())
     for secret in (parts.username, parts.password, *segments, *values):
         remember_secret(secret or "")
 

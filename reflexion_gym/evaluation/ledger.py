@@ -6,7 +6,7 @@ import datetime
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
 from reflexion_gym.core.errors import ConfigError
@@ -48,6 +48,13 @@ class Tally:
     errors: int = 0
     tokens: int = 0
     cost: float | None = 0.0
+    # Already in the totals, from trials that are not recorded yet.
+    under_way: dict[Job, list[Usage | None]] = field(default_factory=dict)
+
+    def charge(self, usage: Usage | None, sign: int = 1) -> None:
+        self.tokens += sign * usage.total_tokens if usage else 0
+        priced = usage is not None and usage.cost is not None and self.cost is not None
+        self.cost = (self.cost or 0) + sign * (usage.cost or 0) if usage and priced else None
 
 
 class Ledger:
@@ -113,8 +120,11 @@ class Ledger:
         if self._stopping.wait(seconds):
             raise Stopped
 
-    def paid(self, job: Job, usage: Usage | None, reply: Row | None) -> None:
-        self._note_spending(usage)
+    def paid(self, arm: str, job: Job, usage: Usage | None, reply: Row | None) -> None:
+        with self._lock:
+            self._note_spending(usage)
+            self.tallies[arm].charge(usage)
+            self.tallies[arm].under_way.setdefault(job, []).append(usage)
         self._write(lambda: self._folder.spending.append({"usage": usage and asdict(usage)}))
         if reply is not None:
             self._write(lambda: self._folder.cache.store(job, reply))
@@ -160,11 +170,10 @@ class Ledger:
         with self._lock:
             chain, tally = (trial.arm, _job_of(trial)), self.tallies[trial.arm]
             self._offsets[chain].append(offset)
+            for usage in tally.under_way.pop(_job_of(trial), ()):
+                tally.charge(usage, -1)
             for usage in trial.usage.values():
-                tally.tokens += usage.total_tokens if usage else 0
-                tally.cost = (
-                    None if usage is None or usage.cost is None or tally.cost is None else tally.cost + usage.cost
-                )
+                tally.charge(usage)
             if trial.passed or trial.number >= self._max_trials:
                 self._over.add(chain)
                 tally.over += 1

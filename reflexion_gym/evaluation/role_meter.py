@@ -26,8 +26,11 @@ Result = TypeVar("Result")
 class RoleMeter(Meter):
     """`place` says where in the run the calls happen, so that a retry is never a cached copy of an earlier trial."""
 
-    def __init__(self, role: Any, ledger: Ledger, job: Job, replies: dict[str, Row], place: tuple[Any, ...]) -> None:
-        self._role, self._ledger, self._job, self._replies, self._place = role, ledger, job, replies, place
+    def __init__(
+        self, role: Any, ledger: Ledger, arm: str, job: Job, replies: dict[str, Row], place: tuple[Any, ...]
+    ) -> None:
+        self._role, self._ledger, self._arm, self._job = role, ledger, arm, job
+        self._replies, self._place = replies, place
         self._asked: Counter[str] = Counter()
         self._spent: list[Usage | None] = []
         self._was_used = False
@@ -45,7 +48,7 @@ class RoleMeter(Meter):
             result = work()
         if isinstance(result, Reply) and result.usage is not None:  # The role's own count is the whole one.
             if len(self._spent) == calls_before:
-                self._ledger.paid(self._job, result.usage, None)
+                self._ledger.paid(self._arm, self._job, result.usage, None)
             self._spent[calls_before:] = [result.usage]
         return result
 
@@ -63,7 +66,7 @@ class RoleMeter(Meter):
         return completion
 
     def wasted(self, usage: Usage | None) -> None:
-        self._ledger.paid(self._job, usage, None)
+        self._ledger.paid(self._arm, self._job, usage, None)
 
     def sleep(self, seconds: float) -> None:
         self._ledger.sleep(seconds)
@@ -74,5 +77,5 @@ class RoleMeter(Meter):
         completion = send()
         usage, seconds = completion.usage, round(time.monotonic() - start, 3)
         reply = {"key": key, "text": completion.text, "usage": usage and asdict(usage), "seconds": seconds}
-        self._ledger.paid(self._job, usage, reply)
+        self._ledger.paid(self._arm, self._job, usage, reply)
         return completion

@@ -55,7 +55,7 @@ class Worker:
                     history.append(trial)
             except _FATAL:
                 raise
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 message = str(error) if isinstance(error, ReflexionError) else f"{type(error).__name__}: {error}"
                 if _is_fatal_sdk_error(error):
                     raise FatalModelError(redact(f"{message} Fix the key, quota or model name, then resume.")) from None
@@ -80,7 +80,7 @@ class Worker:
 
     def _play(self, arm: ArmPlan, job: Job, history: list[RunTrial]) -> RunTrial:
         roles, number, start = self._roles[arm.name], len(history) + 1, time.monotonic()
-        agent = self._meter(arm if history else self._alike(arm)[0], job, number, "agent")
+        agent = self._meter(arm, job, number, "agent")
         reflector = self._meter(arm, job, number, "reflector")
         finished: list[Trial] = []
         env = ReflexionWrapper(
@@ -128,8 +128,9 @@ class Worker:
         return [other for other in self._plan.arms if other.opens_like(arm)]
 
     def _meter(self, arm: ArmPlan, job: Job, number: int, role: str) -> RoleMeter:
-        place = (self._plan.seed, arm.name, number, role)
-        return RoleMeter(self._roles[arm.name].get(role), self._ledger, job, self._replies, place)
+        leader = self._alike(arm)[0] if (role, number) == ("agent", 1) else arm
+        place = (self._plan.seed, leader.name, number, role)
+        return RoleMeter(self._roles[arm.name].get(role), self._ledger, arm.name, job, self._replies, place)
 
     def _seed(self, job: Job, number: int) -> int:
         """The same in every arm and on every worker, so that luck is shared and a resume changes nothing."""

@@ -33,9 +33,9 @@ keep of this attempt is a note that you write now.
 
 Result: {feedback}
 
-Write the note in at most four sentences of plain prose. Say which of your steps went wrong and why, which useful \
-facts the attempt revealed, and exactly what you will do differently. Use only facts from your attempt and your \
-earlier notes. Reply with the note alone."""
+Write the note in at most four sentences. First name your own mistake: the task can be done, so do not blame it \
+or plan to give up. Then state the useful facts that you really observed; a step that had no effect showed \
+nothing. End with the concrete actions that you will take first next time. Reply with the note alone."""
 
 
 class LLMReflector:

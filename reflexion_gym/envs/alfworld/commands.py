@@ -10,11 +10,14 @@ from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
 
 THINK = "think:"
 _THOUGHT = re.compile(r"(think|thought)\s?\d*\**\s?:\**\s*", re.IGNORECASE)
-_THING = r"(?:the )?[a-z]+ \d+"
+_THING = r"[a-z]+ \d+"
 _COMMAND = re.compile(
     rf"look|inventory|help|(?:go to|open|close|examine|use) {_THING}"
     rf"|(?:take|put|move|clean|heat|cool|slice) {_THING} [a-z/]+ {_THING}"
 )
+_ARTICLE = re.compile(rf"\bthe (?={_THING})")
+# What models write after a whole command: its purpose, a remark, or the next command.
+_AFTERTHOUGHT = re.compile(r"[.,;:] | [(#-]| (?:to|and|then|so|again|first|because|for|in order) ?\b")
 _PLACE = re.compile(rf"(?:put|move) ({_THING}) (?:in/on|in|on|into|onto|to) ({_THING})")
 
 
@@ -25,6 +28,9 @@ def parse_command(action: str, grammar: Grammar, *, strict: bool) -> str:
     if strict:
         return line
     command = _tidy(line)
+    whole = _COMMAND.match(command)
+    if whole and " " in whole[0] and _AFTERTHOUGHT.match(command, whole.end()):
+        command = whole[0]
     place = _PLACE.fullmatch(command)
     return PLACE_COMMAND[grammar].format(*place.groups()) if place else command
 
@@ -40,4 +46,5 @@ def _command_line(reply: str) -> str:
 
 
 def _tidy(line: str) -> str:
-    return " ".join(line.lower().replace("`", "").replace("*", "").split()).strip("\"'“”‘’.! ")  # noqa: RUF001
+    plain = " ".join(line.lower().replace("`", "").replace("*", "").split()).strip("\"'“”‘’.! ")  # noqa: RUF001
+    return _ARTICLE.sub("", plain)

@@ -11,7 +11,7 @@ from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
 _INSTRUCTIONS = """\
 You are doing a household task in a text game. Each turn, reply with exactly two lines and then stop:
 Thought: one short sentence
-Action: one command
+Action: one command from this list, and nothing after it
 
 Commands:
 go to PLACE
@@ -28,11 +28,11 @@ inventory
 
 Rules:
 - Name every place and thing with its number, as the game does.
-- "go to" works only for the places listed at the start. Things lie on or in those places.
+- "go to" works only for the places listed at the start. To reach a thing, go to the place where you saw it.
 - All other commands work only at the place where you stand, on things that you have seen there or hold.
 - You hold one thing at a time. Take a thing before you clean, heat, cool or put it down.
-- "Nothing happens." means that the command was not possible. Do not repeat it; try another.
-- The game ends by itself when the task is done. While it goes on, something is still missing.
+- "Nothing happens." means that the command was not possible. You did not move and saw nothing. Try another.
+- The task can always be done. The game ends by itself when it is; until then, keep going.
 
 Example 1 (another room):
 {examples[0]}

@@ -201,7 +201,7 @@ class NativeGame:
         return f"You are carrying: a {self.held}." if self.held else "You are not carrying anything."
 
     def _help(self) -> str:
-        return self.world.rules.help
+        return wording.HELP
 
 
 _BASIC: dict[str, _Move] = {"look": (NativeGame._look, ()), "inventory": (NativeGame._inventory, ())}

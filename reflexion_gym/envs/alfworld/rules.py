@@ -8,7 +8,6 @@ import re
 from typing import NamedTuple
 
 from reflexion_gym.envs.alfworld.game_file import GameText, Grammar
-from reflexion_gym.envs.alfworld.wording import HELP
 
 
 class UnknownRulesError(Exception):
@@ -20,23 +19,22 @@ class Rules(NamedTuple):
 
     grammar: Grammar
     washes: frozenset[str]  # the receptacle kinds at which `clean` works
-    help: str
 
 
 _ANY_SINK = frozenset({"sink", "sinkbasin"})
-PACKAGE_RULES = Rules("move", frozenset({"sinkbasin"}), "\n" + HELP)
+PACKAGE_RULES = Rules("move", frozenset({"sinkbasin"}))
 
 # By digest, since a single changed word may be a changed rule. In both tables the entries are those of
 # the old game files, of the new game files, and of the alfworld 0.4.2 package.
 _DOMAINS = {
-    "0c42dbe9f67ce247": ("put", _ANY_SINK),
-    "e733dcfa5154f9d5": ("move", _ANY_SINK),
-    "915e118f4f32b4d8": ("move", PACKAGE_RULES.washes),
+    "0c42dbe9f67ce247": Rules("put", _ANY_SINK),
+    "e733dcfa5154f9d5": Rules("move", _ANY_SINK),
+    "915e118f4f32b4d8": PACKAGE_RULES,
 }
 _GRAMMARS = {
-    "a546be9da25a71f6": ("put", ""),
-    "2ee6c7f25c7472f4": ("move", HELP),
-    "32bd52ff2c3de0e8": ("move", PACKAGE_RULES.help),
+    "a546be9da25a71f6": "put",
+    "2ee6c7f25c7472f4": "move",
+    "32bd52ff2c3de0e8": "move",
 }
 
 _TASK = re.compile(r'"Your task is to: ([^"\\#{}\[\]|]*)"')
@@ -44,14 +42,13 @@ _TASK = re.compile(r'"Your task is to: ([^"\\#{}\[\]|]*)"')
 
 def recognise(game: GameText) -> tuple[Rules, str]:
     """The game's rules and its task sentence."""
-    domain = _DOMAINS.get(_domain_digest(game.pddl_domain))
-    if domain is None:
+    rules = _DOMAINS.get(_domain_digest(game.pddl_domain))
+    if rules is None:
         raise UnknownRulesError("its PDDL domain is not one of ALFWorld's known ones")
     task = _TASK.search(game.grammar)
-    grammar = _GRAMMARS.get(_grammar_digest(game.grammar.replace(task[0], "", 1))) if task else None
-    if not task or not grammar or grammar[0] != domain[0]:
+    if not task or _GRAMMARS.get(_grammar_digest(game.grammar.replace(task[0], "", 1))) != rules.grammar:
         raise UnknownRulesError("its grammar is not one of ALFWorld's known ones")
-    return Rules(game.grammar_name, domain[1], grammar[1]), task[1]
+    return rules, task[1]
 
 
 def pddl_words(pddl: str) -> str:
