@@ -1,0 +1,88 @@
+"""A chat completions server on loopback, for benchmarks and tests."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, NamedTuple
+
+
+class Response(NamedTuple):
+    """A body that is no `str` is sent as JSON. Status 0 drops the connection."""
+
+    status: int
+    body: Any = ""
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+def completion(text: str | None, *, usage: tuple[int, int] | None = (10, 2), finish: str = "stop") -> Response:
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
+    counts = usage and {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
+    return Response(200, {"id": "1", "object": "chat.completion", "choices": [choice], "usage": counts})
+
+
+def error(status: int, message: str, **fields: Any) -> Response:
+    return Response(status, {"error": {"message": message, **fields}})
+
+
+class ChatServer(ThreadingHTTPServer):
+    """`respond` maps a request's JSON to a `Response` or to the reply's text. `pages` answers GET requests."""
+
+    request_queue_size = 256
+
+    def __init__(self, respond: Callable[[dict[str, Any]], Response | str]) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.respond = respond
+        self.pages: dict[str, Response] = {}
+        self.requests: list[dict[str, Any]] = []
+        self.visits: list[tuple[str, str | None]] = []  # path and Authorization header
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """Clients get killed on purpose."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ChatServer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        self._send(self.server.pages.get(self.path, Response(404, "no such page")))
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        response = self.server.respond(request)
+        self._send(completion(response) if isinstance(response, str) else response)
+
+    def _send(self, response: Response) -> None:
+        self.server.visits.append((self.path, self.headers["Authorization"]))
+        if response.status == 0:
+            self.close_connection = True
+            return
+        raw = isinstance(response.body, str | bytes)
+        body = response.body if raw else json.dumps(response.body)
+        body = body.encode() if isinstance(body, str) else body
+        usual = {"Content-Type": "text/html" if raw else "application/json", "Content-Length": str(len(body))}
+        self.send_response(response.status)
+        for name, value in (usual | dict(response.headers)).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def serving(respond: Callable[[dict[str, Any]], Response | str]) -> Iterator[ChatServer]:
+    with ChatServer(respond) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

@@ -1,0 +1,44 @@
+"""Run by `tox -e base` only, in an environment without any extra."""
+
+import importlib.util
+import json
+
+import gymnasium as gym
+import pytest
+
+from reflexion_gym import MissingExtraError, Model, ReflexionWarning
+from tests.conftest import cli
+from tests.toys import play, run_guess
+
+ENV = "Reflexion-AlfWorld-v0"
+
+
+def test_no_heavy_package_is_installed():
+    assert not [name for name in ("alfworld", "textworld", "torch", "ray") if importlib.util.find_spec(name)]
+
+
+def test_a_first_make_warns_and_plays():
+    with pytest.warns(ReflexionWarning, match="NOT THE ALFWORLD BENCHMARK"):
+        env = gym.make(ENV)
+    env.reset()
+    assert play(env, *env.unwrapped.solution())[1] == 1
+
+
+def test_the_demo_runs():
+    assert "reflexion solved" in cli("demo").stdout
+
+
+def test_missing_extras_name_their_install_command(tmp_path):
+    with pytest.raises(MissingExtraError, match=r'pip install "\.\[alfworld\]"'):
+        gym.make(ENV, split="sample", engine="textworld")
+    with pytest.raises(MissingExtraError, match=r'pip install "\.\[local\]"'):
+        Model("hf:some/model")
+    with pytest.raises(MissingExtraError, match=r'pip install "\.\[ray\]"'):
+        run_guess(tmp_path, executor="ray")
+
+
+def test_unknown_rules_name_the_file_and_the_extra(tmp_path):
+    path = tmp_path / "other.tw-pddl"
+    path.write_text(json.dumps({"pddl_domain": "(define)", "grammar": "", "pddl_problem": ""}))
+    with pytest.raises(MissingExtraError, match=r"other\.tw-pddl.*\[alfworld\]"):
+        gym.make(ENV, data=path).reset()

@@ -1,0 +1,88 @@
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchmarks.chat_server import serving
+from reflexion_gym.datasets.archives import unpack
+from reflexion_gym.models import faults
+
+ROOT = Path(__file__).parent.parent
+SHARED = Path(os.environ.get("REFLEXION_GYM_SHARED") or ROOT.parent / "shared")
+# Before HOME is replaced, so that the test model is downloaded once.
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"No test may skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path_factory):
+    """No test sees the user's keys, data or network, or waits long between retries."""
+    home = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "OLLAMA_", "ALFWORLD_", "REFLEXION_GYM_", "RAY_ADDRESS")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / ".cache"))
+    monkeypatch.setenv("REFLEXION_GYM_OFFLINE", "1")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.chdir(home)
+    monkeypatch.setattr(faults, "_FIRST_WAIT_SECONDS", 0.001)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the benchmark data in ../shared/data (or $REFLEXION_GYM_SHARED/data)")
+    return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def games(shared_data, tmp_path_factory):
+    """The official ALFWorld games by grammar, unpacked once for all test processes."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+    return {name: unpack(shared_data / "alfworld" / f"games-{name}.tar.xz", base / name) for name in ("move", "put")}
+
+
+@pytest.fixture
+def stock_engine():
+    pytest.importorskip("textworld", reason='needs the extra "alfworld"')
+
+
+@pytest.fixture
+def server():
+    with serving(lambda request: "Action: look") as running:
+        yield running
+
+
+@pytest.fixture
+def closed_url():
+    """A loopback port that this test holds and nothing listens on."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{holder.getsockname()[1]}/v1"
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "reflexion_gym", *map(str, arguments)]
+
+
+def cli(*arguments, status=0, **options):
+    result = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=180, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    assert result.returncode == status, result.stdout + result.stderr
+    return result

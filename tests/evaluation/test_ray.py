@@ -1,0 +1,70 @@
+import os
+import signal
+
+import pytest
+
+from reflexion_gym import FatalModelError, Model, ReflexionWarning, evaluate, register_agent, register_env
+from reflexion_gym.agents import ReActAgent
+from tests.conftest import ROOT
+from tests.toys import GuessEnv, comparable, hashed_reply, run_guess
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    ray = pytest.importorskip("ray", reason='needs the extra "ray"')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT))
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on the loopback address
+        ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=100 << 20)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture
+def model(server, cluster):
+    server.respond = hashed_reply
+    return Model("openai:m", base_url=server.url)
+
+
+def test_a_killed_worker_changes_nothing_and_repeats_no_call(server, model, tmp_path):
+    marker, driver = tmp_path / "killed", os.getpid()
+
+    class Mortal(ReActAgent):
+        def __call__(self, observation, info):
+            if os.getpid() != driver and (info["task_id"], info["step"]) == ("t2", 1) and not marker.exists():
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().__call__(observation, info)
+
+    # Registered in this process only, as a plugin's function would.
+    register_agent("mortal", Mortal)
+    register_env("Ray-Test-v0", GuessEnv, tasks=6)
+    options = {"agent": "mortal", "model": model, "workers": 2, "progress": False}
+    expected, calls = comparable(evaluate("ray-test", out=tmp_path / "threads", **options)), len(server.requests)
+    run = evaluate("ray-test", out=tmp_path / "ray", executor="ray", **options)
+    assert marker.exists()
+    assert (comparable(run), run.errors, len(server.requests)) == (expected, [], 2 * calls)
+
+
+def test_a_task_that_always_kills_its_worker_is_an_error(cluster, tmp_path):
+    def deadly(observation, info):
+        return os.kill(os.getpid(), signal.SIGKILL) if info["task_id"] == "t0" else "1"
+
+    with pytest.warns(ReflexionWarning, match="died 3 times"):
+        run = run_guess(tmp_path, agent=deadly, executor="ray", arms=["retry"], limit=2, workers=1)
+    assert ([each["task_id"] for each in run.errors], run.summary()["arms"]["retry"]["solved"]) == (["t0"], 1)
+
+
+def test_the_budget_is_shared_and_threads_can_finish_the_run(server, model, tmp_path):
+    with pytest.warns(ReflexionWarning, match="Stopped early"):
+        run_guess(tmp_path / "run", model=model, executor="ray", workers=2, max_tokens_total=120)
+    assert 10 <= len(server.requests) <= 11
+    assert comparable(run_guess(tmp_path / "run", model=model)) == comparable(
+        run_guess(tmp_path / "clean", model=model)
+    )
+
+
+def test_a_fatal_error_reaches_the_driver(cluster, closed_url, tmp_path):
+    with pytest.raises(FatalModelError, match="Cannot reach"):
+        run_guess(tmp_path, model=Model("openai:m", base_url=closed_url), executor="ray", workers=1)

@@ -1,0 +1,41 @@
+import subprocess
+import sys
+
+import gymnasium as gym
+import pytest
+
+from reflexion_gym import ConfigError, Recipe, ReflexionWrapper, register_env, register_reflector
+from reflexion_gym.registry.envs import find_env_id
+from tests.toys import GuessEnv
+
+
+@pytest.mark.parametrize("name", ["alfworld", "ALFWorld", "Reflexion-AlfWorld-v0", "reflexion-alfworld-v0"])
+def test_short_names_work_in_any_case(name):
+    assert find_env_id(name) == "Reflexion-AlfWorld-v0"
+
+
+def test_an_unknown_env_gets_a_suggestion():
+    with pytest.raises(ConfigError, match="Did you mean 'alfworld'"):
+        find_env_id("alfword")
+
+
+def test_a_recipe_sets_the_wrappers_defaults():
+    register_reflector("shouting", lambda model: lambda trial: "LOUD")
+    register_env("Recipe-Test-v0", GuessEnv, recipe=Recipe(reflector="shouting", max_trials=2), tasks=1)
+    env = ReflexionWrapper(gym.make("Recipe-Test-v0"))
+    env.reset(), env.step("3")
+    assert "LOUD" in env.reset()[0]
+    assert env.step("3")[4]["task_over"]
+
+
+def test_a_broken_plugin_warns_and_the_others_work(tmp_path):
+    info = tmp_path / "sample-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: sample\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[reflexion_gym.plugins]\nbad = missing:go\ngood = good:go\n")
+    (tmp_path / "good.py").write_text("import reflexion_gym\ndef go(): reflexion_gym.register_agent('mine', print)")
+    listed = subprocess.run(
+        [sys.executable, "-m", "reflexion_gym", "list"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "mine" in listed.stdout
+    assert "warning: The plugin 'bad'" in listed.stderr

@@ -1,0 +1,39 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+import reflexion_gym
+from tests.conftest import ROOT
+
+
+def test_every_public_name_resolves():
+    lazy = {name for names in reflexion_gym._LAZY.values() for name in names}
+    assert lazy <= set(reflexion_gym.__all__)
+    assert all(getattr(reflexion_gym, name).__name__ == name for name in reflexion_gym.__all__)
+
+
+def test_import_loads_no_domain_sdk_or_network_code():
+    code = "import sys, gymnasium; before = set(sys.modules); import reflexion_gym; print(*set(sys.modules) - before)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "reflexion_gym.registry" in loaded
+    unwanted = r"openai|requests|urllib\.request|rich|typer|reflexion_gym\.(envs|models|evaluation)"
+    assert not [name for name in loaded if re.match(unwanted, name)]
+
+
+def test_the_import_free_id_works():
+    code = "import gymnasium; print(gymnasium.make('reflexion_gym:Reflexion-AlfWorld-v0', split='sample').reset()[0])"
+    assert "Your task is to" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+
+
+@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    result = subprocess.run([sys.executable, "-c", "\n".join(blocks)], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -1,0 +1,324 @@
+import copy
+import threading
+import warnings
+
+import gymnasium as gym
+import pytest
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.error import ResetNeeded
+from gymnasium.utils.env_checker import check_env
+
+from reflexion_gym import (
+    ConfigError,
+    LLMReflector,
+    ReflexionWarning,
+    ReflexionWrapper,
+    Reply,
+    ScriptedModel,
+    StopOnLoop,
+    TaskOverError,
+    Verdict,
+    register_evaluator,
+)
+from tests.toys import DiceEnv, GuessEnv, note, play
+
+WRONG = "9"
+
+
+def make(reflector=note, tasks=3, **options):
+    return ReflexionWrapper(GuessEnv(tasks), reflector, **options)
+
+
+def where(result):
+    return result[-1]["task_id"], result[-1]["trial"]
+
+
+def fail(env, times=1, **reset):
+    for _ in range(times):
+        env.reset(**reset)
+        info = env.step(WRONG)[4]
+    return info
+
+
+def test_a_failure_is_retried_with_its_reflection_in_front():
+    env = make()
+    assert not fail(env)["task_over"]
+    observation, info = env.reset()
+    assert (info["task_id"], info["trial"]) == ("t0", 2)
+    assert observation == info["memory"] + "Riddle 0."
+    assert "note on t0 trial 1" in info["memory"]
+    assert env.step("0")[4].items() >= {"passed": True, "task_over": True, "success": True}.items()
+    assert env.memory.trials("t0")[1].observation == "Riddle 0."
+
+
+def test_only_reflections_that_will_be_read_are_written():
+    written = []
+    env = make(lambda trial: written.append(trial.number) or "x", max_trials=2)
+    fail(env)
+    assert written == []
+    env.reset(), env.reset()
+    assert env.step(WRONG)[4]["task_over"]
+    assert where(env.reset()) == ("t1", 1)
+    assert written == [1]
+
+
+def test_the_window_limits_what_is_shown_and_not_what_is_stored():
+    env = make(window=2, max_trials=9)
+    info = fail(env, 4)
+    assert [f"trial {number}" in info["memory"] for number in (1, 2, 3)] == [False, True, True]
+    assert len(env.memory.trials("t0")[-1].reflections) == 3
+
+
+def test_with_no_task_left_it_starts_over_from_history():
+    first = make(tasks=2)
+    first.reset(), first.step("0")
+    env = make(tasks=2, history=first.memory, max_trials=1)
+    assert env.pending_task_ids == ("t1",)
+    fail(env)
+    assert env.pending_task_ids == ()
+    assert where(env.reset()) == ("t1", 1)
+    assert list(env.memory) == list(first.memory)
+
+
+def test_history_that_leaves_nothing_to_do_is_an_error():
+    first = make(tasks=1)
+    first.reset(), first.step("0")
+    with pytest.raises(TaskOverError, match="history"):
+        make(tasks=1, history=first.memory).reset()
+
+
+def test_history_with_a_duplicate_is_refused():
+    first = make()
+    fail(first)
+    with pytest.raises(ConfigError, match="once and in order"):
+        make(history=[*first.memory, *first.memory])
+
+
+def test_a_reset_in_mid_episode_abandons_and_warns_once():
+    env = make(max_trials=5)
+    env.reset()
+    with pytest.warns(ReflexionWarning, match="abandoned") as caught:
+        for _ in range(2):
+            env.step("hm"), env.reset()
+    assert len(caught) == 1
+    assert [(trial.end_reason, trial.passed, trial.success) for trial in env.memory] == [
+        ("abandoned", False, False)
+    ] * 2
+
+
+def test_round_robin_keeps_each_tasks_memory():
+    env = make(max_trials=2)
+    for number in (1, 2):
+        for task_id in env.pending_task_ids:
+            info = fail(env, options={"task_id": task_id})
+            assert info["trial"] == number
+            assert (f"note on {task_id}" in info["memory"]) == (number == 2)
+    with pytest.raises(TaskOverError, match="fresh"):
+        env.reset(options={"task_id": "t1"})
+    assert env.reset(options={"task_id": "t1", "fresh": True})[0] == "Riddle 1."
+    assert len(env.memory) == 4
+
+
+@pytest.mark.parametrize("strategy", ["reflexion", "retry"])
+def test_given_reflections_are_shown_and_no_reflector_is_called(strategy):
+    env = make(lambda trial: pytest.fail("called"), strategy=strategy)
+    fail(env)
+    assert "my own" in fail(env, options={"task_id": "t0", "reflections": ["my own"]})["memory"]
+    assert env.memory.reflections("t0") == ("my own",)
+
+
+def test_a_bad_option_does_not_cost_the_running_trial():
+    env = make()
+    env.reset(), env.step("hm")
+    for options in ({"task_id": "nope"}, {"reflections": "not a list"}):
+        with pytest.raises(ConfigError):
+            env.reset(options=options)
+    assert env.step("0")[4]["passed"]
+
+
+def test_a_seed_rewinds_to_history_and_warns_of_a_lost_retry():
+    env = make()
+    fail(env, seed=1)
+    with pytest.warns(ReflexionWarning, match="Seed only once"):
+        assert where(env.reset(seed=1)) == ("t1", 1)
+    assert len(env.memory) == 0
+
+
+@pytest.mark.parametrize(
+    ("strategy", "attempt", "reflection"),
+    [("retry", 0, 0), ("last-attempt", 1, 0), ("reflexion", 0, 1), ("last-attempt+reflexion", 1, 1)],
+)
+def test_each_strategy_carries_what_it_says(strategy, attempt, reflection):
+    memory = fail(make(strategy=strategy), 2)["memory"]
+    assert (memory.count(f"> {WRONG}"), memory.count("wrong digit"), memory.count("note on")) == (
+        attempt,
+        attempt,
+        reflection,
+    )
+    assert bool(memory) == bool(attempt or reflection)
+
+
+def test_only_the_oracle_sees_the_truth():
+    seen = []
+    env = make(
+        lambda trial: seen.append(trial) or "x",
+        evaluator=lambda trial: seen.append(trial) or Verdict(False, feedback="I doubt it"),
+        strategy="last-attempt+reflexion",
+    )
+    env.reset()
+    _, reward, _, _, info = env.step("0")
+    assert (reward, info["success"], info["passed"]) == (1, True, False)
+    assert "I doubt it" in fail(env)["memory"]
+    assert "SECRET" not in env.reset()[0]
+    assert len(seen) == 4
+    for trial in seen:
+        assert (trial.success, trial.score, trial.steps[0].reward, trial.steps[0].feedback) == (None,) * 4
+        assert trial.context == {"kind": "digit"}
+    assert [trial.success for trial in env.memory] == [True, False]
+
+
+def test_the_whole_reply_and_its_trace_are_recorded():
+    env = make()
+    env.reset(), env.step(Reply("Thought: easy\nAction: 0", trace="called a tool"))
+    (step,) = env.memory.trials("t0")[0].steps
+    assert (step.action, step.command, step.trace) == ("Thought: easy\nAction: 0", "0", "called a tool")
+
+
+def test_an_evaluator_outage_is_no_failure():
+    answers = [OSError("down"), OSError("still down"), None]
+
+    def evaluator(trial):
+        if error := answers.pop(0):
+            raise error
+        return Verdict(True)
+
+    env = make(evaluator=evaluator)
+    env.reset()
+    with pytest.warns(ReflexionWarning, match="judges it again"):
+        info = env.step("0")[4]
+    assert (info["passed"], info["task_over"], len(env.memory)) == (False, False, 0)
+    with pytest.raises(OSError, match="still down"):
+        env.reset()
+    assert where(env.reset()) == ("t1", 1)
+    assert [trial.passed for trial in env.memory] == [True]
+
+
+def test_a_reflector_outage_is_mended_by_another_reset():
+    env = make(LLMReflector(ScriptedModel([OSError("down"), "try 0"])))
+    fail(env)
+    with pytest.raises(OSError, match="down"):
+        env.reset()
+    with pytest.raises(ResetNeeded):
+        env.step("0")
+    assert "try 0" in env.reset()[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"reflector": None}, "needs a model"),
+        ({"reflector": "lm"}, "Did you mean 'llm'"),
+        ({"evaluator": "oracle"}, "Unknown evaluator"),
+        ({"evaluator": 3}, "callable"),
+        ({"strategy": "reflection"}, "Did you mean 'reflexion'"),
+        ({"window": 0}, "window"),
+        ({"max_trials": "3"}, "max_trials"),
+        ({"success": lambda info: True}, "observation, reward, info"),
+    ],
+)
+def test_what_cannot_be_built_raises_at_construction(options, message):
+    with pytest.raises(ConfigError, match=message):
+        make(**options)
+
+
+def test_a_named_evaluator_gets_the_reflectors_model():
+    models = []
+    register_evaluator("spy", lambda model: models.append(model) or (lambda trial: Verdict(True)))
+    reflector = LLMReflector(ScriptedModel("x"))
+    make(reflector, evaluator="spy")
+    assert models == [reflector.model]
+
+
+def test_lessons_are_shown_from_the_first_trial():
+    class Lessons:
+        def recall(self, text):
+            return [f"about {text}"]
+
+    assert "- about Riddle 0." in make(lessons=Lessons()).reset()[1]["memory"]
+
+
+def test_a_foreign_env_repeats_its_seed_and_options_on_retries():
+    env = ReflexionWrapper(DiceEnv(), note)
+    first, info = env.reset(seed=5, options={"suffix": " now"})
+    assert (info["task_id"], info["step"], first) == ("seed/5", 0, DiceEnv().reset(seed=5)[0] + " now")
+    env.step("no")
+    second, _ = env.reset()
+    assert second.endswith(first)
+    assert second in env.observation_space
+    assert env.step(first.split()[1])[4]["passed"]
+    assert env.reset()[1]["task_id"] != "seed/5"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        check_env(env)
+
+
+def test_a_foreign_env_must_say_what_success_is():
+    env = ReflexionWrapper(DiceEnv("other"), note)
+    env.reset()
+    with pytest.raises(ConfigError, match="success="):
+        env.step("no")
+    env = ReflexionWrapper(DiceEnv("other"), note, success=lambda observation, reward, info: reward > 0)
+    assert env.step(env.reset()[0].split()[1])[4]["passed"]
+
+
+def test_a_time_limit_inside_ends_the_trial():
+    env = ReflexionWrapper(gym.wrappers.TimeLimit(DiceEnv(), 2), note)
+    env.reset(), play(env, "wait", "wait")
+    assert [trial.end_reason for trial in env.memory] == ["step-limit"]
+
+
+def test_the_spec_survives_json_and_live_clients(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    env = ReflexionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1), LLMReflector("openai:m"))
+    for twin in (gym.make(EnvSpec.from_json(env.spec.to_json())), copy.deepcopy(env)):
+        assert "Action: look" in fail(twin, 2)["memory"]
+
+    class Holder:
+        def __init__(self):
+            self.lock = threading.Lock()
+
+        def __call__(self, trial):
+            return "x"
+
+    assert gym.wrappers.RecordEpisodeStatistics(ReflexionWrapper(env.env, Holder())).spec is not None
+
+
+@pytest.mark.parametrize(
+    ("actions", "stopped", "word", "reason"),
+    [
+        ("abbbb", "repetition", "hallucination", "loop"),
+        ("aaabbba", "too-many-steps", "inefficient planning", "step-limit"),
+    ],
+)
+def test_stop_on_loop_says_which_half_fired(actions, stopped, word, reason):
+    env = ReflexionWrapper(StopOnLoop(GuessEnv(max_steps=50), max_steps=6), note)
+    for _ in range(2):
+        env.reset()
+        assert [env.step(action)[3] for action in actions] == [False] * (len(actions) - 1) + [True]
+    trial = env.memory.trials("t0")[1]
+    assert trial.end_reason == reason
+    assert word in trial.verdict.feedback
+    bare = env.env
+    bare.reset()
+    assert play(bare, *actions)[4]["stopped"] == stopped
+
+
+def test_stop_on_loop_compares_commands_and_not_thoughts():
+    env = StopOnLoop(GuessEnv(max_steps=50))
+    env.reset()
+    assert play(env, *(f"Thought: {number}\nAction: wait" for number in range(4)))[3]
+
+
+def test_stop_on_loop_must_go_inside():
+    with pytest.raises(ConfigError, match="outer"):
+        StopOnLoop(make())
