@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 
-from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.errors import ConfigError, require_count
 from reflexion_gym.core.roles import Info
 
 
@@ -14,8 +14,8 @@ class RandomAgent:
     uses_model = False
 
     def __init__(self, *, seed: int = 0) -> None:
-        self._seed = seed
-        self._rng = random.Random(seed)
+        self._seed = require_count("seed", seed, 0)
+        self._rng = random.Random(self._seed)
 
     def __call__(self, observation: str, info: Info) -> str:
         if info.get("step") == 0 and "seed" in info:

@@ -99,11 +99,12 @@ def evaluate_arguments(settings: Settings) -> Settings:
 
     def build(choice: str | Settings) -> Model:
         table = _as_table(choice)
-        same_provider = "spec" not in main or _provider(table) == _provider(main)
-        connection = {
-            key: main[key] for key in _CONNECTION if key in main and same_provider and "base_url" not in table
-        }
-        return Model(**((main if table["spec"] == main.get("spec") else sampling | connection) | table))
+        inherited = dict(main) if table["spec"] == main.get("spec") else dict(sampling)
+        if "spec" not in main or _provider(table) == _provider(main):
+            inherited |= {key: main[key] for key in _CONNECTION if key in main}
+        if "base_url" in table and table is not settings.get("model"):  # One server's key is not for another.
+            inherited.pop("api_key_env", None)
+        return Model(**(inherited | table))
 
     def with_models(table: Settings) -> Settings:
         built: Settings = {"models": {role: build(model) for role, model in table.get("models", {}).items()}}

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
 
 def callable_name(function: object) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
+    if isinstance(function, functools.partial):  # As a digest, since an argument may be a key.
+        arguments = json.dumps([function.args, function.keywords], sort_keys=True, default=json_stand_in)
+        return f"{callable_name(function.func)}#{hashlib.sha256(arguments.encode()).hexdigest()[:8]}"
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"{named.__module__}:{named.__qualname__}"
 

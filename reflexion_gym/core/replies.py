@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 
 _THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
-_LABEL = r"[*_`]{0,3}[ \t]{0,3}\d{0,4}[*_`]{0,3}[ \t]{0,3}:"
+_LABEL = r"[*_`]{0,3}[ \t]{0,3}\d{0,4}[*_`]{0,3}[ \t]{0,3}:(?:\*\*|__(?=\s))?"
 _INVENTED_OBSERVATION = re.compile(rf"^[ \t>#*_`-]{{0,12}}observation{_LABEL}", re.IGNORECASE | re.MULTILINE)
 _ACTION_OPENS_LINE = re.compile(rf"^[ \t>#*_`\d.)-]{{0,12}}(?:next[ ])?action{_LABEL}", re.IGNORECASE | re.MULTILINE)
+_ACTION_OPENS_SENTENCE = re.compile(rf"[.!?] \**Action{_LABEL}")
 _ACTION_INSIDE_LINE = re.compile(rf"\bAction{_LABEL}")
+_BULLET = re.compile(r"\A(?:>\s*|[-*•]\s+){1,3}")
 _FENCE = re.compile(r"```\w*")
 
 
@@ -38,10 +40,15 @@ def labelled_action(reply: str) -> str | None:
 def plain_lines(reply: str) -> list[str]:
     """The lines that say something, without the quoting and Markdown around them."""
     lines = (line.strip() for line in reply.splitlines())
-    bare = (line.lstrip(">*_`-• \t").rstrip("*_` \t") for line in lines if not _FENCE.fullmatch(line))
-    return [line for line in bare if line]
+    return [bare for line in lines if not _FENCE.fullmatch(line) and (bare := _unmarked(line))]
+
+
+def _unmarked(line: str) -> str:
+    """Marks that could be part of a command stay, as in `-5`, `ls *` or `__init__`."""
+    line = _BULLET.sub("", line).removeprefix("**").removesuffix("**").strip()
+    return line.strip("`").strip() if line.startswith("`") and line.endswith("`") else line
 
 
 def _action_label(reply: str) -> re.Match[str] | None:
-    labels = filter(None, (_ACTION_OPENS_LINE.search(reply), _ACTION_INSIDE_LINE.search(reply)))
-    return min(labels, key=re.Match.end, default=None)
+    labels = filter(None, (_ACTION_OPENS_LINE.search(reply), _ACTION_OPENS_SENTENCE.search(reply)))
+    return min(labels, key=re.Match.end, default=None) or _ACTION_INSIDE_LINE.search(reply)

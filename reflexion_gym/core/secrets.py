@@ -29,10 +29,12 @@ def remember_secret(secret: str) -> None:
         _secrets.update((secret, unquote(secret), quote(secret, safe="")))
 
 
-def remember_url_secrets(url: str) -> None:
+def remember_url_secrets(url: str, *, model: str) -> None:
     """Gateways take keys as the user, the password, a query value or a long path segment."""
     parts = urlsplit(url)
-    segments = [segment for segment in parts.path.split("/") if len(segment) >= _SHORTEST_PATH_SECRET]
+    segments = [
+        segment for segment in parts.path.split("/") if len(segment) >= _SHORTEST_PATH_SECRET and segment not in model
+    ]
     values = [value for name, value in parse_qsl(parts.query) if name != "api-version"]
     if parts.username or parts.password:  # as they travel in the Authorization header
         values.append(base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode())

@@ -12,7 +12,7 @@ from reflexion_gym.agents.sampling import RETRY_TEMPERATURE
 from reflexion_gym.core.errors import ConfigError, require_count, unknown_name
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import Evaluator, LessonSource, Reflector
-from reflexion_gym.models.model import Model, ModelLike, as_model, identity
+from reflexion_gym.models.model import Model, ModelLike, as_model, identity, private_copy
 from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.registry.roles import Factory, call_factory, find_factory
 from reflexion_gym.wrappers.building import require_signature
@@ -75,11 +75,18 @@ class RolePlan:
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def build(self) -> Any:
-        built = (
-            self.instance if self.factory is None else call_factory(self.role, self.factory, self.model, self.arguments)
-        )
+        return self.build_with_model()[0]
+
+    def build_with_model(self) -> tuple[Any, Model | None]:
+        """The role, and the model that no other role or worker uses, if it has one."""
+        if self.factory is None:
+            built = self.instance
+            model = self.model_of(built) if self.role == "agent" else None  # The others serve all workers.
+        else:
+            model = self.model and private_copy(self.model)
+            built = call_factory(self.role, self.factory, model, self.arguments)
         require_signature(self.role, built, *(("observation", "info") if self.role == "agent" else ("trial",)))
-        return built
+        return built, model
 
     def model_of(self, built: Any) -> Model | None:
         own = getattr(built, "model", None)

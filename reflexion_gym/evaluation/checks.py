@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import warnings
 
-from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.evaluation.arms import WARMING, uses_model
 from reflexion_gym.evaluation.ledger import Budget
 from reflexion_gym.evaluation.manifest import BuiltRoles
@@ -38,7 +38,7 @@ def check_budget(plan: Plan, roles: BuiltRoles, budget: Budget) -> None:
         if budget.dollars is not None and has_no_price(model):
             raise ConfigError(
                 f"max_cost needs a price, and none is known for {model.spec}. "
-                "Give one with price= (--price), or use max_tokens_total (--max-tokens-total)."
+                "Set its price= (--price for --model, else in --config), or use max_tokens_total (--max-tokens-total)."
             )
     for arm in plan.arms:
         for role, built in roles[arm.name].items():
@@ -47,8 +47,6 @@ def check_budget(plan: Plan, roles: BuiltRoles, budget: Budget) -> None:
 
 
 def count_workers(plan: Plan, roles: BuiltRoles, asked: int | None, cluster_cpus: int | None) -> int:
-    if asked is not None:
-        asked = require_count("workers", asked)
     if is_interactive(roles):
         return 1
     given = [arm.roles["agent"].instance for arm in plan.arms if arm.roles["agent"].factory is None]

@@ -29,6 +29,7 @@ from reflexion_gym.evaluation.run import Run
 from reflexion_gym.evaluation.worker import Worker
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.registry.envs import recipe_for, short_name
+from reflexion_gym.wrappers.episode import SuccessTest
 
 _RUNNERS: dict[str, Callable[[Plan, Ledger], JobRunner]] = {"threads": Worker, "ray": RayRunner}
 
@@ -52,6 +53,7 @@ def evaluate(
     reflector: str | Reflector | None = None,
     window: int | None = None,
     stop_on_loop: bool | None = None,
+    success: SuccessTest | None = None,
     workers: int | None = None,
     executor: str = "threads",
     out: str | os.PathLike[str] | None = None,
@@ -70,6 +72,8 @@ def evaluate(
         raise unknown_name("executor", executor, _RUNNERS)
     if agent is not None and agent_factory is not None:
         raise ConfigError("Pass agent= or agent_factory=, not both.")
+    if workers is not None:
+        require_count("workers", workers)
     budget = Budget(max_cost, max_tokens_total)
     env_plan = plan_env(env, env_args, measuring=True)
     path = new_run_path(env_plan.name) if out is None else Path(out).expanduser()
@@ -92,6 +96,7 @@ def evaluate(
             require_count("max_trials", recipe.max_trials if max_trials is None else max_trials),
             require_count("seed", seed, 0),
             recipe.stop_on_loop if stop_on_loop is None else bool(stop_on_loop),
+            success,
         )
         roles = {arm.name: {role: each.build() for role, each in arm.roles.items()} for arm in plan.arms}
         checks.check_sampling(plan, roles)

@@ -19,13 +19,16 @@ _TOKEN_BUDGETS = 20
 
 
 def trial_curve(results: Results, arm: str) -> list[Figures]:
-    """At each trial, the share of tasks whose latest attempt was a success."""
-    chains = results.counted[arm]
-    return [
-        {"trial": number, **_solved(results, arm, {job: chain[:number][-1].success for job, chain in chains.items()})}
-        for number in range(1, results.manifest["max_trials"] + 1)
-        if chains
-    ]
+    """The share of tasks solved by each trial. A task with an error counts for the trials that it finished."""
+    curve = []
+    for number in range(1, results.manifest["max_trials"] + 1):
+        early = {job: chain for job, chain in results.broken_off(arm).items() if len(chain) >= number}
+        solved = {
+            job: _is_solved(results, arm, chain[:number]) for job, chain in (results.counted[arm] | early).items()
+        }
+        if solved:
+            curve.append({"trial": number, **_solved(results, arm, solved)})
+    return curve
 
 
 def token_curves(results: Results) -> dict[str, list[Figures]]:
@@ -41,7 +44,7 @@ def token_curves(results: Results) -> dict[str, list[Figures]]:
 
     def solved_within(arm: str, job: Job, budget: int) -> bool:
         affordable = bisect.bisect_right(spent[arm][job], budget)
-        return affordable > 0 and results.counted[arm][job][affordable - 1].success
+        return _is_solved(results, arm, results.counted[arm][job][:affordable])
 
     return {
         arm: [
@@ -60,12 +63,13 @@ def arm_figures(results: Results, arm: str) -> Figures:
     retried = [chain for chain in chains.values() if len(chain) > 1]
     return {
         "strategy": results.manifest["arms"][arm]["strategy"],
-        **_solved(results, arm, {job: chain[-1].success for job, chain in chains.items()}),
+        **_solved(results, arm, {job: _is_solved(results, arm, chain) for job, chain in chains.items()}),
         "errors": errors,
         "unfinished": results.jobs_per_arm - len(results.finished(arm)) - errors,
         "trials": len(trials),
         "fixes": _fixes(chains, results.manifest["max_trials"]),
         "failures": dict(Counter(result.end_reason for result in trials if not result.success).most_common()),
+        "empty_actions": sum(result.empty_actions for result in trials),
         "false_passes": sum(result.passed and not result.success for result in trials),
         "false_fails": sum(result.success and not result.passed for result in trials),
         "tokens": usage and usage.total_tokens,
@@ -82,7 +86,9 @@ def comparison(results: Results, a: str, b: str) -> Figures:
         if arm not in results.counted:
             raise unknown_name("arm", arm, results.counted)
     ours, theirs = results.counted[a], results.counted[b]
-    gains = {job: ours[job][-1].success - theirs[job][-1].success for job in ours if job in theirs}
+    gains = {
+        job: _is_solved(results, a, ours[job]) - _is_solved(results, b, theirs[job]) for job in ours if job in theirs
+    }
     clusters = _clusters(gains.items())
     estimate, p_value = statistics.paired_difference(clusters) if clusters else (None, None)
     usage_a, usage_b = (_usage(chains[job] for job in gains) for chains in (ours, theirs))
@@ -93,6 +99,7 @@ def comparison(results: Results, a: str, b: str) -> Figures:
         "measure": " against ".join(measures),
         "tasks": len(clusters),
         "pairs": len(gains),
+        "left_out_for_errors": len(results.broken_off(a).keys() | results.broken_off(b).keys()),
         "only_a": sum(gain > 0 for gain in gains.values()),
         "only_b": sum(gain < 0 for gain in gains.values()),
         "difference": estimate and estimate.value,
@@ -103,6 +110,11 @@ def comparison(results: Results, a: str, b: str) -> Figures:
         if usage_a and usage_b and usage_b.total_tokens
         else None,
     }
+
+
+def _is_solved(results: Results, arm: str, chain: Chain) -> bool:
+    oracle = results.manifest["arms"][arm]["measure"] == "oracle"
+    return any(result.success for result in (chain if oracle else chain[-1:]))
 
 
 def _solved(results: Results, arm: str, solved: Mapping[Job, bool]) -> Figures:

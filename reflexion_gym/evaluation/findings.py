@@ -22,7 +22,7 @@ def comparison_sentence(figures: Figures, max_trials: int) -> str:
     tokens = "" if ratio is None else f" with {ratio:.{1 if abs(ratio - 1) > 0.1 else 2}f} times the tokens"
     claim = f"{a} solved {amount}{'' if whole else ' per repeat'} {'than' if gain else 'as'} {b} ({interval}){tokens}"
     verdict = "" if figures["different"] else "there is no detectable difference: "
-    return f"{_setting(figures['measure'], max_trials)}, {verdict}{claim}."
+    return f"{_setting(figures['measure'], max_trials)}, {verdict}{claim}{_errors(figures['left_out_for_errors'])}."
 
 
 def lone_arm_sentence(name: str, figures: Figures, max_trials: int) -> str:
@@ -31,7 +31,7 @@ def lone_arm_sentence(name: str, figures: Figures, max_trials: int) -> str:
     low, high = figures["interval"]
     return (
         f"{_setting(figures['measure'], max_trials)}, {name} solved {figures['solved']} of {figures['of']} "
-        f"(95% interval {low:.0%} to {high:.0%})."
+        f"(95% interval {low:.0%} to {high:.0%}){_errors(figures['errors'])}."
     )
 
 
@@ -55,12 +55,18 @@ def notes(results: Results, arms: Mapping[str, Figures], comparisons: int) -> It
             )
         if arm["repeats_itself"] and arm["strategy"] in ("retry", "warming"):
             yield f"{name} looks deterministic: every retry repeated the first trial, so beating it proves little."
+        if arm["empty_actions"]:
+            yield f"{arm['empty_actions']} of {name}'s actions were empty. Check that its model really answers."
         if arm["tokens"] is None:
             yield f"Some of {name}'s usage is unknown, so its tokens are a lower bound."
     if manifest["max_trials"] > 1 and not any(arm["strategy"] in ("retry", "warming") for arm in arms.values()):
         yield "There is no retry arm, so this run cannot tell learning from trying again."
     if comparisons > 1:
         yield f"The {comparisons} comparisons are not corrected for their number, so chance findings are likelier."
+
+
+def _errors(count: int) -> str:
+    return f", leaving out {count} that ended in {'errors' if count > 1 else 'an error'}" if count else ""
 
 
 def _setting(measure: str, max_trials: int) -> str:

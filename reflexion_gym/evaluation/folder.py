@@ -16,6 +16,7 @@ from reflexion_gym.evaluation import manifest as manifests
 from reflexion_gym.evaluation.journal import Journal
 from reflexion_gym.evaluation.manifest import Manifest
 from reflexion_gym.evaluation.reply_cache import ReplyCache
+from reflexion_gym.evaluation.resuming import Recorded, continued
 
 Result = TypeVar("Result")
 
@@ -65,9 +66,12 @@ class RunFolder:
 
 
 def stored_manifest(path: Path) -> Manifest | None:
-    """`None` also for a run that got nothing done, so that a mistyped first command can simply be corrected."""
-    used = any((path / name).is_file() and (path / name).stat().st_size for name in (TRIALS, SPENDING, UNJUDGED))
-    return manifests.read_manifest(path) if used else None
+    if (path / manifests.FILE_NAME).is_file():
+        return manifests.read_manifest(path)
+    for name in (TRIALS, ERRORS, SPENDING, UNJUDGED):
+        if (path / name).exists():
+            raise RunFolderError(f"{path} holds a {name} but no {manifests.FILE_NAME}. Choose another out folder.")
+    return None
 
 
 @contextlib.contextmanager
@@ -77,10 +81,9 @@ def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None) -> Itera
             path.mkdir(parents=True, exist_ok=True)
             _lock(path, cleanup)
             old = stored_manifest(path)
-            if old:
-                manifest = manifests.continued(old, manifest, path)
-            else:
-                (path / ERRORS).unlink(missing_ok=True)
+            recorded = Recorded(path / TRIALS, path / UNJUDGED)
+            if old and recorded.tasks:  # Until then, a mistyped command can simply be corrected.
+                manifest = continued(old, manifest, recorded, path)
             # Replies in an earlier cache folder stay of use.
             caches = [
                 str(cache_dir.expanduser().resolve()) if cache_dir else _CACHE,

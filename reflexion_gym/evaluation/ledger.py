@@ -75,6 +75,10 @@ class Ledger:
             self._note_trial(offset, trial)
         for _, usage in read_journal(folder.path / SPENDING, usage_in):
             self._note_spending(usage)
+            if budget.dollars and usage and usage.cost is None:
+                raise ConfigError(
+                    "This run has spent tokens at no known price, so max_cost cannot be kept. Use max_tokens_total."
+                )
         self._unjudged = {
             (trial.arm, _job_of(trial), trial.number): offset
             for offset, trial in read_journal(folder.path / UNJUDGED, from_json)
@@ -87,7 +91,8 @@ class Ledger:
 
     def stop(self, reason: BaseException) -> None:
         with self._lock:
-            self.stop_reason = self.stop_reason or reason
+            if isinstance(self.stop_reason, BudgetSpent | None):  # A spent budget must not hide a graver reason.
+                self.stop_reason = reason
             self._stopping.set()
 
     def close(self) -> None:

@@ -7,15 +7,15 @@ import datetime
 import json
 import os
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
-from reflexion_gym.core.errors import DataError, DataNotFoundError, RunFolderError
-from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.errors import DataError, DataNotFoundError
+from reflexion_gym.core.naming import callable_name, json_stand_in
 from reflexion_gym.core.secrets import HIDDEN, is_secret_name, redact
 from reflexion_gym.datasets.text import read_text
 from reflexion_gym.evaluation.arms import ArmPlan, text_hash
@@ -34,7 +34,6 @@ _REQUIRED = ("env", "seed", "arms", "max_trials", "repeats", "tasks", "task_coun
 _PACKAGES = ("reflexion-gym", "gymnasium", "openai", "genai-prices", "alfworld", "textworld", "transformers", "ray")
 # Where things are, as opposed to what they are. Task hashes stand in for the data.
 _LOCATION_ARGUMENTS = ("data", "base_url", "api_key_env", "server", "render_mode")
-_MOST_DIFFERENCES_SHOWN = 12
 
 
 def describe_run(
@@ -44,7 +43,8 @@ def describe_run(
     ours = base if isinstance(base, TaskEnv) else None
     arguments = {**plan.env.arguments, **({"split": ours.split} if ours else {})}
     selection = ours.selection_arguments if ours else ()
-    data = arguments.get("data")
+    data: Any = arguments.get("data")
+    is_path = isinstance(data, str | os.PathLike)
     oracle_env = recipe_for(env).end_reveals_success
     return {
         "format": FORMAT,
@@ -54,9 +54,12 @@ def describe_run(
             "name": plan.env.name,
             "arguments": _storable({name: value for name, value in arguments.items() if name not in selection}),
             "stop_on_loop": plan.stop_on_loop,
+            "success": plan.success and callable_name(plan.success),
+            # Without task hashes, only its name tells the data.
+            "data": None if ours or data is None else _storable(os.path.basename(data) if is_path else data),
         },
         "selection": _storable({name: value for name, value in arguments.items() if name in selection}),
-        "data": redact(str(data)) if isinstance(data, str | os.PathLike) else None,
+        "data": redact(str(data)) if is_path else None,
         "instructions_hash": {},
         "seed": plan.seed,
         "max_trials": plan.max_trials,
@@ -75,34 +78,6 @@ def instructions_hash(env: gym.Env[str, str], task_id: str) -> dict[str, str]:
     return {}
 
 
-def continued(old: Manifest, new: Manifest, folder: Path) -> Manifest:
-    """The manifest for resuming `old` as `new`. Raises with a diff unless `new` only adds to it."""
-    kept = ("env", "seed")
-    differences = list(_differences("", {key: old[key] for key in kept}, {key: new[key] for key in kept}))
-    differences += [f"{key}: {old[key]} -> {new[key]}" for key in ("max_trials", "repeats") if new[key] < old[key]]
-    for name, arm in old["arms"].items():
-        missing = [f"arms.{name}: present -> missing"]
-        differences += _differences(f"arms.{name}", arm, new["arms"][name]) if name in new["arms"] else missing
-    for task_id, digest in old["instructions_hash"].items():
-        differences += _differences("the env's instructions", digest, new["instructions_hash"].get(task_id, digest))
-    for task_id, digest in old["tasks"].items():
-        if task_id not in new["tasks"]:
-            differences.append(f"task {task_id}: present -> missing")
-        elif new["tasks"][task_id] != digest:
-            differences.append(f"task {task_id}: data {digest} -> {new['tasks'][task_id]}")
-    if differences:
-        more = len(differences) - _MOST_DIFFERENCES_SHOWN
-        shown = differences[:_MOST_DIFFERENCES_SHOWN] + ([f"and {more} more"] if more > 0 else [])
-        raise RunFolderError(
-            f"{folder} holds a run with other settings (stored -> given):\n  "
-            + "\n  ".join(shown)
-            + "\nA resume may only add trials, repeats, tasks or arms. Undo the change, or choose a new out folder."
-        )
-    grown = {key: old[key] | new[key] for key in ("arms", "tasks")}  # The stored order stays.
-    newer = {} if new["versions"] == old["versions"] else {"resumed_with": new["versions"]}
-    return {**old, **new, **grown, "created": old["created"], "versions": old["versions"], **newer}
-
-
 def read_manifest(folder: Path) -> Manifest:
     path = folder / FILE_NAME
     if not path.is_file():
@@ -114,7 +89,9 @@ def read_manifest(folder: Path) -> Manifest:
         version = int(manifest["format"])
         missing = [key for key in _REQUIRED if key not in manifest]
     except (ValueError, LookupError, TypeError) as error:
-        raise DataError(f"{path} is damaged ({error!r:.80}). Restore it from a copy.") from None
+        raise DataError(
+            f"{path} is damaged or not a run's ({error!r:.80}). Restore it, or use another folder."
+        ) from None
     if version > FORMAT:
         raise DataError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade reflexion_gym.")
     if missing:
@@ -161,14 +138,6 @@ def _storable(value: Any) -> Any:
     if isinstance(value, str):
         return redact(value)
     return value if isinstance(value, int | float | None) else _storable(json_stand_in(value))
-
-
-def _differences(path: str, old: Any, new: Any) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from _differences(f"{path}.{key}".lstrip("."), old.get(key), new.get(key))
-    elif old != new:
-        yield f"{path}: {' -> '.join('unset' if value is None else repr(value)[:80] for value in (old, new))}"
 
 
 def _versions() -> dict[str, str]:

@@ -16,6 +16,7 @@ from reflexion_gym.core.naming import callable_name
 from reflexion_gym.evaluation.arms import ArmPlan
 from reflexion_gym.registry.envs import find_env_id, recipe_of
 from reflexion_gym.registry.loading import load_attribute
+from reflexion_gym.wrappers.episode import SuccessTest
 from reflexion_gym.wrappers.order import require_no_reflexion_inside
 from reflexion_gym.wrappers.task_sources import seeded_task_id, task_source
 
@@ -54,6 +55,7 @@ class Plan:
     max_trials: int
     seed: int
     stop_on_loop: bool
+    success: SuccessTest | None
 
 
 def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, measuring: bool) -> EnvPlan:
@@ -77,7 +79,7 @@ def choose_tasks(env: gym.Env[str, str], task_ids: Sequence[str] | None, limit: 
         limit = require_count("limit", limit)
     known = getattr(env.unwrapped, "task_ids", None)
     if task_ids is not None:
-        chosen = list(dict.fromkeys([task_ids] if isinstance(task_ids, str) else task_ids))
+        chosen = list(dict.fromkeys([task_ids] if isinstance(task_ids, str) else map(str, task_ids)))
         if not chosen:
             raise ConfigError("task_ids is empty. Name at least one task, or leave it out.")
         listed = set(known or ())

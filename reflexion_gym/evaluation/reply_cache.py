@@ -27,7 +27,7 @@ class ReplyCache:
     def load(self, job: Job) -> dict[str, Row]:
         replies = {}
         for folder in self._folders:
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):
                 for line in (folder / _file_name(job)).read_bytes().split(b"\n"):
                     with contextlib.suppress(ValueError, LookupError, TypeError):  # A torn line is just a miss.
                         reply = json.loads(line)

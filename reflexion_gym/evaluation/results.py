@@ -24,6 +24,7 @@ class Result(NamedTuple):
     known_tokens: int  # of the roles whose usage is known
     seconds: float
     actions: int  # a hash, to notice trials that repeat each other
+    empty_actions: int
 
 
 # One arm's trials on one job, in order.
@@ -44,7 +45,8 @@ class Results:
         self.errors: dict[tuple[str, Job], dict[str, Any]] = {
             (arm, job): row
             for _, (arm, job, number, row) in read_journal(path / ERRORS, _error)
-            if number > len(self._chains.get(arm, {}).get(job, ()))
+            if self._is_planned(arm, job) and number == len(chain := self._chains[arm].get(job, [])) + 1
+            if not self._is_over(chain)
         }
         self.counted = {arm: self._countable(arm) for arm in self._chains}
 
@@ -57,6 +59,13 @@ class Results:
 
     def error_count(self, arm: str) -> int:
         return sum(name == arm for name, _ in self.errors)
+
+    def broken_off(self, arm: str) -> dict[Job, Chain]:
+        """The trials that came before an error."""
+        return {job: self._chains[arm].get(job, []) for name, job in self.errors if name == arm}
+
+    def _is_planned(self, arm: str, job: Job) -> bool:
+        return arm in self._chains and job.task_id in self.manifest["tasks"] and job.repeat < self.manifest["repeats"]
 
     def _is_over(self, chain: Chain | None) -> bool:
         return bool(chain) and chain is not None and (chain[-1].passed or len(chain) >= self.manifest["max_trials"])
@@ -86,7 +95,9 @@ def _result(trial: RunTrial) -> Result:
     known = sum(usage.total_tokens for usage in trial.usage.values() if usage)
     actions = hash(tuple(step.action for step in trial.steps))
     usage = total_usage(trial.usage.values())
-    return Result(trial.passed, bool(trial.success), sys.intern(trial.end_reason), usage, known, trial.seconds, actions)
+    empty = sum(not step.action.strip() for step in trial.steps)
+    reason = sys.intern(trial.end_reason)
+    return Result(trial.passed, bool(trial.success), reason, usage, known, trial.seconds, actions, empty)
 
 
 def _error(row: dict[str, Any]) -> tuple[str, Job, int, dict[str, Any]]:

@@ -23,7 +23,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         def cell_at(value: int) -> Callable[[Mapping[str, Any]], str]:
             return lambda arm: next((_share(point, count) for point in arm[curve] if point[key] == value), "-")
 
-        return [row(label.format(value), cell_at(value)) for value in values]
+        return [[label.format(value), *map(cell_at(value), arms.values())] for value in values]
 
     def values_of(curve: str, key: str) -> list[int]:
         return sorted({point[key] for arm in arms.values() for point in arm[curve]})

@@ -22,7 +22,7 @@ from reflexion_gym.evaluation.journal import Row
 from reflexion_gym.evaluation.ledger import Ledger
 from reflexion_gym.evaluation.plan import Job, Plan
 from reflexion_gym.evaluation.records import RunTrial
-from reflexion_gym.evaluation.role_meter import RoleMeter
+from reflexion_gym.evaluation.role_meter import Place, RoleMeter
 from reflexion_gym.evaluators.ground_truth import GroundTruth
 from reflexion_gym.evaluators.judging import judge
 from reflexion_gym.wrappers.reflexion import ReflexionWrapper
@@ -39,7 +39,9 @@ class Worker:
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self._plan, self._ledger = plan, ledger
         self._env: gym.Env[str, str] | None = None
-        self._roles = {arm.name: {role: each.build() for role, each in arm.roles.items()} for arm in plan.arms}
+        built = {(arm.name, role): each.build_with_model() for arm in plan.arms for role, each in arm.roles.items()}
+        self._roles = {arm.name: {role: built[arm.name, role][0] for role in arm.roles} for arm in plan.arms}
+        self._models = {key: model for key, (_, model) in built.items()}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._replies: dict[str, Row] = {}
 
@@ -96,6 +98,7 @@ class Worker:
             history=history,
             on_trial=finished.append,
             lessons=arm.lessons,
+            success=self._plan.success,
         )
         hints = {"seed": self._seed(job, number), "temperature": arm.temperature(number)}
 
@@ -129,8 +132,16 @@ class Worker:
 
     def _meter(self, arm: ArmPlan, job: Job, number: int, role: str) -> RoleMeter:
         leader = self._alike(arm)[0] if (role, number) == ("agent", 1) else arm
-        place = (self._plan.seed, leader.name, number, role)
-        return RoleMeter(self._roles[arm.name].get(role), self._ledger, arm.name, job, self._replies, place)
+        place = Place(self._plan.seed, leader.name, number, role)
+        return RoleMeter(
+            self._roles[arm.name].get(role),
+            self._models.get((arm.name, role)),
+            self._ledger,
+            arm.name,
+            job,
+            self._replies,
+            place,
+        )
 
     def _seed(self, job: Job, number: int) -> int:
         """The same in every arm and on every worker, so that luck is shared and a resume changes nothing."""

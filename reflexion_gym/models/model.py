@@ -57,17 +57,21 @@ class Model:
             max_retries=max_retries,
         )
         self._provider = _provider_for(spec, self._settings)
+        self._meter: Meter | None = None
 
     @property
     def temperature(self) -> float | None:
-        return self._settings.temperature
+        fixed: float | None = (self._settings.extra_body or {}).get("temperature", self._settings.temperature)
+        return fixed
 
     def __call__(self, messages: Sequence[Message], **sampling: Any) -> Completion:
         stop = sampling.pop("stop", None) or ()
         sampling = {name: value for name, value in sampling.items() if value is not None}
         sampling |= self._settings.fixed_sampling
         request = {"model": identity(self), "messages": list(messages), "sampling": sampling}
-        completion = current_meter().call(request, lambda: self._provider.complete(messages, sampling))
+        meter = current_meter(self._meter)
+        with metered_by(meter):
+            completion = meter.call(request, lambda: self._provider.complete(messages, sampling))
         text = strip_thinking(completion.text)
         for sequence in [stop] if isinstance(stop, str) else stop:
             text = text.partition(sequence)[0]
@@ -102,6 +106,18 @@ def identity(model: Model) -> dict[str, Any]:
     name = model.spec if isinstance(model.spec, str) else callable_name(model.spec)
     extra = {"extra_body": dict(settings.extra_body)} if settings.extra_body else {}
     return {"name": name, **settings.fixed_sampling, **extra}
+
+
+def private_copy(model: Model) -> Model:
+    """The same model and connection, for one role in one worker."""
+    twin = object.__new__(type(model))
+    vars(twin).update(vars(model))
+    return twin
+
+
+def meter_stray_calls(model: Model, meter: Meter | None) -> None:
+    """Threads that a role starts do not inherit its meter, so the role's own model carries it."""
+    model._meter = meter
 
 
 def is_only_a_spec(model: Model) -> bool:

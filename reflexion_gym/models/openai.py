@@ -8,11 +8,12 @@ import logging
 import os
 import re
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from reflexion_gym.core.errors import ConfigError, ContextOverflowError, FatalModelError, ModelError
+from reflexion_gym.core.errors import ConfigError, ContextOverflowError, FatalModelError, ModelError, ReflexionWarning
 from reflexion_gym.core.replies import strip_thinking
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact, redact_log_record, remember_secret, remember_url_secrets, server_of
@@ -39,9 +40,11 @@ class OpenAIProvider:
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self._settings = name, settings
         self._url = _checked_url(settings.base_url or self.default_url())
+        remember_url_secrets(self._url, model=name)
         self._key = self._find_key()
         self._has_answered = False
-        self._refused: set[str] = set()  # sampling parameters that this model turned down
+        self._refused: set[tuple[str, str]] = set()  # sampling parameters that this model turned down, with values
+        self._temperatures: set[float] = set()  # those that it took
 
     def default_url(self) -> str:
         return os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL
@@ -56,13 +59,17 @@ class OpenAIProvider:
             answer = self._post({"model": self.name, "messages": list(messages), **parameters})
             if not isinstance(answer, Fault):
                 choice, usage = answer["choices"][0], self._usage(answer.get("usage"))
+                self._temperatures |= {parameters["temperature"]} if "temperature" in parameters else set()
                 text = self._text(choice, usage)
-                if text is not None or blanks == min(_RETRIES_WITHOUT_CONTENT, self._settings.max_retries):
+                out_of_tries = blanks == min(_RETRIES_WITHOUT_CONTENT, self._settings.max_retries)
+                if text is not None or (out_of_tries and usage and usage.output_tokens):
                     return Completion(text or "", usage)
                 # A gateway's hiccup, or a model that has nothing to say. Only asking again tells which.
                 blanks += 1
                 if usage is not None:
                     current_meter().wasted(usage)
+                if out_of_tries:
+                    raise self._error(Fault("transient", "a reply without content"), blanks)
             elif not (answer.kind == "rejected" and self._give_way(answer, parameters)):
                 failures += 1
                 if not self._may_retry(answer, failures):
@@ -71,8 +78,10 @@ class OpenAIProvider:
 
     def _find_key(self) -> str:
         variable = self._settings.api_key_env or self.key_variable
-        if not re.fullmatch(r"[A-Za-z_]\w{0,63}", variable):
-            raise ConfigError("api_key_env takes the name of an environment variable, not the key itself.")
+        if variable not in os.environ and not re.fullmatch(r"[A-Z][A-Z\d]{0,15}(?:_[A-Z\d]{1,15})*", variable):
+            raise ConfigError(
+                "api_key_env must name an environment variable that is set. It does not take the key itself."
+            )
         key = os.environ.get(variable, "").strip()
         if not key and (self._settings.api_key_env or server_of(self._url) == server_of(_OPENAI_URL)):
             raise FatalModelError(
@@ -84,9 +93,19 @@ class OpenAIProvider:
         return key or "unused"  # The SDK refuses an empty key, also for a local server.
 
     def _parameters(self, sampling: Mapping[str, Any]) -> dict[str, Any]:
-        parameters = {name: value for name, value in sampling.items() if name not in self._refused}
-        if "max_tokens" in self._refused and "max_tokens" in sampling:
+        parameters = {name: value for name, value in sampling.items() if (name, repr(value)) not in self._refused}
+        refused = sampling.keys() - parameters.keys()
+        if "max_tokens" in refused:
             parameters["max_completion_tokens"] = sampling["max_tokens"]
+        if "temperature" in refused and (
+            cooler := [each for each in set(self._temperatures) if each < sampling["temperature"]]
+        ):
+            parameters["temperature"] = max(cooler)
+            warnings.warn(
+                f"{self.name} takes no temperature above {max(cooler)}, so that is used.",
+                ReflexionWarning,
+                stacklevel=1,
+            )
         return {**parameters, **(self._settings.extra_body or {})}
 
     def _give_way(self, fault: Fault, parameters: Mapping[str, Any]) -> bool:
@@ -98,7 +117,8 @@ class OpenAIProvider:
             renamed = name == "max_tokens" and "max_completion_tokens" in fault.detail
             if name in extra or (not renamed and name in (*self._settings.fixed_sampling, "max_completion_tokens")):
                 raise FatalModelError(redact(f"{self.name} rejects your {name} ({fault.detail}). Change or unset it."))
-            self._refused.add(name)
+            self._refused.add((name, repr(parameters[name])))
+            self._temperatures -= {parameters[name]} if name == "temperature" else set()
             return True
         return False
 
@@ -108,8 +128,10 @@ class OpenAIProvider:
         with _client_lock:
             client = _client(self._url, self._key, self._settings.timeout, os.getpid())
         try:
-            # The SDK's typed method walks every message on every call, which limits throughput at 64 workers.
-            text = client.post("/chat/completions", body=_encodable(request), cast_to=str)
+            # As extra_body, since the SDK's own walk over every message would limit throughput at 64 workers.
+            response = client.chat.completions.with_raw_response.create(
+                model=self.name, messages=[], extra_body=_encodable(request)
+            )
         except openai.APIStatusError as error:
             self._has_answered = True
             return classify(error.status_code, error.body or error.response.text, error.response.headers)
@@ -119,13 +141,13 @@ class OpenAIProvider:
             return Fault("transient" if connected else "unreachable", f"{cause}: {error.__cause__}")
         self._has_answered = True
         try:
-            body = json.loads(text)
+            body = json.loads(response.text)
         except ValueError:
-            body = text
+            body = response.text
         match body:
             case {"choices": [{"message": dict()} as choice, *_]} if choice.get("finish_reason") != "error":
                 return dict(body)
-        return classify(200, body, {})
+        return classify(200, body, response.headers)
 
     def _text(self, choice: Mapping[str, Any], usage: Usage | None) -> str | None:
         text = choice["message"].get("content")
@@ -133,7 +155,10 @@ class OpenAIProvider:
             text = "".join(part.get("text", "") for part in text if isinstance(part, dict))
         if choice.get("finish_reason") == "length" and not strip_thinking(text or ""):
             current_meter().wasted(usage)
-            raise ModelError(f"{self.name} spent its whole token limit on thinking. Raise max_tokens (--max-tokens).")
+            raise ModelError(
+                f"{self.name} spent its whole token limit on thinking. "
+                "Raise max_tokens (--max-tokens), in a new run if this one has trials."
+            )
         return text if isinstance(text, str) else choice["message"].get("refusal")
 
     def _usage(self, reported: Any) -> Usage | None:
@@ -179,7 +204,6 @@ def _checked_url(url: str) -> str:
         valid = False
     if not valid:  # The URL is not repeated, as it may hold a key.
         raise ConfigError("base_url (--base-url) must be a whole URL, such as http://127.0.0.1:8000/v1.")
-    remember_url_secrets(url)
     return url
 
 

@@ -118,6 +118,8 @@ class ReflexionWrapper(gym.Wrapper[str, str, str, str], gym.utils.RecordConstruc
             seed = require_count("seed", seed, 0)
         if task_id is not None:
             self._tasks.check(task_id)
+            if seed is None and not fresh:
+                self._require_pending(task_id)  # before the running trial is given up for it
 
         self._settle(rewinding=seed is not None)
         if seed is not None:
@@ -127,8 +129,7 @@ class ReflexionWrapper(gym.Wrapper[str, str, str, str], gym.utils.RecordConstruc
         if fresh:
             self.memory._forget(task_id)
             self._unread.pop(task_id, None)
-        if self._is_over(task_id):
-            raise TaskOverError(f'The task {task_id!r} is over. Pick one of pending_task_ids, or add "fresh": True.')
+        self._require_pending(task_id)
         self._task_id = task_id
 
         observation, info = self._tasks.open(task_id, seed, options)
@@ -199,6 +200,10 @@ class ReflexionWrapper(gym.Wrapper[str, str, str, str], gym.utils.RecordConstruc
         trials = self.memory.trials(task_id)
         return bool(trials) and (trials[-1].passed or len(trials) >= self._max_trials)
 
+    def _require_pending(self, task_id: str) -> None:
+        if self._is_over(task_id):
+            raise TaskOverError(f'The task {task_id!r} is over. Pick one of pending_task_ids, or add "fresh": True.')
+
     def _next_task(self, seed: int | None) -> str:
         if self._task_id is not None and not self._is_over(self._task_id):
             return self._task_id
@@ -214,7 +219,8 @@ class ReflexionWrapper(gym.Wrapper[str, str, str, str], gym.utils.RecordConstruc
         trials = self.memory.trials(task_id)
         last = as_roles_see(trials[-1], self._evaluator) if trials else None
         if given is not None:
-            reflections = shown = given
+            earlier = self.memory.reflections(task_id)
+            reflections, shown = (*earlier, *(note for note in given if note not in earlier)), given
         elif last and self._strategy.reflects:
             reflections = (*last.reflections, self._reflect(last))
             shown = reflections[-self._window :]

@@ -156,3 +156,13 @@ def test_download_confirms_data_that_is_there(games, monkeypatch):
 @pytest.mark.parametrize("name", ["demo", "run", "show", "play", "list", "download"])
 def test_every_help_has_an_example(name):
     assert f"Example: reflexion-gym {name}" in cli(name, "--help").stdout
+
+
+def test_one_servers_key_is_not_sent_to_another(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("MAIN_KEY", "for-the-main-server")
+    server.respond = lambda request: "Action: 9"
+    config = f'models.reflector = {{ spec = "openai:m", base_url = "{server.url}/other" }}'
+    (tmp_path / "two.toml").write_text(config)
+    model = ["--model", "openai:m", "--base-url", server.url, "--api-key-env", "MAIN_KEY"]
+    cli("run", "tests.toys:GuessEnv", "--config", tmp_path / "two.toml", *model, "--limit", 1)
+    assert {("other" in path, "main" in key) for path, key in server.visits} == {(False, True), (True, False)}

@@ -80,3 +80,8 @@ def test_templates_leave_other_braces_alone():
 )
 def test_the_labelled_action_is_found(reply):
     assert labelled_action(own_turn(reply)) == "Search[x]"
+
+
+@pytest.mark.parametrize("command", ["-5", "--help", "ls *", "__init__", "2 ** 3", "echo `date`"])
+def test_marks_that_may_belong_to_a_command_stay(command):
+    assert labelled_action(f"Thought: my last Action: 3 failed.\nAction: {command}") == command

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -175,3 +176,41 @@ def test_any_text_survives_the_run_folder(tmp_path):
         "reflexion",
         "retry",
     ]
+
+
+def test_calls_from_an_agents_own_threads_are_counted_as_separate_samples(tmp_path):
+    def voter(model):
+        def agent(observation, info):
+            with ThreadPoolExecutor(3) as pool:
+                return next(iter(list(pool.map(model, [[{"role": "user", "content": "vote"}]] * 3)))).text
+
+        return agent
+
+    model = ScriptedModel("9")
+    run = run_guess(tmp_path, agent_factory=voter, model=model, arms=["retry"], max_trials=1)
+    assert [trial.usage["agent"] for trial in run.trials] == [Usage(3, 3)] * 4
+    assert len(model.calls) == 12
+
+
+def test_usage_that_is_reported_only_in_part_is_unknown(tmp_path):
+    run = run_guess(tmp_path, agent=lambda _, info: "0" if info["step"] else Reply("hm", usage=Usage(1, 1)), limit=1)
+    assert run.trials[0].usage["agent"] is None
+
+
+def test_success_can_be_given_for_a_foreign_env(tmp_path):
+    options = {
+        "agent": lambda observation, info: observation.split()[1],
+        "arms": ["retry"],
+        "limit": 2,
+        "out": tmp_path,
+    }
+    run = evaluate(DiceEnv, env_args={"key": "other"}, success=lambda observation, reward, info: reward > 0, **options)
+    assert run.summary()["arms"]["retry"]["solved"] == 2
+
+
+def test_an_oracle_curve_never_falls(tmp_path):
+    options = {"env_args": {"split": "sample", "max_steps": 9}, "arms": ["retry"], "max_trials": 4, "out": tmp_path}
+    run = evaluate("alfworld", agent="explorer", evaluator=lambda trial: Verdict(False), **options)
+    solved = [point["solved"] for point in run.curve()["retry"]]
+    assert solved == sorted(solved)
+    assert solved[-1] == len({trial.task_id for trial in run.trials if trial.success})

@@ -48,6 +48,8 @@ def test_an_error_is_no_failure_and_a_resume_retries_it(server, tmp_path):
     summary = run.summary()
     assert [(arm["of"], arm["errors"]) for arm in summary["arms"].values()] == [(7, 1), (8, 0)]
     assert (summary["comparisons"][0]["tasks"], summary["finished"]) == (7, True)
+    assert summary["finding"].endswith("leaving out 1 that ended in an error.")
+    assert summary["arms"]["reflexion"]["by_trial"][0] == summary["arms"]["retry"]["by_trial"][0]
 
     server.respond = hashed_reply
     run = run_guess(tmp_path / "run", **options)
@@ -113,6 +115,10 @@ def test_a_budget_that_cannot_be_kept_is_refused(server, tmp_path):
     with pytest.raises(ConfigError, match="needs a price"):
         run_guess(tmp_path, model=model_on(server), max_cost=1)
     assert not server.requests
+    run_guess(tmp_path / "unpriced", model=model_on(server), limit=1)
+    with pytest.raises(ConfigError, match="no known price"):
+        run_guess(tmp_path / "unpriced", model=model_on(server, price=(1, 1)), max_cost=1)
+    server.requests.clear()
     server.respond = lambda request: completion("9", usage=None)
     with pytest.raises(ConfigError, match="without usage"):
         run_guess(tmp_path, model=model_on(server), max_tokens_total=99, workers=1)

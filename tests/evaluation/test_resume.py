@@ -1,4 +1,5 @@
 import errno
+import functools
 import json
 import random
 import resource
@@ -9,10 +10,22 @@ import time
 
 import pytest
 
-from reflexion_gym import Arm, DataError, Model, RunFolderError, ScriptedModel, load_run
+from benchmarks.chat_server import error
+from reflexion_gym import (
+    Arm,
+    DataError,
+    FatalModelError,
+    Model,
+    ReflexionError,
+    ReflexionWarning,
+    RunFolderError,
+    ScriptedModel,
+    evaluate,
+    load_run,
+)
 from reflexion_gym.evaluation.journal import Journal
 from tests.conftest import cli, command
-from tests.toys import comparable, hashed_reply, run_guess
+from tests.toys import GuessEnv, comparable, guesser, hashed_reply, run_guess
 
 WORKERS = 3
 
@@ -202,3 +215,45 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(DataError, match="Upgrade"):
         load_run(tmp_path)
+
+
+def test_what_never_produced_a_trial_can_be_corrected_or_taken_back(server, tmp_path):
+    server.respond = lambda request: "Action: 9" if request["model"] == "m" else error(404, "no such model")
+    good, typo = (Model(f"openai:{name}", base_url=server.url) for name in ("m", "typo"))
+    options = {"model": good, "max_trials": 2, "workers": 1}
+    with pytest.raises(FatalModelError):
+        run_guess(tmp_path, models={"reflector": typo}, **options)
+    expected = comparable(run_guess(tmp_path, **options))
+    grown = {"arms": {"new": Arm(model=typo), "reflexion": Arm(), "retry": Arm()}, "repeats": 1}
+    with pytest.raises(FatalModelError):
+        run_guess(tmp_path, **options, **grown)
+    with pytest.warns(ReflexionWarning, match="Stopped early"):
+        run_guess(tmp_path, **{**options, "max_trials": 50}, repeats=9, env_args={"tasks": 99}, max_tokens_total=1)
+    run = run_guess(tmp_path, **options)
+    assert (comparable(run), run.summary()["finished"]) == (expected, True)
+    with pytest.raises(RunFolderError, match=r"reflector\.model"):
+        run_guess(tmp_path, models={"reflector": typo}, **options)
+
+
+def test_a_model_that_is_named_in_its_url_is_still_told_apart(server, tmp_path):
+    def run(name):
+        run_guess(tmp_path, model=Model(f"openai:{name}", base_url=f"{server.url}/{name}"), limit=1, max_trials=1)
+
+    run("first-deployment")
+    with pytest.raises(RunFolderError, match="first-deployment"):
+        run("second-deployment")
+
+
+def test_a_partials_arguments_are_part_of_the_run(tmp_path):
+    options = {"agent": guesser, "arms": ["retry"], "out": tmp_path}
+    evaluate(functools.partial(GuessEnv, max_steps=1), **options)
+    with pytest.raises(RunFolderError, match=r"env\.name"):
+        evaluate(functools.partial(GuessEnv, max_steps=2), **options)
+
+
+@pytest.mark.parametrize("name", ["run.json", "errors.jsonl", "trials.jsonl"])
+def test_someone_elses_files_are_left_alone(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ReflexionError, match="another"):
+        run_guess(tmp_path)
+    assert (tmp_path / name).read_text() == "mine"

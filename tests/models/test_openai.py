@@ -5,7 +5,16 @@ import traceback
 import pytest
 
 from benchmarks.chat_server import Response, completion, error
-from reflexion_gym import ConfigError, ContextOverflowError, FatalModelError, Model, ModelError, ScriptedModel, Usage
+from reflexion_gym import (
+    ConfigError,
+    ContextOverflowError,
+    FatalModelError,
+    Model,
+    ModelError,
+    ReflexionWarning,
+    ScriptedModel,
+    Usage,
+)
 from reflexion_gym.models.metering import Meter, metered_by
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -66,9 +75,21 @@ def test_transient_faults_are_retried(server, fault):
     assert len(server.requests) == 3
 
 
-def test_content_that_stays_missing_is_an_empty_reply(server):
+def test_content_that_stays_missing_is_an_outage_unless_tokens_were_generated(server):
     script(server, completion(None))
     assert model_on(server)(HELLO).text == ""
+    script(server, completion(None, usage=None))
+    with pytest.raises(ModelError, match="without content"):
+        model_on(server)(HELLO)
+
+
+def test_a_temperature_that_is_too_high_does_not_cost_the_lower_ones(server):
+    server.respond = lambda request: error(400, "temperature: at most 1") if request["temperature"] > 1 else "fine"
+    model = model_on(server)
+    with pytest.warns(ReflexionWarning, match="above 1"):
+        for temperature in (1.0, 1.1, 0.8):
+            model(HELLO, temperature=temperature)
+    assert [request["temperature"] for request in server.requests] == [1.0, 1.1, 1.0, 0.8]
 
 
 def test_retries_end_with_an_error_that_is_not_fatal(server):
@@ -79,10 +100,11 @@ def test_retries_end_with_an_error_that_is_not_fatal(server):
 
 
 @pytest.mark.parametrize(("header", "seconds"), [(("Retry-After", "7"), 7), (("retry-after-ms", "2500"), 2.5)])
-def test_retry_after_is_honoured(server, header, seconds):
+@pytest.mark.parametrize("status", [429, 200])
+def test_retry_after_is_honoured(server, header, seconds, status):
     waits, meter = [], Meter()
     meter.sleep = waits.append
-    script(server, error(429, "slow down")._replace(headers=(header,)), "fine")
+    script(server, error(status, "slow down")._replace(headers=(header,)), "fine")
     with metered_by(meter):
         model_on(server)(HELLO)
     assert seconds <= sum(waits) <= seconds * 1.2
@@ -164,12 +186,13 @@ def test_no_key_and_no_server_are_one_line_each(closed_url):
         {"temperature": "hot"},
         {"price": 3},
         {"api_key_env": "sk-proj-abcdef"},
+        {"api_key_env": "gsk_abcdef"},
     ],
 )
 def test_bad_settings_are_refused(arguments, closed_url):
     with pytest.raises(ConfigError) as caught:
         Model(**{"spec": "openai:m", "base_url": closed_url, **arguments})
-    assert "sk-proj" not in str(caught.value)
+    assert "abcdef" not in str(caught.value)
 
 
 def test_keys_reach_the_server_and_no_error_or_log(server, monkeypatch, caplog):

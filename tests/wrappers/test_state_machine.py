@@ -81,6 +81,10 @@ class WrapperMachine(RuleBasedStateMachine):
         ),
     )
     def reset(self, seed, options):
+        if seed is None and list(options) == ["task_id"] and self.is_over(options["task_id"]):
+            with pytest.raises(TaskOverError):
+                self.env.reset(options=options)
+            return  # The running trial goes on.
         if self.running:
             self.ended.append(self.running)
         self.running, reported_before, info = None, len(self.reported), None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Generator
 
-from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.errors import ConfigError, require_count
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.alfworld.goals import TREATMENTS, Goal
 from reflexion_gym.envs.alfworld.household import tables
@@ -27,8 +27,8 @@ class Explorer:
     uses_model = False
 
     def __init__(self, *, seed: int = 0) -> None:
-        self._seed = seed
-        self._rng = random.Random(seed)
+        self._seed = require_count("seed", seed, 0)
+        self._rng = random.Random(self._seed)
 
     def __call__(self, observation: str, info: Info) -> str:
         if info["step"] == 0:
