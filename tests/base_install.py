@@ -24,6 +24,12 @@ def test_a_first_make_warns_and_plays():
     assert play(env, *env.unwrapped.solution())[1] == 1
 
 
+def test_code_is_graded():
+    env = gym.make("Reflexion-HumanEval-v0", split="sample")
+    env.reset(options={"task_id": "sample/is_rotation"})
+    assert env.step("import sortedcontainers\nreturn len(first) == len(second) and second in first * 2")[1] == 1
+
+
 def test_the_demo_runs():
     assert "reflexion solved" in cli("demo").stdout
 

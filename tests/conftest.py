@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from reflexion_gym.models import faults
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("REFLEXION_GYM_SHARED") or ROOT.parent / "shared")
-# Before HOME is replaced, so that the test model is downloaded once.
+# Before HOME is replaced, so that Rust is found and the test model is downloaded once.
+os.environ.setdefault("RUSTUP_HOME", str(Path.home() / ".rustup"))
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -61,6 +63,12 @@ def games(shared_data, tmp_path_factory):
 @pytest.fixture
 def stock_engine():
     pytest.importorskip("textworld", reason='needs the extra "alfworld"')
+
+
+@pytest.fixture
+def rustc():
+    if not shutil.which("rustc"):
+        pytest.skip("needs rustc on PATH")
 
 
 @pytest.fixture

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import codecs
+import gzip
+import zlib
 from pathlib import Path
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
 
+_GZIP = b"\x1f\x8b"
+
 
 def read_text(path: Path, *, max_bytes: int) -> str:
-    """UTF-8 or UTF-16, with or without a byte order mark, or Windows-1252. Line ends become `\\n`."""
+    """UTF-8 or UTF-16, with or without a byte order mark, or Windows-1252; gzipped or not. Line ends become `\\n`."""
     try:
         with open(path, "rb") as file:
-            raw = file.read(max_bytes + 1)
+            raw = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file).read(max_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise DataError(f"{path} is a gzip file that is cut short or damaged. Fetch it again.") from None
     except FileNotFoundError:
         raise DataNotFoundError(f"{path} does not exist. Check the path.") from None
     except OSError as error:

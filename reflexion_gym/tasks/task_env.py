@@ -6,6 +6,7 @@ import copy
 import hashlib
 import json
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import gymnasium as gym
 from gymnasium.error import ResetNeeded
 
-from reflexion_gym.core.errors import ConfigError, DataError, require_count, unknown_name
+from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, require_count, unknown_name
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.replies import labelled_action, own_turn
 from reflexion_gym.core.roles import Info
@@ -184,6 +185,13 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         self._transcript.append(text)
         if self.render_mode == "human":
             print(text)
+
+
+def warn_of_sample(benchmark: str, cause: Exception) -> None:
+    """For `split="auto"`, where the benchmark cannot be had."""
+    warnings.warn(
+        f"PLAYING SAMPLE TASKS, NOT THE {benchmark.upper()} BENCHMARK. {cause}", ReflexionWarning, stacklevel=1
+    )
 
 
 def task_fingerprint(env: TaskEnv[Any], task_id: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ from reflexion_gym.core.errors import (
     DataError,
     DataNotFoundError,
     ReflexionError,
-    ReflexionWarning,
     require_count,
     unknown_name,
 )
@@ -31,7 +29,7 @@ from reflexion_gym.envs.alfworld.native import NativeGame
 from reflexion_gym.envs.alfworld.official import GameFile
 from reflexion_gym.envs.alfworld.rules import UnknownRulesError
 from reflexion_gym.envs.alfworld.stock import StockGame, require_stock_engine
-from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv
+from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, warn_of_sample
 
 Game = GameFile | GeneratedGame
 _ENGINES = ("auto", "native", "textworld")
@@ -174,8 +172,7 @@ class AlfWorldEnv(TaskEnv[Game]):
         except DataNotFoundError as error:
             if split != "auto":
                 raise
-            message = f"PLAYING SAMPLE TASKS, NOT THE ALFWORLD BENCHMARK. {error}"
-            warnings.warn(message, ReflexionWarning, stacklevel=1)
+            warn_of_sample("ALFWorld", error)
             self.split = "sample"
             return sample_games()
         return official.list_games(folder)

@@ -1,0 +1,23 @@
+"""An agent that answers a programming task with one reply."""
+
+from __future__ import annotations
+
+from reflexion_gym.agents.sampling import temperature_for
+from reflexion_gym.core.roles import Info
+from reflexion_gym.models.model import ModelLike, as_model
+
+
+class CodeAgent:
+    """Sends the env's instructions and the observation, with any memory in front, and returns the whole reply."""
+
+    prompt = "Solve the task. Reply with the complete program in one fenced code block."
+
+    def __init__(self, model: ModelLike | None) -> None:
+        self.model = as_model(model, "The code agent")
+
+    def __call__(self, observation: str, info: Info) -> str:
+        messages = [
+            {"role": "system", "content": info.get("instructions") or self.prompt},
+            {"role": "user", "content": observation},
+        ]
+        return self.model(messages, temperature=temperature_for(info)).text

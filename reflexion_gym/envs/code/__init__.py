@@ -1,0 +1,1 @@
+"""Programming: HumanEval, MBPP and LeetCode Hard, in Python and Rust."""

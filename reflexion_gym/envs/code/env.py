@@ -1,0 +1,173 @@
+"""`Reflexion-HumanEval-v0`, `Reflexion-MBPP-v0` and `Reflexion-LeetCodeHard-v0`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from reflexion_gym.core.errors import ConfigError, DataError, DataNotFoundError, require_count, unknown_name
+from reflexion_gym.core.roles import Info
+from reflexion_gym.datasets.download import fetch
+from reflexion_gym.datasets.locations import data_folders
+from reflexion_gym.envs.code.formats import read_tasks
+from reflexion_gym.envs.code.programs import MAX_ACTION_CHARACTERS, program_in
+from reflexion_gym.envs.code.sample import sample_tasks
+from reflexion_gym.envs.code.sources import FILES, MBPP_TEST_IDS
+from reflexion_gym.envs.code.task import CodeTask
+from reflexion_gym.sandbox.host import require_sandbox
+from reflexion_gym.sandbox.rust import require_rust
+from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, warn_of_sample
+
+_LANGUAGES = {"python": "Python", "rust": "Rust"}
+_SUBFOLDERS = ("", "paper", "evalplus", "leetcode")
+_LEAST_MEMORY_MB = 128
+_SUBMITTED = "Your program was submitted."
+_INSTRUCTIONS = """\
+You solve a programming task in {language}. Reply with one fenced code block that holds the complete solution: \
+the function under its given name and signature, with any imports and helpers it needs. Use only the standard \
+library. Do not repeat the task's description, and add no tests, no example calls and no explanation."""
+
+
+class CodeEnv(TaskEnv[CodeTask]):
+    """Write a function, which is then scored on hidden tests in a sandbox.
+
+    ## Actions
+    A whole program, a bare function body, or prose with fenced code. `info["command"]` is the program as run.
+
+    ## Observations
+    The task. The answer to an action only confirms it, whatever the result.
+
+    ## Rewards
+    1 if all hidden tests pass, else 0. `feedback` names the kind of failure, and never a test or a value.
+
+    ## Episode end
+    After one step.
+
+    ## Info
+    Those of `TaskEnv`, `language` and `entry_point`.
+
+    ## Arguments
+    - `language`: `python` (the default) or `rust`. With `data=`, the file's language is the default.
+    - `split`: see docs/code.md. `auto` is the benchmark's first split, else `sample` with a warning.
+    - `data`: a file of tasks in any of the benchmarks' formats, or a folder that holds the split's file.
+    - `cpu_seconds`, `memory_mb`: limits for one program on all its tests.
+    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    """
+
+    benchmark: str
+    max_steps = 1
+
+    def __init__(
+        self,
+        *,
+        language: str | None = None,
+        split: str = "auto",
+        data: DataPath | None = None,
+        cpu_seconds: int | None = None,
+        memory_mb: int | None = None,
+        shard: tuple[int, int] | None = None,
+        max_steps: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if language is not None and language not in _LANGUAGES:
+            raise unknown_name("language", language, _LANGUAGES)
+        if data is not None and (split == "sample" or not isinstance(data, str | os.PathLike)):
+            raise ConfigError('data must be a path, and does not go with split="sample".')
+        self._language = language
+        self._limits = {} if cpu_seconds is None else {"cpu_seconds": require_count("cpu_seconds", cpu_seconds)}
+        if memory_mb is not None:
+            self._limits["memory_mb"] = require_count("memory_mb", memory_mb, _LEAST_MEMORY_MB)
+        super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
+
+    def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, CodeTask]:
+        tasks = self._load(split, None if data is None else Path(data).expanduser())
+        found = {task.brief.language for task in tasks.values()}
+        if self._language and found - {self._language}:
+            raise DataError(f"{data} holds {' and '.join(sorted(found))} tasks. Drop language={self._language!r}.")
+        if self.split == "sample":
+            self.caveat = f"These are sample tasks of our own, not the {self.benchmark} benchmark."
+        elif any(task.visible_only for task in tasks.values()):
+            self.caveat = "These tasks are graded on their visible examples only, which overstates success."
+        return tasks
+
+    def start(self, task: CodeTask) -> str:
+        # Before the agent is paid for a program that could not be run.
+        require_sandbox()
+        if task.brief.language == "rust":
+            require_rust()
+        self._task, self._brief = task, task.brief._replace(**self._limits)  # type: ignore[arg-type]
+        self.instructions = _INSTRUCTIONS.format(language=_LANGUAGES[task.brief.language])
+        self.context = self._brief._asdict()
+        return task.statement
+
+    def parse(self, action: str) -> str:
+        return "" if len(action) > MAX_ACTION_CHARACTERS else program_in(action, self._brief)
+
+    def act(self, command: str) -> Outcome:
+        if not command.strip():
+            return Outcome(
+                _SUBMITTED, True, feedback=f"No program of up to {MAX_ACTION_CHARACTERS:,} characters was found."
+            )
+        report = self._brief.run(command, [self._task.hidden_test])
+        if report.first_failure is None:
+            return Outcome(_SUBMITTED, True, True, feedback="All hidden tests passed.")
+        if report.load_failure is None:
+            return Outcome(_SUBMITTED, True, feedback=f"On a hidden test, the program {report.first_failure.cause}.")
+        # Python has seen no argument by then. Rust's errors may quote the driver, which holds them.
+        detail = report.load_failure.detail if self._brief.language == "python" else ""
+        return Outcome(_SUBMITTED, True, feedback=f"The program {report.load_failure.cause}{detail and ': '}{detail}.")
+
+    def extra_info(self) -> Info:
+        return {"language": self._brief.language, "entry_point": self._brief.entry_point}
+
+    def _load(self, split: str, data: Path | None) -> Mapping[str, CodeTask]:
+        language, hard_only = self._language or "python", self.benchmark == "LeetCodeHard"
+        files = {name: file for (name, spoken), file in FILES[self.benchmark].items() if spoken == language}
+        if split not in ("auto", "sample", *files):
+            raise unknown_name(f"{self.benchmark} split in {language}", split, [*files, "sample"])
+        if split == "sample":
+            return sample_tasks(language)
+        self.split = split if split != "auto" else "data" if data and data.is_file() else next(iter(files))
+        try:
+            path = _in_folder(data, files[self.split].name) if data and data.is_dir() else data
+            path = path or fetch(
+                files[self.split], [root / sub for root in data_folders("code") for sub in _SUBFOLDERS]
+            )
+        except DataNotFoundError as error:
+            if split != "auto" or data:
+                raise
+            warn_of_sample(self.benchmark, error)
+            self.split = "sample"
+            return sample_tasks(language)
+        if not path.exists():
+            raise DataNotFoundError(f"{path} does not exist. data= takes a JSON or JSON Lines file of tasks.")
+        tasks = read_tasks(path, hard_only=hard_only)
+        if (self.benchmark, self.split) == ("MBPP", "test"):
+            return {str(number): tasks[str(number)] for number in MBPP_TEST_IDS if str(number) in tasks}
+        return tasks
+
+
+class HumanEvalEnv(CodeEnv):
+    """Functions from their docstrings (Chen et al., 2021). `CodeEnv` has the manual."""
+
+    benchmark = "HumanEval"
+
+
+class MBPPEnv(CodeEnv):
+    """Short functions from one sentence (Austin et al., 2021). `CodeEnv` has the manual."""
+
+    benchmark = "MBPP"
+
+
+class LeetCodeHardEnv(CodeEnv):
+    """LeetCode's Hard problems, scored offline. `CodeEnv` has the manual."""
+
+    benchmark = "LeetCodeHard"
+
+
+def _in_folder(folder: Path, name: str) -> Path:
+    found = next(iter(sorted(folder.rglob(name))), None)
+    if found is None:
+        raise DataNotFoundError(f"{folder} holds no {name}. Choose another split, or point data= at the file itself.")
+    return found

@@ -1,0 +1,151 @@
+"""The `self-tests` evaluator: the model's own unit tests decide whether to try again."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import functools
+import re
+import textwrap
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.templates import fill_template
+from reflexion_gym.core.trial import Trial, Verdict
+from reflexion_gym.envs.code.python_syntax import names_used, parse
+from reflexion_gym.envs.code.task import Brief
+from reflexion_gym.models.metering import current_meter
+from reflexion_gym.models.model import ModelLike, as_model
+from reflexion_gym.sandbox.report import WRONG, Failure, Report
+from reflexion_gym.sandbox.rust import compiling_checks
+from reflexion_gym.sandbox.rust_checks import parse_checks
+from reflexion_gym.sandbox.rust_syntax import bracketed
+
+MAX_TESTS = 6
+_CPU_SECONDS = 10
+_LONGEST_REPLY = 50_000
+_LONGEST_TEST_LINES = 12
+_FORMS = {"python": "assert {}(...) == ...", "rust": "assert_eq!({}(...), ...);"}
+_NOT_RUN = Failure("was not run, as the program had ended")
+_PROMPT = """\
+{task}
+
+Do not solve this task. Write up to {count} unit tests for it, one per line, each of the form
+{form}
+with literal values only. Keep the inputs small, valid and different from the examples, and work out each expected \
+value with care. Reply with the tests alone, in one fenced code block, without comments."""
+
+
+class SelfTests:
+    """Passes a program that passes the statement's examples and up to 6 tests that the model writes once per task.
+
+    It never sees a hidden test or a reference solution. Invalid tests are dropped, and no tests is no pass.
+    """
+
+    prompt = _PROMPT
+
+    def __init__(self, model: ModelLike | None) -> None:
+        self.model = as_model(model, "The self-tests evaluator")
+        self._replies: dict[object, str] = {}
+
+    def __call__(self, trial: Trial) -> Verdict:
+        if not set(Brief._fields) <= set(trial.context):
+            raise ConfigError("The self-tests evaluator works only on the programming envs. Use another evaluator.")
+        brief = Brief(**{field: trial.context[field] for field in Brief._fields})
+        form = _FORMS[brief.language].format(brief.entry_point)
+        request = fill_template(self.prompt, {"task": trial.observation, "count": MAX_TESTS, "form": form})
+        reply = current_meter().once_per_task(
+            self._replies, (trial.task_id, request), lambda: self.model([{"role": "user", "content": request}]).text
+        )
+        tests = valid_tests(reply[:_LONGEST_REPLY], brief)
+        if not tests:
+            return Verdict(False, None, "There is no valid test, so the program could not be checked.")
+        brief = brief._replace(cpu_seconds=min(brief.cpu_seconds, _CPU_SECONDS))
+        return _verdict(tests, brief.run(trial.steps[-1].command, tests))
+
+
+def valid_tests(reply: str, brief: Brief) -> list[str]:
+    """The statement's examples, then the reply's tests."""
+    written = _python_tests(reply, brief) if brief.language == "python" else _rust_tests(reply, brief)
+    new = [test for test in dict.fromkeys(written) if test not in brief.examples]
+    if brief.language == "python":
+        return [*(example for example in brief.examples if _python_runs(example, brief)), *new[:MAX_TESTS]]
+    typed = _well_typed((*brief.examples, *new[: 2 * MAX_TESTS]), brief.entry_point, brief.stub, brief.preamble)
+    return [test for test in typed if test in brief.examples] + [test for test in typed if test in new][:MAX_TESTS]
+
+
+def _python_tests(reply: str, brief: Brief) -> Iterator[str]:
+    lines = reply.split("\n")
+    for start, line in enumerate(lines):
+        if not (opening := re.match(r"[\s>*`\d.)-]*(?=assert\b)", line)):
+            continue
+        for end in range(start + 1, start + 1 + _LONGEST_TEST_LINES):
+            tree = parse(textwrap.dedent("\n".join([line[opening.end() :], *lines[start + 1 : end]])).rstrip("` "))
+            if tree is not None:
+                if isinstance(test := tree.body[0], ast.Assert):
+                    with contextlib.suppress(RecursionError):
+                        text = f"assert {ast.unparse(test.test)}"
+                        yield from [text] * _python_runs(text, brief)
+                break
+
+
+def _python_runs(test: str, brief: Brief) -> bool:
+    """Whether it calls the function and needs nothing that is not there."""
+    tree = parse(test)
+    if tree is None:
+        return False
+    nodes = list(ast.walk(tree))
+    bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    given = {*brief.names, *vars(builtins), *_preamble_names(brief.preamble)}
+    placeholder = any(isinstance(node, ast.Constant) and node.value is ... for node in nodes)
+    return f"{brief.entry_point}(" in test.replace(" (", "(") and not placeholder and names_used(tree) <= given | bound
+
+
+@functools.lru_cache(maxsize=64)
+def _preamble_names(preamble: str) -> set[str]:
+    names = set()
+    for node in (parse(preamble) or ast.Module([], [])).body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names.update((alias.asname or alias.name).partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.Assign):
+            names |= names_used(node.targets[0])
+    return names
+
+
+def _rust_tests(reply: str, brief: Brief) -> Iterator[str]:
+    for start in re.finditer(r"\bassert(?:_eq|_ne)?!\s*\(", reply):
+        if inside := bracketed(reply[: start.start() + 2000], start.start()):
+            test = reply[start.start() : inside[1]] + ";"
+            with contextlib.suppress(ValueError):
+                yield from [test] * (len(parse_checks(test, brief.entry_point)) == 1)
+
+
+@functools.lru_cache(maxsize=256)
+def _well_typed(tests: tuple[str, ...], entry_point: str, stub: str, preamble: str) -> list[str]:
+    """One test that does not compile would take all the others with it."""
+    checks = [parse_checks(test, entry_point)[0] for test in tests]
+    compiles = compiling_checks(f"{stub}\nloop {{}} }}", checks, preamble=preamble) if tests else []
+    return [test for test, fine in zip(tests, compiles, strict=True) if fine]
+
+
+def _verdict(tests: list[str], report: Report) -> Verdict:
+    if failure := report.load_failure:
+        return Verdict(False, 0.0, f"The program {failure.cause}.\n{failure.detail}".strip())
+    results = list(zip_longest(tests, report.results[: len(tests)], fillvalue=_NOT_RUN))
+    passed = [str(test) for test, result in results if result is None]
+    failed = [f"{test}\n    {_explain(result)}" for test, result in results if isinstance(result, Failure)]
+    sections = [f"{title}\n" + "\n".join(lines) for title, lines in (("Passed:", passed), ("Failed:", failed)) if lines]
+    return Verdict(
+        not failed, len(passed) / len(tests), "\n".join([f"{len(passed)} of {len(tests)} tests passed.", *sections])
+    )
+
+
+def _explain(failure: Failure) -> str:
+    if failure.cause == WRONG and failure.detail:
+        return f"but it {failure.detail}" if failure.detail.startswith("returned") else f"but {failure.detail}"
+    return f"but it {failure.cause}{failure.detail and ': '}{failure.detail}"

@@ -1,0 +1,44 @@
+"""A programming task, with its public and its hidden part kept apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from reflexion_gym.sandbox.host import Limits
+from reflexion_gym.sandbox.python import run_python
+from reflexion_gym.sandbox.report import Report
+from reflexion_gym.sandbox.rust import run_rust
+from reflexion_gym.sandbox.rust_checks import parse_checks
+
+
+class Brief(NamedTuple):
+    """All that an agent or an evaluator may know. It travels as a trial's `context`."""
+
+    language: str
+    entry_point: str  # an expression, such as `add` or `Solution().add`
+    stub: str  # the code that a bare function body completes, if there is any
+    preamble: str  # imports and helpers that every program starts with
+    names: Sequence[str]  # what tests take from the program
+    examples: Sequence[str]  # tests from the task's statement
+    cpu_seconds: int = Limits().cpu_seconds
+    memory_mb: int = Limits().memory_mb
+
+    @property
+    def function_name(self) -> str:
+        return self.entry_point.rpartition(".")[2]
+
+    def run(self, program: str, tests: Sequence[str]) -> Report:
+        limits = Limits(self.cpu_seconds, self.memory_mb)
+        if self.language == "python":
+            return run_python(program, tests, names=self.names, preamble=self.preamble, limits=limits)
+        checks = [check for test in tests for check in parse_checks(test, self.entry_point)]
+        return run_rust(program, checks, preamble=self.preamble, limits=limits)
+
+
+class CodeTask(NamedTuple):
+    statement: str
+    brief: Brief
+    hidden_test: str
+    reference: str = ""  # for checking the grader; it never decides a verdict
+    visible_only: bool = False  # whether the hidden test is just the statement's examples

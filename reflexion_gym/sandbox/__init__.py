@@ -1,0 +1,1 @@
+"""Running untrusted Python and Rust. docs/sandbox.md states what holds."""

@@ -1,0 +1,119 @@
+"""Watching confined children for what resource limits cannot bound, and cleaning up after them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+
+_POLL_SECONDS = 0.05
+_WALL_FACTOR = 30  # Only a backstop: on a loaded machine a correct program may take many times its CPU time.
+_MOST_THREADS = 64
+_MOST_FILES = 1000
+_MOST_SCRATCH_BYTES = 256 << 20
+_SIGNAL_CAUSES: dict[int, str] = {signal.SIGXCPU: "cpu", signal.SIGXFSZ: "output", signal.SIGSYS: "process"}
+
+
+class Watcher:
+    def __init__(self, host: int) -> None:
+        self._host = host
+        self._wakeups, notify = os.pipe()
+        os.set_blocking(notify, False)
+        signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+
+    def wait(self, children: Sequence[int], cpu_seconds: int, scratch: str) -> list[str]:
+        """Waits for the first child, and ends the others. Returns why each ended; "" stands for status 0."""
+        try:
+            violation = self._watch(children, cpu_seconds, scratch)
+        finally:
+            for child in children:
+                for kill in (os.killpg, os.kill):
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        kill(child, signal.SIGKILL)
+            endings = [os.wait4(child, 0) for child in children]
+        return [
+            violation or _cause(status, usage.ru_utime + usage.ru_stime, cpu_seconds) for _, status, usage in endings
+        ]
+
+    def _watch(self, children: Sequence[int], cpu_seconds: int, scratch: str) -> str:
+        start = checked = time.monotonic()
+        asleep = 0.0
+        while not _has_ended(children[0]):
+            ready = select.select([self._wakeups, self._host], [], [], _POLL_SECONDS)[0]
+            if self._host in ready:
+                raise SystemExit  # The host is gone.
+            if ready:
+                os.read(self._wakeups, 256)
+            if (now := time.monotonic()) - checked < _POLL_SECONDS:
+                continue
+            threads = [state for child in children for state in _thread_states(child)]
+            asleep += min(now - checked, 2 * _POLL_SECONDS) if threads and set(threads) <= {"S", "Z"} else 0
+            checked = now
+            if len(threads) > _MOST_THREADS:
+                return "threads"
+            if _is_overfull(scratch):
+                return "output"
+            if asleep > cpu_seconds or now - start > _WALL_FACTOR * cpu_seconds:
+                return "waiting"
+        return ""
+
+
+def remove_scratch(folder: str) -> None:
+    try:
+        os.rmdir(folder)
+    except OSError:
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder):
+                os.unlink(os.path.join(folder, name))
+            os.rmdir(folder)
+            return
+        # Unlike shutil, these cope with folders of any depth and mode.
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*command, folder], check=False, stderr=subprocess.DEVNULL)
+
+
+def _has_ended(child: int) -> bool:
+    """Without reaping it, so that its id cannot pass to another process before we signal its group."""
+    if hasattr(os, "waitid"):
+        return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    return subprocess.run(["ps", "-o", "stat=", "-p", str(child)], capture_output=True).stdout.strip()[:1] in b"Z"
+
+
+def _cause(status: int, used: float, cpu_seconds: int) -> str:
+    if not os.WIFSIGNALED(status):
+        return "exit" if status else ""
+    number = os.WTERMSIG(status)
+    if number == signal.SIGKILL:
+        return "cpu" if used >= cpu_seconds else "killed"
+    return _SIGNAL_CAUSES.get(number, "crash")
+
+
+def _thread_states(child: int) -> list[str]:
+    states = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{child}/task"):
+            with contextlib.suppress(OSError), open(f"/proc/{child}/task/{thread}/stat", "rb") as file:
+                states.append(file.read().rpartition(b") ")[2][:1].decode())
+    return states
+
+
+def _is_overfull(scratch: str) -> bool:
+    folders, files, size = [scratch], 0, 0
+    while folders:
+        try:
+            for entry in os.scandir(folders.pop()):
+                files, size = files + 1, size + entry.stat(follow_symlinks=False).st_size
+                if files > _MOST_FILES or size > _MOST_SCRATCH_BYTES:
+                    return True
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+        except FileNotFoundError:
+            continue
+        except OSError:  # What cannot be measured could hide anything.
+            return True
+    return False

@@ -1,0 +1,83 @@
+"""Values as they cross between the checker and the candidate: JSON with tags, never a pickle."""
+
+from __future__ import annotations
+
+import collections
+import decimal
+import fractions
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_AS_THEY_ARE = frozenset({type(None), bool, int, float, str})
+_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": collections.deque}
+_FROM_PARTS: dict[str, Callable[..., Any]] = {
+    "complex": complex,
+    "range": range,
+    "fraction": fractions.Fraction,
+    "decimal": decimal.Decimal,
+    "bytes": bytes.fromhex,
+    "bytearray": bytearray.fromhex,
+}
+
+
+def encode(value: Any, other: Callable[[Any], Any]) -> Any:
+    """A subclass crosses as its plain base, so its own `__eq__` stays behind. `other` encodes all else."""
+    if type(value) in _AS_THEY_ARE or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list):
+        return _encode_all(value, other)
+    if isinstance(value, dict):
+        return {"dict": [_encode_all(value.keys(), other), _encode_all(value.values(), other)]}
+    for tag, kind in _COLLECTIONS.items():
+        if isinstance(value, kind):
+            return {tag: _encode_all(value, other)}
+    match value:
+        case complex():
+            return {"complex": [value.real, value.imag]}
+        case range():
+            return {"range": [value.start, value.stop, value.step]}
+        case fractions.Fraction():
+            return {"fraction": [value.numerator, value.denominator]}
+        case decimal.Decimal():
+            return {"decimal": [str(value)]}
+        case bytes() | bytearray():
+            return {"bytes" if isinstance(value, bytes) else "bytearray": [value.hex()]}
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.generic | numpy.ndarray):
+        return encode(value.tolist(), other)
+    return other(value)
+
+
+def _encode_all(values: Any, other: Callable[[Any], Any]) -> list[Any]:
+    if _AS_THEY_ARE.issuperset(map(type, values)):
+        return list(values)
+    return [encode(value, other) for value in values]
+
+
+class Channel:
+    """One message per line, on descriptors 3 and 4. `other(tag, content)` decodes the tags of its own side."""
+
+    def __init__(self, other: Callable[[str, Any], Any]) -> None:
+        self._incoming, self._outgoing = open(3, "rb"), open(4, "wb")  # noqa: SIM115
+        self._other = other
+        self._decoder = json.JSONDecoder(object_hook=self._decode)
+
+    def send(self, *message: Any) -> None:
+        self._outgoing.write(json.dumps(message, check_circular=False).encode() + b"\n")
+        self._outgoing.flush()
+
+    def receive(self) -> Any:
+        line = self._incoming.readline()
+        if not line:
+            raise EOFError
+        return self._decoder.decode(line.decode())
+
+    def _decode(self, tagged: dict[str, Any]) -> Any:
+        ((tag, content),) = tagged.items()
+        if tag == "dict":
+            return dict(zip(*content, strict=True))
+        if tag in _COLLECTIONS:
+            return _COLLECTIONS[tag](content)
+        return _FROM_PARTS[tag](*content) if tag in _FROM_PARTS else self._other(tag, content)

@@ -1,0 +1,44 @@
+"""What came of running a program against tests."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from reflexion_gym.sandbox.host import Limits
+
+
+class Failure(NamedTuple):
+    """`cause` is in our own words. Only `detail` can hold values or the candidate's text, and so hidden arguments."""
+
+    cause: str
+    detail: str = ""
+
+
+class Report(NamedTuple):
+    """`results` has `None` for each passed test. It is shorter than the tests if the program came to an end."""
+
+    load_failure: Failure | None
+    results: list[Failure | None]
+
+    @property
+    def first_failure(self) -> Failure | None:
+        return self.load_failure or next(filter(None, self.results), None)
+
+
+WRONG = "gave a wrong result"
+
+
+def ending(cause: str, limits: Limits) -> Failure:
+    """For a program that ended before its tests did."""
+    causes = {
+        "cpu": f"exceeded the limit of {limits.cpu_seconds} s of CPU time",
+        "waiting": "exceeded the time limit while sleeping or waiting",
+        "memory": f"exceeded the memory limit of {limits.memory_mb} MB",
+        "output": "exceeded the limit on output and files",
+        "process": "tried to start a child process, which is not allowed",
+        "threads": "started too many threads",
+        "protocol": "tampered with the channel for its results",
+        "crash": "crashed",
+        "killed": "was killed",
+    }
+    return Failure(causes.get(cause, "called exit instead of returning a result"))
