@@ -24,7 +24,9 @@ def shaped(value, like):
         key, item = next(iter(like.items()))
         keys = [int(k) if type(key) is int and k.lstrip("-").isdigit() else k for k in value]
         return dict(zip(keys, [shaped(each, item) for each in value.values()]))
-    return complex(value) if isinstance(like, complex) and isinstance(value, str) else value
+    if isinstance(value, str) and type(like) in (int, float, complex) and re.fullmatch(r"[-+\\d.ej()]+", value):
+        return complex(value) if isinstance(like, complex) else float(value)
+    return value
 
 def same(actual, expected):
     if isinstance(expected, float) and isinstance(actual, (int, float)):

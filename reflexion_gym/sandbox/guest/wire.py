@@ -10,9 +10,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-_AS_THEY_ARE = frozenset({type(None), bool, int, float, str})
+_AS_THEY_ARE = frozenset({type(None), bool, float, str})
+_HUGE = 1 << 4096  # Writing a number in decimal takes time in the square of its length.
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": collections.deque}
 _FROM_PARTS: dict[str, Callable[..., Any]] = {
+    "int": int,
     "complex": complex,
     "range": range,
     "fraction": fractions.Fraction,
@@ -24,7 +26,9 @@ _FROM_PARTS: dict[str, Callable[..., Any]] = {
 
 def encode(value: Any, other: Callable[[Any], Any]) -> Any:
     """A subclass crosses as its plain base, so its own `__eq__` stays behind. `other` encodes all else."""
-    if type(value) in _AS_THEY_ARE or isinstance(value, int | float | str):
+    if isinstance(value, int) and not -_HUGE < value < _HUGE:
+        return {"int": [hex(value), 16]}
+    if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, list):
         return _encode_all(value, other)
@@ -51,7 +55,8 @@ def encode(value: Any, other: Callable[[Any], Any]) -> Any:
 
 
 def _encode_all(values: Any, other: Callable[[Any], Any]) -> list[Any]:
-    if _AS_THEY_ARE.issuperset(map(type, values)):
+    kinds = set(map(type, values))
+    if kinds <= _AS_THEY_ARE or (kinds == {int} and min(values) > -_HUGE and max(values) < _HUGE):
         return list(values)
     return [encode(value, other) for value in values]
 
