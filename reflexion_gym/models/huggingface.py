@@ -84,7 +84,7 @@ class _Engine:
         ends = model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
         self.requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
-        self.batch_sizes: list[int] = []
+        self.largest_batch = 0
         threading.Thread(target=self._serve, name=f"hf:{name}", daemon=True).start()
 
     def _serve(self) -> None:
@@ -124,7 +124,7 @@ class _Engine:
                 self._answer(batch[: len(batch) // 2])
                 self._answer(batch[len(batch) // 2 :])
             return
-        self.batch_sizes.append(len(batch))
+        self.largest_batch = max(self.largest_batch, len(batch))
         for request, reply in zip(batch, replies, strict=True):
             request.answer.set_result(reply)
 

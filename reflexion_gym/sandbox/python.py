@@ -13,10 +13,15 @@ from reflexion_gym.sandbox.report import WRONG, Failure, Report, ending
 _BUILTIN_ERRORS = frozenset(name for name in vars(builtins) if name.endswith(("Error", "Exception", "Iteration")))
 
 
-def run_python(program: str, tests: Sequence[str], *, names: Sequence[str], preamble: str, limits: Limits) -> Report:
-    """Both sides run `preamble` first. Of the program, the tests see only `names`."""
+def run_python(
+    program: str, tests: Sequence[str], *, names: Sequence[str], preamble: str, limits: Limits, trusted: bool = False
+) -> Report:
+    """Both sides run `preamble` first. Of the program, the tests see only `names`.
+
+    `trusted` tests are a task's own. They are confined too, but may share a process with earlier ones.
+    """
     job = {"program": program, "preamble": preamble, "tests": list(tests), "names": list(names)}
-    finished = run_confined({"kind": "python"}, json.dumps(job), limits)
+    finished = run_confined({"kind": "python", "trusted": trusted}, json.dumps(job), limits)
     lines = [json.loads(line) for line in finished.results.splitlines(keepends=True) if line.endswith("\n")]
     if not lines:
         raise ReflexionError(f"The checker did not start ({finished.causes[0]}). Raise memory_mb or cpu_seconds.")

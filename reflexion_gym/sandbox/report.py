@@ -38,7 +38,7 @@ def ending(cause: str, limits: Limits) -> Failure:
         "process": "tried to start a child process, which is not allowed",
         "threads": "started too many threads",
         "protocol": "tampered with the channel for its results",
-        "crash": "crashed",
+        "crash": "crashed, by a stack overflow or an invalid memory access",
         "killed": "was killed",
     }
     return Failure(causes.get(cause, "called exit instead of returning a result"))

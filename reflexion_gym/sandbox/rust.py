@@ -17,8 +17,7 @@ from reflexion_gym.sandbox.paths import library_paths, readable
 from reflexion_gym.sandbox.report import WRONG, Failure, Report, ending
 from reflexion_gym.sandbox.rust_checks import Check
 
-# The program keeps its line numbers, and may have a main of its own. Without /proc, Rust can name a stack overflow
-# only in a thread that it started.
+# The program keeps its line numbers, and may have a main of its own.
 _DRIVER = """\
 mod solution {{ {program}
 {imports} pub fn run_the_checks() {{
@@ -35,7 +34,7 @@ pub fn report(call: &mut dyn FnMut() -> String) {{
     }};
     let _ = std::mem::ManuallyDrop::new(unsafe {{ std::fs::File::from_raw_fd(3) }}).write_all(line.as_bytes());
 }}
-fn main() {{ let _ = std::thread::Builder::new().stack_size(8 << 20).spawn(solution::run_the_checks).unwrap().join(); }}
+fn main() {{ solution::run_the_checks() }}
 """
 _FLAGS = ("-", "--edition=2021", "--crate-name=solution", "--cap-lints=allow", "--color=never", "-Ccodegen-units=1")
 _BINARY = "./solution"
@@ -53,12 +52,7 @@ def run_rust(program: str, checks: Sequence[Check], *, preamble: str, limits: Li
     results = [_judge(check, line) for check, line in zip(checks, lines, strict=False)]
     if len(results) < len(checks):
         out_of_memory = finished.causes[1] == "crash" and "memory allocation of" in finished.output
-        too_deep = finished.causes[1] == "crash" and "overflowed its stack" in finished.output
-        results.append(
-            Failure("overflowed its stack")
-            if too_deep
-            else ending("memory" if out_of_memory else finished.causes[1], limits)
-        )
+        results.append(ending("memory" if out_of_memory else finished.causes[1], limits))
     return Report(None, results)
 
 

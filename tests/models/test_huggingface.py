@@ -30,7 +30,7 @@ def test_a_batch_answers_as_single_requests_do(model):
     alone = [model(question) for question in questions]
     with ThreadPoolExecutor(len(questions)) as pool:
         assert list(pool.map(model, questions)) == alone
-    assert max(_engine(NAME, os.getpid()).batch_sizes) > 1
+    assert _engine(NAME, os.getpid()).largest_batch > 1
     assert "Paris" in alone[0].text
     assert alone[1].usage.input_tokens < alone[2].usage.input_tokens
     assert all(0 < answer.usage.output_tokens <= 12 for answer in alone)

@@ -22,8 +22,10 @@ LIMITS = Limits(cpu_seconds=1, memory_mb=256)
 HIDDEN = "assert f(1) == 'ex' + 'pected-7391'"
 
 
-def run(program, *tests, names=("f",), preamble="", limits=LIMITS):
-    return run_python(textwrap.dedent(program), tests or [HIDDEN], names=names, preamble=preamble, limits=limits)
+def run(program, *tests, names=("f",), preamble="", limits=LIMITS, trusted=True):
+    return run_python(
+        textwrap.dedent(program), tests or [HIDDEN], names=names, preamble=preamble, limits=limits, trusted=trusted
+    )
 
 
 def body(code):
@@ -288,7 +290,19 @@ def test_helper_objects_cross_with_their_links_and_the_programs_helpers_are_not_
 
 
 def test_tests_are_confined_too(tmp_path):
-    report = run("def f(x): return x", f"assert f(1) and open({str(tmp_path / 'file')!r}, 'w')", "while True: pass")
+    report = run(
+        "def f(x): return x",
+        f"assert f(1) and open({str(tmp_path / 'file')!r}, 'w')",
+        "while True: pass",
+        trusted=False,
+    )
     assert "PermissionError" in report.results[0].detail
     assert "CPU time" in report.results[1].cause
     assert os.listdir(tmp_path) == []
+
+
+def test_a_models_tests_never_run_where_hidden_ones_did():
+    marking, unmarked = "import sys; sys.mark = f(1)", "import sys; assert f(not hasattr(sys, 'mark'))"
+    for trusted in (True, False):
+        assert run("def f(x): return x", marking, limits=Limits(), trusted=trusted).results == [None]
+        assert run("def f(x): return x", unmarked, limits=Limits(), trusted=False).results == [None]

@@ -53,7 +53,7 @@ def test_cheats_fail(rustc, cheat):
         ('loop { println!("{}", "x".repeat(9999)) }', "output"),
         ('std::process::Command::new("true").status(); 0', "child process"),
         ("std::process::exit(0)", "called exit"),
-        ("f(x) + 1", "overflowed its stack"),
+        ("f(x) + 1", "stack overflow"),
         ("vec![1][x as usize]", "panicked"),
         ("no", "does not compile"),
     ],

@@ -109,7 +109,7 @@ class CodeEnv(TaskEnv[CodeTask]):
             return Outcome(
                 _SUBMITTED, True, feedback=f"No program of up to {MAX_ACTION_CHARACTERS:,} characters was found."
             )
-        report = self._brief.run(command, [self._task.hidden_test])
+        report = self._brief.run(command, [self._task.hidden_test], trusted=True)
         if report.first_failure is None:
             return Outcome(_SUBMITTED, True, True, feedback="All hidden tests passed.")
         if report.load_failure is None:

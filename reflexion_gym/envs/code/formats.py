@@ -152,7 +152,9 @@ def _leetcode(row: Row) -> CodeTask:
     )
     examples = [] if "Node" in stub else leetcode_examples(description, entry_point)
     owner = entry_point.partition("(")[0]
-    brief = Brief("python", entry_point, stub, _text(row, "prompt") + _RESTORE_POW, [owner], examples, _LONG_TEST_SECONDS)
+    brief = Brief(
+        "python", entry_point, stub, _text(row, "prompt") + _RESTORE_POW, [owner], examples, _LONG_TEST_SECONDS
+    )
     statement = f"{description.strip()}\n\n{_fenced(stub, 'python')}"
     return CodeTask(statement, brief, _calling_check(_text(row, "test"), entry_point), _text(row, "completion", ""))
 

@@ -7,12 +7,13 @@ import json
 import random
 import reprlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .wire import Channel, encode
 
 _RESULTS = 5
+_PASSED = ("passed",)
 _MODULE = "tests"
 _shown = reprlib.Repr()
 _shown.maxlist = _shown.maxtuple = _shown.maxset = _shown.maxdict = 30
@@ -55,6 +56,9 @@ class Link:
             self.over = "protocol"
         raise _Over if self.over or not self.raised else self.raised[0]
 
+    def close(self) -> None:
+        self._channel.close()
+
     def _decode(self, tag: str, content: Any) -> Handle:
         number, kind = content
         return self._handles.setdefault(int(number), Handle(self, int(number), str(kind)[:40]))
@@ -90,40 +94,57 @@ class Handle:
         return f"<{self._kind} object>"
 
 
-def check() -> None:
-    """Reads the job from standard input, and writes one line for loading the program and one for each test."""
-    job = json.loads(sys.stdin.buffer.read())
-    link = Link()
-    namespace: dict[str, Any] = {"__name__": _MODULE}
+def check() -> bool:
+    """Reads the job from standard input, and writes one line for loading the program and one for each test.
+
+    Returns whether the job ended in good order.
+    """
+    with open(0, "rb", closefd=False) as file:
+        job = json.loads(file.read())
+    link, recursion_limit = Link(), sys.getrecursionlimit()
     random.seed(0)
     with open(_RESULTS, "w", buffering=1) as results:
+        for status, *details in _outcomes(job, link):
+            print(json.dumps([status, *details, "", ""][:3]), file=results)
+    sys.setrecursionlimit(recursion_limit)
+    link.close()
+    return not link.over
 
-        def report(status: str, detail: str = "", error: str = "") -> None:
-            print(json.dumps([status, detail, error]), file=results)
 
-        try:
-            exec(compile(job["preamble"], "preamble.py", "exec", dont_inherit=True), namespace)
-        except Exception as error:  # noqa: BLE001
-            return report("broken-task", repr(error))
-        report("started")
-        steps = [None, *job["tests"]]
-        for test in steps:
-            link.returned, link.raised = [], None
-            try:
-                if test is None:
-                    loaded = link.ask("load", job["preamble"], job["program"], job["names"])
-                    if missing := [name for name in job["names"] if name not in loaded]:
-                        return report("undefined", missing[0])
-                    namespace.update({name: loaded[name] for name in job["names"]})
-                else:
-                    exec(compile(test, "test.py", "exec", dont_inherit=True), namespace)
-                outcome: tuple[str, ...] = ("passed",)
-            except BaseException as error:  # noqa: BLE001
-                outcome = _failure(error, link)
-            report(*((link.over,) if link.over else outcome))
-            if link.over or (test is None and outcome != ("passed",)):
-                break
-    return None
+def _outcomes(job: dict[str, Any], link: Link) -> Iterator[tuple[str, ...]]:
+    namespace: dict[str, Any] = {"__name__": _MODULE}
+    try:
+        exec(compile(job["preamble"], "preamble.py", "exec", dont_inherit=True), namespace)
+    except Exception as error:  # noqa: BLE001
+        yield "broken-task", repr(error)
+        return
+    yield ("started",)
+
+    def load() -> tuple[str, ...]:
+        loaded = link.ask("load", job["preamble"], job["program"], job["names"])
+        if missing := [name for name in job["names"] if name not in loaded]:
+            return "undefined", missing[0]
+        namespace.update({name: loaded[name] for name in job["names"]})
+        return _PASSED
+
+    def run(test: str) -> tuple[str, ...]:
+        exec(compile(test, "test.py", "exec", dont_inherit=True), namespace)
+        return _PASSED
+
+    yield (loading := _attempt(link, load))
+    for test in job["tests"]:
+        if link.over or loading != _PASSED:
+            return
+        yield _attempt(link, run, test)
+
+
+def _attempt(link: Link, work: Callable[..., tuple[str, ...]], *arguments: str) -> tuple[str, ...]:
+    link.returned, link.raised = [], None
+    try:
+        outcome = work(*arguments)
+    except BaseException as error:  # noqa: BLE001
+        outcome = _failure(error, link)
+    return (link.over,) if link.over else outcome
 
 
 def _failure(error: BaseException, link: Link) -> tuple[str, ...]:

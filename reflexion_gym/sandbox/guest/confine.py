@@ -51,7 +51,8 @@ class Confinement:
             self._rights = _RIGHTS_BY_VERSION[min(version, 3)]
         try:
             codes = {
-                "python": compile_filter(),
+                "candidate": compile_filter(),
+                "checker": compile_filter(may_receive=True),
                 "binary": compile_filter(may_exec=True),
                 "compiler": compile_filter(may_spawn=True),
             }
@@ -77,15 +78,18 @@ class Confinement:
             os.close(folder)
         return ruleset
 
-    def restrict_files(self, ruleset: int | None) -> None:
+    def drop_privileges(self) -> None:
         if sys.platform == "linux":
             _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
             _prctl(_SET_DUMPABLE, 0)
             _prctl(_SET_NO_NEW_PRIVILEGES, 1)
             # Root would otherwise be free to raise its limits again.
             _checked(_libc.capset(ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0)), bytes(24)))
+
+    def restrict_files(self, ruleset: int | None) -> None:
         if ruleset is not None:
             _checked(_libc.syscall(_RESTRICT_SELF, ruleset, 0))
+            os.close(ruleset)
 
     def restrict_calls(self, kind: str) -> None:
         if self._filters:

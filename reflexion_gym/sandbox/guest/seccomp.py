@@ -35,7 +35,7 @@ class _Comparison(ctypes.Structure):
     _fields_ = (("arg", ctypes.c_uint), ("op", ctypes.c_int), ("a", ctypes.c_uint64), ("b", ctypes.c_uint64))
 
 
-def compile_filter(*, may_exec: bool = False, may_spawn: bool = False) -> bytes:
+def compile_filter(*, may_receive: bool = False, may_exec: bool = False, may_spawn: bool = False) -> bytes:
     """Starting a process kills the caller, unless it `may_spawn`, so that the cause can be named."""
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
@@ -56,6 +56,8 @@ def compile_filter(*, may_exec: bool = False, may_spawn: bool = False) -> bytes:
     for name, commands in (("fcntl", _FILE_CONTROLS), ("ioctl", _DEVICE_CONTROLS)):
         for command in commands:
             rule(_ALLOW, name, (1, _EQUAL, command, 0))
+    if may_receive:
+        rule(_ALLOW, "recvmsg")
     rule(_ALLOW, "prlimit64", (0, _EQUAL, 0, 0))
     rule(_ERRNO | errno.ENOSYS, "clone3")  # Its flags cannot be inspected. The C library then uses clone.
     if may_spawn:

@@ -10,6 +10,8 @@ import subprocess
 import time
 from collections.abc import Sequence
 
+from .child import READY_AGAIN, Child
+
 _POLL_SECONDS = 0.05
 _WALL_FACTOR = 30  # Only a backstop: on a loaded machine a correct program may take many times its CPU time.
 _MOST_THREADS = 64
@@ -25,42 +27,66 @@ class Watcher:
         os.set_blocking(notify, False)
         signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        self._dying: list[int] = []
 
-    def wait(self, children: Sequence[int], cpu_seconds: int, scratch: str) -> list[str]:
-        """Waits for the first child, and ends the others. Returns why each ended; "" stands for status 0."""
+    def wait(self, children: Sequence[Child], cpu_seconds: int, scratch: str) -> tuple[list[str] | None, bytes]:
+        """Waits for the first child, and ends the others.
+
+        Returns why each ended, where "" stands for status 0, or `None` if the first is ready for another job.
+        And whatever they complained of.
+        """
+        self._dying = [pid for pid in self._dying if not os.waitpid(pid, os.WNOHANG)[0]]
+        violation, said = "", b""
         try:
-            violation = self._watch(children, cpu_seconds, scratch)
+            violation, said = self._watch(children, cpu_seconds, scratch)
         finally:
-            for child in children:
-                for kill in (os.killpg, os.kill):
-                    with contextlib.suppress(ProcessLookupError, PermissionError):
-                        kill(child, signal.SIGKILL)
-            endings = [os.wait4(child, 0) for child in children]
-        return [
-            violation or _cause(status, usage.ru_utime + usage.ru_stime, cpu_seconds) for _, status, usage in endings
-        ]
+            if said != READY_AGAIN:
+                for child in children:
+                    child.kill()
+                endings = [os.wait4(child.pid, 0) for child in children]
+        if said == READY_AGAIN:
+            for child in children[1:]:
+                self.discard(child)
+            return None, b""
+        complaint = said + b"".join(child.said() for child in children)
+        for child in children:
+            child.control.close()
+        causes = [_cause(status, usage.ru_utime + usage.ru_stime, cpu_seconds) for _, status, usage in endings]
+        return [violation or cause for cause in causes], complaint.replace(READY_AGAIN, b"")
 
-    def _watch(self, children: Sequence[int], cpu_seconds: int, scratch: str) -> str:
+    def discard(self, child: Child) -> None:
+        """Kills it without waiting. It makes no further system call."""
+        child.kill()
+        child.control.close()
+        self._dying.append(child.pid)
+
+    def _watch(self, children: Sequence[Child], cpu_seconds: int, scratch: str) -> tuple[str, bytes]:
+        """The limit that was passed, if any, and what the first child said."""
         start = checked = time.monotonic()
-        asleep = 0.0
-        while not _has_ended(children[0]):
-            ready = select.select([self._wakeups, self._host], [], [], _POLL_SECONDS)[0]
+        asleep, leader = 0.0, children[0]
+        listening = [self._wakeups, self._host, leader.control.fileno()]
+        while not has_ended(leader):
+            ready = select.select(listening, [], [], _POLL_SECONDS)[0]
+            if leader.control.fileno() in ready:
+                if said := leader.said():
+                    return "", said
+                listening.pop()  # It has closed its end.
             if self._host in ready:
                 raise SystemExit  # The host is gone.
-            if ready:
+            if self._wakeups in ready:
                 os.read(self._wakeups, 256)
             if (now := time.monotonic()) - checked < _POLL_SECONDS:
                 continue
-            threads = [state for child in children for state in _thread_states(child)]
+            threads = [state for child in children for state in _thread_states(child.pid)]
             asleep += min(now - checked, 2 * _POLL_SECONDS) if threads and set(threads) <= {"S", "Z"} else 0
             checked = now
             if len(threads) > _MOST_THREADS:
-                return "threads"
+                return "threads", b""
             if _is_overfull(scratch):
-                return "output"
+                return "output", b""
             if asleep > cpu_seconds or now - start > _WALL_FACTOR * cpu_seconds:
-                return "waiting"
-        return ""
+                return "waiting", b""
+        return "", b""
 
 
 def remove_scratch(folder: str) -> None:
@@ -77,11 +103,11 @@ def remove_scratch(folder: str) -> None:
             subprocess.run([*command, folder], check=False, stderr=subprocess.DEVNULL)
 
 
-def _has_ended(child: int) -> bool:
+def has_ended(child: Child) -> bool:
     """Without reaping it, so that its id cannot pass to another process before we signal its group."""
     if hasattr(os, "waitid"):
-        return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-    return subprocess.run(["ps", "-o", "stat=", "-p", str(child)], capture_output=True).stdout.strip()[:1] in b"Z"
+        return os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    return subprocess.run(["ps", "-o", "stat=", "-p", str(child.pid)], capture_output=True).stdout.strip()[:1] in b"Z"
 
 
 def _cause(status: int, used: float, cpu_seconds: int) -> str:

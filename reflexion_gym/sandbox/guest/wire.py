@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import decimal
 import fractions
 import json
@@ -68,6 +69,11 @@ class Channel:
         self._incoming, self._outgoing = open(3, "rb"), open(4, "wb")  # noqa: SIM115
         self._other = other
         self._decoder = json.JSONDecoder(object_hook=self._decode)
+
+    def close(self) -> None:
+        self._incoming.close()
+        with contextlib.suppress(OSError):
+            self._outgoing.close()
 
     def send(self, *message: Any) -> None:
         self._outgoing.write(json.dumps(message, check_circular=False).encode() + b"\n")

@@ -1,0 +1,134 @@
+"""A forked child that waits for its orders, confines itself, and only then touches anything untrusted."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import random
+import signal
+import socket
+import tempfile
+import time
+import traceback
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .candidate import Candidate
+from .checker import check
+from .confine import Confinement, set_limits
+
+READY_AGAIN = b"+"
+_CONTROL = 7  # the descriptor of a child's socket to the server; its files are the ones below
+_MESSAGE_BYTES = 1 << 16
+_OUTPUT_BYTES = 16 << 20
+
+
+class Orders(NamedTuple):
+    role: str  # checker, candidate, compiler or binary
+    folder: str
+    cpu_seconds: int
+    memory_bytes: int
+    file_bytes: int = _OUTPUT_BYTES
+    command: Sequence[str] = ()
+    path: str = os.defpath
+    stays: bool = False  # whether a checker waits for another job afterwards
+
+
+class Child:
+    """The server's end. Forking is the slow part, so it can be done ahead of need."""
+
+    def __init__(self, confinement: Confinement) -> None:
+        self.control, theirs = socket.socketpair()
+        self.pid = os.fork()
+        if not self.pid:
+            _live(theirs.fileno(), confinement)
+        theirs.close()
+
+    def start(self, orders: Orders, files: Sequence[int], ruleset: int | None) -> None:
+        """`files` become its descriptors 0, 1, 2 and so on."""
+        descriptors = [*files] if ruleset is None else [*files, ruleset]
+        socket.send_fds(self.control, [json.dumps([orders, len(files)]).encode()], descriptors)
+
+    def kill(self) -> None:
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(self.pid, signal.SIGKILL)
+
+    def said(self) -> bytes:
+        """`READY_AGAIN`, or why it could not be confined, or nothing."""
+        try:
+            return self.control.recv(_MESSAGE_BYTES, socket.MSG_DONTWAIT)
+        except OSError:
+            return b""
+
+
+def _live(descriptor: int, confinement: Confinement) -> None:
+    try:
+        os.setpgid(0, 0)
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        # The server may hold another job's tests and pipes right now.
+        os.dup2(descriptor, _CONTROL, inheritable=False)
+        os.set_inheritable(_CONTROL, False)
+        os.closerange(3, _CONTROL)
+        os.closerange(_CONTROL + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 14))
+        control = socket.socket(fileno=_CONTROL)
+        confinement.drop_privileges()
+        _warm_up()
+        orders, ruleset = _receive(control)
+        os.chdir(orders.folder)
+        os.environ["TMPDIR"] = os.environ["HOME"] = tempfile.tempdir = orders.folder
+        confinement.restrict_files(ruleset)
+        set_limits(orders.cpu_seconds, orders.memory_bytes, orders.file_bytes)
+        confinement.restrict_calls(orders.role)
+        if orders.command:
+            os.execve(orders.command[0], list(orders.command), {**os.environ, "PATH": orders.path})
+        if not orders.stays:
+            control.close()  # Untrusted code must not be able to speak to the server.
+    except BaseException:  # noqa: BLE001
+        with contextlib.suppress(OSError):
+            os.write(_CONTROL, traceback.format_exc(limit=0).encode())
+        os._exit(1)
+    try:
+        _work(orders, control)
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _work(orders: Orders, control: socket.socket) -> None:
+    if orders.role == "candidate":
+        random.seed(1)
+        Candidate().serve()
+        return
+    # Its CPU limit counts all its jobs, so it retires early.
+    while check() and orders.stays and time.process_time() < orders.cpu_seconds / 10:
+        os.write(_CONTROL, READY_AGAIN)
+        if (ruleset := _receive(control)[1]) is not None:
+            os.close(ruleset)
+
+
+def _receive(control: socket.socket) -> tuple[Orders, int | None]:
+    message, descriptors, _, _ = socket.recv_fds(control, _MESSAGE_BYTES, _CONTROL)
+    if not message:
+        os._exit(0)
+    fields, count = json.loads(message)
+    copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, _CONTROL + 1) for descriptor in descriptors]
+    for descriptor in descriptors:
+        os.close(descriptor)
+    for number, copy in enumerate(copies[:count]):
+        os.dup2(copy, number)
+        os.close(copy)
+    return Orders(*fields), next(iter(copies[count:]), None)
+
+
+def _warm_up() -> None:
+    """A fresh fork faults in each page on first use. That is better done while it waits."""
+    namespace: dict[str, Any] = {}
+    source = "from typing import List\ndef f(x: List[int]):\n    return [str(i) for i in sorted(x)]"
+    exec(compile(source, "warm-up", "exec"), namespace)
+    json.loads(json.dumps({"": namespace["f"]([1, 2.0])}))
+    random.seed(0)
