@@ -6,6 +6,9 @@ from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.roles import Info
 from reflexion_gym.models.model import ModelLike, as_model
 
+# After a long memory, models forget the instructions and think aloud through several versions.
+_REMINDER = "\n\nReply with one code block, and nothing else."
+
 
 class CodeAgent:
     """Sends the env's instructions and the observation, with any memory in front, and returns the whole reply."""
@@ -18,6 +21,6 @@ class CodeAgent:
     def __call__(self, observation: str, info: Info) -> str:
         messages = [
             {"role": "system", "content": info.get("instructions") or self.prompt},
-            {"role": "user", "content": observation},
+            {"role": "user", "content": observation + (_REMINDER if info.get("memory") else "")},
         ]
         return self.model(messages, temperature=temperature_for(info)).text

@@ -20,13 +20,14 @@ def run_python(
 
     `trusted` tests are a task's own. They are confined too, but may share a process with earlier ones.
     """
-    job = {"program": program, "preamble": preamble, "tests": list(tests), "names": list(names)}
+    job = {"program": program, "preamble": preamble, "tests": list(tests), "names": list(names), "trusted": trusted}
     finished = run_confined({"kind": "python", "trusted": trusted}, json.dumps(job), limits)
     lines = [json.loads(line) for line in finished.results.splitlines(keepends=True) if line.endswith("\n")]
     if not lines:
         raise ReflexionError(f"The checker did not start ({finished.causes[0]}). Raise memory_mb or cpu_seconds.")
-    if lines[0][0] == "broken-task":
-        raise DataError(f"The task's own prompt does not run: {lines[0][1]}. Correct the task.")
+    for status, detail, _ in lines:
+        if status == "broken-task":
+            raise DataError(f"The task's own prompt or test does not work: {detail}. Correct the task.")
     checker, candidate = finished.causes
     outcomes = [_failure(*line, died_of=candidate, limits=limits) for line in lines[1:]]
     if checker and len(outcomes) <= len(tests):  # Cut off in mid-test, by a limit or by what it was sent.

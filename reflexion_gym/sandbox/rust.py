@@ -56,14 +56,12 @@ def run_rust(program: str, checks: Sequence[Check], *, preamble: str, limits: Li
     return Report(None, results)
 
 
-def compiling_checks(program: str, checks: Sequence[Check], *, preamble: str) -> list[bool]:
-    """For each check, whether its call is well typed against the program."""
-    finished = _compile(program, checks, preamble, Limits(), ["--emit=metadata"], run=None)
-    if finished.causes == [""]:
-        return [True] * len(checks)
-    if len(checks) == 1:
-        return [False]
-    return [compiling_checks(program, [check], preamble=preamble)[0] for check in checks]
+def compiles(program: str, statements: Sequence[str], *, preamble: str) -> list[bool]:
+    """For each statement, whether it is well typed beside the program. Nothing is run."""
+    checks = [Check(statement, "()", None) for statement in statements]
+    if _compile(program, checks, preamble, Limits(), ["--emit=metadata"], run=None).causes == [""]:
+        return [True] * len(statements)
+    return [len(statements) > 1 and compiles(program, [each], preamble=preamble)[0] for each in statements]
 
 
 @functools.cache

@@ -53,6 +53,27 @@ def bracketed(source: str, start: int = 0) -> tuple[str, int] | None:
     return None
 
 
+def definitions(source: str) -> dict[str, str]:
+    """Top-level items by the names that they bind. A type comes with its `impl` blocks."""
+    found: dict[str, str] = {}
+    start = 0
+    for match, depth in _with_depth(source):
+        if depth or match[0] not in ("}", ";"):
+            continue
+        item = source[start : match.end()].strip()
+        header = without_comments(item).partition("{")[0]
+        if header.startswith("use ") and match[0] == ";":
+            found.update(dict.fromkeys(re.findall(r"(\w+)\s*[,};]", item), item))
+        elif header.startswith("use "):
+            continue
+        elif header.startswith("impl") and (owner := header.split()[-1].partition("<")[0]) in found:
+            found[owner] += f"\n{item}"
+        elif named := re.search(r"\b(?:fn|struct|enum|type|const|static) (\w+)", header):
+            found[named[1]] = item
+        start = match.end()
+    return found
+
+
 def without_comments(source: str) -> str:
     return _TOKEN.sub(lambda match: " " if match["skip"] else match[0], source).strip()
 

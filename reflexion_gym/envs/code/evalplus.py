@@ -9,6 +9,9 @@ from typing import Any
 # HumanEval/32 has many right answers. Its released test swaps the polynomial and its root, so nothing passes.
 _BROKEN_ROOT_TEST = "assert _poly(*candidate(*inp), inp) <= 0.0001"
 _ROOT_TEST = "out = candidate(*inp); assert out == exp or abs(_poly(*inp, out)) <= 0.0001"
+# MBPP 737, 787 and 794 compute this and never assert it, so everything passes.
+_UNASSERTED = "        exact_match = exp == (out is not None)\n\n"
+_ASSERTED = _UNASSERTED + "    assert exact_match\n"
 
 # For the files that hold only inputs. It runs in the checker, as does the reference.
 _AGAINST_REFERENCE = """
@@ -63,7 +66,7 @@ assert checked
 
 
 def mended(test: str) -> str:
-    return test.replace(_BROKEN_ROOT_TEST, _ROOT_TEST)
+    return test.replace(_BROKEN_ROOT_TEST, _ROOT_TEST).replace(_UNASSERTED, _ASSERTED)
 
 
 def against_reference(row: Mapping[str, Any], reference: str, example: str) -> str:

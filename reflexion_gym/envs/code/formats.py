@@ -23,7 +23,7 @@ Row = Mapping[str, Any]
 
 # EvalPlus runs up to a thousand inputs per task, and one LeetCode reference needs 37 s.
 _LONG_TEST_SECONDS = 120
-_RUST_STUB = re.compile(r"^(?:pub )?fn (\w+)[^\n]*\{\s*\Z", re.MULTILINE)
+_RUST_STUB = re.compile(r"^(?:pub )?fn (\w+)[^{}]*\{\s*\Z", re.MULTILINE)
 # The preamble's `from math import *` would make every pow(base, exponent, modulus) an error.
 _RESTORE_POW = "\nfrom builtins import pow\n"
 _LEETCODE_IMPORTS = "from typing import *\n"
@@ -44,8 +44,9 @@ def _read_tasks(path: Path, hard_only: bool, version: tuple[int, int]) -> dict[s
                 raise ValueError(f"its id {task_id!r} is used twice")
             if not hard_only or (row.get("meta") or row).get("difficulty", "Hard") == "Hard":
                 tasks[task_id] = task_from(row)
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
+        except (KeyError, ValueError, TypeError, AttributeError, IndexError) as error:
             cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
+            cause = "a field is empty or not in its usual form" if isinstance(error, IndexError) else cause
             raise DataError(f"{path}, {place}, is no usable task: {cause}. docs/code.md lists the formats.") from None
     if not tasks:
         raise DataError(f"{path} holds no {'Hard ' * hard_only}task. Give another file.")
@@ -53,7 +54,12 @@ def _read_tasks(path: Path, hard_only: bool, version: tuple[int, int]) -> dict[s
 
 
 def task_from(row: Row) -> CodeTask:
-    if "starter_code" in row or "completion" in row:
+    for field in ("test_list", "test_imports", "visible_tests"):
+        if not isinstance(listed := row.get(field) or [], list) or not all(isinstance(each, str) for each in listed):
+            raise ValueError(f"its {field} must be a list of text")
+    if "base_input" in row and not row.get("canonical_solution"):
+        raise ValueError("it has inputs, but no canonical_solution to give the expected values")
+    if "starter_code" in row or "()." in str(row.get("entry_point")):
         return _leetcode(row)
     if "test_list" in row or "assertion" in row:
         return _mbpp(row)
@@ -106,17 +112,21 @@ def _mbpp(row: Row) -> CodeTask:
     else:
         text, _, first = text.partition("\nassert")
         asserts = [f"assert{first}"]
-    if not isinstance(asserts, list) or not asserts:
+    if not asserts or not all("assert" in each for each in asserts):
         raise ValueError("its test_list must be a list of one or more asserts")
     setup = _text(row, "test_setup_code", "").strip()
     example = "\n".join(filter(None, [setup, asserts[0].strip()]))
     names, modules = _needs(example, reference)
+    later = re.findall(r"(?<![\w.'\"])(\w+)\.\w+\(", "\n".join(asserts[1:]))
+    later_imports = [f"import {name}" for name in later if name in sys.stdlib_module_names and name not in names]
     imports = [*(row.get("test_imports") or ()), *(f"import {module}" for module in modules)]
     brief = Brief("python", names[0], "", "\n".join(dict.fromkeys(imports)), names, [example])
-    test = "\n".join([setup, *asserts])
+    test = "\n".join([*later_imports, setup, *asserts])
     if "base_input" in row or row.get("test"):
         test = (
-            _text(row, "test", "") if "base_input" not in row else evalplus.against_reference(row, reference, example)
+            evalplus.mended(_text(row, "test"))
+            if "base_input" not in row
+            else evalplus.against_reference(row, reference, example)
         )
         brief = brief._replace(cpu_seconds=_LONG_TEST_SECONDS)
     return CodeTask(f"{text}\nYour code must pass this test:\n{_fenced(example, 'python')}", brief, test, reference)
@@ -160,13 +170,13 @@ def _leetcode(row: Row) -> CodeTask:
 
 
 def _calling_check(test: str, entry_point: str) -> str:
-    """Some tests only define `check`. One that asserts nothing would pass every program."""
+    """Some tests only define `check`, or pytest's `test_...` functions."""
     if "assert" not in test:
         raise ValueError("its test has no assertion")
-    only_defines = re.search(r"^def check\(", test, re.MULTILINE) and not re.search(
-        r"^(?:test_)?check\(", test, re.MULTILINE
-    )
-    return f"{test}\n\ncheck({entry_point})\n" if only_defines else test
+    calls = [f"{name}()" for name in re.findall(r"^def (test\w*)\(\)", test, re.MULTILINE)]
+    if not calls and re.search(r"^def check\(", test, re.MULTILINE):
+        calls = [f"check({entry_point})"]
+    return "\n".join([test, *(call for call in calls if f"\n{call.partition('(')[0]}(" not in test)])
 
 
 def _text(row: Row, field: str, default: str | None = None) -> str:

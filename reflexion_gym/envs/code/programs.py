@@ -4,36 +4,24 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections.abc import Callable, Sequence
 
 from reflexion_gym.core.replies import strip_thinking
+from reflexion_gym.envs.code import python_syntax
 from reflexion_gym.envs.code.python_syntax import parse
 from reflexion_gym.envs.code.task import Brief
+from reflexion_gym.sandbox import rust_syntax
 from reflexion_gym.sandbox.rust_syntax import brace_balance
 
 MAX_ACTION_CHARACTERS = 200_000
-_OPENING_FENCE = re.compile(r"```+[ \t]*[\w+#-]*[ \t]*$")
-_DEFINITION = {
-    "python": re.compile(r"^(?:import \w|from [\w.]+ import |def \w+\s*\(|class \w|@\w)", re.MULTILINE),
-    "rust": re.compile(r"^(?:use \w|(?:pub )?(?:fn|struct|enum|const|static|type) \w|impl\b|#!?\[|//)", re.MULTILINE),
-}
-_PROSE = re.compile(r"(?:[*#-]+ ?)?[A-Z][a-z']*,?(?: [A-Za-z`][\w'`,-]*)+[^=\n]*|[A-Z][a-z]+[:!.]")
-
-
-def code_blocks(reply: str) -> list[str]:
-    """The fenced blocks. The last may lack its closing fence."""
-    blocks: list[list[str]] = []
-    indent: str | None = None  # of the open fence
-    for line in reply.split("\n"):
-        if indent is None:
-            if "```" in line and line.count("```") == 1 and _OPENING_FENCE.search(line[line.index("```") :][:80]):
-                indent = line[: len(line) - len(line.lstrip())]
-                blocks.append([])
-        elif line.strip().startswith("```") or line.rstrip().endswith("```"):
-            blocks[-1].append(line.partition("```")[0].removeprefix(indent))
-            indent = None
-        else:
-            blocks[-1].append(line.removeprefix(indent))
-    return [text for block in blocks if (text := "\n".join(block).strip("\n").rstrip())]
+_FENCE = re.compile(r"```+|~~~+|\[/?(?:PYTHON|RUST)\]")
+_LANGUAGE = re.compile(r"[ \t]*(?:[\w+#-]*[ \t]*$|(?:python3?|py|rust|rs) )")
+_DEFINITION = re.compile(
+    r"import \w|from [\w.]+ import |(?:def|class|use|pub|fn|struct|enum|const|impl) \w|@\w|#!?\[|//"
+)
+_PROSE = re.compile(r"(?:[*#-]+ ?|\d\. )?[A-Z][a-z']*(?:,? [A-Za-z`][^=]*|[:!.*]+)")
+_MOST_BLOCKS = 20
+_MOST_CUTS = 30
 
 
 def program_in(action: str, brief: Brief) -> str:
@@ -43,33 +31,77 @@ def program_in(action: str, brief: Brief) -> str:
     if python and defines.search(reply) and parse(reply):
         return _as_method(reply, brief)  # A whole program, whatever its strings hold.
     reply = strip_thinking(reply)
-    blocks = code_blocks(reply)
-    defining = [index for index, block in enumerate(blocks) if defines.search(block)]
-    if defining:
-        # Earlier blocks may hold helpers or an older version; later ones mostly show usage.
-        helpers = [block for block in blocks[: defining[-1]] if _is_helper(block, brief) and not defines.search(block)]
-        code = "\n\n".join([*helpers, textwrap.dedent(blocks[defining[-1]]) if python else blocks[defining[-1]]])
-    elif defines.search(reply):
-        code = _without_prose(reply.partition("```")[0] if defines.search(reply.partition("```")[0]) else reply, brief)
-    else:
-        body = blocks[0] if blocks else reply.strip("\n").rstrip()
+    blocks, unfenced = code_blocks(reply)[-_MOST_BLOCKS:], _FENCE.split(reply)[0]
+    is_whole = _parses if python else _is_balanced
+    defining = [block for block in blocks if defines.search(block)] or [unfenced] * bool(defines.search(unfenced))
+    if not defining:
+        body = blocks[0] if blocks else _without_prose(unfenced)
         return _python_from_body(body, brief) if python else _rust_from_body(body, brief)
-    return _as_method(code, brief) if python else code
+    versions = [
+        block if is_whole(block) and blocks else _salvaged(block, is_whole) for block in map(textwrap.dedent, defining)
+    ]
+    code = next(filter(is_whole, reversed(versions)), versions[-1])
+    if not python:
+        return _with_helpers(code, [*blocks, brief.stub], rust_syntax.definitions)
+    return _as_method(_with_helpers(code, blocks, python_syntax.definitions), brief)
 
 
-def _is_helper(block: str, brief: Brief) -> bool:
-    whole = parse(block) is not None if brief.language == "python" else brace_balance(block) == 0
-    return whole and _DEFINITION[brief.language].match(block) is not None and "fn main" not in block
+def code_blocks(reply: str) -> list[str]:
+    """The fenced blocks. The last may lack its closing fence."""
+    blocks: list[list[str]] = []
+    indent: str | None = None  # of the open fence
+    for line in reply.split("\n"):
+        own_indent, parts = line[: len(line) - len(line.lstrip())], _FENCE.split(line)
+        if indent is None and len(parts) > 1:
+            label = _LANGUAGE.match(parts[1][:80])
+            blocks.append([parts[1][label.end() if label else 0 :]])
+            indent = own_indent if len(parts) == 2 else None
+        elif indent is not None:
+            # A deeper fence, or one with more behind it, belongs to a docstring or a comment.
+            inner = len(parts) == 1 or "".join(parts[1:]).strip() or line.lstrip().startswith("//")
+            closes = not inner and (parts[0].strip() or len(own_indent) <= len(indent))
+            blocks[-1].append((parts[0] if closes else line).removeprefix(indent))
+            indent = None if closes else indent
+    return [text for block in blocks if (text := "\n".join(block).strip("\n").rstrip())]
 
 
-def _without_prose(reply: str, brief: Brief) -> str:
-    """Code between sentences, without a fence."""
-    lines = reply.split("\n")
-    prose = [len(line) < 2000 and _PROSE.fullmatch(line.rstrip()) is not None and line[0] != "#" for line in lines]
-    first = next((index for index, line in enumerate(lines) if _DEFINITION[brief.language].match(line)), 0)
-    start = first if any(prose[:first]) else 0
-    end = next((index for index in range(first, len(lines)) if prose[index]), len(lines))
-    return textwrap.dedent("\n".join(lines[start:end])) if brief.language == "python" else "\n".join(lines[start:end])
+def _parses(code: str) -> bool:
+    return parse(code) is not None
+
+
+def _is_balanced(code: str) -> bool:
+    return brace_balance(code) == 0 and "{" in code
+
+
+def _without_prose(text: str) -> str:
+    """The first stretch of lines that are no sentences."""
+    lines = text.split("\n")
+    prose = [line[:1] != "#" and _PROSE.fullmatch(line.rstrip()[:300]) is not None for line in lines]
+    start = next((index for index, line in enumerate(lines) if line.strip() and not prose[index]), 0)
+    end = next((index for index in range(start + 1, len(lines)) if prose[index]), len(lines))
+    return "\n".join(lines[start:end]).rstrip()
+
+
+def _salvaged(text: str, is_whole: Callable[[str], bool]) -> str:
+    """Code amid other text. It is cut only between top-level statements, so a broken function stays broken."""
+    lines = text.split("\n")
+    first = next((index for index, line in enumerate(lines) if _DEFINITION.match(line)), 0)
+    cuts = [index for index in range(first + 1, len(lines)) if lines[index][:1].strip()][-_MOST_CUTS:]
+    tries = [_without_prose(text), *("\n".join(lines[first:cut]) for cut in (len(lines), *reversed(cuts)))]
+    wanted = len(re.findall(r"(?m)^(?:def|fn) ", text))
+    return next(
+        (code for code in tries if len(re.findall(r"(?m)^(?:def|fn) ", code)) == wanted and is_whole(code)), text
+    )
+
+
+def _with_helpers(code: str, blocks: Sequence[str], definitions: Callable[[str], dict[str, str]]) -> str:
+    """Adds what the code uses and lacks, from the reply's other blocks."""
+    offered = {name: source for block in blocks for name, source in definitions(block).items()}
+    taken = set(definitions(code)) | {"main"} if offered else set()
+    while needed := [name for name in offered if name not in taken and re.search(rf"(?<![.\w]){name}\b", code)]:
+        taken.update(needed)
+        code = "\n\n".join([*dict.fromkeys(offered[name] for name in needed), code])
+    return code
 
 
 def _as_method(code: str, brief: Brief) -> str:
@@ -84,17 +116,14 @@ def _as_method(code: str, brief: Brief) -> str:
 
 
 def _python_from_body(body: str, brief: Brief) -> str:
-    if (
-        not brief.stub
-        or not body
-        or (_DEFINITION["python"].match(body) and not re.search(r"^return\b", body, re.MULTILINE))
-    ):
+    tree = parse(body)
+    if not brief.stub or not body or (tree and python_syntax.only_defines(tree)):
         return body  # A program that lacks the function, which the verdict will say.
     indent = " " * (8 if "." in brief.entry_point else 4)
     # As it is; indented anew; or with only its first line stripped, as `str.strip` leaves a body.
     shapes = [body] * body[0].isspace() + [textwrap.indent(textwrap.dedent(body), indent), indent + body]
     programs = [f"{brief.stub.rstrip()}\n{shape}\n" for shape in shapes]
-    return next((program for program in programs if parse(program)), programs[0])
+    return next(filter(_parses, programs), programs[0])
 
 
 def _rust_from_body(body: str, brief: Brief) -> str:

@@ -30,3 +30,30 @@ def is_literal(node: ast.AST) -> bool:
     except (ValueError, TypeError, RecursionError):
         return False
     return True
+
+
+def definitions(source: str) -> dict[str, str]:
+    """Top-level imports, functions, classes and constants, by the names that they bind."""
+    found = {}
+    for node in (parse(source) or ast.Module([], [])).body:
+        match node:
+            case ast.Import() | ast.ImportFrom():
+                names = [(alias.asname or alias.name).partition(".")[0] for alias in node.names if alias.name != "*"]
+            case ast.FunctionDef() | ast.ClassDef():
+                names = [node.name]
+            case ast.Assign(targets=[ast.Name(id=name)]) if name.isupper() or is_literal(node.value):
+                names = [name]
+            case _:
+                continue
+        start = min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))])
+        found.update(dict.fromkeys(names, "\n".join(source.split("\n")[start - 1 : node.end_lineno])))
+    return found
+
+
+def only_defines(tree: ast.Module) -> bool:
+    """Whether this is a module with functions of its own, and not a function's body."""
+    scopes = (ast.FunctionDef, ast.ClassDef)
+    loose = (inner for node in tree.body if not isinstance(node, scopes) for inner in ast.walk(node))
+    return any(isinstance(node, scopes) for node in tree.body) and not any(
+        isinstance(each, ast.Return) for each in loose
+    )

@@ -8,18 +8,18 @@ import contextlib
 import functools
 import re
 import textwrap
-from collections.abc import Iterator
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.templates import fill_template
 from reflexion_gym.core.trial import Trial, Verdict
-from reflexion_gym.envs.code.python_syntax import names_used, parse
+from reflexion_gym.envs.code.python_syntax import definitions, names_used, parse
 from reflexion_gym.envs.code.task import Brief
 from reflexion_gym.models.metering import current_meter
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.sandbox.report import WRONG, Failure, Report
-from reflexion_gym.sandbox.rust import compiling_checks
+from reflexion_gym.sandbox.rust import compiles
 from reflexion_gym.sandbox.rust_checks import parse_checks
 from reflexion_gym.sandbox.rust_syntax import bracketed
 
@@ -29,6 +29,9 @@ _LONGEST_REPLY = 50_000
 _LONGEST_TEST_LINES = 12
 _FORMS = {"python": "assert {}(...) == ...", "rust": "assert_eq!({}(...), ...);"}
 _NOT_RUN = Failure("was not run, as the program had ended")
+_PASSED = "Passed:"
+_FAILED_EXAMPLES = "Failed examples from the task:"
+_FAILED_OWN = "Failed tests that you wrote (they may be wrong; where one contradicts the task, follow the task):"
 _PROMPT = """\
 {task}
 
@@ -63,7 +66,7 @@ class SelfTests:
         if not tests:
             return Verdict(False, None, "There is no valid test, so the program could not be checked.")
         brief = brief._replace(cpu_seconds=min(brief.cpu_seconds, _CPU_SECONDS))
-        return _verdict(tests, brief.run(trial.steps[-1].command, tests))
+        return _verdict(tests, brief.examples, brief.run(trial.steps[-1].command, tests))
 
 
 def valid_tests(reply: str, brief: Brief) -> list[str]:
@@ -71,8 +74,10 @@ def valid_tests(reply: str, brief: Brief) -> list[str]:
     written = _python_tests(reply, brief) if brief.language == "python" else _rust_tests(reply, brief)
     new = [test for test in dict.fromkeys(written) if test not in brief.examples]
     if brief.language == "python":
+        if any(re.search(r"== (?!True|False)", example) for example in brief.examples):
+            new = [test for test in new if not _is_bare_call(test, brief)]  # It says nothing about such a result.
         return [*(example for example in brief.examples if _python_runs(example, brief)), *new[:MAX_TESTS]]
-    typed = _well_typed((*brief.examples, *new[: 2 * MAX_TESTS]), brief.entry_point, brief.stub, brief.preamble)
+    typed = _well_typed((*brief.examples, *new[: 2 * MAX_TESTS]), brief.stub, brief.preamble)
     return [test for test in typed if test in brief.examples] + [test for test in typed if test in new][:MAX_TESTS]
 
 
@@ -91,6 +96,13 @@ def _python_tests(reply: str, brief: Brief) -> Iterator[str]:
                 break
 
 
+def _is_bare_call(test: str, brief: Brief) -> bool:
+    match (parse(test) or ast.Module([], [])).body:
+        case [ast.Assert(test=ast.Call(func=function))]:
+            return ast.unparse(function) == brief.entry_point
+    return False
+
+
 def _python_runs(test: str, brief: Brief) -> bool:
     """Whether it calls the function and needs nothing that is not there."""
     tree = parse(test)
@@ -99,22 +111,9 @@ def _python_runs(test: str, brief: Brief) -> bool:
     nodes = list(ast.walk(tree))
     bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    given = {*brief.names, *vars(builtins), *_preamble_names(brief.preamble)}
+    given = {*brief.names, *vars(builtins), *definitions(brief.preamble)}
     placeholder = any(isinstance(node, ast.Constant) and node.value is ... for node in nodes)
     return f"{brief.entry_point}(" in test.replace(" (", "(") and not placeholder and names_used(tree) <= given | bound
-
-
-@functools.lru_cache(maxsize=64)
-def _preamble_names(preamble: str) -> set[str]:
-    names = set()
-    for node in (parse(preamble) or ast.Module([], [])).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            names.add(node.name)
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            names.update((alias.asname or alias.name).partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.Assign):
-            names |= names_used(node.targets[0])
-    return names
 
 
 def _rust_tests(reply: str, brief: Brief) -> Iterator[str]:
@@ -126,22 +125,25 @@ def _rust_tests(reply: str, brief: Brief) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _well_typed(tests: tuple[str, ...], entry_point: str, stub: str, preamble: str) -> list[str]:
+def _well_typed(tests: tuple[str, ...], stub: str, preamble: str) -> list[str]:
     """One test that does not compile would take all the others with it."""
-    checks = [parse_checks(test, entry_point)[0] for test in tests]
-    compiles = compiling_checks(f"{stub}\nloop {{}} }}", checks, preamble=preamble) if tests else []
-    return [test for test, fine in zip(tests, compiles, strict=True) if fine]
+    verdicts = compiles(f"{stub}\nloop {{}} }}", tests, preamble=preamble) if tests else []
+    return [test for test, fine in zip(tests, verdicts, strict=True) if fine]
 
 
-def _verdict(tests: list[str], report: Report) -> Verdict:
+def _verdict(tests: list[str], examples: Sequence[str], report: Report) -> Verdict:
     if failure := report.load_failure:
         return Verdict(False, 0.0, f"The program {failure.cause}.\n{failure.detail}".strip())
-    results = list(zip_longest(tests, report.results[: len(tests)], fillvalue=_NOT_RUN))
-    passed = [str(test) for test, result in results if result is None]
-    failed = [f"{test}\n    {_explain(result)}" for test, result in results if isinstance(result, Failure)]
-    sections = [f"{title}\n" + "\n".join(lines) for title, lines in (("Passed:", passed), ("Failed:", failed)) if lines]
+    sections: dict[str, list[str]] = {_PASSED: [], _FAILED_EXAMPLES: [], _FAILED_OWN: []}
+    for test, result in zip(tests, chain(report.results, repeat(_NOT_RUN)), strict=False):
+        if result is None:
+            sections[_PASSED].append(test)
+        else:
+            sections[_FAILED_EXAMPLES if test in examples else _FAILED_OWN].append(f"{test}\n    {_explain(result)}")
+    passed = len(sections[_PASSED])
+    lines = [line for title, entries in sections.items() if entries for line in (title, *entries)]
     return Verdict(
-        not failed, len(passed) / len(tests), "\n".join([f"{len(passed)} of {len(tests)} tests passed.", *sections])
+        passed == len(tests), passed / len(tests), "\n".join([f"{passed} of {len(tests)} tests passed.", *lines])
     )
 
 

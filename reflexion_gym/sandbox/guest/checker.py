@@ -128,8 +128,17 @@ def _outcomes(job: dict[str, Any], link: Link) -> Iterator[tuple[str, ...]]:
         return _PASSED
 
     def run(test: str) -> tuple[str, ...]:
-        exec(compile(test, "test.py", "exec", dont_inherit=True), namespace)
-        return _PASSED
+        try:
+            exec(compile(test, "test.py", "exec", dont_inherit=True), namespace)
+        except (SyntaxError, ImportError) as error:
+            if job["trusted"] and not link.raised:
+                return "broken-task", f"{error!r:.200}"
+            raise
+        return (
+            ("broken-task", "it never calls the solution")
+            if job["trusted"] and not (link.returned or link.raised)
+            else _PASSED
+        )
 
     yield (loading := _attempt(link, load))
     for test in job["tests"]:

@@ -5,6 +5,7 @@ Programs and tests reach its children through descriptors that it never reads, s
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import gc
 import importlib
@@ -136,6 +137,7 @@ def main(descriptor: int) -> None:
     sys.meta_path.append(_PackageFinder(setup["packages"]))
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
+    vars(builtins).update(exit=sys.exit, quit=sys.exit)  # as the site module would
     warnings.simplefilter("ignore")
     server = Server(host, setup)
     gc.freeze()  # A child's collector would otherwise copy every page.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import datetime
 import decimal
 import fractions
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, ItemsView, KeysView
 from typing import Any
 
 _AS_THEY_ARE = frozenset({type(None), bool, float, str})
@@ -16,6 +17,11 @@ _HUGE = 1 << 4096  # Writing a number in decimal takes time in the square of its
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": collections.deque}
 _FROM_PARTS: dict[str, Callable[..., Any]] = {
     "int": int,
+    "keys": lambda keys: dict.fromkeys(keys).keys(),
+    "items": lambda items: dict(items).items(),
+    "namedtuple": lambda fields, values: collections.namedtuple("Tuple", fields, rename=True)(*values),
+    "timedelta": datetime.timedelta,
+    **{kind.__name__: kind.fromisoformat for kind in (datetime.datetime, datetime.date, datetime.time)},
     "complex": complex,
     "range": range,
     "fraction": fractions.Fraction,
@@ -35,6 +41,10 @@ def encode(value: Any, other: Callable[[Any], Any]) -> Any:
         return _encode_all(value, other)
     if isinstance(value, dict):
         return {"dict": [_encode_all(value.keys(), other), _encode_all(value.values(), other)]}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return {"namedtuple": [list(value._fields), _encode_all(value, other)]}
+    if isinstance(value, KeysView | ItemsView):
+        return {"keys" if isinstance(value, KeysView) else "items": [_encode_all(value, other)]}
     for tag, kind in _COLLECTIONS.items():
         if isinstance(value, kind):
             return {tag: _encode_all(value, other)}
@@ -47,6 +57,12 @@ def encode(value: Any, other: Callable[[Any], Any]) -> Any:
             return {"fraction": [value.numerator, value.denominator]}
         case decimal.Decimal():
             return {"decimal": [str(value)]}
+        case datetime.timedelta():
+            return {"timedelta": [value.days, value.seconds, value.microseconds]}
+        case datetime.datetime():
+            return {"datetime": [value.isoformat()]}
+        case datetime.date() | datetime.time():
+            return {"date" if isinstance(value, datetime.date) else "time": [value.isoformat()]}
         case bytes() | bytearray():
             return {"bytes" if isinstance(value, bytes) else "bytearray": [value.hex()]}
     numpy = sys.modules.get("numpy")

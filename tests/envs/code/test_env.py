@@ -57,6 +57,20 @@ def test_check_env_passes_and_a_first_make_works_offline(benchmark_name):
         f"<think>def is_rotation(): pass</think>Sure: ```python\n{WHOLE}",
         f"Sure, here you go.\n\n{WHOLE}\n\nThis checks the doubled text.",
         f"```python\r\n{WHOLE}```\r\n",
+        f"Step:\n```python\nimport math\ny = math.floor(first)\n```\nAll:\n```python\n{WHOLE}\n```",
+        f"```python\n{WHOLE} and g()\n```\nwith\n```python\n# a helper\nK = 2\ndef g(): return K > 1\n```",
+        f"```python\ndef g(): return True\ndef is_rotation(a, b): pass\n```\n```python\n{WHOLE} and g()\n```",
+        f"```python\n{WHOLE}\n```\nOr:\n```python\ndef is_rotation(first, second):\n    return (",
+        f"import math\n    {BODY}",
+        f"<think>Hm.</think>\n    def g(): pass\n    {BODY}",
+        f"import math\nif first:\n    {BODY}\nelse:\n    return not second",
+        f"    {BODY}\n```",
+        f"Here is the body:\n    {BODY}",
+        f"{WHOLE}\n\n**Explanation:**\n- it doubles the text",
+        f"[PYTHON]\n{WHOLE}\n[/PYTHON]",
+        f"~~~python\n{WHOLE}\n~~~",
+        f"```python {WHOLE}\n```",
+        f'```python\ndef is_rotation(first, second):\n    """\n    ```\n    x\n    ```\n    """\n    {BODY}\n```',
         f'from __future__ import annotations\nNOTE = """\n```\nx\n```\n"""\n{WHOLE}',
     ],
 )
@@ -70,6 +84,8 @@ def test_python_is_found_in_any_shape_of_reply(action):
         RUST_WHOLE,
         RUST_BODY,
         RUST_BODY + "\n}",
+        f"```rust\nuse std::fmt::Debug;\nfn g() {{}}\n```\n```rust\nuse std::fmt::Debug;\nfn g() {{}}\n{RUST_WHOLE}\n```",
+        f"```rust\nfn g() -> bool {{ true }}\n```\n```rust\n{RUST_WHOLE.replace('&&', '&& g() &&')}\n```",
         f"Sure:\n```rust\n{RUST_WHOLE}\nfn main() {{}}\n```",
         f"Here you go.\n{RUST_WHOLE}\nThat is all.",
     ],
@@ -249,3 +265,29 @@ def test_a_bad_file_is_named_with_its_line(rows, message, tmp_path):
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(ConfigError):
         gym.make(ENV, **arguments)
+
+
+def own_task(tmp_path, **fields):
+    (tmp_path / "tasks.jsonl").write_text(json.dumps({**ROW, **fields}))
+    return tmp_path / "tasks.jsonl"
+
+
+def test_pytest_style_tests_are_run(tmp_path):
+    path = own_task(tmp_path, test="def test_one():\n    assert f(1) == 2")
+    assert [submit(body, "a", data=path)[1] for body in ("return 2", "return 3")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "test", ["if __name__ == '__main__': assert f(1) == 2", "assert f(1) ==", "import pytest\nassert f(1) == 2"]
+)
+def test_a_test_that_does_not_work_gives_no_verdict(tmp_path, test):
+    with pytest.raises(DataError, match="Correct the task"):
+        submit("return 2", "a", data=own_task(tmp_path, test=test))
+
+
+@pytest.mark.parametrize("task_id", ["737", "787", "794"])
+def test_evalplus_tests_that_assert_nothing_are_mended(data, task_id):
+    path = data / "evalplus" / "MbppPlus-OriginFmt.jsonl.gz"
+    task = read_tasks(path, hard_only=False)[task_id]
+    programs = [task.reference, f"def {task.brief.entry_point}(*a): return 'wrong'"]
+    assert [submit(program, task_id, data=path)[1] for program in programs] == [1, 0]

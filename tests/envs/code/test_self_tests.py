@@ -28,6 +28,7 @@ def test_feedback_lists_passed_and_failed_tests_with_actual_values():
     assert share_out(...) == ...
     assert share_out(n, 2) == [1, 1]
     assert True
+    assert share_out(0, 0)
     ```"""
     verdict = judged("return [total // people] * people", reply)
     assert (verdict.passed, verdict.score) == (False, 1 / 3)
@@ -35,11 +36,11 @@ def test_feedback_lists_passed_and_failed_tests_with_actual_values():
         "1 of 3 tests passed.",
         "Passed:",
         "assert share_out(4, 2) == [2, 2]",
-        "Failed:",
+        "Failed examples from the task:",
         "assert share_out(7, 3) == [2, 2, 3]",
         "    but it returned [2, 2, 2]",
     ]
-    assert "raised ZeroDivisionError" in verdict.feedback
+    assert "raised ZeroDivisionError" in verdict.feedback.partition("they may be wrong")[2]
 
 
 def test_six_written_tests_at_most():
@@ -55,7 +56,7 @@ def test_no_tests_is_no_pass(tmp_path):
 
 def test_rust_drops_ill_typed_tests_and_shows_the_compilers_errors(rustc):
     reply = 'assert_eq!(share_out(4, 2), vec![2, 2]);\nassert_eq!(share_out("4"), vec![4]);'
-    reply += "\nassert_eq!(share_out(4, 1), x);"
+    reply += "\nassert_eq!(share_out(4, 1), x);\nassert_eq!(share_out(4, 1), vec![4.0]);"
     feedback = judged("vec![total / people; people as usize]", reply, language="rust").feedback
     assert feedback.startswith("1 of 2 tests passed.")
     assert "but it returned [2, 2, 2]" in feedback
