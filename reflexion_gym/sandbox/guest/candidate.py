@@ -41,7 +41,8 @@ class Candidate:
                 self._channel.send("raised", type(error).__name__, _describe(error))
 
     def _load(self, preamble: str, program: str, names: list[str]) -> dict[str, Any]:
-        exec(compile(preamble, "preamble.py", "exec", dont_inherit=True), self._namespace)
+        if not program.startswith(preamble):
+            exec(compile(preamble, "preamble.py", "exec", dont_inherit=True), self._namespace)
         for name in names:
             self._namespace.pop(name, None)  # The preamble's stub is no solution.
         source: Any = program

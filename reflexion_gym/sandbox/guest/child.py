@@ -26,30 +26,34 @@ _OUTPUT_BYTES = 16 << 20
 
 
 class Orders(NamedTuple):
-    role: str  # checker, candidate, compiler or binary
     folder: str
     cpu_seconds: int
     memory_bytes: int
     file_bytes: int = _OUTPUT_BYTES
     command: Sequence[str] = ()
     path: str = os.defpath
+    checks: bool = False  # whether it runs tests, and not the candidate
     stays: bool = False  # whether a checker waits for another job afterwards
 
 
 class Child:
-    """The server's end. Forking is the slow part, so it can be done ahead of need."""
+    """The server's end. Forking is the slow part, so it can be done ahead of need.
 
-    def __init__(self, confinement: Confinement) -> None:
+    `kind` names its system call filter: python, compiler or binary.
+    """
+
+    def __init__(self, confinement: Confinement, kind: str = "python") -> None:
         self.control, theirs = socket.socketpair()
         self.pid = os.fork()
         if not self.pid:
-            _live(theirs.fileno(), confinement)
+            _live(theirs.fileno(), confinement, kind)
         theirs.close()
 
     def start(self, orders: Orders, files: Sequence[int], ruleset: int | None) -> None:
         """`files` become its descriptors 0, 1, 2 and so on."""
         descriptors = [*files] if ruleset is None else [*files, ruleset]
-        socket.send_fds(self.control, [json.dumps([orders, len(files)]).encode()], descriptors)
+        with contextlib.suppress(ConnectionError):  # It could not be confined, and `said` tells why.
+            socket.send_fds(self.control, [json.dumps([orders, len(files)]).encode()], descriptors)
 
     def kill(self) -> None:
         for kill in (os.killpg, os.kill):
@@ -64,7 +68,7 @@ class Child:
             return b""
 
 
-def _live(descriptor: int, confinement: Confinement) -> None:
+def _live(descriptor: int, confinement: Confinement, kind: str) -> None:
     try:
         os.setpgid(0, 0)
         signal.set_wakeup_fd(-1)
@@ -77,13 +81,14 @@ def _live(descriptor: int, confinement: Confinement) -> None:
         os.closerange(_CONTROL + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 14))
         control = socket.socket(fileno=_CONTROL)
         confinement.drop_privileges()
-        _warm_up()
+        confinement.restrict_calls(kind)
+        if kind == "python":
+            _warm_up()
         orders, ruleset = _receive(control)
         os.chdir(orders.folder)
         os.environ["TMPDIR"] = os.environ["HOME"] = tempfile.tempdir = orders.folder
         confinement.restrict_files(ruleset)
         set_limits(orders.cpu_seconds, orders.memory_bytes, orders.file_bytes)
-        confinement.restrict_calls(orders.role)
         if orders.command:
             os.execve(orders.command[0], list(orders.command), {**os.environ, "PATH": orders.path})
         if not orders.stays:
@@ -100,7 +105,7 @@ def _live(descriptor: int, confinement: Confinement) -> None:
 
 
 def _work(orders: Orders, control: socket.socket) -> None:
-    if orders.role == "candidate":
+    if not orders.checks:
         random.seed(1)
         Candidate().serve()
         return

@@ -51,8 +51,7 @@ class Confinement:
             self._rights = _RIGHTS_BY_VERSION[min(version, 3)]
         try:
             codes = {
-                "candidate": compile_filter(),
-                "checker": compile_filter(may_receive=True),
+                "python": compile_filter(),
                 "binary": compile_filter(may_exec=True),
                 "compiler": compile_filter(may_spawn=True),
             }

@@ -9,6 +9,7 @@ import tempfile
 
 _ALLOW, _KILL, _ERRNO = 0x7FFF0000, 0x80000000, 0x00050000
 _EQUAL, _MASKED_EQUAL = 4, 7
+_OPTIMIZE = 8
 _CLONE_THREAD = 0x10000
 
 # These touch only the process itself, its own descriptors, or paths, which Landlock guards.
@@ -21,10 +22,10 @@ _HARMLESS = """
     alarm setitimer getitimer nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times
     poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 sched_yield sched_getaffinity
     getpid getppid gettid getuid geteuid getgid getegid getrlimit getrusage getrandom getcpu uname sysinfo
-    exit exit_group
+    recvmsg landlock_restrict_self exit exit_group
 """
 _FOR_COMPILERS = """
-    clone fork vfork execve wait4 waitid socketpair recvfrom recvmsg sendmsg link linkat
+    clone fork vfork execve wait4 waitid socketpair recvfrom sendmsg link linkat
     fallocate copy_file_range sendfile
 """
 _FILE_CONTROLS = (0, 1, 2, 3, 4, 1030)  # duplicate, get and set flags; not F_SETOWN, which sends signals
@@ -35,11 +36,13 @@ class _Comparison(ctypes.Structure):
     _fields_ = (("arg", ctypes.c_uint), ("op", ctypes.c_int), ("a", ctypes.c_uint64), ("b", ctypes.c_uint64))
 
 
-def compile_filter(*, may_receive: bool = False, may_exec: bool = False, may_spawn: bool = False) -> bytes:
+def compile_filter(*, may_exec: bool = False, may_spawn: bool = False) -> bytes:
     """Starting a process kills the caller, unless it `may_spawn`, so that the cause can be named."""
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(ctypes.c_uint32(_ERRNO | errno.EPERM)))
+
+    library.seccomp_attr_set(context, _OPTIMIZE, 2)  # A search tree is quicker to install than a list.
 
     def rule(action: int, name: str, *conditions: tuple[int, int, int, int]) -> None:
         number = library.seccomp_syscall_resolve_name(name.encode())
@@ -56,8 +59,6 @@ def compile_filter(*, may_receive: bool = False, may_exec: bool = False, may_spa
     for name, commands in (("fcntl", _FILE_CONTROLS), ("ioctl", _DEVICE_CONTROLS)):
         for command in commands:
             rule(_ALLOW, name, (1, _EQUAL, command, 0))
-    if may_receive:
-        rule(_ALLOW, "recvmsg")
     rule(_ALLOW, "prlimit64", (0, _EQUAL, 0, 0))
     rule(_ERRNO | errno.ENOSYS, "clone3")  # Its flags cannot be inspected. The C library then uses clone.
     if may_spawn:

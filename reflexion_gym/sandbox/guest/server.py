@@ -26,6 +26,7 @@ from .watch import Watcher, has_ended, remove_scratch
 
 # Loaded once here, not in every child.
 _COMMON_MODULES = ("bisect", "copy", "functools", "heapq", "itertools", "math", "operator", "re", "string")
+_SPARES = 3  # so that the next is ready however short a job is
 _COMPILER_SECONDS = 30
 _COMPILER_BYTES = 4 << 30
 _BINARY_BYTES = 128 << 20
@@ -38,7 +39,7 @@ class Server:
         self._watcher = Watcher(host.fileno())
         self._checker_rules = self._confinement.ruleset(setup["python_paths"], None)
         self._null = os.open(os.devnull, os.O_RDWR)
-        self._spare: Child | None = None
+        self._spares: list[Child] = []
         self._idle_checker: tuple[Orders, Child] | None = None
         self._complaint = b""  # from a child that could not be confined
 
@@ -61,15 +62,20 @@ class Server:
     def _python(self, request: dict[str, Any], scratch: str, job: int, results: int, output: int) -> list[str]:
         cpu, memory, null = request["cpu_seconds"], request["memory_bytes"], self._null
         calls, answers = os.pipe(), os.pipe()
-        own = Orders("candidate", scratch, cpu, memory)
-        candidate = self._start(own, [null, output, output, calls[0], answers[1]], self._setup["python_paths"])
+        candidate = self._spares.pop(0) if self._spares else Child(self._confinement)
+        self._start(
+            candidate,
+            Orders(scratch, cpu, memory),
+            [null, output, output, calls[0], answers[1]],
+            self._setup["python_paths"],
+        )
         # The checker decodes what the candidate encodes, and may run a reference solution besides.
-        orders = Orders("checker", "/", 3 * cpu, 2 * memory, stays=request["trusted"])
+        orders = Orders("/", 3 * cpu, 2 * memory, checks=True, stays=request["trusted"])
         checker = self._checker_for(orders)
         checker.start(orders, [job, null, null, answers[0], calls[1], results], self._checker_rules)
         for descriptor in (*calls, *answers):
             os.close(descriptor)
-        self._spare = Child(self._confinement)
+        self._spares += [Child(self._confinement) for _ in range(_SPARES - len(self._spares))]
         causes = self._wait([checker, candidate], cpu, scratch)
         if causes is None:
             self._idle_checker = orders, checker
@@ -77,13 +83,14 @@ class Server:
 
     def _rust(self, request: dict[str, Any], scratch: str, source: int, results: int, output: int) -> list[str]:
         limits = (_COMPILER_SECONDS, _COMPILER_BYTES, _BINARY_BYTES)
-        orders = Orders("compiler", scratch, *limits, command=request["compile"], path=request["path"])
-        compiler = self._start(orders, [source, output, output], request["compiler_paths"])
-        self._spare = Child(self._confinement)
+        orders = Orders(scratch, *limits, command=request["compile"], path=request["path"])
+        compiler = Child(self._confinement, "compiler")
+        self._start(compiler, orders, [source, output, output], request["compiler_paths"])
         causes = self._wait([compiler], _COMPILER_SECONDS, scratch) or []
         if causes == [""] and request["run"]:
-            orders = Orders("binary", scratch, request["cpu_seconds"], request["memory_bytes"], command=request["run"])
-            binary = self._start(orders, [self._null, output, output, results], request["binary_paths"])
+            orders = Orders(scratch, request["cpu_seconds"], request["memory_bytes"], command=request["run"])
+            binary = Child(self._confinement, "binary")
+            self._start(binary, orders, [self._null, output, output, results], request["binary_paths"])
             causes += self._wait([binary], orders.cpu_seconds, scratch) or []
         return causes
 
@@ -96,13 +103,11 @@ class Server:
             self._watcher.discard(checker)
         return Child(self._confinement)
 
-    def _start(self, orders: Orders, files: Sequence[int], readable: Sequence[str]) -> Child:
-        child, self._spare = self._spare or Child(self._confinement), None
+    def _start(self, child: Child, orders: Orders, files: Sequence[int], readable: Sequence[str]) -> None:
         ruleset = self._confinement.ruleset(readable, orders.folder)
         child.start(orders, files, ruleset)
         if ruleset is not None:
             os.close(ruleset)
-        return child
 
     def _wait(self, children: Sequence[Child], cpu_seconds: int, scratch: str) -> list[str] | None:
         causes, self._complaint = self._watcher.wait(children, cpu_seconds, scratch)

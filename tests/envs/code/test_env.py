@@ -84,7 +84,8 @@ def test_python_is_found_in_any_shape_of_reply(action):
         RUST_WHOLE,
         RUST_BODY,
         RUST_BODY + "\n}",
-        f"```rust\nuse std::fmt::Debug;\nfn g() {{}}\n```\n```rust\nuse std::fmt::Debug;\nfn g() {{}}\n{RUST_WHOLE}\n```",
+        f"```rust\nuse std::fmt::Debug;\nfn g() {{}}\n```\n"
+        f"```rust\nuse std::fmt::Debug;\nfn g() {{}}\n{RUST_WHOLE}\n```",
         f"```rust\nfn g() -> bool {{ true }}\n```\n```rust\n{RUST_WHOLE.replace('&&', '&& g() &&')}\n```",
         f"Sure:\n```rust\n{RUST_WHOLE}\nfn main() {{}}\n```",
         f"Here you go.\n{RUST_WHOLE}\nThat is all.",
