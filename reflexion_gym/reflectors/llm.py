@@ -33,8 +33,8 @@ keep of this attempt is a note that you write now.
 
 Result: {feedback}
 
-Write the note in at most four sentences. First name your own mistake: the task can be done, so do not blame it \
-or plan to give up. Then state the useful facts that you really observed; a step that had no effect showed \
+Write the note in at most four sentences. First name your own mistake; do not blame the task or plan to give \
+up. Then state the useful facts that you really observed; a step that had no effect showed \
 nothing. End with the concrete actions that you will take first next time. Reply with the note alone."""
 
 

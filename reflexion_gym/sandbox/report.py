@@ -32,6 +32,7 @@ def ending(cause: str, limits: Limits) -> Failure:
     """For a program that ended before its tests did."""
     causes = {
         "cpu": f"exceeded the limit of {limits.cpu_seconds} s of CPU time",
+        "hoarding": f"ran out of CPU time while growing towards the memory limit of {limits.memory_mb} MB",
         "waiting": "exceeded the time limit while sleeping or waiting",
         "memory": f"exceeded the memory limit of {limits.memory_mb} MB",
         "output": "exceeded the limit on output and files",

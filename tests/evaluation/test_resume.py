@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -257,3 +258,9 @@ def test_someone_elses_files_are_left_alone(tmp_path, name):
     with pytest.raises(ReflexionError, match="another"):
         run_guess(tmp_path)
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_run_of_format_1_opens():
+    run = load_run(Path(__file__).parent / "format-1")
+    assert [trial.reflections for trial in run.trials if trial.number == 2] == [("Try 1.",), ()]
+    assert {name: arm["solved"] for name, arm in run.summary()["arms"].items()} == {"reflexion": 2, "retry": 1}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import select
 import signal
 import subprocess
@@ -17,7 +18,8 @@ _WALL_FACTOR = 30  # Only a backstop: on a loaded machine a correct program may 
 _MOST_THREADS = 64
 _MOST_FILES = 1000
 _MOST_SCRATCH_BYTES = 256 << 20
-_SIGNAL_CAUSES: dict[int, str] = {signal.SIGXCPU: "cpu", signal.SIGXFSZ: "output", signal.SIGSYS: "process"}
+_MUCH_MEMORY_KB = 64 << 10
+_SIGNAL_CAUSES: dict[int, str] = {signal.SIGKILL: "killed", signal.SIGXFSZ: "output", signal.SIGSYS: "process"}
 
 
 class Watcher:
@@ -51,7 +53,7 @@ class Watcher:
         complaint = said + b"".join(child.said() for child in children)
         for child in children:
             child.control.close()
-        causes = [_cause(status, usage.ru_utime + usage.ru_stime, cpu_seconds) for _, status, usage in endings]
+        causes = [_cause(status, usage, cpu_seconds) for _, status, usage in endings]
         return [violation or cause for cause in causes], complaint.replace(READY_AGAIN, b"")
 
     def discard(self, child: Child) -> None:
@@ -110,12 +112,13 @@ def has_ended(child: Child) -> bool:
     return subprocess.run(["ps", "-o", "stat=", "-p", str(child.pid)], capture_output=True).stdout.strip()[:1] in b"Z"
 
 
-def _cause(status: int, used: float, cpu_seconds: int) -> str:
+def _cause(status: int, usage: resource.struct_rusage, cpu_seconds: int) -> str:
     if not os.WIFSIGNALED(status):
         return "exit" if status else ""
     number = os.WTERMSIG(status)
-    if number == signal.SIGKILL:
-        return "cpu" if used >= cpu_seconds else "killed"
+    if number == signal.SIGXCPU or (number == signal.SIGKILL and usage.ru_utime + usage.ru_stime >= cpu_seconds):
+        # In a virtual machine, new memory can be so slow to touch that a hog runs out of time first.
+        return "hoarding" if usage.ru_maxrss > _MUCH_MEMORY_KB and usage.ru_stime > usage.ru_utime else "cpu"
     return _SIGNAL_CAUSES.get(number, "crash")
 
 
