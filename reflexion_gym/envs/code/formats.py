@@ -75,7 +75,7 @@ def _python_function(row: Row) -> CodeTask:
     if not name.isidentifier():  # The paper's LeetCode files have the URL's last part there.
         name = "".join(re.findall(r"^def (\w+)", prompt, re.MULTILINE)[-1:])
     preamble = next((text for text in (prompt, prompt.rstrip() + "\n    pass") if parse(text)), None)
-    if not name or preamble is None:
+    if not name or preamble is None or not prompt.strip():
         raise ValueError("its prompt is not the start of a Python or Rust function")
     reference = prompt + solution if (solution := _text(row, "canonical_solution", "")) else ""
     brief = Brief("python", name, prompt, preamble, [name], visible or python_examples(prompt, name))

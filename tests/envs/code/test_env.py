@@ -249,6 +249,7 @@ def test_a_users_file_is_read_however_it_was_saved(content, tmp_path):
         ([{**ROW, "test": ""}], "line 1.*no tests"),
         ([{**ROW, "test": "f(1)"}], "no assertion"),
         ([{"prompt": "x"}], "lacks the field 'task_id'"),
+        ([{**ROW, "prompt": ""}], "not the start of"),
         ([{**ROW, "prompt": 3}], "prompt must be text"),
         ([ROW, '{"task_id": '], "line 2, is not valid JSON"),
         ([3], "not a JSON object"),
