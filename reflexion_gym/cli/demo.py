@@ -17,7 +17,8 @@ from reflexion_gym.evaluation.records import RunTrial
 from reflexion_gym.evaluation.run import Run
 from reflexion_gym.models.model import Model
 
-_EXPLORER = {"max_steps": 10, "max_trials": 5, "repeats": 5, "limit": 60}
+# Nine steps is the tightest limit at which every sample task can be won.
+_EXPLORER = {"max_steps": 9, "max_trials": 5, "repeats": 5, "limit": 60}
 _WITH_MODEL = {"max_steps": 20, "max_trials": 3, "repeats": 1, "limit": 6}
 _BAR_WIDTH = 40
 

@@ -16,7 +16,7 @@ SAMPLE = ("alfworld", "--split", "sample")
 
 def test_the_demo_tells_a_story_and_says_what_it_is():
     output = cli("demo").stdout
-    story = ["No language model", "not the ALFWorld benchmark", "10 steps", "FAILED", "Reflection", "PASSED", "retry"]
+    story = ["No language model", "not the ALFWorld benchmark", "9 steps", "FAILED", "Reflection", "PASSED", "retry"]
     assert [output.index(part) for part in story] == sorted(output.index(part) for part in story)
     assert os.listdir() == []
 
