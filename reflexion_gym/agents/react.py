@@ -13,6 +13,8 @@ _WITHOUT_INSTRUCTIONS = """\
 You are solving a task step by step. Each turn, reply with exactly two lines and then stop:
 Thought: one short sentence
 Action: one command"""
+# Worked examples show whole episodes, and without this a model may write one too, inventing its observations.
+_FIRST_TURN = "\n\nReply with your first Thought and Action only, then stop and wait for the observation."
 
 
 class ReActAgent:
@@ -22,7 +24,7 @@ class ReActAgent:
     the oldest steps are left out; the task and the memory never are.
     """
 
-    prompt = _WITHOUT_INSTRUCTIONS
+    prompt = _WITHOUT_INSTRUCTIONS + _FIRST_TURN
 
     def __init__(self, model: ModelLike | None) -> None:
         self.model = as_model(model, "The react agent")
@@ -34,8 +36,8 @@ class ReActAgent:
     def __call__(self, observation: str, info: Info) -> str:
         if info.get("step") == 0 or not self._opening:
             self._opening = [
-                {"role": "system", "content": info.get("instructions") or self.prompt},
-                {"role": "user", "content": observation or "Begin."},
+                {"role": "system", "content": info.get("instructions") or _WITHOUT_INSTRUCTIONS},
+                {"role": "user", "content": observation + _FIRST_TURN},
             ]
             self._steps, self._omitted, steps = [], 0, []
         else:

@@ -23,7 +23,7 @@ clean THING with PLACE (a sinkbasin)
 heat THING with PLACE (a microwave)
 cool THING with PLACE (a fridge)
 use THING (turns on a lamp)
-examine PLACE (shows it again, if "go to" does nothing because you already stand there)
+examine PLACE
 inventory
 
 Rules:
