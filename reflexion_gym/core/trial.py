@@ -73,6 +73,11 @@ class Trial:
         return self.verdict is not None and self.verdict.passed
 
 
+def ends_task(passed: bool, number: int, max_trials: int) -> bool:
+    """Whether no trial follows the one with this verdict and number."""
+    return passed or number >= max_trials
+
+
 def blinded(trial: Trial) -> Trial:
     """The trial without anything that only the env can know."""
     steps = tuple(replace(step, reward=None, feedback=None) for step in trial.steps)

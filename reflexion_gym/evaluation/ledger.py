@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
 from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.trial import ends_task
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.evaluation.folder import SPENDING, TRIALS, UNJUDGED, RunFolder
 from reflexion_gym.evaluation.journal import Row, read_journal, read_row
@@ -179,7 +180,7 @@ class Ledger:
                 tally.charge(usage, -1)
             for usage in trial.usage.values():
                 tally.charge(usage)
-            if trial.passed or trial.number >= self._max_trials:
+            if ends_task(trial.passed, trial.number, self._max_trials):
                 self._over.add(chain)
                 tally.over += 1
                 tally.solved += bool(trial.success)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.errors import DataError
+from reflexion_gym.core.trial import ends_task
 from reflexion_gym.core.usage import Usage, total_usage
 from reflexion_gym.evaluation.folder import ERRORS, TRIALS
 from reflexion_gym.evaluation.journal import read_journal
@@ -68,7 +69,7 @@ class Results:
         return arm in self._chains and job.task_id in self.manifest["tasks"] and job.repeat < self.manifest["repeats"]
 
     def _is_over(self, chain: Chain | None) -> bool:
-        return bool(chain) and chain is not None and (chain[-1].passed or len(chain) >= self.manifest["max_trials"])
+        return ends_task(chain[-1].passed, len(chain), self.manifest["max_trials"]) if chain else False
 
     def _countable(self, arm: str) -> dict[Job, Chain]:
         """The finished chains before the first that is still open. Later ones finished early by being easy."""

@@ -15,7 +15,7 @@ import gymnasium as gym
 from reflexion_gym.core.errors import ConfigError, FatalModelError, MissingExtraError, ReflexionError, RunFolderError
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.core.trial import Trial, Verdict
+from reflexion_gym.core.trial import Trial, Verdict, ends_task
 from reflexion_gym.core.usage import FREE
 from reflexion_gym.evaluation.arms import ArmPlan, text_hash
 from reflexion_gym.evaluation.journal import Row
@@ -51,7 +51,7 @@ class Worker:
         for arm in self._plan.arms:
             history = histories[arm.name]
             try:
-                while not history or not (history[-1].passed or len(history) >= self._plan.max_trials):
+                while not history or not ends_task(history[-1].passed, len(history), self._plan.max_trials):
                     trial = self._judge(arm, job, self._attempt(arm, job, histories))
                     self._ledger.record(trial)
                     history.append(trial)

@@ -14,7 +14,7 @@ from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Evaluator, Info, LessonSource, Reflector
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.spaces import TextSpace
-from reflexion_gym.core.trial import Trial
+from reflexion_gym.core.trial import Trial, ends_task
 from reflexion_gym.evaluators.judging import as_roles_see, judge
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.registry.envs import recipe_for
@@ -198,7 +198,7 @@ class ReflexionWrapper(gym.Wrapper[str, str, str, str], gym.utils.RecordConstruc
 
     def _is_over(self, task_id: str) -> bool:
         trials = self.memory.trials(task_id)
-        return bool(trials) and (trials[-1].passed or len(trials) >= self._max_trials)
+        return bool(trials) and ends_task(trials[-1].passed, len(trials), self._max_trials)
 
     def _require_pending(self, task_id: str) -> None:
         if self._is_over(task_id):

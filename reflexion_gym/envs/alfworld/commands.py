@@ -6,19 +6,19 @@ import re
 
 from reflexion_gym.core.replies import labelled_action, own_turn, plain_lines
 from reflexion_gym.envs.alfworld.game_file import Grammar
+from reflexion_gym.envs.alfworld.sightings import THING
 from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
 
 THINK = "think:"
 _THOUGHT = re.compile(r"(think|thought)\s?\d*\**\s?:\**\s*", re.IGNORECASE)
-_THING = r"[a-z]+ \d+"
 _COMMAND = re.compile(
-    rf"look|inventory|help|(?:go to|open|close|examine|use) {_THING}"
-    rf"|(?:take|put|move|clean|heat|cool|slice) {_THING} [a-z/]+ {_THING}"
+    rf"look|inventory|help|(?:go to|open|close|examine|use) {THING}"
+    rf"|(?:take|put|move|clean|heat|cool|slice) {THING} [a-z/]+ {THING}"
 )
-_ARTICLE = re.compile(rf"\bthe (?={_THING})")
+_ARTICLE = re.compile(rf"\bthe (?={THING})")
 # What models write after a whole command: its purpose, a remark, or the next command.
 _AFTERTHOUGHT = re.compile(r"[.,;:] | [(#-]| (?:to|and|then|so|again|first|because|for|in order) ?\b")
-_PLACE = re.compile(rf"(?:put|move) ({_THING}) (?:in/on|in|on|into|onto|to) ({_THING})")
+_PLACE = re.compile(rf"(?:put|move) ({THING}) (?:in/on|in|on|into|onto|to) ({THING})")
 
 
 def parse_command(action: str, grammar: Grammar, *, strict: bool) -> str:
