@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from reflexion_gym.datasets.rows import read_rows
 from reflexion_gym.envs.code.env import LeetCodeHardEnv
 from reflexion_gym.envs.code.formats import read_tasks
+from reflexion_gym.files.rows import read_rows
 
 WITH_REFERENCES = (
     "HumanEval.jsonl.gz",

@@ -16,7 +16,7 @@ from pathlib import Path
 import gymnasium as gym
 
 import reflexion_gym  # noqa: F401
-from reflexion_gym.datasets.rows import read_rows
+from reflexion_gym.files.rows import read_rows
 from reflexion_gym.sandbox.rust import toolchain
 
 ENV = "Reflexion-HumanEval-v0"

@@ -13,13 +13,13 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from reflexion_gym.datasets.rows import read_rows
 from reflexion_gym.envs.webshop.catalogue import Catalogue, open_catalogue, open_goals
 from reflexion_gym.envs.webshop.goals import Goal, wanted
 from reflexion_gym.envs.webshop.nouns import NounFinder, simple_nouns, spacy_nouns
 from reflexion_gym.envs.webshop.products import Product
 from reflexion_gym.envs.webshop.reward import can_offer, grade, has_attribute, type_match
 from reflexion_gym.envs.webshop.sources import files_in
+from reflexion_gym.files.rows import read_rows
 
 
 def _open(folder: Path) -> tuple[Catalogue, list[Product]]:

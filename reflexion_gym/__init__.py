@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from reflexion_gym.evaluation.distill import distill
     from reflexion_gym.evaluation.evaluate import evaluate
     from reflexion_gym.evaluation.run import Run, load_run
-    from reflexion_gym.lessons.lessons import Lessons
     from reflexion_gym.models.model import Model
     from reflexion_gym.models.scripted import ScriptedModel
     from reflexion_gym.reflectors.llm import LLMReflector
+    from reflexion_gym.strategies.lessons.lessons import Lessons
     from reflexion_gym.tasks.function_env import FunctionEnv
     from reflexion_gym.tasks.task_env import Outcome, TaskEnv
     from reflexion_gym.wrappers.reflexion import ReflexionWrapper
@@ -66,7 +66,7 @@ _LAZY = {
     "evaluation.distill": ("distill",),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.run": ("Run", "load_run"),
-    "lessons.lessons": ("Lessons",),
+    "strategies.lessons.lessons": ("Lessons",),
     "models.model": ("Model",),
     "models.scripted": ("ScriptedModel",),
     "reflectors.llm": ("LLMReflector",),

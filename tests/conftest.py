@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks.chat_server import serving
-from reflexion_gym.datasets.archives import unpack
-from reflexion_gym.models import faults
+from reflexion_gym.files.archives import unpack
+from reflexion_gym.net import backoff
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("REFLEXION_GYM_SHARED") or ROOT.parent / "shared")
@@ -42,7 +42,7 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("REFLEXION_GYM_OFFLINE", "1")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.chdir(home)
-    monkeypatch.setattr(faults, "_FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(backoff, "_FIRST_WAIT_SECONDS", 0.001)
 
 
 @pytest.fixture(scope="session")

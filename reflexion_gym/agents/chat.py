@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from reflexion_gym.agents.sampling import temperature_for
-from reflexion_gym.core.replies import own_turn, split_answer, stated_answer
 from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.core.usage import Reply
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
+from reflexion_gym.text.replies import own_turn, split_answer, stated_answer
 
 
 class ChatAgent(ABC):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from reflexion_gym.agents.chat import ChatAgent, answer_alone, picks_out_commands
-from reflexion_gym.core.replies import labelled_action, own_reasoning, split_answer
 from reflexion_gym.core.roles import Info
+from reflexion_gym.text.replies import labelled_action, own_reasoning, split_answer
 
 
 class CoTAgent(ChatAgent):

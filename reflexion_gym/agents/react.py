@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from reflexion_gym.agents.chat import ChatAgent, answer_alone, picks_out_commands
-from reflexion_gym.core.replies import labelled_action
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.usage import Reply
+from reflexion_gym.text.replies import labelled_action
 
 
 class ReActAgent(ChatAgent):

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
-from reflexion_gym.datasets.text import read_text
 from reflexion_gym.evaluation.arms import ROLES, Arm
+from reflexion_gym.files.text import read_text
 from reflexion_gym.models.model import Model
 
 if sys.version_info >= (3, 11):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.text.transcript import format_feedback, format_steps
 
 
 def story(trials: Sequence[Trial]) -> Iterator[str]:

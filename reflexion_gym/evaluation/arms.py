@@ -12,10 +12,10 @@ from reflexion_gym.agents.sampling import RETRY_TEMPERATURE
 from reflexion_gym.core.errors import ConfigError, require_count, require_signature, unknown_name
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import Evaluator, LessonSource, Reflector
-from reflexion_gym.lessons.lessons import Lessons, LessonsLike, as_lessons
 from reflexion_gym.models.model import Model, ModelLike, as_model, identity, private_copy
 from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.registry.roles import Factory, call_factory, find_factory
+from reflexion_gym.strategies.lessons.lessons import Lessons, LessonsLike, as_lessons
 from reflexion_gym.wrappers.strategies import STRATEGIES
 
 ROLES = ("agent", "evaluator", "reflector")

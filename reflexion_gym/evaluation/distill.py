@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import DataError, require_count
+from reflexion_gym.core.metering import Meter, metered_by
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.usage import Completion
-from reflexion_gym.datasets.files import saving
 from reflexion_gym.evaluation.run import Run, chains_of
-from reflexion_gym.lessons.distilling import Case, lessons_from
-from reflexion_gym.lessons.items import task_digest
-from reflexion_gym.lessons.lessons import Lessons
-from reflexion_gym.models.metering import Meter, metered_by
+from reflexion_gym.files.writing import saving
 from reflexion_gym.models.model import ModelLike, as_model
+from reflexion_gym.strategies.lessons.distilling import Case, lessons_from
+from reflexion_gym.strategies.lessons.items import task_digest
+from reflexion_gym.strategies.lessons.lessons import Lessons
 
 
 def distill(

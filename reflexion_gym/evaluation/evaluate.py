@@ -28,9 +28,9 @@ from reflexion_gym.evaluation.progress import progress_display
 from reflexion_gym.evaluation.ray_executor import RayRunner, ray_cluster
 from reflexion_gym.evaluation.run import Run
 from reflexion_gym.evaluation.worker import Worker
-from reflexion_gym.lessons.lessons import LessonsLike, as_lessons
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.registry.envs import recipe_for, short_name
+from reflexion_gym.strategies.lessons.lessons import LessonsLike, as_lessons
 from reflexion_gym.wrappers.episode import SuccessTest
 
 _RUNNERS: dict[str, Callable[[Plan, Ledger], JobRunner]] = {"threads": Worker, "ray": RayRunner}

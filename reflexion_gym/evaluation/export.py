@@ -15,11 +15,11 @@ from reflexion_gym.core.errors import DataError, ReflexionWarning, unknown_name
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.trial import Step
 from reflexion_gym.core.usage import total_usage
-from reflexion_gym.datasets.files import saving
 from reflexion_gym.evaluation.folder import require_no_run_file
 from reflexion_gym.evaluation.journal import encode_row
 from reflexion_gym.evaluation.manifest import Manifest
 from reflexion_gym.evaluation.records import Chains, RunTrial
+from reflexion_gym.files.writing import saving
 from reflexion_gym.wrappers.strategies import STRATEGIES, memory_text
 
 FORMATS = ("sft", "dpo", "csv")

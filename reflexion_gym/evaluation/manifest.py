@@ -18,13 +18,13 @@ import gymnasium as gym
 from reflexion_gym.core.errors import DataError, DataNotFoundError
 from reflexion_gym.core.naming import callable_name, json_stand_in
 from reflexion_gym.core.secrets import HIDDEN, is_secret_name, redact
-from reflexion_gym.datasets.files import replacing
-from reflexion_gym.datasets.text import read_text
 from reflexion_gym.evaluation.arms import ArmPlan, text_hash
 from reflexion_gym.evaluation.plan import Plan
 from reflexion_gym.evaluators.ground_truth import GroundTruth
-from reflexion_gym.lessons.lessons import Lessons, was_learned_on
+from reflexion_gym.files.text import read_text
+from reflexion_gym.files.writing import replacing
 from reflexion_gym.registry.envs import recipe_for
+from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
 from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.wrappers.task_sources import context_of, task_source
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple, TypeVar
 
+from reflexion_gym.core.metering import Meter, metered_by
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.usage import Completion, Reply, Usage, total_usage
 from reflexion_gym.evaluation.arms import uses_model
@@ -18,7 +19,6 @@ from reflexion_gym.evaluation.journal import Row
 from reflexion_gym.evaluation.ledger import Ledger
 from reflexion_gym.evaluation.plan import Job
 from reflexion_gym.evaluation.records import usage_in
-from reflexion_gym.models.metering import Meter, metered_by
 from reflexion_gym.models.model import Model, meter_stray_calls
 
 Result = TypeVar("Result")

@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reflexion_gym.core.errors import ContextOverflowError, FatalModelError, ModelError, missing_extra
-from reflexion_gym.core.replies import strip_thinking
+from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.usage import Completion, Usage
-from reflexion_gym.models.metering import current_meter
-from reflexion_gym.models.settings import Settings
+from reflexion_gym.models.settings import ModelSettings
+from reflexion_gym.text.replies import strip_thinking
 
 BATCH_SIZE = 16
 _GATHER_SECONDS = 0.05
@@ -30,7 +30,7 @@ _loading = threading.Lock()
 class HuggingFaceProvider:
     """`extra_body` holds arguments for `generate`, and under `chat_template_kwargs` those for the template."""
 
-    def __init__(self, name: str, settings: Settings) -> None:
+    def __init__(self, name: str, settings: ModelSettings) -> None:
         if not all(importlib.util.find_spec(package) for package in ("torch", "transformers")):
             raise missing_extra("local", f"The model hf:{name}")
         self._name, self._settings = name, settings
@@ -80,7 +80,7 @@ class _Engine:
             raise FatalModelError(f"hf:{name} has no chat template. Use an instruction-tuned model.")
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._model = model.to(device).eval()
-        self._window = getattr(model.config, "max_position_embeddings", None) or float("inf")
+        self._context_length = getattr(model.config, "max_position_embeddings", None) or float("inf")
         ends = model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
         self.requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
@@ -109,8 +109,10 @@ class _Engine:
         except Exception as error:  # noqa: BLE001
             request.answer.set_exception(ModelError(f"{self._name} cannot take these messages: {error}"))
             return False
-        if len(request.tokens) + request.options["max_new_tokens"] > self._window:
-            message = f"The prompt and max_tokens exceed the {self._window} tokens of {self._name}. Lower max_tokens."
+        if len(request.tokens) + request.options["max_new_tokens"] > self._context_length:
+            message = (
+                f"The prompt and max_tokens exceed the {self._context_length} tokens of {self._name}. Lower max_tokens."
+            )
             request.answer.set_exception(ContextOverflowError(message))
         return not request.answer.done()
 

@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.metering import Meter, current_meter, metered_by
 from reflexion_gym.core.naming import callable_name
-from reflexion_gym.core.replies import strip_thinking
 from reflexion_gym.core.roles import ChatModel, Message
 from reflexion_gym.core.usage import Completion
-from reflexion_gym.models.metering import Meter, current_meter, metered_by
 from reflexion_gym.models.prices import has_list_price
-from reflexion_gym.models.settings import Provider, Settings
+from reflexion_gym.models.settings import ModelSettings, Provider
 from reflexion_gym.registry.loading import load_attribute
+from reflexion_gym.text.replies import strip_thinking
 
 _PROVIDERS = {
     "openai": "reflexion_gym.models.openai:OpenAIProvider",
@@ -42,11 +42,11 @@ class Model:
         max_tokens: int | None = None,
         extra_body: Mapping[str, Any] | None = None,
         price: tuple[float, float] | None = None,
-        timeout: float = Settings.timeout,
-        max_retries: int = Settings.max_retries,
+        timeout: float = ModelSettings.timeout,
+        max_retries: int = ModelSettings.max_retries,
     ) -> None:
         self.spec = spec
-        self._settings = Settings(
+        self._settings = ModelSettings(
             base_url=base_url,
             api_key_env=api_key_env,
             temperature=temperature,
@@ -121,7 +121,7 @@ def meter_stray_calls(model: Model, meter: Meter | None) -> None:
 
 
 def is_only_a_spec(model: Model) -> bool:
-    return isinstance(model.spec, str) and model._settings == Settings()
+    return isinstance(model.spec, str) and model._settings == ModelSettings()
 
 
 def has_no_price(model: Model) -> bool:
@@ -130,11 +130,11 @@ def has_no_price(model: Model) -> bool:
     return provider == "openai" and model._settings.price is None and not has_list_price(name)
 
 
-def _rebuild(spec: str | ChatModel, settings: Settings) -> Model:
+def _rebuild(spec: str | ChatModel, settings: ModelSettings) -> Model:
     return Model(spec, **{field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)})
 
 
-def _provider_for(spec: object, settings: Settings) -> Provider:
+def _provider_for(spec: object, settings: ModelSettings) -> Provider:
     if callable(spec):
         return _OwnModel(spec, settings)
     provider, _, name = str(spec).partition(":")
@@ -147,7 +147,7 @@ def _provider_for(spec: object, settings: Settings) -> Provider:
 
 
 class _OwnModel:
-    def __init__(self, function: ChatModel, settings: Settings) -> None:
+    def __init__(self, function: ChatModel, settings: ModelSettings) -> None:
         self._function, self._settings = function, settings
         parameters = inspect.signature(function).parameters
         open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())

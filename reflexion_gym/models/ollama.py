@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from reflexion_gym.core.errors import ContextOverflowError
+from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.usage import Completion
-from reflexion_gym.models.metering import current_meter
 from reflexion_gym.models.openai import OpenAIProvider
 
 _PORT = 11434
@@ -24,7 +24,7 @@ class OllamaProvider(OpenAIProvider):
     key_variable = "OLLAMA_API_KEY"
     how_to_connect = "Start it with `ollama serve`, or set OLLAMA_HOST."
     how_to_get_model = "Fetch it with `ollama pull NAME`."
-    _window: int | None = None
+    _context_length: int | None = None
 
     def default_url(self) -> str:
         host = (os.environ.get("OLLAMA_HOST") or "127.0.0.1").rstrip("/")
@@ -48,12 +48,12 @@ class OllamaProvider(OpenAIProvider):
     def _was_cut(self, characters: int, tokens_read: int) -> bool:
         if tokens_read < _TOO_SHORT_TO_BE_CUT:
             return False
-        self._window = self._window or self._ask_for_window()
-        if self._window is None:
+        self._context_length = self._context_length or self._ask_for_context_length()
+        if self._context_length is None:
             return characters > _MOST_CHARACTERS_PER_TOKEN * tokens_read
-        return max(tokens_read / _NEARLY_FULL, characters / _USUAL_CHARACTERS_PER_TOKEN) > self._window
+        return max(tokens_read / _NEARLY_FULL, characters / _USUAL_CHARACTERS_PER_TOKEN) > self._context_length
 
-    def _ask_for_window(self) -> int | None:
+    def _ask_for_context_length(self) -> int | None:
         """The loaded model's context length. Older servers do not report it."""
         import requests
 

@@ -14,14 +14,15 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from reflexion_gym.core.errors import ConfigError, ContextOverflowError, FatalModelError, ModelError, ReflexionWarning
-from reflexion_gym.core.replies import strip_thinking
+from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact, redact_log_record, remember_secret, remember_url_secrets, server_of
 from reflexion_gym.core.usage import Completion, Usage
-from reflexion_gym.models.faults import Fault, classify, seconds_to_wait
-from reflexion_gym.models.metering import current_meter
+from reflexion_gym.models.faults import Fault, classify
 from reflexion_gym.models.prices import list_price
-from reflexion_gym.models.settings import Settings
+from reflexion_gym.models.settings import ModelSettings
+from reflexion_gym.net.backoff import seconds_to_wait
+from reflexion_gym.text.replies import strip_thinking
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _CONNECT_SECONDS = 5
@@ -37,7 +38,7 @@ class OpenAIProvider:
     how_to_connect = "Start the server, or correct base_url (--base-url)."
     how_to_get_model = "Check the model's name, and that base_url (--base-url) ends in /v1 or the like."
 
-    def __init__(self, name: str, settings: Settings) -> None:
+    def __init__(self, name: str, settings: ModelSettings) -> None:
         self.name, self._settings = name, settings
         self._url = _checked_url(settings.base_url or self.default_url())
         remember_url_secrets(self._url, model=name)
@@ -70,11 +71,11 @@ class OpenAIProvider:
                     current_meter().wasted(usage)
                 if out_of_tries:
                     raise self._error(Fault("transient", "a reply without content"), blanks)
-            elif not (answer.kind == "rejected" and self._give_way(answer, parameters)):
+            elif not (answer.kind == "rejected" and self._drop_rejected_parameter(answer, parameters)):
                 failures += 1
                 if not self._may_retry(answer, failures):
                     raise self._error(answer, failures)
-                current_meter().sleep(seconds_to_wait(answer, failures))
+                current_meter().sleep(seconds_to_wait(failures, answer.retry_after))
 
     def _find_key(self) -> str:
         variable = self._settings.api_key_env or self.key_variable
@@ -108,7 +109,7 @@ class OpenAIProvider:
             )
         return {**parameters, **(self._settings.extra_body or {})}
 
-    def _give_way(self, fault: Fault, parameters: Mapping[str, Any]) -> bool:
+    def _drop_rejected_parameter(self, fault: Fault, parameters: Mapping[str, Any]) -> bool:
         """Drops or renames a parameter that the model turned down. One that the user fixed is never dropped."""
         extra = self._settings.extra_body or {}
         for name in parameters:

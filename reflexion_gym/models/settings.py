@@ -12,7 +12,7 @@ from reflexion_gym.core.usage import Completion, Usage
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ModelSettings:
     base_url: str | None = field(default=None, repr=False)
     api_key_env: str | None = None
     temperature: float | None = None

@@ -13,10 +13,10 @@ from typing import Any
 import jinja2
 
 from reflexion_gym.core.errors import ReflexionWarning
-from reflexion_gym.datasets.files import saving
 from reflexion_gym.evaluation.folder import require_no_run_file
 from reflexion_gym.evaluation.run import Run
 from reflexion_gym.evaluation.summary_text import MEASURES, dollars, tokens_spent
+from reflexion_gym.files.writing import saving
 from reflexion_gym.report.chart import chart
 from reflexion_gym.report.curves import COLOURS, run_curves
 from reflexion_gym.report.paper import PaperCurves, paper_curves

@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import ends_task
 from reflexion_gym.evaluation.records import RunTrial
 from reflexion_gym.evaluation.run import Run, chains_of, error_messages
+from reflexion_gym.text.transcript import format_feedback
 
 _SEARCHED_CHARACTERS = 2000
 _GIST_CHARACTERS = 140

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.datasets.files import create_folder, file_version
-from reflexion_gym.datasets.locations import cache_folder
+from reflexion_gym.files.locations import cache_folder
+from reflexion_gym.files.writing import create_folder, file_version
 
 # Raise it with any change to what an index holds, so that old ones are built anew.
 _LAYOUT = 1

@@ -18,8 +18,8 @@ import numpy as np
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionError, require_signature, unknown_name
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Info
-from reflexion_gym.datasets.columns import MissingColumnError, Needed, Row, RowIds, column_key
-from reflexion_gym.datasets.rows import read_rows
+from reflexion_gym.files.columns import MissingColumnError, Needed, Row, RowIds, column_key
+from reflexion_gym.files.rows import read_rows
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv
 

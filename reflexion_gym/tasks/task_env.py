@@ -24,9 +24,9 @@ from reflexion_gym.core.errors import (
     unknown_name,
 )
 from reflexion_gym.core.naming import json_stand_in
-from reflexion_gym.core.replies import labelled_action, own_turn
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.spaces import TextSpace
+from reflexion_gym.text.replies import labelled_action, own_turn
 
 Task = TypeVar("Task")
 Found = TypeVar("Found")

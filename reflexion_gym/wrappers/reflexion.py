@@ -16,9 +16,9 @@ from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.core.trial import Trial, ends_task
 from reflexion_gym.evaluators.judging import as_roles_see, judge
-from reflexion_gym.lessons.lessons import LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.registry.envs import recipe_for
+from reflexion_gym.strategies.lessons.lessons import LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.wrappers.building import build_role, recorded_arguments
 from reflexion_gym.wrappers.episode import Episode, SuccessTest
 from reflexion_gym.wrappers.order import require_no_reflexion_inside

@@ -12,8 +12,8 @@ from reflexion_gym.core.errors import ConfigError, require_count, require_signat
 from reflexion_gym.core.trial import Trial, Verdict, blinded, ends_task
 from reflexion_gym.evaluators.ground_truth import GroundTruth
 from reflexion_gym.evaluators.judging import judge
-from reflexion_gym.lessons.lessons import LessonsLike, as_lessons
 from reflexion_gym.models.model import ModelLike
+from reflexion_gym.strategies.lessons.lessons import LessonsLike, as_lessons
 from reflexion_gym.tasks.function_env import FunctionEnv
 from reflexion_gym.wrappers.building import build_role
 from reflexion_gym.wrappers.reflexion import ReflexionWrapper

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import unknown_name
-from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.text.transcript import format_feedback, format_steps
 
 
 class Strategy(NamedTuple):

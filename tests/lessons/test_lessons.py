@@ -16,7 +16,7 @@ from reflexion_gym import (
     distill,
     evaluate,
 )
-from reflexion_gym.lessons.items import Lesson, Origin
+from reflexion_gym.strategies.lessons.items import Lesson, Origin
 from tests.conftest import cli
 from tests.toys import GuessEnv, note, run_guess
 

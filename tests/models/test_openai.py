@@ -15,7 +15,7 @@ from reflexion_gym import (
     ScriptedModel,
     Usage,
 )
-from reflexion_gym.models.metering import Meter, metered_by
+from reflexion_gym.core.metering import Meter, metered_by
 
 HELLO = [{"role": "user", "content": "hello"}]
 TRANSIENT = [

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from reflexion_gym.core.replies import labelled_action, own_turn, plain_lines
 from reflexion_gym.envs.alfworld.game_file import Grammar
 from reflexion_gym.envs.alfworld.sightings import THING
 from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
+from reflexion_gym.text.replies import labelled_action, own_turn, plain_lines
 
 THINK = "think:"
 _THOUGHT = re.compile(r"(think|thought)\s?\d*\**\s?:\**\s*", re.IGNORECASE)

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
-from reflexion_gym.datasets.archives import is_archive, unpack
-from reflexion_gym.datasets.download import RemoteFile, fetch, file_sha256
-from reflexion_gym.datasets.files import Version, file_version
-from reflexion_gym.datasets.locations import cache_folder, data_folders, folder_from_environment
 from reflexion_gym.envs.alfworld.game_file import GameText, damaged_game, read_game, read_game_json
 from reflexion_gym.envs.alfworld.goals import TASK_TYPES, task_type_in
 from reflexion_gym.envs.alfworld.problem import parse_problem
 from reflexion_gym.envs.alfworld.rules import recognise
 from reflexion_gym.envs.alfworld.world import World
+from reflexion_gym.files.archives import is_archive, unpack
+from reflexion_gym.files.locations import cache_folder, data_folders, folder_from_environment
+from reflexion_gym.files.writing import Version, file_version
+from reflexion_gym.net.download import RemoteFile, fetch, file_sha256
 
 GAMES = RemoteFile(
     "https://github.com/alfworld/alfworld/releases/download/0.4.0/json_2.1.2_tw-pddl.zip",

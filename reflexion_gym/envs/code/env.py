@@ -7,13 +7,13 @@ from pathlib import Path
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError, require_count, unknown_name
 from reflexion_gym.core.roles import Info
-from reflexion_gym.datasets.download import fetch
-from reflexion_gym.datasets.locations import data_folders
 from reflexion_gym.envs.code.formats import read_tasks
 from reflexion_gym.envs.code.programs import MAX_ACTION_CHARACTERS, program_in
 from reflexion_gym.envs.code.sample import sample_tasks
 from reflexion_gym.envs.code.sources import FILES, MBPP_TEST_IDS
 from reflexion_gym.envs.code.task import CodeTask
+from reflexion_gym.files.locations import data_folders
+from reflexion_gym.net.download import fetch
 from reflexion_gym.sandbox.host import require_sandbox
 from reflexion_gym.sandbox.rust import require_rust
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path

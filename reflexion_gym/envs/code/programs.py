@@ -6,12 +6,12 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 
-from reflexion_gym.core.replies import strip_thinking
 from reflexion_gym.envs.code import python_syntax
 from reflexion_gym.envs.code.python_syntax import parse
 from reflexion_gym.envs.code.task import Brief
 from reflexion_gym.sandbox import rust_syntax
 from reflexion_gym.sandbox.rust_syntax import brace_balance
+from reflexion_gym.text.replies import strip_thinking
 
 MAX_ACTION_CHARACTERS = 200_000
 _FENCE = re.compile(r"```+|~~~+|\[/?(?:PYTHON|RUST)\]")

@@ -12,16 +12,16 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.templates import fill_template
+from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.trial import Trial, Verdict
 from reflexion_gym.envs.code.python_syntax import definitions, names_used, parse
 from reflexion_gym.envs.code.task import Brief
-from reflexion_gym.models.metering import current_meter
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.sandbox.report import WRONG, Failure, Report
 from reflexion_gym.sandbox.rust import compiles
 from reflexion_gym.sandbox.rust_checks import parse_checks
 from reflexion_gym.sandbox.rust_syntax import bracketed
+from reflexion_gym.text.templates import fill_template
 
 MAX_TESTS = 6
 _CPU_SECONDS = 10

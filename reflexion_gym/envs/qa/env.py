@@ -8,7 +8,6 @@ import re
 from abc import abstractmethod
 from pathlib import Path
 
-from reflexion_gym.core.calls import Call
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.qa.actions import FINISH, LOOKUP, SEARCH, parse_action
@@ -17,6 +16,7 @@ from reflexion_gym.envs.qa.pages import Source
 from reflexion_gym.envs.qa.questions import Question, QuestionSet, open_questions
 from reflexion_gym.envs.qa.reader import Reader
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv
+from reflexion_gym.text.commands import Command
 
 SAMPLE_FOLDER = Path(__file__).parent / "sample"
 _SUBMITTED = "Your answer was submitted."
@@ -45,7 +45,7 @@ class QAEnv(TaskEnv[Question]):
         return parse_action(action, only_answers=self._reader is None)
 
     def act(self, command: str) -> Outcome:
-        verb, argument = Call.of(command)
+        verb, argument = Command.of(command)
         if verb == FINISH:
             success, self._f1 = self._grade(argument, self._answer)
             # The same words for every wrong answer, so that no prompt depends on the right one.

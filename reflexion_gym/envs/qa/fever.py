@@ -8,18 +8,18 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from reflexion_gym.core.calls import Call
 from reflexion_gym.core.errors import ConfigError, DataError, unknown_name
-from reflexion_gym.datasets.columns import RowIds
-from reflexion_gym.datasets.download import RemoteFile, fetch
-from reflexion_gym.datasets.files import Version, file_version
-from reflexion_gym.datasets.locations import data_folders
-from reflexion_gym.datasets.rows import read_rows
 from reflexion_gym.envs.qa import prompts
 from reflexion_gym.envs.qa.actions import FINISH
 from reflexion_gym.envs.qa.env import SAMPLE_FOLDER, QAEnv, open_source, sample_questions
 from reflexion_gym.envs.qa.questions import Question
+from reflexion_gym.files.columns import RowIds
+from reflexion_gym.files.locations import data_folders
+from reflexion_gym.files.rows import read_rows
+from reflexion_gym.files.writing import Version, file_version
+from reflexion_gym.net.download import RemoteFile, fetch
 from reflexion_gym.tasks.task_env import DataPath, benchmark_or_sample, data_path
+from reflexion_gym.text.commands import Command
 
 _CLAIMS = RemoteFile(
     "https://raw.githubusercontent.com/ysymyth/ReAct/6bdb3a1fd38b8188fc7ba4102969fe483df8fdc9/data/paper_dev.jsonl",
@@ -114,7 +114,7 @@ class FeverEnv(QAEnv):
 
     def parse(self, action: str) -> str:
         command = super().parse(action)
-        return str(Call(FINISH, command)) if _label(command) else command
+        return str(Command(FINISH, command)) if _label(command) else command
 
     def _opening(self, task: Question) -> str:
         return f"Claim: {task.text}"

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from reflexion_gym.core.errors import ConfigError, DataError, DataNotFoundError, ReflexionWarning, unknown_name
-from reflexion_gym.datasets.download import RemoteFile, fetch
-from reflexion_gym.datasets.locations import data_folders, find_files
 from reflexion_gym.envs.qa import prompts
 from reflexion_gym.envs.qa.env import QAEnv, open_source, sample_questions
 from reflexion_gym.envs.qa.questions import Question, open_questions
 from reflexion_gym.envs.qa.scoring import exact_match, f1_score
+from reflexion_gym.files.locations import data_folders, find_files
+from reflexion_gym.net.download import RemoteFile, fetch
 from reflexion_gym.tasks.task_env import DataPath, benchmark_or_sample, data_path
 
 _HUB = "https://huggingface.co/datasets/hotpotqa/hotpot_qa/resolve/1908d6afbbead072334abe2965f91bd2709910ab/distractor/"

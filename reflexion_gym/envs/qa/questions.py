@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.datasets.columns import Row, RowIds
-from reflexion_gym.datasets.rows import read_rows
 from reflexion_gym.envs.qa.encyclopedia import Encyclopedia, write_encyclopedia
 from reflexion_gym.envs.qa.pages import Page, split_sentences
+from reflexion_gym.files.columns import Row, RowIds
+from reflexion_gym.files.rows import read_rows
 from reflexion_gym.search.store import open_stored
 
 _QUESTION, _ANSWER = ("question",), ("answer", "gold_answer", "ground_truth")

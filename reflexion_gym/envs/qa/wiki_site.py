@@ -15,11 +15,11 @@ import filelock
 import requests
 
 from reflexion_gym.core.errors import ConfigError, ServiceError
+from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.secrets import server_of
-from reflexion_gym.datasets.download import is_offline
-from reflexion_gym.datasets.files import replacing
-from reflexion_gym.datasets.web import LONGEST_WAIT_SECONDS, TryAgain, get, with_retries
-from reflexion_gym.models.metering import current_meter
+from reflexion_gym.files.writing import replacing
+from reflexion_gym.net.download import is_offline
+from reflexion_gym.net.web import LONGEST_WAIT_SECONDS, TryAgain, get, with_retries
 
 Result = TypeVar("Result")
 

@@ -16,13 +16,13 @@ import requests
 
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.secrets import server_of
-from reflexion_gym.datasets.files import replacing
-from reflexion_gym.datasets.locations import cache_folder
-from reflexion_gym.datasets.web import TryAgain
 from reflexion_gym.envs.qa import wiki_html
 from reflexion_gym.envs.qa.pages import SIMILAR_TITLES, Hit, Page, split_sentences
 from reflexion_gym.envs.qa.wiki_site import WikiSite
+from reflexion_gym.files.locations import cache_folder
+from reflexion_gym.files.writing import replacing
 from reflexion_gym.models.faults import retry_after
+from reflexion_gym.net.web import TryAgain
 
 ENGLISH = "https://en.wikipedia.org"
 _LONGEST_QUERY = 250

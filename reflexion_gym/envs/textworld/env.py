@@ -8,14 +8,14 @@ from importlib import metadata
 from pathlib import Path
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError, missing_extra, unknown_name
-from reflexion_gym.core.replies import labelled_action, own_turn, plain_lines
 from reflexion_gym.core.roles import Info
-from reflexion_gym.datasets.download import file_sha256
-from reflexion_gym.datasets.files import create_folder
-from reflexion_gym.datasets.locations import cache_folder
 from reflexion_gym.envs.textworld.game import Game
+from reflexion_gym.files.locations import cache_folder
+from reflexion_gym.files.writing import create_folder
+from reflexion_gym.net.download import file_sha256
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, data_path
 from reflexion_gym.tasks.textworld_lock import exclusive
+from reflexion_gym.text.replies import labelled_action, own_turn, plain_lines
 
 _GAME_SUFFIX = re.compile(r"\.(?:z[1-8]|tw-pddl)")
 _SAMPLE_QUEST_LENGTHS = (2, 3, 5)

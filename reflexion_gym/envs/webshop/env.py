@@ -7,9 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from reflexion_gym.core.calls import Call, first_call
 from reflexion_gym.core.errors import ConfigError, DataError, require_count, require_flag, unknown_name
-from reflexion_gym.core.replies import labelled_action, own_turn, plain_lines
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.secrets import remember_url_secrets
 from reflexion_gym.envs.webshop import prompts, sources
@@ -21,6 +19,8 @@ from reflexion_gym.envs.webshop.products import Files
 from reflexion_gym.envs.webshop.shop import PAGE_SIZE, EmbeddedShop, Shop
 from reflexion_gym.envs.webshop.tasks import FULL_SPLITS, Goals, ServerGoal, server_goals, shared_goals
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
+from reflexion_gym.text.commands import Command, first_command
+from reflexion_gym.text.replies import labelled_action, own_turn, plain_lines
 
 _VERBS = ("search", "click", "think")
 _SPLITS = ("small", *FULL_SPLITS, "sample")
@@ -138,15 +138,15 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
             line = next(iter(plain_lines(reply)), "")
         if self._strict:
             return line
-        call = first_call(reply, _VERBS, bare=_VERBS)
+        call = first_command(reply, _VERBS, bare=_VERBS)
         if call is None and line.startswith("["):  # a button, copied from the page
-            call = Call("click", Call.of(line).argument)
+            call = Command("click", Command.of(line).argument)
         if call is None:
             return line
-        return str(Call("click", self._browser.label_like(call.argument)) if call.verb == "click" else call)
+        return str(Command("click", self._browser.label_like(call.argument)) if call.verb == "click" else call)
 
     def act(self, command: str) -> Outcome:
-        verb, argument = Call.of(command)
+        verb, argument = Command.of(command)
         if command.startswith("think["):
             return Outcome("OK.")
         if verb == "search":

@@ -11,9 +11,9 @@ from bs4 import BeautifulSoup, Tag
 
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.secrets import server_of
-from reflexion_gym.datasets.web import get, with_retries
 from reflexion_gym.envs.webshop.reward import Grade
 from reflexion_gym.envs.webshop.shop import Item, Listing
+from reflexion_gym.net.web import get, with_retries
 
 Result = TypeVar("Result")
 

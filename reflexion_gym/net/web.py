@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from reflexion_gym.core.errors import ServiceError
+from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.secrets import server_of
-from reflexion_gym.models.faults import Fault, retry_after, seconds_to_wait
-from reflexion_gym.models.metering import current_meter
+from reflexion_gym.net.backoff import retry_after, seconds_to_wait
 
 if TYPE_CHECKING:
     import requests
@@ -55,7 +55,7 @@ def with_retries(url: str, attempt: Callable[[], Result], *, tries: int) -> Resu
             return attempt()
         except TryAgain as failure:
             failures += 1
-            wait = seconds_to_wait(Fault("transient", str(failure), failure.wait), failures)
+            wait = seconds_to_wait(failures, failure.wait)
             if failures >= tries or wait > LONGEST_WAIT_SECONDS:
                 raise ServiceError(
                     f"{server_of(url)} cannot be used now ({failure}). Check the connection, or try again later."

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexion_gym import DataError
-from reflexion_gym.datasets import rows as rows_module
-from reflexion_gym.datasets.columns import RowIds
-from reflexion_gym.datasets.json_rows import json_rows
-from reflexion_gym.datasets.rows import read_rows
-from reflexion_gym.datasets.tables import table_rows
+from reflexion_gym.files import rows as rows_module
+from reflexion_gym.files.columns import RowIds
+from reflexion_gym.files.json_rows import json_rows
+from reflexion_gym.files.rows import read_rows
+from reflexion_gym.files.tables import table_rows
 
 NEEDED = [("question",), ("gold_sql",)]
 PLAIN = 'id,question,gold_sql\n007,"Café, {x}; or\ntea?",1.50\n8,=1+1,NA\n'

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.datasets.columns import Needed, Row, column_key, missing_column
+from reflexion_gym.files.columns import Needed, Row, column_key, missing_column
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30

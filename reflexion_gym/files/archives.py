@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.datasets.files import create_folder
+from reflexion_gym.files.writing import create_folder
 
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, lzma.LZMAError, zlib.error)
 

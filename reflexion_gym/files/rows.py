@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.datasets.columns import Needed, Row
-from reflexion_gym.datasets.json_rows import json_rows
-from reflexion_gym.datasets.tables import table_rows
-from reflexion_gym.datasets.text import text_chunks
+from reflexion_gym.files.columns import Needed, Row
+from reflexion_gym.files.json_rows import json_rows
+from reflexion_gym.files.tables import table_rows
+from reflexion_gym.files.text import text_chunks
 
 MAX_BYTES = 1 << 30
 MAX_DEPTH = 64

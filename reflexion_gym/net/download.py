@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.datasets.files import creating
+from reflexion_gym.files.writing import creating
 
 _CONNECT_SECONDS = 3
 _STALL_SECONDS = 10

@@ -13,10 +13,10 @@ from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, require_count
 from reflexion_gym.core.roles import LessonSource
-from reflexion_gym.datasets.files import saving
-from reflexion_gym.lessons.file_format import as_text, read_lessons
-from reflexion_gym.lessons.items import Lesson, task_digest
+from reflexion_gym.files.writing import saving
 from reflexion_gym.search.words import search_terms
+from reflexion_gym.strategies.lessons.file_format import as_text, read_lessons
+from reflexion_gym.strategies.lessons.items import Lesson, task_digest
 
 LessonsLike = LessonSource | str | os.PathLike[str]
 

@@ -11,10 +11,10 @@ import pytest
 
 from benchmarks.chat_server import Response
 from reflexion_gym import DataError, DataNotFoundError, ReflexionWarning
-from reflexion_gym.datasets.archives import unpack
-from reflexion_gym.datasets.download import RemoteFile, fetch
-from reflexion_gym.datasets.text import read_text
 from reflexion_gym.envs.alfworld import official
+from reflexion_gym.files.archives import unpack
+from reflexion_gym.files.text import read_text
+from reflexion_gym.net.download import RemoteFile, fetch
 
 ENV = "Reflexion-AlfWorld-v0"
 TASK = "valid_unseen/pick_and_place_simple-Mug-None-Desk-1/trial_1"

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.datasets.text import read_text
-from reflexion_gym.lessons.items import Lesson, Origin
+from reflexion_gym.files.text import read_text
+from reflexion_gym.strategies.lessons.items import Lesson, Origin
 
 FORMAT = 1
 MAX_BYTES = 4 << 20

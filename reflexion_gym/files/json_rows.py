@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.datasets.columns import Row
+from reflexion_gym.files.columns import Row
 
 _LONGEST_RECORD = 128 << 20
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")  # Joined files have a byte order mark at each seam.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from reflexion_gym.core.replies import labelled_action, plain_lines, without_action_label
+from reflexion_gym.text.replies import labelled_action, plain_lines, without_action_label
 
 THOUGHT = re.compile(r"(?:thought|think)\s?\d{0,4}\**\s?:", re.IGNORECASE)
 _CLOSERS = {"[": "]", "(": ")"}
@@ -19,7 +19,7 @@ _SPELLINGS = (
 _FLAGS = re.IGNORECASE | re.ASCII
 
 
-class Call(NamedTuple):
+class Command(NamedTuple):
     verb: str
     argument: str
 
@@ -27,13 +27,13 @@ class Call(NamedTuple):
         return f"{self.verb}[{self.argument}]"
 
     @classmethod
-    def of(cls, command: str) -> Call:
+    def of(cls, command: str) -> Command:
         """The reverse of `str`. Any other text has no verb."""
         verb, bracket, rest = command.partition("[")
         return cls(verb, rest[:-1]) if bracket and rest.endswith("]") else cls("", command)
 
 
-def first_call(reply: str, verbs: Sequence[str], *, bare: Collection[str] = ()) -> Call | None:
+def first_command(reply: str, verbs: Sequence[str], *, bare: Collection[str] = ()) -> Command | None:
     """The call after the first `Action:` label, else one that opens a line, else one inside a line.
 
     `verb(x)` and `verb: x` also count, and for the `bare` verbs so does `verb x`.
@@ -45,7 +45,7 @@ def first_call(reply: str, verbs: Sequence[str], *, bare: Collection[str] = ()) 
         return None
     rest, opener = found.string[found.end() :], found[2]
     verb = next(verb for verb in verbs if verb.lower() == found[1].lower().replace(" ", ""))
-    return Call(verb, (_enclosed(rest, opener) if opener else rest.strip().removesuffix(".")).strip())
+    return Command(verb, (_enclosed(rest, opener) if opener else rest.strip().removesuffix(".")).strip())
 
 
 def _candidates(reply: str, verbs: str, bare: str) -> Iterator[re.Match[str] | None]:

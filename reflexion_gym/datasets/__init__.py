@@ -1,1 +1,0 @@
-"""Finding, downloading, verifying and reading data files."""

@@ -1,0 +1,1 @@
+"""What a trial is told of the ones before it."""

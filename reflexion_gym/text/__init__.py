@@ -1,0 +1,1 @@
+"""Reading commands and answers out of replies, and writing prompts and transcripts."""
