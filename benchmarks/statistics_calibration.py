@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reflexion_gym.evaluation.statistics import paired_difference, rate
+from reflexion_gym.analysis.statistics import paired_difference, rate
 
 # Each task's chance of success is drawn from a beta distribution with these parameters.
 TASK_MIXES = {"alike": (20, 20), "mixed": (2, 2), "all or nothing": (0.2, 0.2), "mostly solved": (4, 0.6)}

@@ -10,6 +10,8 @@ from reflexion_gym.registry import loading as _loading
 from reflexion_gym.registry.builtin import register_builtins as _register_builtins
 
 if TYPE_CHECKING:
+    from reflexion_gym.analysis.distill import distill
+    from reflexion_gym.analysis.run import Run, load_run
     from reflexion_gym.core.errors import (
         ConfigError,
         ContextOverflowError,
@@ -27,10 +29,8 @@ if TYPE_CHECKING:
     from reflexion_gym.core.spaces import TextSpace
     from reflexion_gym.core.trial import Step, Trial, Verdict
     from reflexion_gym.core.usage import Completion, Reply, Usage
-    from reflexion_gym.evaluation.arms import Arm
-    from reflexion_gym.evaluation.distill import distill
-    from reflexion_gym.evaluation.evaluate import evaluate
-    from reflexion_gym.evaluation.run import Run, load_run
+    from reflexion_gym.experiment.evaluate import evaluate
+    from reflexion_gym.experiment.spec import Arm
     from reflexion_gym.models.model import Model
     from reflexion_gym.models.scripted import ScriptedModel
     from reflexion_gym.reflectors.llm import LLMReflector
@@ -62,10 +62,10 @@ _LAZY = {
     "core.spaces": ("TextSpace",),
     "core.trial": ("Step", "Trial", "Verdict"),
     "core.usage": ("Completion", "Reply", "Usage"),
-    "evaluation.arms": ("Arm",),
-    "evaluation.distill": ("distill",),
-    "evaluation.evaluate": ("evaluate",),
-    "evaluation.run": ("Run", "load_run"),
+    "experiment.spec": ("Arm",),
+    "analysis.distill": ("distill",),
+    "experiment.evaluate": ("evaluate",),
+    "analysis.run": ("Run", "load_run"),
     "strategies.lessons.lessons": ("Lessons",),
     "models.model": ("Model",),
     "models.scripted": ("ScriptedModel",),

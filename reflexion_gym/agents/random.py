@@ -14,12 +14,12 @@ class RandomAgent:
     uses_model = False
 
     def __init__(self, *, seed: int = 0) -> None:
-        self._seed = require_count("seed", seed, 0)
-        self._rng = random.Random(self._seed)
+        self.seed = require_count("seed", seed, 0)
+        self._rng = random.Random(self.seed)
 
     def __call__(self, observation: str, info: Info) -> str:
         if info.get("step") == 0 and "seed" in info:
-            self._rng.seed(f"{self._seed}/{info['seed']}")
+            self._rng.seed(f"{self.seed}/{info['seed']}")
         commands = info.get("admissible_commands")
         if commands is None:
             raise ConfigError('The random agent needs info["admissible_commands"]. Use another agent on this env.')

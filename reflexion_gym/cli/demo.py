@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
+from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import TASK_ERRORS, printable, resumable
 from reflexion_gym.cli.report import add_report
 from reflexion_gym.cli.story import story
-from reflexion_gym.evaluation.evaluate import evaluate, new_run_path
-from reflexion_gym.evaluation.run import Run, chains_of
+from reflexion_gym.experiment.evaluate import evaluate, new_run_path
 from reflexion_gym.models.model import Model
 
 # Nine steps is the tightest limit at which every sample task can be won.
@@ -72,7 +72,8 @@ def demo(
 
 
 def _one_story(run: Run) -> list[str]:
-    chains = (chain for task_id in run.config["tasks"] for chain in chains_of(run, task_id, "reflexion").values())
+    results = results_of(run)
+    chains = (chain for task in results.manifest.tasks for chain in results.trials_on(task, "reflexion").values())
     retried = [chain for chain in chains if len(chain) > 1]
     if not retried:
         return ["No task got a second trial, so there is no reflection to show."]

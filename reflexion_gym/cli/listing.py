@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from reflexion_gym.cli import options
-from reflexion_gym.evaluation.arms import ROLES, WARMING
-from reflexion_gym.evaluation.plan import plan_env
+from reflexion_gym.experiment.arms import PRESETS
+from reflexion_gym.experiment.plan import plan_env
+from reflexion_gym.loop.role import ROLES
 from reflexion_gym.registry.envs import env_ids, recipe_of, short_name
 from reflexion_gym.registry.roles import role_names
-from reflexion_gym.wrappers.strategies import STRATEGIES
 
 
 def list_all(
@@ -35,5 +35,5 @@ def list_all(
         print(f"  {short_name(env_id):<14}{env_id:<28}{defaults}")
     for role in ROLES:
         print(f"{role}s: {', '.join(role_names(role))}")
-    print(f"arms: {', '.join([*STRATEGIES, WARMING])}")
+    print(f"arms: {', '.join(PRESETS)}")
     print("models: openai:NAME, ollama:NAME, hf:NAME")

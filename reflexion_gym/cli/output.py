@@ -11,8 +11,8 @@ from pathlib import Path
 
 import typer
 
+from reflexion_gym.analysis.run import Run
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.evaluation.run import Run
 
 TASK_ERRORS = 1
 BAD_INPUT = 2

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from reflexion_gym.analysis.run import Run, load_run
 from reflexion_gym.cli.output import say
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.evaluation.run import Run, load_run
 from reflexion_gym.report.page import FILE_NAME, write_report
 from reflexion_gym.report.plot import write_plot
 

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
+from reflexion_gym.analysis.run import load_run, results_of
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import print_summary, printable
 from reflexion_gym.cli.story import story
 from reflexion_gym.core.errors import ConfigError, unknown_name
-from reflexion_gym.evaluation.records import RunTrial, to_json
-from reflexion_gym.evaluation.run import Run, chains_of, error_messages, load_run
+from reflexion_gym.store.records import Job, RunTrial, to_json
 
 
 def show(
@@ -32,24 +32,23 @@ def show(
             raise ConfigError("--summary covers the whole run. Leave out TASK and --arm.")
         print_summary(run, as_json=as_json)
         return
-    errors, shown = error_messages(run), 0
-    for task_id in _matching(run, task):
-        for (repeat, name), trials in chains_of(run, task_id, arm).items():
-            key = task_id, repeat, name
-            if trials or key in errors:
+    results, shown = results_of(run), 0
+    for task_id in _matching(list(results.manifest.tasks), task):
+        for (repeat, name), trials in results.trials_on(task_id, arm).items():
+            error = results.error_message(name, Job(task_id, repeat))
+            if trials or error is not None:
                 shown += 1
-                for line in _lines(key, trials, errors.get(key), as_json=as_json):
+                for line in _lines((task_id, repeat, name), trials, error, as_json=as_json):
                     print(line)
     if not shown and not as_json:
         print("No trial has finished here yet.")
 
 
-def _matching(run: Run, task: str | None) -> list[str]:
-    task_ids = list(run.config["tasks"])
+def _matching(task_ids: list[str], task: str | None) -> list[str]:
     matches = [task] if task in task_ids else [each for each in task_ids if (task or "").lower() in each.lower()]
     if not matches:
         raise unknown_name("task", task, task_ids)
-    return [str(match) for match in matches]
+    return matches
 
 
 def _lines(key: tuple[str, int, str], trials: list[RunTrial], error: str | None, *, as_json: bool) -> list[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.trial import Trial
@@ -13,6 +14,7 @@ class EpisodicMemory:
 
     def __init__(self, history: Iterable[Trial] = ()) -> None:
         self._trials: dict[str, tuple[Trial, ...]] = {}
+        self._maybe_open: OrderedDict[str, None] = OrderedDict()
         for trial in history:
             self._add(trial)
 
@@ -44,6 +46,19 @@ class EpisodicMemory:
                 "Give each task's trials once and in order, from one arm and one repeat."
             )
         self._trials[trial.task_id] = (*earlier, trial)
+        self._maybe_open.setdefault(trial.task_id)
 
     def _forget(self, task_id: str) -> None:
         self._trials.pop(task_id, None)
+        self._maybe_open.pop(task_id, None)
+
+    def _first_open(self, is_over: Callable[[str], bool]) -> str | None:
+        """The earliest task that is not over. One that is over stays so, and is not looked at again."""
+        while (task_id := next(iter(self._maybe_open), None)) is not None and is_over(task_id):
+            del self._maybe_open[task_id]
+        return task_id
+
+    def _copy(self) -> EpisodicMemory:
+        twin = EpisodicMemory()
+        twin._trials, twin._maybe_open = self._trials.copy(), self._maybe_open.copy()
+        return twin

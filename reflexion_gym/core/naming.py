@@ -18,6 +18,10 @@ def callable_name(function: object) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 def json_stand_in(value: Any) -> Any:
     """For `json.dumps(default=)`. It never holds a memory address."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -42,6 +42,15 @@ class Verdict:
     feedback: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """What one strategy gave a trial: its `note` on the trial before, and its part of the `memory` text."""
+
+    strategy: str
+    note: str
+    memory: str
+
+
 @dataclass(frozen=True)
 class Trial:
     """One episode on one task.
@@ -49,7 +58,8 @@ class Trial:
     `observation` is the opening, without the injected memory. `context` holds public facts about the task.
     `reflections` are all those written for the task before this trial. `success` and `score` are the ground
     truth; they are `None` in a blinded trial. `verdict` is `None` only in the trial that an evaluator is given.
-    `lessons` are those that it was shown.
+    `lessons` are those that it was shown, `memory` is the whole text that stood in front of the opening, and
+    `recalls` say which strategy gave what. `note` is set only in the past that a strategy is shown.
     """
 
     task_id: str
@@ -64,12 +74,16 @@ class Trial:
     success: bool | None = None
     score: float | None = None
     lessons: tuple[str, ...] = ()
+    memory: str = ""
+    recalls: tuple[Recall, ...] = ()
+    note: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "context", _ReadOnlyDict(self.context))
         object.__setattr__(self, "reflections", tuple(self.reflections))
         object.__setattr__(self, "steps", tuple(self.steps))
         object.__setattr__(self, "lessons", tuple(self.lessons))
+        object.__setattr__(self, "recalls", tuple(self.recalls))
 
     @property
     def answer(self) -> str:
@@ -79,11 +93,6 @@ class Trial:
     @property
     def passed(self) -> bool:
         return self.verdict is not None and self.verdict.passed
-
-
-def ends_task(passed: bool, number: int, max_trials: int) -> bool:
-    """Whether no trial follows the one with this verdict and number."""
-    return passed or number >= max_trials
 
 
 def blinded(trial: Trial) -> Trial:

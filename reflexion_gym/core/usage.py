@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,25 @@ def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
         cost = None if total.cost is None or part.cost is None else total.cost + part.cost
         total = Usage(total.input_tokens + part.input_tokens, total.output_tokens + part.output_tokens, cost)
     return total
+
+
+def usage_beyond(reported: Usage, seen: Sequence[Usage | None]) -> Usage | None:
+    """What a caller's own count holds beyond the calls that we saw it make, if anything."""
+    if not seen:
+        return reported
+    counted = total_usage(filter(None, seen)) or FREE
+    if reported.total_tokens <= counted.total_tokens:
+        return None
+    cost = None if reported.cost is None or counted.cost is None else max(0.0, reported.cost - counted.cost)
+    return Usage(reported.input_tokens - counted.input_tokens, reported.output_tokens - counted.output_tokens, cost)
+
+
+def whole_usage(reported: Usage | None, seen: Sequence[Usage | None]) -> Usage | None:
+    """A caller's own count is the whole one, unless the calls that we saw it make come to more."""
+    counted = total_usage(seen) if seen else None
+    if reported is None or counted is None:
+        return reported or counted
+    return max(reported, counted, key=lambda usage: (usage.total_tokens, usage.cost is not None))
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,3 +47,10 @@ def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     if 400 <= status < 500 and status not in (408, 409, 425, 429):
         return Fault("rejected", detail)
     return Fault("transient", detail, retry_after(headers))
+
+
+def is_fatal_sdk_error(error: BaseException) -> bool:
+    """For agents that call the OpenAI SDK themselves."""
+    refused = getattr(error, "status_code", None) in (401, 403)
+    hopeless = getattr(error, "code", None) in ("insufficient_quota", "model_not_found")
+    return type(error).__module__.startswith("openai") and (refused or hopeless)

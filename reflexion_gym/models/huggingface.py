@@ -44,7 +44,7 @@ class HuggingFaceProvider:
         completion = request.answer.result()
         usage = self._settings.priced(completion.usage)
         if "<think>" in completion.text and not strip_thinking(completion.text):
-            current_meter().wasted(usage)
+            current_meter().charge(usage)
             raise ModelError(f"{self._name} spent its whole reply on thinking. Raise max_tokens (--max-tokens).")
         return Completion(completion.text, usage)
 
@@ -111,7 +111,7 @@ class _Engine:
             return False
         if len(request.tokens) + request.options["max_new_tokens"] > self._context_length:
             message = (
-                f"The prompt and max_tokens exceed the {self._context_length} tokens of {self._name}. Lower max_tokens."
+                f"The prompt and max_tokens exceed {self._name}'s {self._context_length} tokens. Lower max_tokens."
             )
             request.answer.set_exception(ContextOverflowError(message))
         return not request.answer.done()

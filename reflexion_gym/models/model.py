@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.metering import Meter, current_meter, metered_by
+from reflexion_gym.core.metering import Meter, Request, Tab, current_meter, metered_by
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import ChatModel, Message
-from reflexion_gym.core.usage import Completion
+from reflexion_gym.core.usage import Completion, whole_usage
 from reflexion_gym.models.prices import has_list_price
 from reflexion_gym.models.settings import ModelSettings, Provider
 from reflexion_gym.registry.loading import load_attribute
@@ -58,6 +58,7 @@ class Model:
         )
         self._provider = _provider_for(spec, self._settings)
         self._meter: Meter | None = None
+        self.identity = _identity(spec, self._settings)  # public, so that fingerprints see it
 
     @property
     def temperature(self) -> float | None:
@@ -68,7 +69,7 @@ class Model:
         stop = sampling.pop("stop", None) or ()
         sampling = {name: value for name, value in sampling.items() if value is not None}
         sampling |= self._settings.fixed_sampling
-        request = {"model": identity(self), "messages": list(messages), "sampling": sampling}
+        request = Request(self.identity, list(messages), sampling, self.spec if callable(self.spec) else None)
         meter = current_meter(self._meter)
         with metered_by(meter):
             completion = meter.call(request, lambda: self._provider.complete(messages, sampling))
@@ -81,14 +82,14 @@ class Model:
         return isinstance(other, Model) and (self.spec, self._settings) == (other.spec, other._settings)
 
     def __hash__(self) -> int:
-        return hash(identity(self)["name"])
+        return hash(self.identity["name"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Clients hold locks and sockets, so a copy connects anew.
         return _rebuild, (self.spec, self._settings)
 
     def __repr__(self) -> str:
-        return f"Model({identity(self)['name']!r})"
+        return f"Model({self.identity['name']!r})"
 
 
 ModelLike = Model | str | ChatModel
@@ -100,10 +101,9 @@ def as_model(model: ModelLike | None, needed_by: str) -> Model:
     return model if isinstance(model, Model) else Model(model)
 
 
-def identity(model: Model) -> dict[str, Any]:
+def _identity(spec: str | ChatModel, settings: ModelSettings) -> dict[str, Any]:
     """What decides the model's replies. The address of its server and its key are no part of that."""
-    settings = model._settings
-    name = model.spec if isinstance(model.spec, str) else callable_name(model.spec)
+    name = spec if isinstance(spec, str) else callable_name(spec)
     extra = {"extra_body": dict(settings.extra_body)} if settings.extra_body else {}
     return {"name": name, **settings.fixed_sampling, **extra}
 
@@ -115,9 +115,10 @@ def private_copy(model: Model) -> Model:
     return twin
 
 
-def meter_stray_calls(model: Model, meter: Meter | None) -> None:
+def meter_stray_calls(model: Model | None, meter: Meter | None) -> None:
     """Threads that a role starts do not inherit its meter, so the role's own model carries it."""
-    model._meter = meter
+    if model is not None:
+        model._meter = meter
 
 
 def is_only_a_spec(model: Model) -> bool:
@@ -155,10 +156,16 @@ class _OwnModel:
 
     def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
         accepted = {name: value for name, value in sampling.items() if self._accepted is None or name in self._accepted}
-        with metered_by(Meter()):  # If it calls a Model in turn, that call must not be counted twice.
-            answer = self._function(messages, **accepted)
+        tab = Tab(current_meter())  # If it calls a Model in turn, that call counts, and counts once.
+        try:
+            with metered_by(tab):
+                answer = self._function(messages, **accepted)
+            if not isinstance(answer, Completion | str):
+                raise ConfigError(f"A model must return a Completion or a str, not {type(answer).__name__}.")
+        except BaseException:
+            for usage in tab.spent:
+                current_meter().charge(usage)
+            raise
         if isinstance(answer, str):
             answer = Completion(str(answer), getattr(answer, "usage", None))
-        if not isinstance(answer, Completion):
-            raise ConfigError(f"A model must return a Completion or a str, not {type(answer).__name__}.")
-        return Completion(answer.text, self._settings.priced(answer.usage))
+        return dataclasses.replace(answer, usage=self._settings.priced(whole_usage(answer.usage, tab.spent)))

@@ -39,7 +39,7 @@ class OllamaProvider(OpenAIProvider):
         completion = super().complete(messages, sampling)
         characters = sum(len(message["content"]) for message in messages)
         if completion.usage and self._was_cut(characters, completion.usage.input_tokens):
-            current_meter().wasted(completion.usage)
+            current_meter().charge(completion.usage)
             raise ContextOverflowError(
                 f"The prompt is too long for {self.name}, and Ollama cut it. Raise OLLAMA_CONTEXT_LENGTH on the server."
             )

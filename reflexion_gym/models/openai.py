@@ -68,7 +68,7 @@ class OpenAIProvider:
                 # A gateway's hiccup, or a model that has nothing to say. Only asking again tells which.
                 blanks += 1
                 if usage is not None:
-                    current_meter().wasted(usage)
+                    current_meter().charge(usage)
                 if out_of_tries:
                     raise self._error(Fault("transient", "a reply without content"), blanks)
             elif not (answer.kind == "rejected" and self._drop_rejected_parameter(answer, parameters)):
@@ -155,7 +155,7 @@ class OpenAIProvider:
         if isinstance(text, list):
             text = "".join(part.get("text", "") for part in text if isinstance(part, dict))
         if choice.get("finish_reason") == "length" and not strip_thinking(text or ""):
-            current_meter().wasted(usage)
+            current_meter().charge(usage)
             raise ModelError(
                 f"{self.name} spent its whole token limit on thinking. "
                 "Raise max_tokens (--max-tokens), in a new run if this one has trials."

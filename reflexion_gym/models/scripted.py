@@ -20,7 +20,7 @@ class ScriptedModel:
     """
 
     def __init__(self, replies: str | Iterable[Scripted] | Callable[[Sequence[Message]], Scripted]) -> None:
-        self._replies = replies if isinstance(replies, str) or callable(replies) else list(replies)
+        self.replies = replies if isinstance(replies, str) or callable(replies) else list(replies)
         self.calls: list[dict[str, Any]] = []
 
     def __call__(self, messages: Sequence[Message], **sampling: Any) -> Completion:
@@ -34,10 +34,10 @@ class ScriptedModel:
         return Completion(reply, Usage(words_in, len(reply.split())))
 
     def _next(self, messages: Sequence[Message]) -> Scripted:
-        if isinstance(self._replies, str):
-            return self._replies
-        if callable(self._replies):
-            return self._replies(messages)
-        if not self._replies:
+        if isinstance(self.replies, str):
+            return self.replies
+        if callable(self.replies):
+            return self.replies(messages)
+        if not self.replies:
             raise ModelError(f"The script has no reply left for call {len(self.calls)}. Give it more replies.")
-        return self._replies.pop(0)
+        return self.replies.pop(0)

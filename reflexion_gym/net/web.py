@@ -13,7 +13,7 @@ from reflexion_gym.net.backoff import retry_after, seconds_to_wait
 if TYPE_CHECKING:
     import requests
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 _CONNECT_SECONDS = 5
 _READ_SECONDS = 30
@@ -48,7 +48,7 @@ def get(
     return response
 
 
-def with_retries(url: str, attempt: Callable[[], Result], *, tries: int) -> Result:
+def with_retries(url: str, attempt: Callable[[], T], *, tries: int) -> T:
     failures = 0
     while True:
         try:

@@ -12,15 +12,15 @@ from typing import Any
 
 import jinja2
 
+from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.analysis.summary_text import MEASURES, dollars, tokens_spent
 from reflexion_gym.core.errors import ReflexionWarning
-from reflexion_gym.evaluation.folder import require_no_run_file
-from reflexion_gym.evaluation.run import Run
-from reflexion_gym.evaluation.summary_text import MEASURES, dollars, tokens_spent
 from reflexion_gym.files.writing import saving
 from reflexion_gym.report.chart import chart
 from reflexion_gym.report.curves import COLOURS, run_curves
 from reflexion_gym.report.paper import PaperCurves, paper_curves
 from reflexion_gym.report.stories import task_rows
+from reflexion_gym.store.folder import require_no_run_file
 
 FILE_NAME = "report.html"
 _FOLDER = Path(__file__).parent
@@ -64,7 +64,7 @@ def run_names(runs: Sequence[Run]) -> list[str]:
 
 
 def overlay(run: Run, asked: bool) -> PaperCurves | None:
-    found = paper_curves(run.config) if asked else None
+    found = paper_curves(results_of(run).manifest) if asked else None
     if asked and found is None:
         warnings.warn(f"The paper has no curve for the setting of {run.path}.", ReflexionWarning, stacklevel=1)
     return found
@@ -74,12 +74,7 @@ def _view(run: Run, name: str, paper: bool) -> dict[str, Any]:
     summary, papers = run.summary(), overlay(run, paper)
     by_trial, by_tokens = run_curves(summary, "trial", papers), run_curves(summary, "tokens")
     measures = {arm["measure"] for arm in summary["arms"].values()}
-    models = (
-        arm[role]["model"]
-        for arm in run.config["arms"].values()
-        for role in ("agent", "evaluator", "reflector")
-        if role in arm
-    )
+    models = (role.model for arm in results_of(run).manifest.arms.values() for role in arm.roles.values())
     return {
         "name": name,
         "summary": summary,
@@ -89,7 +84,7 @@ def _view(run: Run, name: str, paper: bool) -> dict[str, Any]:
         "by_trial": chart(by_trial, by_tokens=False) if by_trial else None,
         "by_tokens": chart(by_tokens, by_tokens=True) if by_tokens else None,
         "credit": papers and papers.credit,
-        "rows": task_rows(run),
+        "rows": task_rows(results_of(run)),
     }
 
 

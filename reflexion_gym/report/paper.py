@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from reflexion_gym.evaluation.manifest import Manifest
+from reflexion_gym.store.manifest import Manifest
 
 SOURCE = "Shinn et al. (2023), from their logs at github.com/noahshinn/reflexion, commit 218cf0e"
 
@@ -62,8 +62,8 @@ CURVES = {
 
 def paper_curves(manifest: Manifest) -> PaperCurves | None:
     """The baseline, Reflexion, and any other strategy that the run has too."""
-    env = manifest["env"]
-    context = env["arguments"].get("context", "search") if env["name"] == "Reflexion-HotPotQA-v0" else None
-    found = CURVES.get((env["name"], context))
-    wanted = {"baseline", "reflexion", *(arm["strategy"] for arm in manifest["arms"].values())}
+    env = manifest.env
+    context = env.arguments.get("context", "search") if env.name == "Reflexion-HotPotQA-v0" else None
+    found = CURVES.get((env.name, context))
+    wanted = {"baseline", "reflexion", *(arm.strategy for arm in manifest.arms.values())}
     return found and found._replace(solved={name: each for name, each in found.solved.items() if name in wanted})

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from reflexion_gym.analysis.findings import cautions
+from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.errors import ConfigError, DataError, missing_extra
-from reflexion_gym.evaluation.findings import doubts
-from reflexion_gym.evaluation.run import Run
 from reflexion_gym.report.curves import COLOURS, Curve, run_curves
 from reflexion_gym.report.page import overlay, run_names
 
@@ -68,8 +68,8 @@ def _draw_run(axes: Any, run: Run, name: str, paper: bool) -> None:
         "Bands are 95% intervals.",
         "" if summary["finished"] else f"The run is unfinished: {counted} are counted.",
         f"{summary['errors']} errors are left out." if summary["errors"] else "",
-        run.config["caveat"],
-        *doubts(run.config),
+        results_of(run).manifest.caveat,
+        *cautions(results_of(run).manifest, len(run.trials)),
         papers.credit if papers else "",
     ]
     text = textwrap.fill(" ".join(filter(None, caption)), _CAPTION_WIDTH)

@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reflexion_gym.core.trial import ends_task
-from reflexion_gym.evaluation.records import RunTrial
-from reflexion_gym.evaluation.run import Run, chains_of, error_messages
+from reflexion_gym.analysis.results import Results
+from reflexion_gym.store.manifest import Manifest
+from reflexion_gym.store.records import Job, RunTrial
 from reflexion_gym.text.transcript import format_feedback
 
 _SEARCHED_CHARACTERS = 2000
@@ -23,14 +23,14 @@ _CELLS = {(True, True): "S", (False, False): "F", (False, True): "P", (True, Fal
 _ERROR = "E"
 
 
-def task_rows(run: Run) -> Iterator[dict[str, Any]]:
+def task_rows(results: Results) -> Iterator[dict[str, Any]]:
     """One per task and repeat. Its story is compressed, and a browser unpacks it only when it is opened."""
-    errors, arms = error_messages(run), run.config["arms"]
-    for task_id in run.config["tasks"]:
-        chains = chains_of(run, task_id)
-        for repeat in range(run.config["repeats"]):
+    manifest, arms = results.manifest, results.manifest.arms
+    for task_id in manifest.tasks:
+        chains = results.trials_on(task_id)
+        for repeat in range(manifest.repeats):
             by_arm = {arm: chains[repeat, arm] for arm in arms}
-            failures = {arm: errors.get((task_id, repeat, arm)) for arm in arms}
+            failures = {arm: results.error_message(arm, Job(task_id, repeat)) for arm in arms}
             opening = next((chain[0].observation for chain in by_arm.values() if chain), "")
             story = {
                 "opening": opening,
@@ -47,18 +47,16 @@ def task_rows(run: Run) -> Iterator[dict[str, Any]]:
                     + _ERROR * bool(failures[arm])
                     for arm in arms
                 ],
-                "tags": _tags(by_arm, arms, run.config["max_trials"], has_error=any(failures.values())),
+                "tags": _tags(by_arm, manifest, has_error=any(failures.values())),
                 "story": base64.b64encode(gzip.compress(json.dumps(story).encode(), 6, mtime=0)).decode(),
             }
 
 
-def _tags(
-    by_arm: Mapping[str, list[RunTrial]], arms: Mapping[str, Any], max_trials: int, *, has_error: bool
-) -> list[str]:
+def _tags(by_arm: Mapping[str, list[RunTrial]], manifest: Manifest, *, has_error: bool) -> list[str]:
     trials = [trial for chain in by_arm.values() for trial in chain]
-    over = all(chain and ends_task(chain[-1].passed, len(chain), max_trials) for chain in by_arm.values())
+    over = all(manifest.rules(arm).is_over(chain) for arm, chain in by_arm.items())
     holds = {
-        "fixed": any(_was_fixed(chain, oracle=arms[arm]["measure"] == "oracle") for arm, chain in by_arm.items()),
+        "fixed": any(_was_fixed(chain, oracle=manifest.rules(arm).oracle) for arm, chain in by_arm.items()),
         "never": over and not any(trial.success for trial in trials),
         "false-pass": any(trial.passed and not trial.success for trial in trials),
         "false-fail": any(trial.success and not trial.passed for trial in trials),

@@ -73,7 +73,6 @@ class FunctionEnv(TaskEnv[Row]):
         if inspect.iscoroutinefunction(check):
             raise ConfigError("check cannot be async. Call asyncio.run inside a plain function.")
         self._fields = [name for _, name in _FIELD.findall(prompt) if name] if isinstance(prompt, str) else []
-        self._grader_digest = _source_digest(check)
         if not isinstance(prompt, str):
             require_signature("prompt", prompt, "row")
         # A copy of the env must not copy the client or database that these may hold.
@@ -198,8 +197,5 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, default=json_stand_in).encode()).hexdigest()
 
 
-def _source_digest(function: Any) -> str:
-    try:
-        return _digest(inspect.getsource(function))[:16]
-    except (OSError, TypeError):
-        return _digest(function)[:16]
+def check_of(env: object) -> Callable[[Row, str], Any] | None:
+    return env._check.value if isinstance(env, FunctionEnv) else None

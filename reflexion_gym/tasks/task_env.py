@@ -26,6 +26,7 @@ from reflexion_gym.core.errors import (
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.spaces import TextSpace
+from reflexion_gym.tasks.task_ids import TaskIds
 from reflexion_gym.text.replies import labelled_action, own_turn
 
 Task = TypeVar("Task")
@@ -92,7 +93,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         self.action_space = TextSpace()
         self.split = split
         self._tasks = self.load_tasks(split, data)
-        self.task_ids: tuple[str, ...] = _shard(_checked_ids(self._tasks), shard)
+        self.task_ids: tuple[str, ...] = TaskIds(_shard(_checked_ids(self._tasks), shard))
         self._task_id: str | None = None
         self._steps = 0
         self._running = False
@@ -177,10 +178,9 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     def _choose_task(self, seed: int | None, options: Mapping[str, Any]) -> str:
         if "task_id" in options:
             task_id = options["task_id"]
-            whole_set = len(self.task_ids) == len(self._tasks)
-            if not isinstance(task_id, str) or task_id not in (self._tasks if whole_set else self.task_ids):
+            if task_id not in self.task_ids:
                 raise unknown_name("task", task_id, self.task_ids)
-            return task_id
+            return str(task_id)
         if seed is None:
             seed = 0 if self._task_id is None else self.task_ids.index(self._task_id) + 1
         return self.task_ids[seed % len(self.task_ids)]

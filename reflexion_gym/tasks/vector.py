@@ -12,6 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.tasks.task_env import TaskEnv
+from reflexion_gym.tasks.task_ids import TaskIds
 from reflexion_gym.tasks.vector_envs import ReflectingVectorEnv, SameTaskVectorEnv
 
 Wrap = Callable[[gym.Env[str, str]], gym.Env[str, str]]
@@ -41,7 +42,7 @@ def make_vector(
         env = gym.make(spec, **env_args, **by_argument)  # type: ignore[arg-type]
         base = env.unwrapped
         if not (by_argument or same_task) and isinstance(base, TaskEnv) and len(base.task_ids) >= num_envs:
-            base.task_ids = base.task_ids[shard[0] :: shard[1]]  # A factory need not take `shard`.
+            base.task_ids = TaskIds(base.task_ids[shard[0] :: shard[1]])  # A factory need not take `shard`.
         return wrap(env) if wrap else env
 
     makers = [functools.partial(make, shard) for shard in shards]

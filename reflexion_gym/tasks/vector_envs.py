@@ -15,8 +15,7 @@ from gymnasium.vector.utils import batch_space
 
 from reflexion_gym.core.errors import ConfigError, TaskOverError, unknown_name
 from reflexion_gym.core.roles import Info
-
-_REFLECT_AHEAD = "_reflect_ahead"
+from reflexion_gym.tasks.memory_wrapper import memory_wrapper_in
 
 
 class ReflectingVectorEnv(SyncVectorEnv):
@@ -123,8 +122,8 @@ class SameTaskVectorEnv(VectorEnv[Any, Any, Any]):
 
 def _reflect_together(envs: Sequence[gym.Env[str, str]], mask: Iterable[bool]) -> None:
     """Every call ends before the first error is raised, so that what the others paid for is kept."""
-    due = [env for env, chosen in zip(envs, mask, strict=False) if chosen and env.has_wrapper_attr(_REFLECT_AHEAD)]
+    due = [memory_wrapper_in(env) for env, chosen in zip(envs, mask, strict=False) if chosen]
     with ThreadPoolExecutor(len(envs)) as pool:
-        calls = [pool.submit(contextvars.copy_context().run, env.get_wrapper_attr(_REFLECT_AHEAD)) for env in due]
+        calls = [pool.submit(contextvars.copy_context().run, env._write_notes_ahead) for env in due if env]
     for call in calls:
         call.result()

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import warnings
 from collections.abc import Awaitable, Callable, Generator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from reflexion_gym.core.errors import ConfigError, require_count, require_signature
-from reflexion_gym.core.trial import Trial, Verdict, blinded, ends_task
-from reflexion_gym.evaluators.ground_truth import GroundTruth
-from reflexion_gym.evaluators.judging import judge
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, require_signature
+from reflexion_gym.core.trial import Trial, Verdict
+from reflexion_gym.loop.role import build_role
+from reflexion_gym.loop.rules import Rules
+from reflexion_gym.loop.trial_loop import TrialLoop, with_verdict
 from reflexion_gym.models.model import ModelLike
-from reflexion_gym.strategies.lessons.lessons import LessonsLike, as_lessons
+from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
+from reflexion_gym.strategies.named import needs_reflector, strategy_named
 from reflexion_gym.tasks.function_env import FunctionEnv
-from reflexion_gym.wrappers.building import build_role
-from reflexion_gym.wrappers.reflexion import ReflexionWrapper
-from reflexion_gym.wrappers.strategies import strategy_named
 
-Role = str | Callable[[Trial], Any]
+RoleChoice = str | Callable[[Trial], Any]
+_TASK = "task"
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,12 @@ class RetryResult:
     trials: tuple[Trial, ...]
 
 
-class _Call(NamedTuple):
-    function: Callable[[Any], Any]
-    argument: Any
-
-
 def reflect_and_retry(
     task: str,
     attempt: Callable[[str], str],
     *,
-    evaluator: Role,
-    reflector: Role = "llm",
+    evaluator: RoleChoice,
+    reflector: RoleChoice = "llm",
     max_trials: int = 3,
     model: ModelLike | None = None,
     strategy: str = "reflexion",
@@ -62,23 +59,23 @@ def reflect_and_retry(
     >>> result.answer, result.passed, len(result.trials)
     ('7', True, 2)
     """
-    loop = _loop(task, attempt, evaluator, reflector, max_trials, model, strategy, window, lessons, on_trial)
-    request = next(loop)
-    while isinstance(request, _Call):
-        result = request.function(request.argument)
+    calls = _calls(task, attempt, evaluator, reflector, max_trials, model, strategy, window, lessons, on_trial)
+    call = next(calls)
+    while callable(call):
+        result = call()
         if inspect.iscoroutine(result):
             result.close()
             raise ConfigError("One of the functions is async. Use `await areflect_and_retry(...)`.")
-        request = loop.send(result)
-    return request
+        call = calls.send(result)
+    return call
 
 
 async def areflect_and_retry(
     task: str,
     attempt: Callable[[str], Awaitable[str] | str],
     *,
-    evaluator: Role,
-    reflector: Role = "llm",
+    evaluator: RoleChoice,
+    reflector: RoleChoice = "llm",
     max_trials: int = 3,
     model: ModelLike | None = None,
     strategy: str = "reflexion",
@@ -87,63 +84,55 @@ async def areflect_and_retry(
     on_trial: Callable[[Trial], object] | None = None,
 ) -> RetryResult:
     """`reflect_and_retry` for async code. Any function may be async; those that are not run in a thread."""
-    loop = _loop(task, attempt, evaluator, reflector, max_trials, model, strategy, window, lessons, on_trial)
-    request = next(loop)
-    while isinstance(request, _Call):
-        function, argument = request
-        result = (
-            function(argument) if inspect.iscoroutinefunction(function) else await asyncio.to_thread(function, argument)
-        )
-        request = loop.send(await result if inspect.isawaitable(result) else result)
-    return request
+    calls = _calls(task, attempt, evaluator, reflector, max_trials, model, strategy, window, lessons, on_trial)
+    call = next(calls)
+    while callable(call):
+        result = call() if inspect.iscoroutinefunction(call) else await asyncio.to_thread(call)
+        call = calls.send(await result if inspect.isawaitable(result) else result)
+    return call
 
 
-def _loop(
+def _calls(
     task: str,
     attempt: Callable[[str], Any],
-    evaluator: Role,
-    reflector: Role,
+    evaluator: RoleChoice,
+    reflector: RoleChoice,
     max_trials: int,
     model: ModelLike | None,
     strategy: str,
     window: int,
     lessons: LessonsLike | None,
     on_trial: Callable[[Trial], object] | None,
-) -> Generator[_Call | RetryResult, Any, None]:
-    """Yields each call for its driver to make, and at last the result. The wrapper does all but the calling."""
+) -> Generator[Callable[[], Any] | RetryResult, Any, None]:
+    """Yields each call of the user's functions, for the plain or the async driver to make, and at last the result."""
     if not isinstance(task, str) or not task.strip():
         raise ConfigError(f"task must be the task's text, not {task!r:.80}.")
     require_signature("attempt", attempt, "prompt")
-    max_trials, lessons = require_count("max_trials", max_trials), as_lessons(lessons)
-    reflect = build_role("reflector", reflector, model) if strategy_named(strategy).reflects else None
-    evaluate = build_role("evaluator", evaluator, getattr(reflect, "model", None) if model is None else model)
-    if isinstance(evaluate, GroundTruth):
+    rules, lessons = Rules(require_count("max_trials", max_trials)), as_lessons(lessons)
+    reflect = build_role("reflector", reflector, model) if needs_reflector(strategy) else None
+    evaluate = build_role("evaluator", evaluator, reflect and reflect.own_model if model is None else model)
+    if evaluate.sees_truth:
         raise ConfigError('There is no ground truth without an env. Pass your own evaluator, or "judge".')
-    env = FunctionEnv(data=[{"id": "task", "question": task}], check=lambda row, answer: False)
-    trials: list[Trial] = []
-    while not trials or not ends_task(trials[-1].passed, len(trials), max_trials):
-        note = (yield _Call(reflect, trials[-1])) if trials and reflect else ""
-        wrapped = ReflexionWrapper(
-            env,
-            _giving(note),
-            evaluator=_giving(Verdict(False)),
-            strategy=strategy,
-            window=window,
-            max_trials=max_trials,
-            history=trials,
-            lessons=lessons,
-        )
-        answer = yield _Call(attempt, wrapped.reset()[0])
+    if reflect:
+        reflect.wait = lambda result: result
+    loop = TrialLoop(
+        strategy_named(strategy), rules, evaluator=evaluate, reflector=reflect, window=window, lessons=lessons
+    )
+    env = FunctionEnv(data=[{"id": _TASK, "question": task}], check=lambda row, answer: False)
+    while not loop.is_over(_TASK):
+        for due in loop.notes_due(_TASK):
+            loop.keep_note(due, (yield due.write))
+        episode = loop.begin(_TASK, *env.reset(), env.context)
+        if was_learned_on(lessons, _TASK, task, env.context):
+            warnings.warn(LEARNED_HERE, ReflexionWarning, stacklevel=3)
+        answer = yield partial(attempt, episode.prompt)
         if not isinstance(answer, str):
             raise ConfigError(f"attempt must return a str, not {type(answer).__name__}.")
-        wrapped.step(answer)
-        trial = replace(blinded(wrapped.memory.trials("task")[-1]), verdict=None)
-        verdict = yield _Call(evaluate, trial)
-        trials.append(judge(trial, _giving(Verdict(verdict) if isinstance(verdict, bool) else verdict)))
+        observation, reward, _, _, info = env.step(answer)
+        episode.record(answer, observation, reward, info)
+        trial = loop.to_judge(episode.finished(True, info, None))
+        verdict = yield partial(evaluate.function, trial)
+        loop.record(trial := with_verdict(trial, Verdict(verdict) if isinstance(verdict, bool) else verdict))
         if on_trial:
-            yield _Call(on_trial, trials[-1])
-    yield RetryResult(answer, trials[-1].passed, tuple(trials))
-
-
-def _giving(value: Any) -> Callable[[Trial], Any]:
-    return lambda trial: value
+            yield partial(on_trial, trial)
+    yield RetryResult(answer, trial.passed, loop.memory.trials(_TASK))

@@ -9,9 +9,9 @@ from gymnasium.error import ResetNeeded
 
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.roles import Info
-from reflexion_gym.wrappers.order import require_no_reflexion_inside
+from reflexion_gym.loop.episode import REPETITION
+from reflexion_gym.tasks.memory_wrapper import require_no_reflexion_inside
 
-REPETITION = "repetition"
 TOO_MANY_STEPS = "too-many-steps"
 
 

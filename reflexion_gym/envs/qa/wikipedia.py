@@ -21,7 +21,7 @@ from reflexion_gym.envs.qa.pages import SIMILAR_TITLES, Hit, Page, split_sentenc
 from reflexion_gym.envs.qa.wiki_site import WikiSite
 from reflexion_gym.files.locations import cache_folder
 from reflexion_gym.files.writing import replacing
-from reflexion_gym.models.faults import retry_after
+from reflexion_gym.net.backoff import retry_after
 from reflexion_gym.net.web import TryAgain
 
 ENGLISH = "https://en.wikipedia.org"

@@ -19,6 +19,7 @@ from reflexion_gym.strategies.lessons.file_format import as_text, read_lessons
 from reflexion_gym.strategies.lessons.items import Lesson, task_digest
 
 LessonsLike = LessonSource | str | os.PathLike[str]
+LEARNED_HERE = "A lesson came from a task that is now played, so results will flatter. Use other tasks."
 
 
 @dataclass(frozen=True, init=False)

@@ -1,0 +1,1 @@
+"""Reading a run: statistics, findings and exports."""

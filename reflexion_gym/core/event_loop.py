@@ -1,0 +1,58 @@
+"""The one event loop on which all async roles of a process run, since an async client belongs to its first loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Awaitable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from reflexion_gym.core.errors import ConfigError
+
+_THREAD_NAME = "reflexion_gym event loop"
+_MOST_THREADS = 1024  # for asyncio.to_thread, whose usual few would hold up many workers
+_starting = threading.Lock()
+
+
+def wait_for(result: Any) -> Any:
+    """The result itself, or what awaiting it gives."""
+    if not inspect.isawaitable(result):
+        return result
+    if threading.current_thread().name == _THREAD_NAME:
+        raise ConfigError("An async role cannot wait for another in plain code. Make that call with asyncio.to_thread.")
+    with _starting:
+        loop = _running_loop(os.getpid())
+    future = asyncio.run_coroutine_threadsafe(_outcome(result), loop)
+    try:
+        value, error = future.result()
+    finally:
+        future.cancel()  # after Ctrl-C
+    if error is not None:
+        raise error
+    return value
+
+
+async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return await awaitable, None
+    except BaseException as error:  # noqa: BLE001
+        return None, error
+
+
+@functools.cache
+def _running_loop(process: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
+
+    def serve() -> None:
+        while True:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # One task's exit must not end the others.
+                loop.run_forever()
+
+    threading.Thread(target=serve, name=_THREAD_NAME, daemon=True).start()
+    return loop

@@ -1,1 +1,0 @@
-"""`evaluate()`, the run folder, executors and statistics."""

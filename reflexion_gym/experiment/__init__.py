@@ -1,0 +1,1 @@
+"""Describing a run, and carrying it out."""

@@ -1,0 +1,67 @@
+"""What to refuse, or warn of, before a run spends anything."""
+
+from __future__ import annotations
+
+import warnings
+
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning
+from reflexion_gym.experiment.arms import WARMING
+from reflexion_gym.experiment.ledger import Budget
+from reflexion_gym.experiment.plan import BuiltRoles, Plan
+from reflexion_gym.loop.role import Role
+from reflexion_gym.models.huggingface import BATCH_SIZE
+from reflexion_gym.models.model import has_no_price
+
+_DEFAULT_WORKERS = 8
+
+
+def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
+    for arm in plan.arms:
+        agent = roles[arm.name]["agent"]
+        fixed = agent.model.temperature if agent.model else None
+        if arm.strategy == WARMING and (fixed is not None or not agent.uses_model):
+            cause = "its model's temperature is fixed" if agent.uses_model else "its agent uses no model"
+            raise ConfigError(f"The arm {arm.name!r} cannot raise the temperature, as {cause}. Use retry instead.")
+        if arm.strategy == "retry" and fixed == 0 and plan.rules.max_trials > 1:
+            _warn(
+                f"At temperature 0 the arm {arm.name!r} is deterministic: it repeats its first trial, so beating "
+                "it proves little. Leave the temperature unset, or set it above 0."
+            )
+
+
+def check_budget(roles: BuiltRoles, budget: Budget) -> None:
+    for role in _all(roles) if budget != Budget() else ():
+        if role.model and budget.dollars is not None and has_no_price(role.model):
+            raise ConfigError(
+                f"max_cost needs a price, and none is known for {role.model.spec}. "
+                "Set its price= (--price for --model, else in --config), or use max_tokens_total (--max-tokens-total)."
+            )
+        if role.uses_model and role.model is None:
+            _warn(f"The budget counts the {role.kind}'s tokens only if it calls a Model or returns Reply(usage=...).")
+
+
+def count_workers(plan: Plan, roles: BuiltRoles, asked: int | None, cluster_cpus: int | None) -> int:
+    if is_interactive(roles):
+        return 1
+    given = [roles[arm.name]["agent"] for arm in plan.arms if arm.roles["agent"].factory is None]
+    if given and cluster_cpus is None:  # On Ray each worker has its own copy.
+        if asked and asked > 1 and any(agent.keeps_state for agent in given):
+            _warn("An agent instance gets one worker, since threads would mix its state. Pass agent_factory= for more.")
+            return 1
+        return asked or 1
+    if any(role.model and str(role.model.spec).startswith("hf:") for role in _all(roles)):
+        return asked or cluster_cpus or BATCH_SIZE
+    waits = any(role.uses_model for role in _all(roles))  # Threads only help while they wait.
+    return asked or cluster_cpus or (_DEFAULT_WORKERS if waits else 1)
+
+
+def is_interactive(roles: BuiltRoles) -> bool:
+    return any(built["agent"].is_interactive for built in roles.values())
+
+
+def _all(roles: BuiltRoles) -> list[Role]:
+    return [role for built in roles.values() for role in built.values()]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ReflexionWarning, stacklevel=5)

@@ -1,0 +1,135 @@
+"""Config files and flags, which name models and their settings where `evaluate` takes built ones."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import StrictStr
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.experiment.spec import Flag, RunSpec
+from reflexion_gym.experiment.validation import Count, Number, Whole, validated
+from reflexion_gym.files.text import read_text
+from reflexion_gym.models.model import Model
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Table = dict[str, Any]
+
+_FORMAT = 1
+_MAX_BYTES = 1 << 20
+_CONNECTION = ("base_url", "api_key_env")
+_SAMPLING = ("temperature", "max_tokens", "timeout", "max_retries")
+_SHORTHANDS = {
+    "split": ("env_args", "split"),
+    "data": ("env_args", "data"),
+    "evaluator_model": ("models", "evaluator"),
+    "reflector_model": ("models", "reflector"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ModelOptions:
+    base_url: Annotated[StrictStr | None, Flag(str, "A compatible server, such as http://127.0.0.1:8000/v1.")] = None
+    api_key_env: Annotated[StrictStr | None, Flag(str, "The variable that holds the key.")] = None
+    temperature: Annotated[Number | None, Flag(float, "Fixes the temperature for all trials.")] = None
+    max_tokens: Annotated[Count | None, Flag(int, "The limit for one reply.")] = None
+    timeout: Number | None = None
+    max_retries: Annotated[Whole | None, Flag(int, "Retries of a call that fails in passing.")] = None
+    price: Annotated[
+        tuple[Number, Number] | None, Flag(tuple[float, float], "Dollars per million tokens.", "IN OUT")
+    ] = None
+    extra_body: Table | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ModelTable(_ModelOptions):
+    spec: StrictStr
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandSpec(_ModelOptions, RunSpec):
+    env: StrictStr = ""
+    split: Annotated[StrictStr | None, Flag(str, "Which set of tasks.")] = None
+    data: Annotated[StrictStr | None, Flag(str, "A file or folder of tasks.", "PATH")] = None
+    evaluator_model: Annotated[StrictStr | None, Flag(str, "Another model for the evaluator.")] = None
+    reflector_model: Annotated[StrictStr | None, Flag(str, "Another model for the reflector.")] = None
+
+
+def read_config(path: Path) -> Table:
+    try:
+        settings: Table = tomllib.loads(read_text(path, max_bytes=_MAX_BYTES))
+        if settings.pop("format", _FORMAT) != _FORMAT:
+            raise ConfigError(
+                f"This version reads format = {_FORMAT}, as a number. Upgrade reflexion_gym, or correct the file."
+            )
+        validated(CommandSpec, _with_models(settings, lambda table, where: validated(_ModelTable, table, where).spec))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return settings
+
+
+def overridden(file: Table, flags: Table) -> Table:
+    """Flags win. `--arm` picks among the file's arms, or names a strategy."""
+    merged = file | flags
+    for table in ("env_args", "agent_args", "models"):
+        merged[table] = {}
+        for source in (file, flags):
+            short = {key: source[name] for name, (to, key) in _SHORTHANDS.items() if to == table and name in source}
+            merged[table] |= source.get(table, {}) | short
+    if "arms" in flags and isinstance(file.get("arms"), dict):
+        merged["arms"] = {name: file["arms"].get(name, name) for name in flags["arms"]}
+    if isinstance(file.get("model"), dict):
+        chosen = {"spec": flags.get("model"), **{each.name: flags.get(each.name) for each in fields(_ModelOptions)}}
+        merged["model"] = file["model"] | {key: value for key, value in chosen.items() if value is not None}
+    return {name: value for name, value in merged.items() if name not in _SHORTHANDS}
+
+
+def evaluate_arguments(settings: Table) -> Table:
+    """Builds the models. Those of the main model's provider share its server unless they name one."""
+    settings = dict(settings)
+    common = {each.name: settings.pop(each.name) for each in fields(_ModelOptions) if each.name in settings}
+    main = common | _as_table(settings.get("model", {}))
+
+    def build(table: Table, where: str) -> Model:
+        same_provider = "spec" not in main or table["spec"].partition(":")[0] == main["spec"].partition(":")[0]
+        sampling = {key: common[key] for key in _SAMPLING if key in common}
+        inherited = dict(main) if table["spec"] == main.get("spec") else sampling
+        inherited |= {key: main[key] for key in _CONNECTION if key in main and same_provider}
+        if "base_url" in table and where != "model":  # One server's key is not for another.
+            inherited.pop("api_key_env", None)
+        return Model(**(inherited | table))
+
+    return dict(_with_models(settings, build))
+
+
+def _with_models(table: Any, convert: Callable[[Table, str], Any], where: str = "") -> Any:
+    """The table with each of its models converted. What has the wrong shape stays, for validation to name."""
+
+    def model(name: str, value: Any) -> Any:
+        return convert(_as_table(value), where + name) if isinstance(value, str | dict) else value
+
+    if not isinstance(table, dict):
+        return table
+    converted = dict(table)
+    for key, value in table.items():
+        if key == "model":
+            converted[key] = model(key, value)
+        elif key == "models" and isinstance(value, dict):
+            converted[key] = {role: model(f"models.{role}", each) for role, each in value.items()}
+        elif key == "arms" and isinstance(value, dict):
+            converted[key] = {name: _with_models(arm, convert, f"arms.{name}.") for name, arm in value.items()}
+    return converted
+
+
+def _as_table(model: str | Table) -> Table:
+    return {"spec": model} if isinstance(model, str) else model

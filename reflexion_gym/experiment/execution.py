@@ -1,0 +1,100 @@
+"""Running jobs side by side, and stopping cleanly."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Protocol
+
+from reflexion_gym.experiment.ledger import BudgetSpent, Ledger, Stopped
+from reflexion_gym.store.records import Job
+
+# Time for calls in flight to land in the cache. SLURM kills 30 s after its SIGTERM.
+_GRACE_SECONDS = 20
+_POLL_SECONDS = 0.1
+
+
+class JobRunner(Protocol):
+    def run(self, job: Job) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    make_runner: Callable[[], JobRunner],
+    workers: int,
+    ledger: Ledger,
+    on_tick: Callable[[int], None],
+) -> None:
+    """Returns when all are done or the ledger says stop. `on_tick` gets the number of finished jobs."""
+    waiting = collections.deque(jobs)
+    finished: list[Job] = []
+
+    def work() -> None:
+        try:
+            with contextlib.closing(make_runner()) as runner:
+                while job := _take(waiting):
+                    ledger.sleep(0)
+                    runner.run(job)
+                    finished.append(job)
+        except Stopped:
+            pass
+        except BaseException as error:  # noqa: BLE001
+            ledger.stop(error)
+
+    # Daemon threads, so that a call that hangs cannot keep the process from ending.
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(workers)]
+    deadline = float("inf")
+    with _stopping_on_signals(ledger) as signals:
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                while thread.is_alive() and time.monotonic() < deadline and len(signals) < 2:
+                    thread.join(_POLL_SECONDS)
+                    on_tick(len(finished))
+                    if signals or not isinstance(ledger.stop_reason, BudgetSpent | None):
+                        deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+        finally:
+            ledger.close()
+    on_tick(len(finished))
+    if signals:
+        raise _as_exception(signals[0])
+
+
+def _take(waiting: collections.deque[Job]) -> Job | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
+def _as_exception(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(ledger: Ledger) -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        if len(received) == 1:
+            ledger.stop(_as_exception(number))
+            with contextlib.suppress(RuntimeError):  # The signal may have come in the middle of a print.
+                print("Stopping once the calls in flight are saved. Ctrl-C stops at once.", file=sys.stderr)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -1,0 +1,173 @@
+"""The one place that knows what a run has done and spent. Workers, local or remote, report here."""
+
+from __future__ import annotations
+
+import datetime
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.usage import Usage
+from reflexion_gym.store.folder import RunFolder
+from reflexion_gym.store.index import Chain
+from reflexion_gym.store.journal import read_journal
+from reflexion_gym.store.manifest import SPENDING
+from reflexion_gym.store.records import Job, RunTrial, as_object, to_json, usage_in
+from reflexion_gym.store.reply_cache import Replies, StoredReply
+
+T = TypeVar("T")
+
+
+class Stopped(BaseException):
+    """Unwinds a worker. No `Exception`, so that an agent's own `except Exception` lets it through."""
+
+
+class BudgetSpent(Exception):
+    pass
+
+
+class Budget(NamedTuple):
+    dollars: float | None = None
+    tokens: float | None = None
+
+
+@dataclass
+class Tally:
+    """One arm so far, for the progress display."""
+
+    over: int = 0
+    solved: int = 0
+    errors: int = 0
+    tokens: int = 0
+    cost: float | None = 0.0
+    # Already in the totals, from trials that are not recorded yet.
+    under_way: dict[Job, list[Usage | None]] = field(default_factory=dict)
+
+    def charge(self, usage: Usage | None, sign: int = 1) -> None:
+        self.tokens += sign * usage.total_tokens if usage else 0
+        self.cost = None if not usage or usage.cost is None or self.cost is None else self.cost + sign * usage.cost
+
+
+class Ledger:
+    def __init__(self, folder: RunFolder, budget: Budget) -> None:
+        self._folder, self._budget, self._index, self._manifest = folder, budget, folder.index, folder.manifest
+        self._lock = threading.RLock()
+        self._stopping = threading.Event()
+        self._closed = False
+        self.stop_reason: BaseException | None = None
+        self.tallies = {arm: Tally() for arm in self._manifest.arms}
+        self._tokens, self._dollars = 0, 0.0
+        for arm in self.tallies:
+            for chain in self._index.chains[arm].values():
+                self._tally(arm, chain, chain)
+        for _, usage in read_journal(folder.path / SPENDING, usage_in):
+            self._note_spending(usage)
+            if budget.dollars and usage and usage.cost is None:
+                raise ConfigError(
+                    "This run has spent tokens at no known price, so max_cost cannot be kept. Use max_tokens_total."
+                )
+
+    def open_jobs(self) -> list[Job]:
+        jobs = (Job(task_id, repeat) for repeat in range(self._manifest.repeats) for task_id in self._manifest.tasks)
+        return [job for job in jobs if not all(self._is_over(arm, job) for arm in self.tallies)]
+
+    def stop(self, reason: BaseException) -> None:
+        with self._lock:
+            if isinstance(self.stop_reason, BudgetSpent | None):  # A spent budget must not hide a graver reason.
+                self.stop_reason = reason
+            self._stopping.set()
+
+    def close(self) -> None:
+        """Turns away workers that are still busy."""
+        self._closed = True
+        self._stopping.set()
+
+    # What workers call. Arguments and results must survive pickling.
+
+    def history(self, arm: str, job: Job) -> list[RunTrial]:
+        return list(map(self._index.read, self._index.chain(arm, job)))
+
+    def unjudged(self, arm: str, job: Job, number: int) -> RunTrial | None:
+        return self._folder.attempts.get((arm, job, number))
+
+    def replies(self, job: Job) -> Replies:
+        return self._folder.cache.load(job)
+
+    def may_go_on(self) -> None:
+        """Asked before anything that costs money."""
+        budget = self._budget
+        if budget.tokens is not None and self._tokens >= budget.tokens:
+            self.stop(BudgetSpent(f"{self._tokens:,} tokens are spent, and max_tokens_total is {budget.tokens:,.0f}"))
+        if budget.dollars is not None and self._dollars >= budget.dollars:
+            self.stop(BudgetSpent(f"${self._dollars:.4g} is spent, and max_cost is ${budget.dollars:.4g}"))
+        self.sleep(0)
+
+    def sleep(self, seconds: float) -> None:
+        if self._stopping.wait(seconds):
+            raise Stopped
+
+    def paid(
+        self, usage: Usage | None, arm: str = "", job: Job | None = None, reply: StoredReply | None = None
+    ) -> None:
+        with self._lock:
+            self._note_spending(usage)
+            if job is not None:
+                self.tallies[arm].charge(usage)
+                self.tallies[arm].under_way.setdefault(job, []).append(usage)
+        self._write(lambda: self._folder.spending.append({"usage": as_object(usage)}))
+        if job is not None and reply is not None:
+            self._write(lambda: self._folder.cache.store(job, reply))
+        budget = self._budget
+        if (budget.tokens and usage is None) or (budget.dollars and (usage is None or usage.cost is None)):
+            lacking = "usage" if usage is None else "a price"
+            self.stop(ConfigError(f"A reply came without {lacking}, so the budget cannot be kept. Resume without one."))
+
+    def record(self, trial: RunTrial) -> None:
+        offset = self._write(lambda: self._folder.trials.append(to_json(trial)))
+        with self._lock:
+            for usage in self.tallies[trial.arm].under_way.pop(trial.job, ()):
+                self.tallies[trial.arm].charge(usage, -1)
+            chain = self._index.add(offset, trial)
+            self._tally(trial.arm, chain, chain[-1:])
+
+    def keep_unjudged(self, trial: RunTrial) -> None:
+        self._write(lambda: self._folder.unjudged.append(to_json(trial)))
+        self._folder.attempts[trial.arm, trial.job, trial.number] = trial
+
+    def record_error(self, arm: str, job: Job, message: str, details: str) -> None:
+        if self._is_over(arm, job):
+            return
+        row = {
+            "arm": arm,
+            "repeat": job.repeat,
+            "task_id": job.task_id,
+            "number": len(self._index.chain(arm, job)) + 1,
+            "time": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+            "message": message,
+            "traceback": details,
+        }
+        self._write(lambda: self._folder.errors.append(row))
+        with self._lock:
+            self.tallies[arm].errors += 1
+
+    def _write(self, writing: Callable[[], T]) -> T:
+        if self._closed:
+            raise Stopped
+        return self._folder.write(writing, self.stop)
+
+    def _note_spending(self, usage: Usage | None) -> None:
+        with self._lock:
+            self._tokens += usage.total_tokens if usage else 0
+            self._dollars += (usage.cost or 0) if usage else 0
+
+    def _is_over(self, arm: str, job: Job) -> bool:
+        return self._manifest.rules(arm).is_over(self._index.chain(arm, job))
+
+    def _tally(self, arm: str, chain: Chain, new: Chain) -> None:
+        tally, rules = self.tallies[arm], self._manifest.rules(arm)
+        for entry in new:
+            tally.charge(entry.usage or Usage(entry.known_tokens, 0))
+        tally.over += rules.is_over(chain)
+        tally.solved += rules.is_over(chain) and rules.is_solved(chain)

@@ -1,0 +1,122 @@
+"""What a run will do: its env, its tasks and its arms."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from reflexion_gym.core.errors import ConfigError, require_count, require_signature, unknown_name
+from reflexion_gym.core.fingerprints import Fingerprints
+from reflexion_gym.core.naming import callable_name
+from reflexion_gym.experiment.arms import ArmPlan, plan_arms
+from reflexion_gym.experiment.spec import RunSpec
+from reflexion_gym.loop.episode import SuccessTest
+from reflexion_gym.loop.role import Role
+from reflexion_gym.loop.rules import Rules
+from reflexion_gym.registry.envs import Recipe, find_env_id, recipe_of
+from reflexion_gym.registry.loading import load_attribute
+from reflexion_gym.tasks.memory_wrapper import require_no_reflexion_inside
+from reflexion_gym.tasks.task_sources import seeded_task_id, task_source
+
+EnvFactory = Callable[..., gym.Env[str, str]]
+BuiltRoles = Mapping[str, Mapping[str, Role]]  # by arm, then by kind
+
+
+@dataclass(frozen=True)
+class EnvPlan:
+    name: str
+    source: EnvSpec | EnvFactory
+    arguments: Mapping[str, Any]
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        creator: Any = self.source.entry_point if isinstance(self.source, EnvSpec) else self.source
+        return inspect.signature(load_attribute(creator) if isinstance(creator, str) else creator).parameters
+
+    def make(self) -> gym.Env[str, str]:
+        source = self.source
+        env = gym.make(source, **self.arguments) if isinstance(source, EnvSpec) else source(**self.arguments)
+        if not isinstance(env, gym.Env):
+            raise ConfigError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
+        require_no_reflexion_inside(env, "evaluate runs the trials itself, and so")
+        return env
+
+
+@dataclass(frozen=True)
+class Plan:
+    env: EnvPlan
+    arms: tuple[ArmPlan, ...]
+    rules: Rules
+    repeats: int
+    seed: int
+    stop_on_loop: bool
+    success: SuccessTest | None
+    fingerprints: Fingerprints
+
+
+def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe) -> Plan:
+    if spec.success is not None:
+        require_signature("success", spec.success, "observation", "reward", "info")
+    arms, rules = plan_arms(spec, recipe), Rules(require_count("max_trials", spec.max_trials or recipe.max_trials))
+    stop_on_loop = recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop
+    return Plan(env, tuple(arms), rules, spec.repeats, spec.seed, stop_on_loop, spec.success, Fingerprints())
+
+
+def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, measuring: bool) -> EnvPlan:
+    """When `measuring`, the recipe's split is asked for by name, so that sample tasks cannot stand in for it."""
+    arguments = dict(arguments or {})
+    source = _env_source(env)
+    if isinstance(source, EnvSpec):
+        name = source.id
+        split = recipe_of(name).split
+        chosen = {**source.kwargs, **arguments}
+        if measuring and split and "split" not in chosen and chosen.get("data") is None:
+            arguments["split"] = split
+    else:
+        name = env if isinstance(env, str) else callable_name(source)
+    plan = EnvPlan(name, source, arguments)
+    _check_arguments(plan.parameters, arguments)
+    return plan
+
+
+def choose_tasks(env: gym.Env[str, str], task_ids: Sequence[str] | None, limit: int | None, seed: int) -> list[str]:
+    known, source = getattr(env.unwrapped, "task_ids", None), task_source(env)
+    if task_ids is not None:
+        for task_id in task_ids:
+            source.check(task_id)
+        return list(task_ids[:limit])
+    if known is not None:
+        return list(known[:limit])
+    if limit is None:
+        raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit= (--limit).")
+    return [seeded_task_id(seed + number) for number in range(limit)]
+
+
+def _env_source(env: object) -> EnvSpec | EnvFactory:
+    source = env
+    if isinstance(env, str):
+        module, colon, name = env.rpartition(":")
+        if colon and name.replace(".", "_").isidentifier():
+            source = load_attribute(env)
+        else:
+            if colon:  # Gymnasium's own form, module:Env-v0.
+                try:
+                    importlib.import_module(module)
+                except (ImportError, ValueError) as error:
+                    raise ConfigError(f"Cannot import {module!r}: {error}. Check the env's name.") from None
+            return gym.spec(find_env_id(name))
+    if not callable(source):
+        raise ConfigError("env must be an id or a function that makes the env, since each worker needs its own.")
+    return source
+
+
+def _check_arguments(parameters: Mapping[str, inspect.Parameter], arguments: Mapping[str, Any]) -> None:
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in arguments.keys() - {*parameters, "max_episode_steps", "disable_env_checker"}:
+            raise unknown_name("env argument", name, parameters)

@@ -1,0 +1,129 @@
+"""`RunSpec`: every setting of a run. A field is an argument of `evaluate`, a config key and, with `Flag`, a flag."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainValidator, SkipValidation, StrictStr
+
+from reflexion_gym.core.errors import ConfigError, unknown_name
+from reflexion_gym.experiment.validation import Count, Limit, Whole, validated
+from reflexion_gym.loop.role import ROLES
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A `list` is a repeatable flag, and so is a `dict`, which takes NAME=VALUE."""
+
+    kind: Any
+    help: str
+    metavar: str | None = None
+    name: str | None = None
+
+
+def _one_of(kind: str, *known: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise unknown_name(kind, name, known)
+        return name
+
+    return AfterValidator(check)
+
+
+def _task_ids(given: Any) -> Any:
+    listed = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not listed:
+        raise ConfigError("task_ids is empty. Name at least one task, or leave it out.")
+    return list(dict.fromkeys(map(str, listed)))
+
+
+def _arms(given: Any) -> dict[str, Arm]:
+    if not isinstance(given, Mapping):
+        names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+        if not all(isinstance(name, str) for name in names):
+            raise ConfigError('arms must list strategies, or map names to arms: {"name": Arm(...)}.')
+        given = {name: name for name in names}
+    if not given:
+        raise ConfigError("arms is empty. Name at least one, or leave it out.")
+    return {str(name): _arm(name, arm) for name, arm in given.items()}
+
+
+def _arm(name: str, arm: Any) -> Arm:
+    if isinstance(arm, Arm):
+        arm = {field.name: getattr(arm, field.name) for field in fields(Arm)}
+    if not isinstance(arm, str | Mapping):
+        raise ConfigError(f"The arm {name!r} must be an Arm or a strategy's name, not {type(arm).__name__}.")
+    return validated(Arm, {"strategy": arm} if isinstance(arm, str) else arm, f"arms.{name}")
+
+
+Function = Callable[..., Any]
+Choice = StrictStr | Function  # a name, or the thing itself
+Models = Mapping[Annotated[str, _one_of("role", *ROLES)], Choice | None]
+Place = StrictStr | InstanceOf[os.PathLike]  # type: ignore[type-arg]
+LessonsChoice = SkipValidation[Any]
+_BY_NAME = Flag(str, "A name from `list`, or module:attribute.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arm:
+    """One configuration in a comparison. What is unset comes from `evaluate`'s arguments, then from the recipe.
+
+    `strategy` is one of the wrapper's, or `warming`: `retry` at a temperature that keeps rising.
+    `models` maps a role (`agent`, `evaluator`, `reflector`) to its model, and `model` serves the rest.
+    `lessons` is a `Lessons`, its file, or any object with `recall(text)`.
+    """
+
+    strategy: StrictStr | None = None
+    window: Count | None = None
+    agent: Choice | None = None
+    agent_args: Mapping[str, Any] | None = None
+    evaluator: Choice | None = None
+    reflector: Choice | None = None
+    reflector_prompt: StrictStr | None = None
+    model: Choice | None = None
+    models: Models | None = None
+    lessons: LessonsChoice = None
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    env: SkipValidation[str | Function]
+    _: KW_ONLY
+    agent: Annotated[Choice | None, _BY_NAME] = None
+    agent_factory: Function | None = None
+    model: Annotated[Choice | None, Flag(str, "openai:NAME, ollama:NAME or hf:NAME.")] = None
+    models: Models | None = None
+    arms: Annotated[
+        Annotated[Sequence[str] | Mapping[str, Arm | str], PlainValidator(_arms)] | None,
+        Flag(list, "A strategy, warming, or an arm of --config.", name="--arm"),
+    ] = None
+    max_trials: Annotated[Count | None, Flag(int, "Trials per task.")] = None
+    repeats: Annotated[Count, Flag(int, "How often to run each task from scratch.")] = 1
+    seed: Annotated[Whole, Flag(int, "Seeds the envs and the agents without a model.")] = 0
+    limit: Annotated[Count | None, Flag(int, "Only the first so many tasks.")] = None
+    task_ids: Annotated[
+        Annotated[Sequence[str], BeforeValidator(_task_ids)] | None, Flag(list, "Only this task.", "ID", "--task")
+    ] = None
+    env_args: Annotated[Mapping[str, Any] | None, Flag(dict, "An env argument.", "K=V", "--env-arg")] = None
+    agent_args: Annotated[Mapping[str, Any] | None, Flag(dict, "An agent argument.", "K=V", "--agent-arg")] = None
+    evaluator: Annotated[Choice | None, _BY_NAME] = None
+    reflector: Annotated[Choice | None, _BY_NAME] = None
+    window: Annotated[Count | None, Flag(int, "How many reflections the agent reads.")] = None
+    lessons: Annotated[LessonsChoice, Flag(str, "Also run each arm with these lessons.", "FILE")] = None
+    stop_on_loop: Annotated[bool | None, Flag(bool, "End a trial that repeats itself.")] = None
+    success: Function | None = None
+    workers: Annotated[Count | None, Flag(int, "Tasks at a time.")] = None
+    executor: Annotated[str, _one_of("executor", "threads", "ray"), Flag(str, "threads or ray.")] = "threads"
+    out: Annotated[Place | None, Flag(str, "The run folder. An existing run is resumed.", "PATH")] = None
+    cache_dir: Annotated[Place | None, Flag(str, "Keep model replies here, not in the run folder.", "PATH")] = None
+    max_cost: Annotated[Limit | None, Flag(float, "Stop, resumably, at so many dollars.")] = None
+    max_tokens_total: Annotated[Limit | None, Flag(int, "Stop, resumably, at so many tokens.")] = None
+    progress: bool | None = True
+    assume_same: Annotated[bool, Flag(bool, "On a resume: edited code and arguments still behave the same.")] = False
+
+    def __post_init__(self) -> None:
+        if self.agent is not None and self.agent_factory is not None:
+            raise ConfigError("Pass agent= or agent_factory=, not both.")

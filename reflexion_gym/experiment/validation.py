@@ -1,0 +1,73 @@
+"""Checking settings with pydantic, and saying what is wrong in our words."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from reflexion_gym.core.errors import ConfigError, unknown_name
+
+T = TypeVar("T")
+
+_EXPECTED = {
+    "string_type": "text",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "callable_type": "a callable",
+    "dict_type": "a table",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "is_instance_of": "a path",
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+}
+
+
+def _plain_int(value: Any) -> Any:
+    return operator.index(value) if hasattr(value, "__index__") and not isinstance(value, bool) else value  # NumPy's
+
+
+Whole = Annotated[int, Field(strict=True, ge=0), BeforeValidator(_plain_int)]
+Count = Annotated[int, Field(strict=True, ge=1), BeforeValidator(_plain_int)]
+Number = Annotated[float, Field(strict=True, ge=0)]
+Limit = Annotated[float, Field(strict=True, gt=0)]
+
+
+def validated(kind: type[T], given: Mapping[str, Any], where: str = "") -> T:
+    """The dataclass of these settings. `where` is the table that holds them, such as `arms.retry`."""
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for name in (name for name in given if name not in names):
+        raise unknown_name(f"setting{where and ' in '}{where}", name, names)
+    try:
+        built: T = _adapter(kind).validate_python(given)  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise _explained(error.errors(), where and f"{where}.") from None
+    return built
+
+
+@functools.cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _explained(errors: list[Any], where: str) -> ConfigError:
+    first = errors[0]
+    if isinstance(ours := first.get("ctx", {}).get("error"), ConfigError):
+        return ours
+    name, value = f"{where}{first['loc'][0]}", first["input"]
+    if first["type"] == "missing" and len(first["loc"]) == 1:
+        return ConfigError(f"{where.rstrip('.') or 'A run'} needs a {first['loc'][0]}.")
+    alike = [each for each in errors if each["loc"][0] == first["loc"][0] and each["type"] in _EXPECTED]
+    if not alike:
+        return ConfigError(f"{name} cannot be used: {first['msg']}.")
+    expected = " or ".join(dict.fromkeys(_EXPECTED[each["type"]].format(**each.get("ctx", {})) for each in alike))
+    # Text is not repeated, as it may be a key in the wrong place.
+    got = "text" if isinstance(value, str) else repr(value) if isinstance(value, int | float) else type(value).__name__
+    return ConfigError(f"{name} must be {expected}, not {got}.")

@@ -1,0 +1,1 @@
+"""The trial loop, which knows no env and does no I/O."""

@@ -1,0 +1,59 @@
+"""`Episode`: a trial in progress."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.roles import Info
+from reflexion_gym.core.trial import EndReason, Step, Trial, Verdict
+
+SuccessTest = Callable[[str, float, Info], bool]
+REPETITION = "repetition"
+
+
+@dataclass
+class Episode:
+    opening: Trial
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def prompt(self) -> str:
+        return self.opening.memory + self.opening.observation
+
+    def info(self, from_env: Info) -> Info:
+        trial = self.opening
+        ours = {"task_id": trial.task_id, "step": len(self.steps), "trial": trial.number, "memory": trial.memory}
+        return {"instructions": trial.instructions, **from_env, **ours, "passed": False, "task_over": False}
+
+    def record(self, action: str, observation: str, reward: float, info: Info) -> None:
+        command, feedback = str(info.get("command", action)), str(info.get("feedback") or "")
+        self.steps.append(Step(str(action), command, observation, reward, feedback, getattr(action, "trace", "")))
+
+    def finished(self, terminated: bool, info: Info, success: SuccessTest | None) -> Trial:
+        last = self.steps[-1]
+        if success is not None:
+            succeeded = success(last.observation, last.reward or 0.0, info)
+        elif "success" in info or "won" in info:
+            succeeded = info["success"] if "success" in info else info["won"]
+        else:
+            raise ConfigError(
+                'The env\'s last info has neither "success" nor "won", so the outcome is unknown. '
+                "Pass success=, such as success=lambda observation, reward, info: reward > 0."
+            )
+        reason: EndReason = "finished" if terminated else "loop" if info.get("stopped") == REPETITION else "step-limit"
+        return self._trial(reason, bool(succeeded))
+
+    def abandoned(self) -> Trial:
+        return replace(self._trial("abandoned", False), verdict=Verdict(False, 0.0, "The attempt was abandoned."))
+
+    def _trial(self, reason: EndReason, success: bool) -> Trial:
+        score = sum(step.reward or 0.0 for step in self.steps)
+        return replace(self.opening, steps=tuple(self.steps), end_reason=reason, success=success, score=score)
+
+
+def require_action(action: object) -> str:
+    if not isinstance(action, str):
+        raise TypeError(f"An action must be a str, not {type(action).__name__}.")
+    return action

@@ -1,0 +1,98 @@
+"""`Role`: the one place that inspects a user's agent, evaluator or reflector."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from reflexion_gym.core.errors import ConfigError, require_signature
+from reflexion_gym.core.event_loop import wait_for
+from reflexion_gym.core.naming import callable_name
+from reflexion_gym.evaluators.ground_truth import GroundTruth
+from reflexion_gym.models.model import Model
+from reflexion_gym.registry.loading import load_attribute
+from reflexion_gym.registry.roles import Factory, call_factory, find_factory, role_names
+
+ROLES = ("agent", "evaluator", "reflector")
+
+
+class Role:
+    """A built role. Calling it waits for an async one, unless its driver has set `wait` to do that itself."""
+
+    def __init__(self, kind: str, function: Any, given_model: object = None) -> None:
+        require_signature(kind, function, *(("observation", "info") if kind == "agent" else ("trial",)))
+        self.kind, self.function = kind, function
+        self.wait: Callable[[Any], Any] = wait_for
+        self.sees_truth = isinstance(function, GroundTruth)
+        self.uses_model = bool(getattr(function, "uses_model", True))
+        self.is_interactive = bool(getattr(function, "interactive", False))
+        self.keeps_state = not inspect.isfunction(function)
+        self.prompt = prompt if isinstance(prompt := getattr(function, "prompt", None), str) else None
+        self.own_model = declared_model(function)
+        known = (model for model in (self.own_model, given_model) if self.uses_model and isinstance(model, Model))
+        self.model = next(known, None)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.wait(self.function(*arguments))
+
+
+def declared_model(function: object) -> Any:
+    return getattr(function, "model", None)
+
+
+@dataclass(frozen=True)
+class AgentFactory:
+    """Marks a callable that makes agents, as opposed to one that is an agent."""
+
+    make: Callable[..., Any]
+
+    def __call__(self, model: Model | None, /, **arguments: Any) -> Any:
+        first = next(iter(inspect.signature(self.make).parameters.values()), None)
+        is_free = first and first.kind <= first.POSITIONAL_OR_KEYWORD and first.name not in arguments
+        takes_model = first and is_free and (first.name == "model" or first.default is first.empty)
+        return self.make(model, **arguments) if takes_model else self.make(**arguments)
+
+
+@dataclass(frozen=True)
+class RolePlan:
+    """How to get a role: from a factory, once per worker, or as the one instance that the user gave."""
+
+    kind: str
+    name: str
+    factory: Factory | None = None
+    instance: Any = None
+    model: Any = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def source(self) -> object:
+        """The user's own object, whose fingerprint is the role's."""
+        return self.factory.make if isinstance(self.factory, AgentFactory) else self.factory or self.instance
+
+    def build(self) -> Role:
+        if self.factory is None:
+            return Role(self.kind, self.instance)
+        return Role(self.kind, call_factory(self.kind, self.factory, self.model, self.arguments), self.model)
+
+
+def plan_role(kind: str, choice: Any, model: Callable[[], Any], arguments: Mapping[str, Any]) -> RolePlan:
+    """`choice` is a registered name, `module:attribute`, or the role itself. Only a factory asks for `model()`."""
+    if isinstance(choice, str) and (":" not in choice or choice in role_names(kind)):
+        return RolePlan(kind, choice, find_factory(kind, choice), None, model(), arguments)
+    given = load_attribute(choice) if isinstance(choice, str) else choice
+    if kind == "agent" and isinstance(given, type):
+        given = AgentFactory(given)
+    name = choice if isinstance(choice, str) else callable_name(given.make if type(given) is AgentFactory else given)
+    if isinstance(given, AgentFactory):
+        return RolePlan(kind, name, given, None, model(), arguments)
+    if arguments:
+        raise ConfigError(
+            f"The {kind} {name} is already built, so it cannot take {', '.join(arguments)}. Give its name or factory."
+        )
+    return RolePlan(kind, name, None, given)
+
+
+def build_role(kind: str, choice: Any, model: object) -> Role:
+    return plan_role(kind, choice, lambda: model, {}).build()

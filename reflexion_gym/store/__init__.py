@@ -1,0 +1,1 @@
+"""The run folder: its manifest, journals and reply cache."""

@@ -1,0 +1,137 @@
+"""The run folder while a run writes to it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+
+from reflexion_gym.core.errors import RunFolderError
+from reflexion_gym.store.index import Index
+from reflexion_gym.store.journal import Journal, read_journal
+from reflexion_gym.store.manifest import (
+    ERRORS,
+    MANIFEST,
+    SPENDING,
+    TRIALS,
+    UNJUDGED,
+    Manifest,
+    read_manifest,
+    write_manifest,
+)
+from reflexion_gym.store.records import RunTrial, from_json
+from reflexion_gym.store.reply_cache import ReplyCache
+from reflexion_gym.store.resuming import continued
+
+T = TypeVar("T")
+
+_JOURNALS = (TRIALS, ERRORS, UNJUDGED, SPENDING)
+_CACHE = "cache"
+_RESERVE = ".reserve"
+_RESERVE_BYTES_PER_WORKER = 1 << 19
+_NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
+
+class RunFolder:
+    """Open journals and the reply cache. `open_folder` makes one."""
+
+    def __init__(self, path: Path, index: Index, attempts: list[RunTrial], cleanup: contextlib.ExitStack) -> None:
+        self.path, self.manifest, self.index = path, index.manifest, index
+        self.attempts = {(trial.arm, trial.job, trial.number): trial for trial in attempts}  # that await a verdict
+        self.trials, self.errors, self.unjudged, self.spending = (
+            cleanup.enter_context(contextlib.closing(Journal(path / name, durable=name != SPENDING)))
+            for name in _JOURNALS
+        )
+        self.cache = ReplyCache(path, self.manifest)
+        cleanup.callback(self._free_reserve)
+
+    def reserve_space(self, workers: int) -> None:
+        """Holds back room in which the trials under way can still be saved once the disk is full."""
+        size = min(workers * _RESERVE_BYTES_PER_WORKER, shutil.disk_usage(self.path).free // 2)
+        with contextlib.suppress(OSError):
+            (self.path / _RESERVE).write_bytes(bytes(size))
+
+    def write(self, writing: Callable[[], T], on_failure: Callable[[RunFolderError], None]) -> T:
+        """After a failure the run must stop, but this write gets a second try in the reserved space."""
+        try:
+            return writing()
+        except OSError as error:
+            problem = _cannot_write(self.path, error)
+        on_failure(problem)
+        self._free_reserve()
+        try:
+            return writing()
+        except OSError:
+            raise problem from None
+
+    def _free_reserve(self) -> None:
+        (self.path / _RESERVE).unlink(missing_ok=True)
+
+
+def stored_manifest(path: Path) -> Manifest | None:
+    if (path / MANIFEST).is_file():
+        return read_manifest(path)
+    for name in _JOURNALS:
+        if (path / name).exists():
+            raise RunFolderError(f"{path} holds a {name} but no {MANIFEST}. Choose another out folder.")
+    return None
+
+
+def require_no_run_file(path: Path) -> None:
+    """For outputs, which must not take the place of a run's records."""
+    place = path.resolve()
+    if place.name in (MANIFEST, *_JOURNALS) and (place.parent / MANIFEST).exists():
+        raise RunFolderError(f"{path} belongs to a run, and would be lost. Choose another name.")
+
+
+@contextlib.contextmanager
+def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_same: bool) -> Iterator[RunFolder]:
+    with contextlib.ExitStack() as cleanup:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            _lock(path, cleanup)
+            old = stored_manifest(path)
+            index = Index(path, old or manifest)
+            unjudged = (trial for _, trial in read_journal(path / UNJUDGED, from_json))
+            attempts = [trial for trial in unjudged if trial.number > len(index.chain(trial.arm, trial.job))]
+            if old:
+                manifest = continued(old, manifest, index, attempts, path, assume_same=assume_same)
+            # Replies in an earlier cache folder stay of use.
+            cache = str(cache_dir.expanduser().resolve()) if cache_dir else _CACHE
+            manifest.cache_folders = list(dict.fromkeys([cache, *(old.cache_folders if old else ())]))
+            write_manifest(path, manifest)
+            index.manifest = manifest
+            folder = RunFolder(path, index, attempts, cleanup)
+        except OSError as error:
+            raise _cannot_write(path, error) from None
+        yield folder
+
+
+def _lock(path: Path, cleanup: contextlib.ExitStack) -> None:
+    """The kernel holds this lock, so it ends with its process."""
+    try:
+        cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=0))
+    except filelock.Timeout:
+        raise RunFolderError(
+            f"Another process is running in {path}. Wait for it, or choose another out folder."
+        ) from None
+    except NotImplementedError:
+        pass  # The journals still notice a second writer.
+    except OSError as error:
+        if error.errno not in _NO_LOCKS_HERE:
+            raise
+
+
+def _cannot_write(path: Path, error: OSError) -> RunFolderError:
+    if not error.strerror:
+        return RunFolderError(str(error))
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    advice = (
+        "Finished trials are kept. Free some space, then resume." if full else "Choose a folder that you can write to."
+    )
+    return RunFolderError(f"Cannot write to {error.filename or path}: {error.strerror}. {advice}")

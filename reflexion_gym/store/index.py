@@ -1,0 +1,76 @@
+"""A run's trials, read once and reduced to a few numbers each, so that a large run fits in memory."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from reflexion_gym.core.errors import DataError
+from reflexion_gym.core.usage import Usage, total_usage
+from reflexion_gym.store.journal import read_journal, read_line
+from reflexion_gym.store.manifest import TRIALS, Manifest
+from reflexion_gym.store.migrations import with_memory
+from reflexion_gym.store.records import Job, RunTrial, from_json
+
+
+class Entry(NamedTuple):
+    offset: int
+    offset_before: int | None  # of the trial before it on the same task
+    passed: bool
+    success: bool
+    end_reason: str
+    usage: Usage | None
+    known_tokens: int  # of the roles whose usage is known
+    seconds: float
+    actions: int  # a hash, to notice trials that repeat each other
+    empty_actions: int
+
+
+# One arm's trials on one job, in order.
+Chain = Sequence[Entry]
+
+
+class Index:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = folder.resolve() / TRIALS, manifest
+        self.entries: list[Entry] = []
+        self.chains: dict[str, dict[Job, list[Entry]]] = defaultdict(dict)
+        for offset, trial in read_journal(self.path, from_json):
+            if trial.arm not in manifest.arms or trial.number != len(self.chain(trial.arm, trial.job)) + 1:
+                raise DataError(
+                    f"{self.path} has trial {trial.number} of {trial.task_id} (arm {trial.arm}, repeat "
+                    f"{trial.repeat}) out of sequence. Restore the file, or delete that task's lines and resume."
+                )
+            self.add(offset, trial)
+
+    def add(self, offset: int, trial: RunTrial) -> Chain:
+        chain = self.chains[trial.arm].setdefault(Job(sys.intern(trial.task_id), trial.repeat), [])
+        entry = Entry(
+            offset,
+            chain[-1].offset if chain else None,
+            trial.passed,
+            bool(trial.success),
+            sys.intern(trial.end_reason),
+            total_usage(trial.usage.values()),
+            sum(usage.total_tokens for usage in trial.usage.values() if usage),
+            trial.seconds,
+            hash(tuple(step.action for step in trial.steps)),
+            sum(not step.action.strip() for step in trial.steps),
+        )
+        chain.append(entry)
+        self.entries.append(entry)
+        return chain
+
+    def chain(self, arm: str, job: Job) -> Chain:
+        return self.chains[arm].get(job, ())
+
+    def read(self, entry: Entry) -> RunTrial:
+        trial = from_json(read_line(self.path, entry.offset))
+        if trial.calls is not None:
+            return trial
+        before = None if entry.offset_before is None else from_json(read_line(self.path, entry.offset_before))
+        arm = self.manifest.arms[trial.arm]
+        return with_memory(trial, before, arm.strategy, arm.window)

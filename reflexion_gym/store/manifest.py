@@ -1,0 +1,109 @@
+"""`run.json`: what a run is."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from reflexion_gym.core.errors import DataError, DataNotFoundError
+from reflexion_gym.files.text import read_text
+from reflexion_gym.files.writing import replacing
+from reflexion_gym.loop.role import ROLES
+from reflexion_gym.loop.rules import Rules
+from reflexion_gym.store.migrations import upgraded_manifest
+
+FORMAT = 3
+MANIFEST, TRIALS, ERRORS = "run.json", "trials.jsonl", "errors.jsonl"
+SPENDING, UNJUDGED = "spending.jsonl", "unjudged.jsonl"
+
+
+class RoleRecord(BaseModel):
+    name: str
+    arguments: dict[str, Any]
+    model: dict[str, Any] | None
+    prompt_hash: str | None
+
+
+class ArmRecord(BaseModel):
+    strategy: str
+    window: int | None
+    measure: Literal["oracle", "pass@1"]
+    lessons: str | None
+    agent: RoleRecord
+    evaluator: RoleRecord
+    reflector: RoleRecord | None = None
+
+    @property
+    def roles(self) -> dict[str, RoleRecord]:
+        return {kind: role for kind in ROLES if (role := getattr(self, kind))}
+
+
+class EnvRecord(BaseModel):
+    name: str
+    arguments: dict[str, Any]
+    stop_on_loop: bool
+    success: str | None = None
+    data: Any = None  # its name, for an env whose tasks have no hashes
+
+
+class Edition(BaseModel):
+    """One version of a user's code and settings, in use from the run's trial `since` on, counted from 0."""
+
+    arm: str | None
+    part: str
+    fingerprints: list[str]  # several, once the user has said that they are the same
+    since: int
+
+
+class Manifest(BaseModel):
+    format: int
+    first_format: int
+    created: str
+    versions: dict[str, str]
+    resumed_with: dict[str, str] | None = None
+    env: EnvRecord
+    selection: dict[str, Any]
+    data: str | None
+    instructions_hash: dict[str, str]
+    seed: int
+    max_trials: int
+    repeats: int
+    arms: dict[str, ArmRecord]
+    editions: list[Edition]
+    caveat: str
+    lesson_overlap: dict[str, int]
+    task_count: int
+    tasks: dict[str, str | None]
+    cache_folders: list[str] = []
+
+    def rules(self, arm: str) -> Rules:
+        return Rules(self.max_trials, self.arms[arm].measure == "oracle")
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise DataNotFoundError(f"{folder} is not a run folder: it has no {MANIFEST}. Give the one that --out named.")
+    try:
+        stored = json.loads(read_text(path, max_bytes=1 << 30))
+        if (version := int(stored["format"])) <= FORMAT:
+            return Manifest.model_validate(upgraded_manifest(stored))
+    except ValidationError as error:
+        cause = "{}: {msg}".format(".".join(map(str, error.errors()[0]["loc"])), **error.errors()[0])
+        raise DataError(f"{path} is damaged ({cause}). Restore it, or use another folder.") from None
+    except (ValueError, LookupError, TypeError) as error:
+        raise DataError(
+            f"{path} is damaged or not a run's ({error!r:.80}). Restore it, or use another folder."
+        ) from None
+    raise DataError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade reflexion_gym.")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    with replacing(folder / MANIFEST) as file:
+        json.dump(manifest.as_json(), file, indent=1)

@@ -1,0 +1,117 @@
+"""Which changes a resume may make: it may add to a run, and take back only what never produced a trial."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from reflexion_gym.core.errors import RunFolderError
+from reflexion_gym.store.index import Index
+from reflexion_gym.store.manifest import Edition, Manifest
+from reflexion_gym.store.migrations import as_format_2_recorded
+from reflexion_gym.store.records import RunTrial
+
+_MOST_DIFFERENCES_SHOWN = 12
+
+
+class _Recorded:
+    """The parts of a run that its trials rest on."""
+
+    def __init__(self, index: Index, unjudged: Sequence[RunTrial]) -> None:
+        ends = [(arm, job, len(c), c[-1].passed) for arm, chains in index.chains.items() for job, c in chains.items()]
+        self.roles = {(arm, "evaluator") for arm, *_ in ends}
+        ends += [(trial.arm, trial.job, trial.number, False) for trial in unjudged]
+        self.arms = dict.fromkeys(arm for arm, *_ in ends)
+        self.roles |= {(arm, role) for arm, _, number, _ in ends for role in ("agent", "reflector")[:number]}
+        self.tasks = {job.task_id for _, job, *_ in ends}
+        self.repeats = max((job.repeat + 1 for _, job, *_ in ends), default=0)
+        self.longest, self.ends_in_failure = max(((n, not passed) for *_, n, passed in ends), default=(0, False))
+
+
+def continued(
+    old: Manifest, new: Manifest, index: Index, unjudged: Sequence[RunTrial], folder: Path, *, assume_same: bool
+) -> Manifest:
+    """The manifest for resuming `old` as `new`. Raises with a diff if recorded trials would no longer fit it."""
+    recorded = _Recorded(index, unjudged)
+    kept: dict[str, Any] = {"first_format": old.first_format}
+    kept["editions"] = [
+        edition
+        for current in new.editions
+        for edition in _editions(old, current, recorded, len(index.entries), assume_same)
+    ]
+    if not recorded.tasks:  # Until then, a mistyped command can simply be corrected.
+        return new.model_copy(update=kept)
+    differences = list(_conflicts(old, new, recorded))
+    if refused := [line for line in differences if not (assume_same and ".agent.arguments." in line)]:
+        more = len(refused) - _MOST_DIFFERENCES_SHOWN
+        raise RunFolderError(
+            f"{folder} holds a run with other settings (stored -> given):\n  "
+            + "\n  ".join(refused[:_MOST_DIFFERENCES_SHOWN] + ([f"and {more} more"] if more > 0 else []))
+            + "\nA resume may only add trials, repeats, tasks or arms. Undo the change, or choose a new out folder."
+            + " If the agent is still the same, pass assume_same=True (--assume-same)."
+            * all(".agent.arguments." in line for line in refused)
+        )
+    kept |= {"created": old.created, "versions": old.versions}
+    kept["arms"] = {name: new.arms[name] for name in old.arms | new.arms if name in new.arms}
+    kept["tasks"] = {name: new.tasks[name] for name in old.tasks | new.tasks if name in new.tasks}
+    if resumed_with := old.resumed_with if new.versions == old.versions else new.versions:
+        kept["resumed_with"] = resumed_with
+    return new.model_copy(update=kept)
+
+
+def _editions(old: Manifest, current: Edition, recorded: _Recorded, trials: int, assume_same: bool) -> list[Edition]:
+    """Of one part: the editions that trials rest on, and the current one."""
+    earlier = [each for each in old.editions if (each.arm, each.part) == (current.arm, current.part)]
+    if assume_same:
+        return [_merged([*earlier, current])]
+    if earlier and set(current.fingerprints) & set(earlier[-1].fingerprints):
+        return [*earlier[:-1], _merged([earlier[-1], current])]
+    was_used = (
+        bool(recorded.tasks) if current.arm is None else (current.arm, current.part.split("'")[0]) in recorded.roles
+    )
+    used = [each for each in earlier if was_used and each.since < max(trials, 1)]
+    if used and current.fingerprints[0] in used[-1].fingerprints:
+        return used
+    return [*used, current.model_copy(update={"since": trials if used else 0})]
+
+
+def _merged(editions: Sequence[Edition]) -> Edition:
+    same = dict.fromkeys(fingerprint for each in editions for fingerprint in each.fingerprints)
+    return editions[0].model_copy(update={"fingerprints": list(same)})
+
+
+def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[str]:
+    before, after = (each.model_dump(include={"env", "seed", "arms"}) for each in (old, new))
+    if old.format < 3:
+        after["env"]["arguments"] = as_format_2_recorded(after["env"]["arguments"])
+        after["arms"] = {name: as_format_2_recorded(arm) for name, arm in after["arms"].items()}
+    for key in ("env", "seed"):
+        yield from _differences(key, before[key], after[key])
+    if new.max_trials < old.max_trials and not (recorded.ends_in_failure and recorded.longest <= new.max_trials):
+        yield f"max_trials: {old.max_trials} -> {new.max_trials}"
+    if new.repeats < recorded.repeats:
+        yield f"repeats: {old.repeats} -> {new.repeats}"
+    for arm in recorded.arms:
+        if arm not in new.arms:
+            yield f"arms.{arm}: present -> missing"
+            continue
+        # A mistyped model can be corrected as long as no trial owes anything to it.
+        unused = tuple(f"arms.{arm}.{role}.model" for role in new.arms[arm].roles if (arm, role) not in recorded.roles)
+        changes = _differences(f"arms.{arm}", before["arms"].get(arm), after["arms"][arm])
+        yield from (change for change in changes if not change.startswith(unused))
+    for task_id, digest in old.instructions_hash.items():
+        yield from _differences("the env's instructions", digest, new.instructions_hash.get(task_id, digest))
+    for task_id in filter(recorded.tasks.__contains__, old.tasks):
+        if task_id not in new.tasks:
+            yield f"task {task_id}: present -> missing"
+        elif new.tasks[task_id] != old.tasks[task_id]:
+            yield f"task {task_id}: data {old.tasks[task_id]} -> {new.tasks[task_id]}"
+
+
+def _differences(path: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(f"{path}.{key}", old.get(key), new.get(key))
+    elif old != new:
+        yield f"{path}: {' -> '.join('unset' if value is None else repr(value)[:80] for value in (old, new))}"

@@ -1,0 +1,24 @@
+"""The paper's strategy: a reflector writes a note on each failure, and a trial reads the last few."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.strategies.strategy import Past, Strategy
+
+
+class Reflexion(Strategy):
+    name = "reflexion"
+    notes_are_reflections = True
+
+    def note(self, trial: Trial, past: Past) -> str:
+        return self.reflector(trial)
+
+    def recall(self, opening: Trial, past: Past) -> str:
+        return listed_notes(opening.reflections[-self.window :])
+
+
+def listed_notes(notes: Iterable[str]) -> str:
+    items = "".join(f"\n- {note}" for note in notes if note)
+    return items and f"Your notes from earlier attempts at this task:{items}"

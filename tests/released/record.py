@@ -1,0 +1,38 @@
+"""Has a released commit write the data that the tests in this folder read.
+
+git worktree add /tmp/released COMMIT && python -m tests.released.record /tmp/released FORMAT
+"""
+
+import json
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+
+def main(checkout, version):
+    sys.path.insert(0, checkout)
+    from tests.released import scenarios
+
+    assert scenarios.rg.__file__.startswith(checkout)
+    warnings.simplefilter("ignore")
+    target = Path(__file__).with_name(f"format-{version}")
+    for name, (*_, since) in scenarios.RUNS.items():
+        if since <= version:
+            finished, _ = scenarios.run(name, target / f"{name}-finished")
+            # This budget ends the run between two calls of one trial.
+            budget = int(finished.summary()["paid"]["tokens"] * 0.45)
+            scenarios.run(name, target / f"{name}-unfinished", max_tokens_total=budget)
+    for lock in target.glob("*/.lock"):
+        lock.unlink()
+    if version > 1:
+        with tempfile.TemporaryDirectory() as scratch:
+            lines = (f" {json.dumps(name)}: {json.dumps(x)}" for name, x in scenarios.behaviour(Path(scratch)).items())
+            (target / "behaviour.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+            for name in ("guess", "sums"):
+                run = scenarios.rg.load_run(target / f"{name}-finished")
+                run.export(target / f"{name}-sft.jsonl", format="sft")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

@@ -1,0 +1,153 @@
+"""Programs that use only released names. `record.py` runs them at a released commit, and the tests at this one."""
+
+import asyncio
+import dataclasses
+import hashlib
+import json
+import random
+
+import gymnasium as gym
+
+import reflexion_gym as rg
+from reflexion_gym.agents import ReActAgent
+from tests.toys import DiceEnv, GuessEnv
+
+STRATEGIES = ["retry", "last-attempt", "reflexion", "last-attempt+reflexion"]
+ROTATION = "def is_rotation(first, second):\n    return len(first) == len(second) and second in first + first"
+SAMPLE = {"split": "sample"}
+_TRIAL_FIELDS = [
+    "task_id",
+    "number",
+    "instructions",
+    "observation",
+    "context",
+    "reflections",
+    "end_reason",
+    "verdict",
+    "success",
+    "score",
+    "lessons",
+]
+_STEP_FIELDS = ["action", "command", "observation", "reward", "feedback", "trace"]
+
+
+def digest(value):
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=dataclasses.asdict).encode()).hexdigest()[:16]
+
+
+def scripted(*actions):
+    """A model whose reply follows from its messages alone."""
+
+    def reply(messages):
+        mark, first = digest(list(messages)), messages[0]["content"]
+        if "Write the note" in first:
+            return f"Note {mark[:6]}."
+        if "unit tests" in first:
+            return "assert is_rotation('ab', 'ba') == True"
+        if "Verdict: PASS" in first:
+            return f"Verdict: {'PASS' if mark < '4' else 'FAIL'}"
+        return actions[int(mark, 16) % len(actions)]
+
+    return rg.ScriptedModel(reply)
+
+
+def digits():
+    return scripted("Action: 1", "Action: 2", "Thought: Wait.\nAction: hm", "Action: wait")
+
+
+def is_two(row, answer):
+    return answer == "2", "Not that."
+
+
+def sums():
+    return rg.FunctionEnv(data=[{"question": f"{n} + {2 - n}?"} for n in range(3)], check=is_two)
+
+
+# For each: the env, its model, the other arguments, and the first run folder format that could hold it.
+RUNS = {
+    "guess": (GuessEnv, digits, {"arms": [*STRATEGIES, "warming"], "limit": 2}, 1),
+    "alfworld": (
+        "alfworld",
+        lambda: scripted("Action: look", "Action: inventory"),
+        {"env_args": SAMPLE | {"max_steps": 2}, "limit": 1},
+        1,
+    ),
+    "humaneval": (
+        "humaneval",
+        lambda: scripted("```python\ndef is_rotation(first, second):\n    return False\n```"),
+        {"env_args": SAMPLE, "task_ids": ["sample/is_rotation"]},
+        1,
+    ),
+    "hotpotqa": (
+        "hotpotqa",
+        lambda: scripted("Action: Search[Vellmar]", "Action: Finish[no]"),
+        {"env_args": SAMPLE | {"max_steps": 2}, "limit": 1, "evaluator": "judge"},
+        2,
+    ),
+    "sums": (sums, lambda: scripted("Thought: Hm.\nAction: 1", "Action: 3", "Thought: So.\nAction: 2"), {}, 2),
+}
+
+
+def run(name, out, **options):
+    """The run, and the model's calls."""
+    env, make_model, arguments, _ = RUNS[name]
+    model = make_model()
+    options = {"max_trials": 2, "workers": 1, "progress": False, **arguments, **options}
+    return rg.evaluate(env, model=model, out=out, **options), model.calls
+
+
+def outcome(trial):
+    steps = [[getattr(step, name) for name in _STEP_FIELDS] for step in trial.steps]
+    place = [getattr(trial, name, None) for name in ("arm", "repeat", "shared", "usage")]
+    return [*place, steps, *(getattr(trial, name) for name in _TRIAL_FIELDS)]
+
+
+def behaviour(folder):
+    """For each program, its number of model calls, a digest of their messages, and one of its trials."""
+    programs = {f"evaluate {name}": lambda name=name: _evaluated(name, folder / name) for name in RUNS}
+    for strategy in STRATEGIES:
+        for evaluator in ("ground-truth", "judge"):
+            programs[f"wrapper {strategy} {evaluator}"] = lambda s=strategy, e=evaluator: _wrapped(GuessEnv(6), s, e)
+        programs[f"reflect_and_retry {strategy}"] = lambda s=strategy: _retried(s, rg.reflect_and_retry)
+    programs["wrapper, an env without task ids"] = lambda: _wrapped(gym.wrappers.TimeLimit(DiceEnv(), 3), "reflexion")
+    programs["areflect_and_retry"] = lambda: _retried(
+        "reflexion", lambda *given, **options: asyncio.run(rg.areflect_and_retry(*given, **options))
+    )
+    results = {name: program() for name, program in programs.items()}
+    return {
+        name: [len(calls), digest(calls), digest(list(map(outcome, trials)))]
+        for name, (trials, calls) in results.items()
+    }
+
+
+def _evaluated(name, out):
+    done, calls = run(name, out, max_trials=4, repeats=2, seed=3, window=2, lessons=rg.Lessons(["Be calm."]))
+    return done.trials, calls
+
+
+def _wrapped(env, strategy, evaluator=None):
+    model, trials, rng = digits(), [], random.Random(0)
+    options = {"strategy": strategy, "evaluator": evaluator, "window": 2, "max_trials": 5, "on_trial": trials.append}
+    env = rg.ReflexionWrapper(env, model=model, lessons=rg.Lessons(["Be calm."]), **options)
+    agent = ReActAgent(model)
+    observation, info = env.reset(seed=1)
+    for _ in range(300):
+        observation, _, terminated, truncated, info = env.step(agent(observation, info))
+        if terminated or truncated or rng.random() < 0.05:
+            observation, info = env.reset(options=rng.choice([{}] * 8 + [{"fresh": True}, {"reflections": ["Mine."]}]))
+    return trials, model.calls
+
+
+def _retried(strategy, function):
+    model = digits()
+    result = function(
+        "Name a digit.",
+        lambda prompt: model([{"role": "user", "content": prompt}]).text,
+        evaluator=lambda trial: rg.Verdict(trial.number == 5, 0.5, "No."),
+        model=model,
+        strategy=strategy,
+        max_trials=6,
+        window=2,
+        lessons=rg.Lessons(["Be calm."]),
+    )
+    return result.trials, model.calls

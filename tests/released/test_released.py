@@ -1,0 +1,93 @@
+"""The two promises, checked against what the released commits wrote."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from reflexion_gym import Lessons, ReflexionWarning, ScriptedModel, evaluate, load_run
+from reflexion_gym.report.page import write_report
+from tests.released import scenarios
+from tests.test_public_surface import surface
+from tests.toys import GuessEnv
+
+HERE = Path(__file__).parent
+FOLDERS = sorted(HERE.glob("format-*/*finished"))
+
+
+def test_every_released_name_flag_and_parameter_is_still_there():
+    def parts(line):
+        name, _, parameters = line.partition("(")
+        return name, re.split(r", (?=[\w*])", parameters.removesuffix(")"))
+
+    today = dict(map(parts, surface()))
+    for name, parameters in map(parts, (HERE / "format-2" / "public_surface.txt").read_text().splitlines()):
+        assert [each for each in today[name] if each in parameters] == parameters, name
+        positional = parameters[: parameters.index("*")] if "*" in parameters else parameters
+        assert today[name][: len(positional)] == positional, name
+
+
+@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
+def test_all_three_drivers_send_the_released_prompts_and_give_the_released_outcomes(tmp_path):
+    assert scenarios.behaviour(tmp_path) == json.loads((HERE / "format-2" / "behaviour.json").read_text())
+
+
+@pytest.mark.filterwarnings("error::reflexion_gym.ReflexionWarning")
+@pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, tmp_path):
+    name, folder = stored.name.partition("-")[0], shutil.copytree(stored, tmp_path / "run")
+    before, paid = load_run(folder), len((stored / "spending.jsonl").read_text().splitlines())
+    assert before.summary()["finished"] == ("unfinished" not in stored.name)
+    write_report([before], tmp_path / "report.html")
+    whole, all_calls = scenarios.run(name, tmp_path / "whole")
+    resumed, calls = scenarios.run(name, folder)
+    assert calls == all_calls[paid:]
+    assert list(resumed.trials[: len(before.trials)]) == list(before.trials)
+    assert [trial.memory for trial in resumed.trials] == [trial.memory for trial in whole.trials]
+    assert resumed.summary()["finding"] == whole.summary()["finding"]
+    assert (folder / "trials.jsonl").read_bytes().startswith((stored / "trials.jsonl").read_bytes())
+    assert scenarios.run(name, folder, max_trials=3)[0].summary()["finished"]
+
+
+@pytest.mark.parametrize("name", ["guess", "sums"])
+def test_old_and_new_runs_export_what_the_release_exported(name, tmp_path):
+    for run in (load_run(HERE / "format-2" / f"{name}-finished"), scenarios.run(name, tmp_path / "run")[0]):
+        run.export(tmp_path / "sft.jsonl", format="sft")
+        assert (tmp_path / "sft.jsonl").read_text() == (HERE / "format-2" / f"{name}-sft.jsonl").read_text()
+
+
+def test_a_check_that_changed_since_a_released_run_is_noticed(tmp_path, monkeypatch):
+    folder = shutil.copytree(HERE / "format-2" / "sums-unfinished", tmp_path / "run")
+    monkeypatch.setattr(scenarios, "is_two", lambda row, answer: True)
+    with pytest.warns(ReflexionWarning, match="check changed"):
+        scenarios.run("sums", folder)
+
+
+def test_a_run_of_format_1_opens():
+    run = load_run(HERE / "format-1" / "older-prompt")
+    assert [trial.reflections for trial in run.trials if trial.number == 2] == [("Try 1.",), ()]
+    assert {name: arm["solved"] for name, arm in run.summary()["arms"].items()} == {"reflexion": 2, "retry": 1}
+
+
+def test_a_run_of_format_2_opens_with_its_lessons():
+    folder = HERE / "format-2" / "lessons"
+    run, lessons = load_run(folder), Lessons.load(folder / "lessons.md")
+    assert [(lesson.text, lesson.origins[0].task_id) for lesson in lessons] == [("When 0 fails, try 1.", "t1")]
+    assert {trial.lessons for trial in run.trials if trial.arm == "retry+lessons"} == {("When 0 fails, try 1.",)}
+    solved = {name: arm["solved"] for name, arm in run.summary()["arms"].items()}
+    assert solved == {"reflexion": 2, "retry": 1, "reflexion+lessons": 2, "retry+lessons": 2}
+
+
+@pytest.mark.filterwarnings("ignore:The lessons of")
+@pytest.mark.parametrize(("version", "name"), [(1, "older-prompt"), (2, "lessons")])
+def test_a_stored_run_resumes_and_keeps_its_trials(tmp_path, version, name):
+    folder = shutil.copytree(HERE / f"format-{version}" / name, tmp_path / "run")
+    # The first fixture is older than its release's wording of the react prompt, whose hash this pins.
+    manifest = folder / "run.json"
+    manifest.write_text(manifest.read_text().replace("44a6cd0234c95333", "43985bccb5997b50"))
+    before, lessons = list(load_run(folder).trials), folder / "lessons.md" if version > 1 else None
+    run = evaluate(GuessEnv, model=ScriptedModel("Action: 2"), limit=3, max_trials=2, lessons=lessons, out=folder)
+    assert list(run.trials[: len(before)]) == before
+    assert {(trial.task_id, trial.success) for trial in run.trials[len(before) :]} == {("t2", True)}
