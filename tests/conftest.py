@@ -9,8 +9,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks.chat_server import serving
+from reflexion_gym import ConfigError
 from reflexion_gym.files.archives import unpack
 from reflexion_gym.net import backoff
+from reflexion_gym.sandbox.host import require_sandbox
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("REFLEXION_GYM_SHARED") or ROOT.parent / "shared")
@@ -22,10 +24,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Skip the slow tests, and allow other skips in CI.")
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("--quick") and item.get_closest_marker("slow"):
+        pytest.skip("is slow; `tox -e full` runs it")
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and not item.config.getoption("--quick"):
         report.outcome, report.longrepr = "failed", f"No test may skip in CI: {report.longrepr}"
     return report
 
@@ -66,7 +77,15 @@ def stock_engine():
 
 
 @pytest.fixture
-def rustc():
+def sandbox():
+    try:
+        require_sandbox()
+    except ConfigError:
+        pytest.skip("needs Linux with Landlock and libseccomp2")
+
+
+@pytest.fixture
+def rustc(sandbox):
     if not shutil.which("rustc"):
         pytest.skip("needs rustc on PATH")
 

@@ -29,6 +29,7 @@ def test_an_example_runs_offline(name, sign):
 
 
 @pytest.mark.parametrize("name", ["own_agent", "lessons", "rl"])
+@pytest.mark.slow
 def test_an_example_takes_a_model(name, server):
     server.respond = lambda request: "Action: SELECT 1"
     assert "A script" not in python(
@@ -38,6 +39,7 @@ def test_an_example_takes_a_model(name, server):
 
 
 @pytest.mark.parametrize("module", ["agents_sdk", "langgraph_agent"])
+@pytest.mark.slow
 def test_a_frameworks_tool_calls_and_tokens_are_seen(module, server, monkeypatch):
     def respond(request):
         if "tools" not in request:
@@ -65,6 +67,7 @@ def test_a_frameworks_tool_calls_and_tokens_are_seen(module, server, monkeypatch
     assert [trial.usage["agent"].total_tokens for trial in load_run("run").trials] == [24, 24]
 
 
+@pytest.mark.slow
 def test_the_plugin_installs_and_runs(tmp_path, monkeypatch, server):
     python("-m", "pip", "install", "--quiet", "--no-build-isolation", "--target", tmp_path, EXAMPLES / "plugin")
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path}")

@@ -32,6 +32,7 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 @pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_code_in_the_docs_runs(page, server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
@@ -50,6 +51,7 @@ def test_links_in_the_docs_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*/*.toml")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_every_config_runs_on_sample_tasks(config, server, rustc):
     sample = "sample/is_rotation" if 'env = "humaneval"' in config.read_text() else "sample/1"
     task = ["--task", sample] if "task_ids" in config.read_text() else ["--limit", 1]

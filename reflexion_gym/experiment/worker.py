@@ -162,4 +162,4 @@ class Worker:
 
 def _without_calls(trial: RunTrial) -> RunTrial:
     """For roles, since the prompt of an env's own grader may hold the answer."""
-    return replace(trial, calls=())
+    return replace(trial, calls=()) if trial.calls else trial

@@ -120,7 +120,7 @@ class TrialLoop:
         return Episode(replace(opening, memory=memory, recalls=tuple(recalls)))
 
     def to_judge(self, trial: Trial) -> Trial:
-        return self._as_roles_see(replace(trial, verdict=None))
+        return self._as_roles_see(trial)
 
     def judge(self, trial: Trial) -> Trial:
         return with_verdict(trial, self._evaluator(self.to_judge(trial)))

@@ -119,7 +119,7 @@ def test_an_env_that_does_not_parse_gets_the_answer_alone(agent, reply, answer):
     assert (action, getattr(action, "trace", reply)) == (answer, reply)
 
 
-def test_cot_solves_one_step_envs_of_any_domain():
+def test_cot_solves_one_step_envs_of_any_domain(sandbox):
     program = "return len(first) == len(second) and second in first * 2"
     for env_id, options, task, reply in [
         ("HotPotQA", {"context": "gold"}, "sample/1", "Thought: the capital's river.\nAnswer: Oss"),

@@ -37,6 +37,7 @@ def test_run_prints_json_on_stdout_and_plain_progress_on_stderr():
     assert cli("show", "run", "--summary", "--json").stdout == result.stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_table(server, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     server.respond = lambda request: time.sleep(0.1) or hashed_reply(request)
@@ -113,6 +114,7 @@ def test_a_bad_config_names_the_file_and_the_cause(tmp_path, config, message):
         (["download", "alfworld"], "could not be downloaded"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_gets_one_line(arguments, message):
     (line,) = [line for line in cli(*arguments, status=2).stderr.splitlines() if not line.startswith("Writing to")]
     assert line.startswith("error: ")
@@ -155,6 +157,7 @@ def test_download_confirms_data_that_is_there(games, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["demo", "run", "report", "show", "export", "distill", "play", "list", "download"])
+@pytest.mark.slow
 def test_every_help_has_an_example(name):
     assert f"Example: reflexion-gym {name}" in cli(name, "--help").stdout
 

@@ -181,6 +181,7 @@ def test_a_declared_fingerprint_takes_the_place_of_ours(tmp_path):
         assert not changes(run_guess(tmp_path, agent=agent, limit=limit))
 
 
+@pytest.mark.slow
 def test_fingerprints_are_the_same_in_every_process(monkeypatch):
     code = f"""
 import json, logging, openai, {__name__} as t

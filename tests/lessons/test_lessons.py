@@ -168,6 +168,7 @@ def test_a_row_is_known_by_its_content_and_not_by_its_id(tmp_path):
         ReflexionWrapper(env("b", prompt="Say: {question}"), note, lessons=lessons).reset()
 
 
+@pytest.mark.slow
 def test_the_commands(tmp_path, server):
     run_guess(tmp_path / "run")
     server.respond = lambda request: "When asked, say 1."

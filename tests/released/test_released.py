@@ -30,12 +30,14 @@ def test_every_released_name_flag_and_parameter_is_still_there():
 
 
 @pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
+@pytest.mark.usefixtures("sandbox")
 def test_all_three_drivers_send_the_released_prompts_and_give_the_released_outcomes(tmp_path):
     assert scenarios.behaviour(tmp_path) == json.loads((HERE / "format-2" / "behaviour.json").read_text())
 
 
 @pytest.mark.filterwarnings("error::reflexion_gym.ReflexionWarning")
 @pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.usefixtures("sandbox")
 def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, tmp_path):
     name, folder = stored.name.partition("-")[0], shutil.copytree(stored, tmp_path / "run")
     before, paid = load_run(folder), len((stored / "spending.jsonl").read_text().splitlines())

@@ -114,11 +114,11 @@ def test_the_keyboard_is_enough(run, visit):
 def test_two_runs_fit_a_phone_in_light_and_dark(run, visit):
     page = visit(
         run,
-        load_run(Path(__file__).parents[1] / "evaluation" / "format-1"),
+        load_run(Path(__file__).parents[1] / "released" / "format-1" / "older-prompt"),
         viewport={"width": 360, "height": 700},
         color_scheme="dark",
     )
-    assert page.locator(".compared h2").all_text_contents() == ["first", "format-1"]
+    assert page.locator(".compared h2").all_text_contents() == ["first", "older-prompt"]
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     background = "getComputedStyle(document.body).backgroundColor"
     assert page.evaluate(background) == "rgb(17, 20, 24)"

@@ -18,6 +18,8 @@ from reflexion_gym.sandbox import host
 from reflexion_gym.sandbox.host import Limits
 from reflexion_gym.sandbox.python import run_python
 
+pytestmark = pytest.mark.usefixtures("sandbox")
+
 LIMITS = Limits(cpu_seconds=1, memory_mb=256)
 HIDDEN = "assert f(1) == 'ex' + 'pected-7391'"
 
@@ -211,6 +213,7 @@ def test_a_killed_host_leaves_nothing(tmp_path):
     assert (os.listdir(tmp_path), os.path.exists(f"/proc/{marks[0].name}")) == ([], False)
 
 
+@pytest.mark.slow
 def test_verdicts_hold_on_a_busy_machine():
     """Each program needs 0.6 s of its 1 s of CPU time, and so several seconds on the clock."""
     hogs = [subprocess.Popen([sys.executable, "-c", "for _ in range(10**10): pass"]) for _ in range(2 * os.cpu_count())]

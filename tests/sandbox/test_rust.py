@@ -10,6 +10,8 @@ from reflexion_gym.sandbox.host import Limits
 from reflexion_gym.sandbox.rust_checks import parse_checks
 from reflexion_gym.sandbox.rust_syntax import literal
 
+pytestmark = pytest.mark.usefixtures("sandbox")
+
 TEST = "fn main() { let candidate = f; assert_eq!(candidate(1), 7391); assert_eq!(candidate(2), 7392); }"
 
 

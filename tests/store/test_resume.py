@@ -59,6 +59,7 @@ def start_and_wait(server, options, calls, delay=0.01):
     return process
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_nothing_and_repeat_only_calls_in_flight(server, tmp_path):
     expected, calls = undisturbed(server, tmp_path, tasks=80)
     options, rng, out = arguments(server, tmp_path / "killed", tasks=80), random.Random(0), tmp_path / "killed"
@@ -77,6 +78,7 @@ def test_twenty_kills_change_nothing_and_repeat_only_calls_in_flight(server, tmp
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.slow
 def test_a_signal_stops_cleanly_and_repeats_no_call(server, tmp_path, number, status):
     expected, calls = undisturbed(server, tmp_path)
     options = arguments(server, tmp_path / "stopped")
@@ -107,6 +109,7 @@ def test_a_second_writer_is_noticed_where_locks_fail(tmp_path):
         other.append({})
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_grow_stops_the_run_and_repeats_no_call(server, tmp_path):
     expected, calls = undisturbed(server, tmp_path)
     options = arguments(server, tmp_path / "full")

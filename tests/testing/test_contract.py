@@ -11,7 +11,9 @@ BUILT_IN = [(env_id, {}) for env_id in gym.registry if env_id.startswith("Reflex
 
 
 @pytest.mark.parametrize(("env_id", "options"), [*BUILT_IN, ("Reflexion-HotPotQA-v0", {"context": "gold"})], ids=str)
-def test_every_built_in_env_keeps_the_contract(env_id, options):
+def test_every_built_in_env_keeps_the_contract(env_id, options, request):
+    if any(name in env_id for name in ("HumanEval", "MBPP", "LeetCode")):
+        request.getfixturevalue("sandbox")
     if "TextWorld" in env_id:
         pytest.importorskip("textworld", reason='needs the extra "alfworld"')
     check_task_env(gym.make(env_id, split="sample", **options), tasks=2)

@@ -13,6 +13,8 @@ from reflexion_gym.envs.code.formats import read_tasks
 from reflexion_gym.envs.code.sample import _SAMPLES
 from reflexion_gym.envs.code.sources import FILES
 
+pytestmark = pytest.mark.usefixtures("sandbox")
+
 ENV = "Reflexion-HumanEval-v0"
 BODY = "return len(first) == len(second) and second in first * 2"
 WHOLE = f"def is_rotation(first, second):\n    {BODY}"
@@ -196,6 +198,7 @@ def test_every_split_is_found_with_its_hash_and_size(name, shared_data, monkeypa
         ("leetcode/LeetCodeDataset-v0.2.0-train.hard.jsonl.gz", 1),
     ],
 )
+@pytest.mark.slow
 def test_references_pass_and_a_constant_does_not(data, name, every):
     # That reference lists its answers in hash order, so it passes or fails by the hash seed in any harness.
     assert failing_references(data / name, every).keys() <= {"word-ladder-ii"}
@@ -205,6 +208,7 @@ def test_references_pass_and_a_constant_does_not(data, name, every):
 
 
 @pytest.mark.parametrize("name", REGRADES)
+@pytest.mark.slow
 def test_recorded_solutions_get_their_regraded_verdicts(data, name, rustc):
     assert disagreements(data, name, every=5 if "-rs" in name else 1) == {}
 

@@ -10,6 +10,8 @@ from reflexion_gym.envs.code.self_tests import valid_tests
 from reflexion_gym.files.rows import read_rows
 from tests.envs.code.test_env import ENV, ROW
 
+pytestmark = pytest.mark.usefixtures("sandbox")
+
 
 def judged(program, tests, task="sample/share_out", **arguments):
     env = gym.make(ENV, **(arguments if "data" in arguments else {"split": "sample", **arguments}))
@@ -85,6 +87,7 @@ def test_examples_are_read_in_their_usual_forms():
     ]
 
 
+@pytest.mark.slow
 def test_recorded_tests_get_their_recorded_verdicts_and_wrong_examples_are_kept(shared_data):
     tasks = read_tasks(shared_data / "code" / "HumanEval.jsonl.gz", hard_only=False)
     kept = 0

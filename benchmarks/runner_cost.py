@@ -1,0 +1,117 @@
+"""How time grows with the number of tasks, and the runner's CPU per task beside Inspect's. The model answers at once.
+
+pip install inspect-ai && python -m benchmarks.runner_cost
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from reflexion_gym import Completion, FunctionEnv, ReflexionWrapper, TextSpace, Usage, evaluate
+
+FEW, MANY, ROUNDS = 1_000, 10_000, 3
+INSPECT_FEW, INSPECT_MANY = 100, 600
+Work = Callable[[int, Path], object]
+
+
+def model(messages: object) -> Completion:
+    return Completion("Action: 1", Usage(10, 2))
+
+
+def rows(tasks: int) -> list[dict[str, str]]:
+    """The model gets every second one right."""
+    return [{"question": f"What is {number} modulo 2?", "answer": str(number % 2)} for number in range(tasks)]
+
+
+def make_env(tasks: int) -> FunctionEnv:
+    return FunctionEnv(data=rows(tasks), check=lambda row, answer: answer == row["answer"])
+
+
+class EndlessEnv(gym.Env[str, str]):
+    """It has no task ids, so each seed is a task."""
+
+    observation_space = action_space = TextSpace()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
+        return f"What is {seed} modulo 2?", {}
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        return "No.", 0.0, True, False, {"success": False}
+
+
+def wrapper(make: Callable[[int], gym.Env[str, str]], tasks: int, out: Path) -> None:
+    env, over = ReflexionWrapper(make(tasks), lambda trial: "A note.", max_trials=2), 0
+    while over < tasks:
+        env.reset()
+        over += env.step("1")[4]["task_over"]
+
+
+def run(tasks: int, out: Path, **options: Any) -> None:
+    options = {"max_trials": 2, "progress": False, **options}
+    assert evaluate(make_env, env_args={"tasks": tasks}, model=model, out=out, **options).summary()["finished"]
+
+
+def run_inspect(tasks: int, out: Path) -> None:
+    import inspect_ai
+    from inspect_ai.dataset import Sample
+    from inspect_ai.model import ModelOutput, ModelUsage, get_model
+    from inspect_ai.scorer import match
+
+    def answer(*request: object) -> Any:
+        output = ModelOutput.from_content("mock", model(request).text)
+        output.usage = ModelUsage(input_tokens=10, output_tokens=2, total_tokens=12)
+        return output
+
+    samples = [Sample(input=row["question"], target=row["answer"]) for row in rows(tasks)]
+    task, mock = inspect_ai.Task(dataset=samples, scorer=match()), get_model("mockllm/model", custom_outputs=answer)
+    (log,) = inspect_ai.eval(task, model=mock, log_dir=str(out), display="none")
+    assert log.results.scores[0].metrics["accuracy"].value == 0.5
+
+
+def seconds(work: Work, tasks: int, clock: Callable[[], float], *, after: Work | None = None) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        if after:
+            after(tasks, Path(folder))
+        gc.collect()
+        start = clock()
+        work(tasks, Path(folder))
+        return clock() - start
+
+
+def growth() -> None:
+    cases: dict[str, tuple[Work, Work | None]] = {
+        "wrapper, listed tasks": (functools.partial(wrapper, make_env), None),
+        "wrapper, seeded tasks": (functools.partial(wrapper, lambda tasks: EndlessEnv()), None),
+        "evaluate": (run, None),
+        "resume of a finished run": (run, run),
+    }
+    for name, (work, after) in cases.items():
+        rounds = [[seconds(work, n, time.perf_counter, after=after) for n in (FEW, MANY)] for _ in range(ROUNDS)]
+        few, many = map(min, zip(*rounds, strict=True))
+        print(f"{name}: {few:.2f} s for {FEW:,} tasks, {many:.2f} s for {MANY:,}, {many / few:.1f} times", flush=True)
+
+
+def cpu_per_task(work: Work) -> float:
+    """In milliseconds, for each added task, so that starting up does not count."""
+    seconds(work, 10, time.process_time)
+    sizes = INSPECT_FEW, INSPECT_MANY
+    few, many = (min(seconds(work, tasks, time.process_time) for _ in range(ROUNDS)) for tasks in sizes)
+    return 1000 * (many - few) / (INSPECT_MANY - INSPECT_FEW)
+
+
+def main() -> None:
+    growth()
+    ours, theirs = cpu_per_task(functools.partial(run, arms=["retry"], max_trials=1)), cpu_per_task(run_inspect)
+    print(f"CPU per task, one call each: {ours:.2f} ms, Inspect {theirs:.2f} ms, a share of {ours / theirs:.3f}")
+
+
+if __name__ == "__main__":
+    main()
