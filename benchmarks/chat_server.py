@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import secrets
 import threading
 from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,6 +23,20 @@ def completion(text: str | None, *, usage: tuple[int, int] | None = (10, 2), fin
     choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
     counts = usage and {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
     return Response(200, {"id": "1", "object": "chat.completion", "choices": [choice], "usage": counts})
+
+
+def tool_calls(*calls: tuple[str, Any], text: str | None = None) -> Response:
+    """Each call is a name and its arguments, which are sent as they are if they are a `str`."""
+    response = completion(text, finish="tool_calls")
+    response.body["choices"][0]["message"]["tool_calls"] = [
+        {
+            "id": f"call_{secrets.token_hex(6)}",
+            "type": "function",
+            "function": {"name": name, "arguments": given if isinstance(given, str) else json.dumps(given)},
+        }
+        for name, given in calls
+    ]
+    return response
 
 
 def error(status: int, message: str, **fields: Any) -> Response:

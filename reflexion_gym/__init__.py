@@ -28,15 +28,17 @@ if TYPE_CHECKING:
     )
     from reflexion_gym.core.spaces import TextSpace
     from reflexion_gym.core.trial import Step, Trial, Verdict
-    from reflexion_gym.core.usage import Completion, Reply, Usage
+    from reflexion_gym.core.usage import Completion, Reply, ToolCall, Usage
     from reflexion_gym.experiment.evaluate import evaluate
     from reflexion_gym.experiment.spec import Arm
+    from reflexion_gym.loop.attempt import Attempt
     from reflexion_gym.models.model import Model
     from reflexion_gym.models.scripted import ScriptedModel
     from reflexion_gym.reflectors.llm import LLMReflector
     from reflexion_gym.strategies.lessons.lessons import Lessons
     from reflexion_gym.tasks.function_env import FunctionEnv
     from reflexion_gym.tasks.task_env import Outcome, TaskEnv
+    from reflexion_gym.wrappers.playing import play
     from reflexion_gym.wrappers.reflexion import ReflexionWrapper
     from reflexion_gym.wrappers.retrying import RetryResult, areflect_and_retry, reflect_and_retry
     from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
@@ -61,7 +63,9 @@ _LAZY = {
     ),
     "core.spaces": ("TextSpace",),
     "core.trial": ("Step", "Trial", "Verdict"),
-    "core.usage": ("Completion", "Reply", "Usage"),
+    "core.usage": ("Completion", "Reply", "ToolCall", "Usage"),
+    "loop.attempt": ("Attempt",),
+    "wrappers.playing": ("play",),
     "experiment.spec": ("Arm",),
     "analysis.distill": ("distill",),
     "experiment.evaluate": ("evaluate",),
@@ -79,6 +83,7 @@ _LAZY = {
 
 __all__ = [
     "Arm",
+    "Attempt",
     "Completion",
     "ConfigError",
     "ContextOverflowError",
@@ -107,6 +112,7 @@ __all__ = [
     "TaskEnv",
     "TaskOverError",
     "TextSpace",
+    "ToolCall",
     "Trial",
     "Usage",
     "Verdict",
@@ -114,6 +120,7 @@ __all__ = [
     "distill",
     "evaluate",
     "load_run",
+    "play",
     "reflect_and_retry",
     "register_agent",
     "register_env",

@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 
+import gymnasium as gym
 import pytest
 
-from benchmarks.chat_server import Response, completion
+from benchmarks.chat_server import Response, completion, tool_calls
 from reflexion_gym import load_run
 from tests.conftest import ROOT, cli
+from tests.tasks.test_tools import as_call
 
 EXAMPLES = ROOT / "examples"
 
@@ -65,6 +67,35 @@ def test_a_frameworks_tool_calls_and_tokens_are_seen(module, server, monkeypatch
     assert "1500" in reflecting
     assert "Count less." in str(server.requests[-1])
     assert [trial.usage["agent"].total_tokens for trial in load_run("run").trials] == [24, 24]
+
+
+@pytest.mark.parametrize("module", ["agents_sdk_tools", "langgraph_tools"])
+@pytest.mark.parametrize("env", ["alfworld", "hotpotqa"])
+@pytest.mark.slow
+def test_a_framework_fails_through_tools_and_wins_with_the_reflection(module, env, server, monkeypatch):
+    if env == "alfworld":
+        game = gym.make("Reflexion-AlfWorld-v0", split="sample")
+        game.reset()
+        winning, losing = list(map(as_call, game.unwrapped.solution())), [("inventory", {})] * 4
+    else:
+        winning = [("Search", {"query": "Vellmar"}), ("Finish", {"answer": "Oss"})]
+        losing = [("Browse", {}), ("Lookup", {"keyword": "x"}), ("Finish", {"answer": "Rhine"})]
+
+    def respond(request):
+        if "tools" not in request:
+            return "Try the other way."
+        plan = winning if "Try the other way." in str(request["messages"][1]) else losing
+        return tool_calls(plan[sum(message["role"] == "tool" for message in request["messages"])])
+
+    server.respond = respond
+    for name, value in {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{EXAMPLES}")
+    options = ["--split", "sample", "--model", "openai:m", "--arm", "reflexion", "--limit", 1, "--out", "run"]
+    cli("run", env, "--agent", f"{module}:Player", *options)
+    first, second = load_run("run").trials
+    assert (first.success, second.success, second.reflections) == (False, True, ("Try the other way.",))
+    assert [trial.usage["agent"].total_tokens for trial in (first, second)] == [12 * len(losing), 12 * len(winning)]
 
 
 @pytest.mark.slow

@@ -6,10 +6,13 @@ from abc import ABC, abstractmethod
 
 from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.roles import Info, Message
-from reflexion_gym.core.usage import Reply
+from reflexion_gym.core.usage import Completion, Reply
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
-from reflexion_gym.text.replies import own_turn, split_answer, stated_answer
+from reflexion_gym.text.cut_off import said_by
+from reflexion_gym.text.replies import split_answer, spoken, stated_answer
+from reflexion_gym.text.statements import Dialect, restated_command, turn_of, unwrapped
+from reflexion_gym.text.tool_markup import as_action
 
 
 class ChatAgent(ABC):
@@ -20,22 +23,23 @@ class ChatAgent(ABC):
     _name: str
     _default_instructions: str
     _first_turn: str
-    _own_part = staticmethod(own_turn)
+    _one_step = False
 
     def __init__(self, model: ModelLike | None) -> None:
         self.model = as_model(model, f"The {self._name} agent")
         self._opening: list[Message] = []
         self._steps: list[tuple[str, str]] = []
-        self._last_reply = ""
+        self._last_reply = self._asked = ""
         self._omitted = 0
 
     @abstractmethod
-    def _action(self, reply: str, info: Info) -> str:
+    def _action(self, reply: str, info: Info, dialect: Dialect) -> str:
         """What the env gets of the model's reply."""
 
     def __call__(self, observation: str, info: Info) -> str:
         if info.get("step") == 0 or not self._opening:
             self._opening = self._opening_messages(observation, info)
+            self._asked = f"{info.get('instructions', '')}\n{observation.removeprefix(info.get('memory', ''))}"
             self._steps, self._omitted, steps = [], 0, []
         else:
             steps = [*self._steps, (self._last_reply, observation)]
@@ -45,8 +49,9 @@ class ChatAgent(ABC):
             self._omitted,
         )
         # Kept only now, so that a call that raised can simply be made again.
-        self._steps, self._last_reply = steps, self._own_part(completion.text)
-        return self._action(self._last_reply, info)
+        dialect = Dialect(one_step=self._one_step, asked=self._asked)
+        self._steps, self._last_reply = steps, _own_part(reply_in(completion), dialect)
+        return marked(self._action(self._last_reply, info, dialect), completion)
 
     @classmethod
     def _opening_messages(cls, observation: str, info: Info) -> list[Message]:
@@ -71,8 +76,29 @@ def picks_out_commands(info: Info) -> bool:
     return "command" in info and not info.get("unparsed")
 
 
-def answer_alone(reply: str) -> str:
+def reply_in(completion: Completion) -> str:
+    """Some servers turn a command into a tool call, though no tool was offered."""
+    return as_action(completion.tool_calls) if completion.tool_calls else said_by(completion)
+
+
+def marked(action: str, completion: Completion) -> str:
+    """The action, saying so if the reply was cut off."""
+    return Reply(action, trace=getattr(action, "trace", ""), cut_off=True) if completion.cut_off else action
+
+
+def answer_alone(reply: str, dialect: Dialect) -> str:
     """For an env that takes an action as it is. The reasoning goes into the trace."""
     answer = split_answer(reply)[1]
-    stated = stated_answer(answer) if answer is not None else stated_answer(reply) if "```" in reply else reply
+    if answer is not None:
+        stated = unwrapped(stated_answer(answer), dialect)
+    else:
+        stated = stated_answer(reply) if "```" in reply else reply
+    stated = restated_command(reply, dialect) or stated if answer is None or "</" in answer else stated
     return reply if stated == reply else Reply(stated, trace=reply)
+
+
+def _own_part(reply: str, dialect: Dialect) -> str:
+    """Without an observation that the model made up, unless its command comes only after that."""
+    turn, whole = turn_of(reply, dialect), spoken(reply, dialect.asked or "")
+    is_recap = turn != whole and restated_command(turn, Dialect()) is None and restated_command(whole, Dialect())
+    return whole if is_recap else turn

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from reflexion_gym.agents.chat import marked, reply_in
 from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.models.model import ModelLike, as_model
@@ -22,7 +23,8 @@ class CodeAgent:
         messages = self._opening_messages(
             observation, {**info, "instructions": info.get("instructions") or self.prompt}
         )
-        return self.model(messages, temperature=temperature_for(info)).text
+        completion = self.model(messages, temperature=temperature_for(info))
+        return marked(reply_in(completion), completion)
 
     @classmethod
     def _opening_messages(cls, observation: str, info: Info) -> list[Message]:

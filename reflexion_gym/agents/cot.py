@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from reflexion_gym.agents.chat import ChatAgent, answer_alone, picks_out_commands
 from reflexion_gym.core.roles import Info
-from reflexion_gym.text.replies import labelled_action, own_reasoning, split_answer
+from reflexion_gym.text.replies import labelled_action, split_answer
+from reflexion_gym.text.statements import Dialect
 
 
 class CoTAgent(ChatAgent):
@@ -16,13 +17,13 @@ class CoTAgent(ChatAgent):
         "\n\nReason step by step after `Thought:`, briefly. Then write `Action:` and your final answer alone, "
         "in the form that the task asks for."
     )
-    _own_part = staticmethod(own_reasoning)
+    _one_step = True
     prompt = _default_instructions + _first_turn
 
-    def _action(self, reply: str, info: Info) -> str:
+    def _action(self, reply: str, info: Info, dialect: Dialect) -> str:
         if not picks_out_commands(info):
-            return answer_alone(reply)
+            return answer_alone(reply, dialect)
         reasoning, answer = split_answer(reply)
-        if answer is None or labelled_action(reply) is not None:
+        if answer is None or labelled_action(reply) is not None or "</" in answer:
             return reply
         return f"{reasoning}\nAction: {answer}".strip()  # Every env knows this label, and not all know `Answer:`.

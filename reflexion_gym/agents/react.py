@@ -6,6 +6,7 @@ from reflexion_gym.agents.chat import ChatAgent, answer_alone, picks_out_command
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.usage import Reply
 from reflexion_gym.text.replies import labelled_action
+from reflexion_gym.text.statements import Dialect, restated_command
 
 
 class ReActAgent(ChatAgent):
@@ -20,8 +21,8 @@ Action: one command"""
     _first_turn = "\n\nReply with your first Thought and Action only, then stop and wait for the observation."
     prompt = _default_instructions + _first_turn
 
-    def _action(self, reply: str, info: Info) -> str:
+    def _action(self, reply: str, info: Info, dialect: Dialect) -> str:
         if info.get("unparsed"):
-            return answer_alone(reply)
-        command = None if picks_out_commands(info) else labelled_action(reply)
+            return answer_alone(reply, dialect)
+        command = None if picks_out_commands(info) else restated_command(reply, dialect) or labelled_action(reply)
         return reply if command is None else Reply(command, trace=reply)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from reflexion_gym.agents.tools import assistant_message
 from reflexion_gym.core.roles import Message
 from reflexion_gym.store.migrations import built_in_agents_chat
 from reflexion_gym.store.records import RunTrial
@@ -17,7 +18,7 @@ def recorded_chats(trial: RunTrial, agent: str, *, keep_memory: bool) -> list[Ch
         return [chat] if chat else []
     calls = [call for call in trial.calls if call.role == "agent"]
     chats = [
-        [*call.messages, {"role": "assistant", "content": own_reasoning(call.reply)}]
+        [*call.messages, assistant_message(own_reasoning(call.reply), call.tool_calls)]
         for position, call in enumerate(calls)
         if not any(_continues(later.messages, call.messages) for later in calls[position + 1 :])
     ]

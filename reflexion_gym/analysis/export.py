@@ -60,7 +60,7 @@ class _Exporter:
     def successes(self) -> Iterator[dict[str, Any]]:
         for trial in (trial for trials in self._by_task for trial in trials if trial.success):
             for chat in self._recorded(trial) or [self._observed(trial)]:
-                yield {"messages": chat, "task_id": trial.task_id}
+                yield {"messages": chat, **_tools(trial), "task_id": trial.task_id}
 
     def pairs(self) -> Iterator[dict[str, Any]]:
         """Each success against the failure that it followed, or else another failure on the same opening."""
@@ -102,6 +102,7 @@ class _Exporter:
             "prompt": better[:start],
             "chosen": better[start:],
             "rejected": worse[other_start:],
+            **_tools(won),
             "task_id": won.task_id,
         }
 
@@ -110,6 +111,11 @@ class _Exporter:
 
     def _observed(self, trial: RunTrial) -> Chat:
         return observed_chat(trial, keep_memory=self._keep_memory)
+
+
+def _tools(trial: RunTrial) -> dict[str, Any]:
+    tools = next((call.tools for call in trial.calls or () if call.role == "agent" and call.tools), None)
+    return {"tools": list(tools)} if tools else {}
 
 
 def _prompt_length(trial: RunTrial) -> int:

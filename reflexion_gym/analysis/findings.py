@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.store.manifest import Manifest
+from reflexion_gym.text import misreading
 
 
 def comparison_sentence(figures: Figures, max_trials: int) -> str:
@@ -60,12 +61,30 @@ def notes(results: Results, arms: Mapping[str, Figures], comparisons: int) -> It
             yield f"{name} looks deterministic: every retry repeated the first trial, so beating it proves little."
         if arm["empty_actions"]:
             yield f"{arm['empty_actions']} of {name}'s actions were empty. Check that its model really answers."
+        yield from _misreadings(results, name, arm)
         if arm["tokens"] is None:
             yield f"Some of {name}'s usage is unknown, so its tokens are a lower bound."
     if manifest.max_trials > 1 and not any(arm["strategy"] in ("retry", "warming") for arm in arms.values()):
         yield "There is no retry arm, so this run cannot tell learning from trying again."
     if comparisons > 1:
         yield f"The {comparisons} comparisons are not corrected for their number, so chance findings are likelier."
+
+
+def _misreadings(results: Results, name: str, arm: Figures) -> Iterator[str]:
+    entries = [entry for chain in results.counted[name].values() for entry in chain]
+    if misreading.is_worrying(arm["not_understood"], arm["actions"]):
+        steps = results.index.read(max(entries, key=lambda entry: entry.not_understood)).steps
+        example = next(step.action for step in steps if step.understood is False and not step.cut_off)
+        yield misreading.not_understood(f"{name}'s", arm["not_understood"], arm["actions"], example)
+    if misreading.is_worrying(arm["cut_off"], arm["actions"]) or "cut-off" in arm["failures"]:
+        steps = results.index.read(max(entries, key=lambda entry: entry.cut_off)).steps
+        example = next(step.action for step in steps if step.cut_off)
+        yield misreading.cut_off(f"{name}'s", arm["cut_off"], arm["actions"], example)
+    if misreading.is_worrying(others := sum(entry.other_cut_off for entry in entries), len(entries)):
+        yield (
+            f"{others} replies to {name}'s reflector or evaluator were cut off at the token limit, so notes or "
+            "verdicts may be missing. Raise that model's max_tokens (--max-tokens) in a new run."
+        )
 
 
 def cautions(manifest: Manifest, trials: int) -> Iterator[str]:

@@ -8,8 +8,8 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Awaitable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError
@@ -19,8 +19,8 @@ _MOST_THREADS = 1024  # for asyncio.to_thread, whose usual few would hold up man
 _starting = threading.Lock()
 
 
-def wait_for(result: Any) -> Any:
-    """The result itself, or what awaiting it gives."""
+def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] = lambda future: None) -> Any:
+    """The result itself, or what awaiting it gives. `meanwhile` runs on this thread once the awaiting has begun."""
     if not inspect.isawaitable(result):
         return result
     if threading.current_thread().name == _THREAD_NAME:
@@ -29,6 +29,7 @@ def wait_for(result: Any) -> Any:
         loop = _running_loop(os.getpid())
     future = asyncio.run_coroutine_threadsafe(_outcome(result), loop)
     try:
+        meanwhile(future)
         value, error = future.result()
     finally:
         future.cancel()  # after Ctrl-C

@@ -104,14 +104,16 @@ class _OneOfSeveral(Meter):
 
 
 _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
-_at_work: list[Meter] = []
+_at_work: list[tuple[Meter, Meter | None]] = []  # each with the meter that it interrupts
 
 
 def current_meter(otherwise: Meter | None = None) -> Meter:
     """A new thread does not inherit its meter, so its calls go to those that are at work."""
     if meter := _meter.get() or otherwise:
         return meter
-    meters = [] if threading.current_thread() is threading.main_thread() else _at_work.copy()
+    working = [] if threading.current_thread() is threading.main_thread() else _at_work.copy()
+    interrupted = {outer for _, outer in working}
+    meters = [meter for meter, _ in working if meter not in interrupted]
     return meters[0] if len(meters) == 1 else _OneOfSeveral(meters) if meters else Meter()
 
 
@@ -127,9 +129,10 @@ def metered_by(meter: Meter) -> Iterator[None]:
 @contextlib.contextmanager
 def at_work(meter: Meter) -> Iterator[None]:
     """`metered_by`, also for threads that start meanwhile."""
-    _at_work.append(meter)
+    outer = _meter.get()
+    _at_work.append(entry := (meter, None if outer is meter else outer))
     try:
         with metered_by(meter):
             yield
     finally:
-        _at_work.remove(meter)
+        _at_work.remove(entry)

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from reflexion_gym.core.trial import Trial, Verdict
 from reflexion_gym.core.usage import Completion
 
 Info = dict[str, Any]
-Message = dict[str, str]
+Message = dict[str, Any]
+ToolSchema = dict[str, Any]
 
 Agent = Callable[[str, Info], str]
 Evaluator = Callable[[Trial], Verdict]
 Reflector = Callable[[Trial], str]
 ChatModel = Callable[..., Completion | str]
+
+
+@runtime_checkable
+class Player(Protocol):
+    """An agent that owns its loop."""
+
+    def play(self, attempt: Any) -> Any: ...
 
 
 class LessonSource(Protocol):

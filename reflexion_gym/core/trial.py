@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn
 
-EndReason = Literal["finished", "step-limit", "loop", "abandoned"]
+EndReason = Literal["finished", "step-limit", "loop", "abandoned", "gave-up", "cut-off"]
 
 
 class _ReadOnlyDict(dict[str, Any]):
@@ -23,7 +23,10 @@ class _ReadOnlyDict(dict[str, Any]):
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One action and its result. `action` is the agent's whole text, `command` what the env made of it."""
+    """One action and its result. `action` is the agent's whole text, `command` what the env made of it.
+
+    `understood` is `None` where the env does not say. `cut_off` marks a reply that hit the model's token limit.
+    """
 
     action: str
     command: str
@@ -31,6 +34,8 @@ class Step:
     reward: float | None = None
     feedback: str | None = None
     trace: str = ""
+    understood: bool | None = field(default=None, compare=False)
+    cut_off: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -54,26 +54,44 @@ def whole_usage(reported: Usage | None, seen: Sequence[Usage | None]) -> Usage |
 
 
 @dataclass(frozen=True, slots=True)
+class ToolCall:
+    """`arguments` is the JSON text that the model wrote, which may be broken."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
 class Completion:
-    """A model's answer to one request."""
+    """A model's answer to one request. `cut_off` means that it hit the token limit, and `thought` that it came with
+    thinking, which is no part of `text`.
+    """
 
     text: str
     usage: Usage | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    cut_off: bool = False
+    thought: bool = field(default=False, compare=False)
 
 
 class Reply(str):
     """An action from an agent that runs its own loop.
 
     The env sees plain text. The reflector also sees `trace` (such as tool calls), and `usage` is counted.
+    `cut_off` says that the model hit its token limit. If it wrote nothing by then, the trial ends as a failure.
     """
 
     trace: str
     usage: Usage | None
+    cut_off = False
 
-    def __new__(cls, text: str, *, trace: str | Iterable[Any] = "", usage: Usage | None = None) -> Reply:
+    def __new__(
+        cls, text: str, *, trace: str | Iterable[Any] = "", usage: Usage | None = None, cut_off: bool = False
+    ) -> Reply:
         if usage is not None and not isinstance(usage, Usage):
             raise TypeError(f"usage must be a Usage(input_tokens, output_tokens) or None, not {usage!r}.")
         reply = super().__new__(cls, text)
         reply.trace = trace if isinstance(trace, str) else "\n".join(map(str, trace or ()))
-        reply.usage = usage
+        reply.usage, reply.cut_off = usage, cut_off
         return reply

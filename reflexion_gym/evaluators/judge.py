@@ -8,6 +8,7 @@ from reflexion_gym.core.trial import Trial, Verdict
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
+from reflexion_gym.text.cut_off import said_by
 from reflexion_gym.text.templates import fill_template
 from reflexion_gym.text.transcript import format_feedback, format_steps
 
@@ -57,10 +58,10 @@ class Judge:
             return self.model([{"role": "user", "content": fill_template(self.prompt, values)}, *more])
 
         completion, omit = complete_within_context(ask, len(trial.steps) - 1)
-        passed, reason = _read(completion.text)
+        passed, reason = _read(said_by(completion))
         if passed is None:
             said = {"role": "assistant", "content": completion.text or "(no reply)"}
-            passed, _ = _read(ask(omit, said, {"role": "user", "content": _ASK_AGAIN}).text)
+            passed, _ = _read(said_by(ask(omit, said, {"role": "user", "content": _ASK_AGAIN})))
         if passed is None:
             return Verdict(False, None, "The judge gave no verdict, so the attempt may be right or wrong.")
         return Verdict(passed, float(passed), reason)

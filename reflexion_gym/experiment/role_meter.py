@@ -7,7 +7,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter, Request, at_work, metered_by
@@ -47,7 +47,8 @@ class RoleMeter(Meter):
         self.account, self._books, self._place, self._role, self._model = books.ledger, books, place, role, model
         self._lock = threading.Lock()
         self._keys: set[str] = set()
-        self._was_silent = False
+        self._was_silent = self._cut_off = False
+        self._counted = 0  # how much of `spent` came before the latest action
         self.spent: list[Usage | None] = []
         self.calls: list[ModelCall] = []
         self.cached_seconds = 0.0
@@ -70,16 +71,28 @@ class RoleMeter(Meter):
 
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
         """For a turn of the role itself, which may report its own usage."""
-        before = len(self.spent)
+        before = self._counted = len(self.spent)
         with self.counting():
             result = work(*arguments)
+        self._count_reported(result, before)
+        self._was_silent |= len(self.spent) == before
+        if isinstance(result, Reply):  # Without its usage, which must not count again when it is the next action.
+            return cast(T, Reply(result, trace=result.trace, cut_off=result.cut_off))
+        return result
+
+    def account_for(self, action: str) -> str:
+        """Counts the usage that an action reports, and marks it if it came of a reply that was cut off."""
+        self._count_reported(action, self._counted)
+        cut_off, self._cut_off = self._cut_off, False
+        return Reply(action, trace=getattr(action, "trace", ""), cut_off=True) if cut_off else action
+
+    def _count_reported(self, result: object, since: int) -> None:
         if isinstance(result, Reply) and result.usage is not None:
-            seen = self.spent[before:]
+            seen = self.spent[since:]
             if unseen := usage_beyond(result.usage, seen):
                 self.charge(unseen)
-            self.spent[before:] = [whole_usage(result.usage, seen)]
-        self._was_silent |= len(self.spent) == before
-        return result
+            self.spent[since:] = [whole_usage(result.usage, seen)]
+        self._counted = len(self.spent)
 
     def call(self, request: Request, send: Callable[[], Completion]) -> Completion:
         digest = request.digest(self._books.job, self._place)
@@ -96,9 +109,11 @@ class RoleMeter(Meter):
             except BaseException:
                 self._keys.discard(key)
                 raise
-        self.spent.append(reply.completion.usage)
-        self.calls.append(ModelCall(self._place.role, messages, reply.completion.text))
-        return reply.completion
+        said, tools = reply.completion, request.sampling.get("tools", ())
+        self.spent.append(said.usage)
+        self.calls.append(ModelCall(self._place.role, messages, said.text, said.tool_calls, said.cut_off, tools))
+        self._cut_off = said.cut_off
+        return said
 
     def once_per_task(self, memo: dict[Any, T], task: Hashable, work: Callable[[], T]) -> T:
         """The job's replies stand in for `memo`: all its arms and trials share them, and each trial 1 is charged."""

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainValidator, SkipValidation, StrictStr
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
+from reflexion_gym.core.roles import Player
 from reflexion_gym.experiment.validation import Count, Limit, Whole, validated
 from reflexion_gym.loop.role import ROLES
 
@@ -61,6 +62,7 @@ def _arm(name: str, arm: Any) -> Arm:
 
 Function = Callable[..., Any]
 Choice = StrictStr | Function  # a name, or the thing itself
+AgentChoice = Choice | InstanceOf[Player]
 Models = Mapping[Annotated[str, _one_of("role", *ROLES)], Choice | None]
 Place = StrictStr | InstanceOf[os.PathLike]  # type: ignore[type-arg]
 LessonsChoice = SkipValidation[Any]
@@ -78,7 +80,7 @@ class Arm:
 
     strategy: StrictStr | None = None
     window: Count | None = None
-    agent: Choice | None = None
+    agent: AgentChoice | None = None
     agent_args: Mapping[str, Any] | None = None
     evaluator: Choice | None = None
     reflector: Choice | None = None
@@ -92,7 +94,7 @@ class Arm:
 class RunSpec:
     env: SkipValidation[str | Function]
     _: KW_ONLY
-    agent: Annotated[Choice | None, _BY_NAME] = None
+    agent: Annotated[AgentChoice | None, _BY_NAME] = None
     agent_factory: Function | None = None
     model: Annotated[Choice | None, Flag(str, "openai:NAME, ollama:NAME or hf:NAME.")] = None
     models: Models | None = None

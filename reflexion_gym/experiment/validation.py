@@ -24,7 +24,7 @@ _EXPECTED = {
     "dict_type": "a table",
     "list_type": "a list",
     "tuple_type": "a list",
-    "is_instance_of": "a path",
+    "is_instance_of": "{class}",
     "greater_than": "above {gt:g}",
     "greater_than_equal": "at least {ge:g}",
 }
@@ -68,6 +68,7 @@ def _explained(errors: list[Any], where: str) -> ConfigError:
     if not alike:
         return ConfigError(f"{name} cannot be used: {first['msg']}.")
     expected = " or ".join(dict.fromkeys(_EXPECTED[each["type"]].format(**each.get("ctx", {})) for each in alike))
+    expected = expected.replace("PathLike", "a path").replace("Player", "an object with play(attempt)")
     # Text is not repeated, as it may be a key in the wrong place.
     got = "text" if isinstance(value, str) else repr(value) if isinstance(value, int | float) else type(value).__name__
     return ConfigError(f"{name} must be {expected}, not {got}.")

@@ -12,23 +12,27 @@ import gymnasium as gym
 from reflexion_gym.core.errors import ConfigError, FatalModelError, MissingExtraError, ReflexionError, RunFolderError
 from reflexion_gym.core.metering import Meter, Tab, metered_by
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.roles import Info
 from reflexion_gym.core.secrets import redact
+from reflexion_gym.core.trial import Trial
 from reflexion_gym.core.usage import FREE
 from reflexion_gym.experiment.arms import ArmPlan
 from reflexion_gym.experiment.ledger import Ledger
 from reflexion_gym.experiment.plan import Plan
 from reflexion_gym.experiment.role_meter import Books, Place, RoleMeter
-from reflexion_gym.loop.episode import require_action
+from reflexion_gym.loop.attempt import Attempt, play_out
+from reflexion_gym.loop.episode import Episode
+from reflexion_gym.loop.role import Role
 from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.faults import is_fatal_sdk_error
 from reflexion_gym.models.model import private_copy
 from reflexion_gym.store.records import Job, RunTrial
-from reflexion_gym.tasks.task_sources import context_of, task_source
+from reflexion_gym.tasks.task_sources import context_of, task_source, tools_of
 from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 
 # Every other task would meet these too.
 _FATAL = (FatalModelError, ConfigError, MissingExtraError, RunFolderError)
-_TRUTH = {"success": False, "won": False, "feedback": ""}
+Meters = dict[str, RoleMeter]  # by role
 
 
 class Worker:
@@ -54,7 +58,7 @@ class Worker:
                 self._finish_task(arm, books, histories)
             except _FATAL:
                 raise
-            except Exception as error:  # noqa: BLE001
+            except (Exception, SystemExit) as error:  # noqa: BLE001
                 message = str(error) if isinstance(error, ReflexionError) else f"{type(error).__name__}: {error}"
                 if is_fatal_sdk_error(error):
                     raise FatalModelError(redact(f"{message} Fix the key, quota or model name, then resume.")) from None
@@ -108,15 +112,7 @@ class Worker:
         with meters["reflector"].counting():
             episode = loop.begin(job.task_id, observation, info, context_of(env))
         hints = {"seed": self._seed(job, number), "temperature": arm.temperature(number)}
-        observation, terminated, truncated = episode.prompt, False, False
-        while not (terminated or truncated):
-            shown = episode.info(info) | {key: blank for key, blank in _TRUTH.items() if key in info} | hints
-            action = require_action(meters["agent"].run(self._roles[arm.name, "agent"], observation, shown))
-            with meters["env"].counting():
-                observation, reward, terminated, truncated, info = env.step(action)
-            episode.record(action, observation, float(reward), info)
-        with meters["env"].counting():
-            trial = episode.finished(terminated, info, self._plan.success)
+        trial = self._act(env, episode, info, hints, self._roles[arm.name, "agent"], meters)
         usage = {"agent": meters["agent"].usage, "evaluator": FREE, "reflector": meters["reflector"].usage}
         return RunTrial(
             **vars(trial),
@@ -126,6 +122,25 @@ class Worker:
             seconds=time.monotonic() - start + sum(meter.cached_seconds for meter in meters.values()),
             calls=tuple(call for meter in meters.values() for call in meter.calls),
         )
+
+    def _act(
+        self, env: gym.Env[str, str], episode: Episode, info: Info, hints: Info, agent: Role, meters: Meters
+    ) -> Trial:
+        ended: list[Trial] = []
+
+        def step(action: str) -> tuple[str, Info, bool]:
+            action = meters["agent"].account_for(action)
+            if agent.owns_loop:  # It may pay for a model that we do not see.
+                self._ledger.may_go_on()
+            with meters["env"].counting():
+                observation, reward, terminated, truncated, info = env.step(action)
+                episode.record(action, observation, float(reward), info)
+                if terminated or truncated or episode.is_cut_off:
+                    ended.append(episode.finished(terminated, info, self._plan.success))
+            return observation, episode.info(info) | hints, bool(ended)
+
+        play_out(agent, Attempt(episode.prompt, episode.info(info) | hints, tools_of(env), step), meters["agent"].run)
+        return ended[0] if ended else episode.given_up()
 
     def _judge(self, loop: TrialLoop, books: Books, attempt: RunTrial) -> RunTrial:
         meter, start = self._meter(books, attempt.number, "evaluator"), time.monotonic()

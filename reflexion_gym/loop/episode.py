@@ -29,9 +29,18 @@ class Episode:
 
     def record(self, action: str, observation: str, reward: float, info: Info) -> None:
         command, feedback = str(info.get("command", action)), str(info.get("feedback") or "")
-        self.steps.append(Step(str(action), command, observation, reward, feedback, getattr(action, "trace", "")))
+        understood = None if info.get("understood") is None else bool(info["understood"])
+        trace, cut_off = getattr(action, "trace", ""), getattr(action, "cut_off", False)
+        self.steps.append(Step(str(action), command, observation, reward, feedback, trace, understood, cut_off))
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the model spent its whole limit before it wrote an action, which ends the trial."""
+        return bool(self.steps) and self.steps[-1].cut_off and not self.steps[-1].action.strip()
 
     def finished(self, terminated: bool, info: Info, success: SuccessTest | None) -> Trial:
+        if self.is_cut_off:
+            return self._trial("cut-off", False)
         last = self.steps[-1]
         if success is not None:
             succeeded = success(last.observation, last.reward or 0.0, info)
@@ -44,6 +53,9 @@ class Episode:
             )
         reason: EndReason = "finished" if terminated else "loop" if info.get("stopped") == REPETITION else "step-limit"
         return self._trial(reason, bool(succeeded))
+
+    def given_up(self) -> Trial:
+        return self._trial("gave-up", False)
 
     def abandoned(self) -> Trial:
         return replace(self._trial("abandoned", False), verdict=Verdict(False, 0.0, "The attempt was abandoned."))

@@ -10,6 +10,7 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, require_signature
 from reflexion_gym.core.event_loop import wait_for
 from reflexion_gym.core.naming import callable_name
+from reflexion_gym.core.roles import Player
 from reflexion_gym.evaluators.ground_truth import GroundTruth
 from reflexion_gym.models.model import Model
 from reflexion_gym.registry.loading import load_attribute
@@ -22,13 +23,17 @@ class Role:
     """A built role. Calling it waits for an async one, unless its driver has set `wait` to do that itself."""
 
     def __init__(self, kind: str, function: Any, given_model: object = None) -> None:
-        require_signature(kind, function, *(("observation", "info") if kind == "agent" else ("trial",)))
+        self.owns_loop = kind == "agent" and not callable(function) and isinstance(function, Player)
+        if self.owns_loop:
+            require_signature("The agent's play", function.play, "attempt")
+        else:
+            require_signature(kind, function, *(("observation", "info") if kind == "agent" else ("trial",)))
         self.kind, self.function = kind, function
         self.wait: Callable[[Any], Any] = wait_for
         self.sees_truth = isinstance(function, GroundTruth)
         self.uses_model = bool(getattr(function, "uses_model", True))
         self.is_interactive = bool(getattr(function, "interactive", False))
-        self.keeps_state = not inspect.isfunction(function)
+        self.keeps_state = not inspect.isfunction(function) and not self.owns_loop  # whose state is in `play`
         self.prompt = prompt if isinstance(prompt := getattr(function, "prompt", None), str) else None
         self.own_model = declared_model(function)
         known = (model for model in (self.own_model, given_model) if self.uses_model and isinstance(model, Model))

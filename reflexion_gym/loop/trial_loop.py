@@ -17,6 +17,7 @@ from reflexion_gym.loop.role import Role
 from reflexion_gym.loop.rules import Rules
 from reflexion_gym.strategies.reflexion import listed_notes
 from reflexion_gym.strategies.strategy import Past, Strategy, writes_notes
+from reflexion_gym.text.transcript import format_feedback
 
 _NEW_ATTEMPT = "A new attempt begins now, from the start."
 
@@ -123,6 +124,8 @@ class TrialLoop:
         return self._as_roles_see(trial)
 
     def judge(self, trial: Trial) -> Trial:
+        if trial.end_reason in ("gave-up", "cut-off"):  # There is nothing that an evaluator could pass.
+            return with_verdict(trial, Verdict(False, 0.0, format_feedback(trial)))
         return with_verdict(trial, self._evaluator(self.to_judge(trial)))
 
     def record(self, judged: Trial) -> None:

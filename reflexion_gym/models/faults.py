@@ -40,6 +40,8 @@ def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
         return Fault("quota", detail)
     if status in (401, 403) or "invalid_api_key" in said:
         return Fault("key", detail)
+    if fields.get("code") in ("tool_use_failed", "output_parse_failed"):  # The fault is in one sample.
+        return Fault("transient", detail)
     if status != 429 and _OVERFLOW.search(said):
         return Fault("overflow", detail)
     if status in (404, 405) or (status < 429 and _UNKNOWN_MODEL.search(said)):

@@ -11,15 +11,13 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reflexion_gym.core.errors import ContextOverflowError, FatalModelError, ModelError, missing_extra
-from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.usage import Completion, Usage
 from reflexion_gym.models.settings import ModelSettings
-from reflexion_gym.text.replies import strip_thinking
 
 BATCH_SIZE = 16
 _GATHER_SECONDS = 0.05
@@ -39,14 +37,11 @@ class HuggingFaceProvider:
         with _loading:
             engine = _engine(self._name, os.getpid())
         options = {**sampling, **(self._settings.extra_body or {})}
-        request = _Request(messages, options.pop("chat_template_kwargs", {}), _generation_options(options))
+        tools = {"tools": options.pop("tools")} if "tools" in options else {}
+        request = _Request(messages, {**options.pop("chat_template_kwargs", {}), **tools}, _generation_options(options))
         engine.requests.put(request)
         completion = request.answer.result()
-        usage = self._settings.priced(completion.usage)
-        if "<think>" in completion.text and not strip_thinking(completion.text):
-            current_meter().charge(usage)
-            raise ModelError(f"{self._name} spent its whole reply on thinking. Raise max_tokens (--max-tokens).")
-        return Completion(completion.text, usage)
+        return replace(completion, usage=self._settings.priced(completion.usage))
 
 
 @dataclass
@@ -138,7 +133,8 @@ class _Engine:
         for request, tokens in zip(batch, output[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
             length = next((index + 1 for index, token in enumerate(tokens) if token in self._ends), len(tokens))
             text = self._tokenizer.decode(tokens[:length], skip_special_tokens=True)
-            replies.append(Completion(text, Usage(len(request.tokens), length, 0.0)))
+            cut_off = tokens[length - 1] not in self._ends
+            replies.append(Completion(text, Usage(len(request.tokens), length, 0.0), cut_off=cut_off))
         return replies
 
 

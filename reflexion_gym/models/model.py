@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.core.metering import Meter, Request, Tab, current_meter, metered_by
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import ChatModel, Message
@@ -15,7 +16,7 @@ from reflexion_gym.core.usage import Completion, whole_usage
 from reflexion_gym.models.prices import has_list_price
 from reflexion_gym.models.settings import ModelSettings, Provider
 from reflexion_gym.registry.loading import load_attribute
-from reflexion_gym.text.replies import strip_thinking
+from reflexion_gym.text.thinking import strip_thinking
 
 _PROVIDERS = {
     "openai": "reflexion_gym.models.openai:OpenAIProvider",
@@ -28,7 +29,8 @@ class Model:
     """A callable `(messages, **sampling) -> Completion`.
 
     `spec` is `openai:NAME`, `ollama:NAME`, `hf:NAME`, or a callable of your own. `temperature` and `max_tokens`
-    are sent only if set, and win over a caller's sampling. `stop=` is cut on our side, and so is `<think>`.
+    are sent only if set, and win over a caller's sampling. `stop=` is cut on our side, and so is thinking.
+    `tools=` offers function schemas, and the answer then has `tool_calls`.
     `price` is US dollars per million input and output tokens. `timeout` is in seconds per request.
     """
 
@@ -73,10 +75,18 @@ class Model:
         meter = current_meter(self._meter)
         with metered_by(meter):
             completion = meter.call(request, lambda: self._provider.complete(messages, sampling))
-        text = strip_thinking(completion.text)
+        asked = "\n".join(str(each.get("content")) for each in messages if each.get("role") != "assistant")
+        text = strip_thinking(completion.text, asked)
+        thought = completion.thought or text.strip() != completion.text.strip()
+        if completion.cut_off and not (text.strip() or completion.tool_calls):
+            warnings.warn(
+                f"{self.identity['name']} spent its whole token limit on thinking. Raise max_tokens (--max-tokens).",
+                ReflexionWarning,
+                stacklevel=1,
+            )
         for sequence in [stop] if isinstance(stop, str) else stop:
             text = text.partition(sequence)[0]
-        return Completion(text, completion.usage)
+        return dataclasses.replace(completion, text=text, thought=thought)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and (self.spec, self._settings) == (other.spec, other._settings)
@@ -167,5 +177,5 @@ class _OwnModel:
                 current_meter().charge(usage)
             raise
         if isinstance(answer, str):
-            answer = Completion(str(answer), getattr(answer, "usage", None))
+            answer = Completion(str(answer), getattr(answer, "usage", None), cut_off=getattr(answer, "cut_off", False))
         return dataclasses.replace(answer, usage=self._settings.priced(whole_usage(answer.usage, tab.spent)))

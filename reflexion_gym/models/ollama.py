@@ -37,7 +37,7 @@ class OllamaProvider(OpenAIProvider):
 
     def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
         completion = super().complete(messages, sampling)
-        characters = sum(len(message["content"]) for message in messages)
+        characters = sum(len(message.get("content") or "") for message in messages)
         if completion.usage and self._was_cut(characters, completion.usage.input_tokens):
             current_meter().charge(completion.usage)
             raise ContextOverflowError(

@@ -19,10 +19,10 @@ from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact, redact_log_record, remember_secret, remember_url_secrets, server_of
 from reflexion_gym.core.usage import Completion, Usage
 from reflexion_gym.models.faults import Fault, classify
+from reflexion_gym.models.messages import completion_of
 from reflexion_gym.models.prices import list_price
 from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.net.backoff import seconds_to_wait
-from reflexion_gym.text.replies import strip_thinking
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _CONNECT_SECONDS = 5
@@ -61,10 +61,10 @@ class OpenAIProvider:
             if not isinstance(answer, Fault):
                 choice, usage = answer["choices"][0], self._usage(answer.get("usage"))
                 self._temperatures |= {parameters["temperature"]} if "temperature" in parameters else set()
-                text = self._text(choice, usage)
+                completion = completion_of(choice, usage)
                 out_of_tries = blanks == min(_RETRIES_WITHOUT_CONTENT, self._settings.max_retries)
-                if text is not None or (out_of_tries and usage and usage.output_tokens):
-                    return Completion(text or "", usage)
+                if completion is not None or (out_of_tries and usage and usage.output_tokens):
+                    return completion or Completion("", usage)
                 # A gateway's hiccup, or a model that has nothing to say. Only asking again tells which.
                 blanks += 1
                 if usage is not None:
@@ -115,6 +115,10 @@ class OpenAIProvider:
         for name in parameters:
             if not re.search(rf"\b{re.escape(name)}\b", fault.detail):
                 continue
+            if name == "tools":  # Without them the run would measure another agent.
+                raise FatalModelError(
+                    redact(f"{self.name} rejects tools ({fault.detail}). Enable them on the server, or use react.")
+                )
             renamed = name == "max_tokens" and "max_completion_tokens" in fault.detail
             if name in extra or (not renamed and name in (*self._settings.fixed_sampling, "max_completion_tokens")):
                 raise FatalModelError(redact(f"{self.name} rejects your {name} ({fault.detail}). Change or unset it."))
@@ -149,18 +153,6 @@ class OpenAIProvider:
             case {"choices": [{"message": dict()} as choice, *_]} if choice.get("finish_reason") != "error":
                 return dict(body)
         return classify(200, body, response.headers)
-
-    def _text(self, choice: Mapping[str, Any], usage: Usage | None) -> str | None:
-        text = choice["message"].get("content")
-        if isinstance(text, list):
-            text = "".join(part.get("text", "") for part in text if isinstance(part, dict))
-        if choice.get("finish_reason") == "length" and not strip_thinking(text or ""):
-            current_meter().charge(usage)
-            raise ModelError(
-                f"{self.name} spent its whole token limit on thinking. "
-                "Raise max_tokens (--max-tokens), in a new run if this one has trials."
-            )
-        return text if isinstance(text, str) else choice["message"].get("refusal")
 
     def _usage(self, reported: Any) -> Usage | None:
         match reported:

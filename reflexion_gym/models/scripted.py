@@ -30,7 +30,7 @@ class ScriptedModel:
             raise reply
         if isinstance(reply, Completion):
             return reply
-        words_in = sum(len(message["content"].split()) for message in messages)
+        words_in = sum(len(str(message.get("content") or "").split()) for message in messages)
         return Completion(reply, Usage(words_in, len(reply.split())))
 
     def _next(self, messages: Sequence[Message]) -> Scripted:

@@ -36,6 +36,7 @@ def register_builtins() -> None:
     register_agent("react", "reflexion_gym.agents.react:ReActAgent")
     register_agent("cot", "reflexion_gym.agents.cot:CoTAgent")
     register_agent("code", "reflexion_gym.agents.code:CodeAgent")
+    register_agent("tools", "reflexion_gym.agents.tools:ToolAgent")
     register_agent("explorer", "reflexion_gym.envs.alfworld.explorer:build")
     register_agent("random", "reflexion_gym.agents.random:build")
     register_agent("human", "reflexion_gym.agents.human:build")

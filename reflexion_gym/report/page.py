@@ -24,7 +24,13 @@ from reflexion_gym.store.folder import require_no_run_file
 
 FILE_NAME = "report.html"
 _FOLDER = Path(__file__).parent
-_REASONS = {"finished": "ended without success", "step-limit": "ran out of steps", "loop": "repeated itself"}
+_REASONS = {
+    "gave-up": "gave up",
+    "cut-off": "was cut off at the token limit",
+    "finished": "ended without success",
+    "step-limit": "ran out of steps",
+    "loop": "repeated itself",
+}
 
 
 def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False) -> None:

@@ -8,18 +8,22 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import json_stand_in
-from reflexion_gym.core.roles import Message
+from reflexion_gym.core.roles import Message, ToolSchema
+from reflexion_gym.core.usage import Completion, ToolCall
 from reflexion_gym.store.journal import JsonObject
 
 _CALLS_COMPARED = 4  # An agent may keep several chats going.
 
 
 class ModelCall(NamedTuple):
-    """The messages that were sent, and the reply as the model wrote it."""
+    """The messages that were sent, the tools that were offered, and the reply as the model wrote it."""
 
     role: str
     messages: tuple[Message, ...]
     reply: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    cut_off: bool = False
+    tools: Sequence[ToolSchema] = ()
 
 
 def snapshot(messages: Sequence[Any], earlier: Sequence[Message]) -> tuple[Message, ...]:
@@ -39,7 +43,9 @@ def pack(calls: Sequence[ModelCall]) -> list[JsonObject]:
         if characters:
             new[0] = {**new[0], "content": new[0]["content"][characters:]}
         extends = {"extends": [base, kept, characters]} if kept or characters else {}
-        rows.append({"role": call.role, **extends, "messages": new, "reply": call.reply})
+        offered = list(calls[position - 1].tools) if position else []
+        tools = {} if list(call.tools) == offered else {"tools": list(call.tools)}
+        rows.append({"role": call.role, **extends, "messages": new, **tools, "reply": call.reply, **extras_of(call)})
     return rows
 
 
@@ -50,8 +56,19 @@ def unpack(rows: Sequence[JsonObject]) -> tuple[ModelCall, ...]:
         earlier, new = () if base is None else calls[base].messages, list(row["messages"])
         if characters:
             new[0] = {**new[0], "content": earlier[kept]["content"][:characters] + new[0]["content"]}
-        calls.append(ModelCall(row["role"], (*earlier[:kept], *new), row["reply"]))
+        tools = row.get("tools", calls[-1].tools if calls else ())
+        calls.append(ModelCall(row["role"], (*earlier[:kept], *new), row["reply"], *extras_in(row), tools))
     return tuple(calls)
+
+
+def extras_of(reply: ModelCall | Completion) -> JsonObject:
+    """What a reply has beside its text. Most have nothing."""
+    calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+    return {name: value for name, value in (("tool_calls", calls), ("cut_off", reply.cut_off)) if value}
+
+
+def extras_in(row: JsonObject) -> tuple[tuple[ToolCall, ...], bool]:
+    return tuple(ToolCall(**call) for call in row.get("tool_calls", ())), row.get("cut_off", False)
 
 
 def _overlap(earlier: Sequence[Message], later: Sequence[Message]) -> tuple[int, int]:

@@ -26,7 +26,11 @@ class Entry(NamedTuple):
     known_tokens: int  # of the roles whose usage is known
     seconds: float
     actions: int  # a hash, to notice trials that repeat each other
+    steps: int
     empty_actions: int
+    not_understood: int
+    cut_off: int
+    other_cut_off: int  # replies to the reflector, the evaluator or the env
 
 
 # One arm's trials on one job, in order.
@@ -58,7 +62,11 @@ class Index:
             sum(usage.total_tokens for usage in trial.usage.values() if usage),
             trial.seconds,
             hash(tuple(step.action for step in trial.steps)),
-            sum(not step.action.strip() for step in trial.steps),
+            len(trial.steps),
+            sum(not step.action.strip() and not step.cut_off for step in trial.steps),
+            sum(step.understood is False and not step.cut_off for step in trial.steps),
+            sum(step.cut_off for step in trial.steps),
+            sum(call.cut_off and call.role != "agent" for call in trial.calls or ()),
         )
         chain.append(entry)
         self.entries.append(entry)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.usage import Completion
+from reflexion_gym.store.calls import extras_in, extras_of
 from reflexion_gym.store.journal import encode_line
 from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.store.records import Job, as_object, usage_in
@@ -52,14 +53,15 @@ class ReplyCache:
                 for line in (folder / _file_name(job)).read_bytes().split(b"\n"):
                     with contextlib.suppress(ValueError, LookupError, TypeError):  # A torn line is just a miss.
                         row = json.loads(line)
-                        completion = Completion(row["text"], usage_in(row))
+                        completion = Completion(row["text"], usage_in(row), *extras_in(row), row.get("thought", False))
                         for model in self._same.get(row.get("model"), [row.get("model")]):
                             replies[row["key"], model] = StoredReply(row["key"], model, completion, row["seconds"])
         return replies
 
     def store(self, job: Job, reply: StoredReply) -> None:
         key, model, completion, seconds = reply
-        said = {"text": completion.text, "usage": as_object(completion.usage)}
+        said = {"text": completion.text, "usage": as_object(completion.usage), **extras_of(completion)}
+        said |= {"thought": True} if completion.thought else {}
         with open(self._folders[0] / _file_name(job), "ab") as file:
             # The first newline ends any torn line.
             file.write(b"\n" + encode_line({"key": key, "model": model, **said, "seconds": seconds}))

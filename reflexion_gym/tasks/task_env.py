@@ -8,7 +8,7 @@ import json
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -24,10 +24,13 @@ from reflexion_gym.core.errors import (
     unknown_name,
 )
 from reflexion_gym.core.naming import json_stand_in
-from reflexion_gym.core.roles import Info
+from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.tasks.task_ids import TaskIds
-from reflexion_gym.text.replies import labelled_action, own_turn
+from reflexion_gym.tasks.tools import BadCall, checked_call, only_the_first, tools_by_key
+from reflexion_gym.text.replies import labelled_action
+from reflexion_gym.text.statements import Dialect, restated_command, turn_of
+from reflexion_gym.text.tool_markup import calls_in
 
 Task = TypeVar("Task")
 Found = TypeVar("Found")
@@ -49,14 +52,15 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
 
     A subclass implements `load_tasks`, `start` and `act`. It may set `instructions` (how to act here),
     `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark),
-    `max_steps` and `max_action_length`, and override `parse`, `extra_info` and `fingerprint`.
+    `tool_schemas` (its commands as tools, in OpenAI's form), `max_steps` and `max_action_length`. It may override
+    `parse`, `understands`, `tool_command`, `extra_info` and `fingerprint`.
 
     ## Choosing a task
     `reset(seed=n)` picks `task_ids[n % len(task_ids)]`, `reset(options={"task_id": ...})` overrides that,
     and a bare `reset()` takes the next.
 
     ## Info
-    `task_id`, `step`, `instructions`, `command`, `success` and `feedback`, on `reset` and on `step`.
+    `task_id`, `step`, `instructions`, `command`, `understood`, `success` and `feedback`, on `reset` and on `step`.
 
     ## Arguments
     - `split`, `data`: passed to `load_tasks`.
@@ -70,10 +74,12 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     instructions: str = ""
     context: Mapping[str, Any] = {}
     caveat: str = ""
+    tool_schemas: Sequence[ToolSchema] = ()
     max_steps: int = 50
     max_action_length: int = 1_000_000
     # Arguments that only choose among tasks. A resumed run may change them to add tasks.
     selection_arguments: tuple[str, ...] = ("shard",)
+    _first_observation = ""
 
     def __init__(
         self,
@@ -98,6 +104,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         self._steps = 0
         self._running = False
         self._transcript: list[str] = []
+        tools_by_key(self.tool_schemas)
 
     @abstractmethod
     def load_tasks(self, split: str, data: Any) -> Mapping[str, Task]:
@@ -112,10 +119,23 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         """Carries out a command. One that makes no sense gets an observation, not an exception."""
 
     def parse(self, action: str) -> str:
-        """The command in an action: what follows `Action:`, or else the whole text."""
-        reply = own_turn(action)
-        labelled = labelled_action(reply)
+        """The command that an action states, after `Action:` or in another common form, or else the whole text.
+
+        A form that the instructions or the opening mention, such as `<answer>` tags, is left for `act` to read.
+        """
+        dialect = Dialect(asked=f"{self.instructions}\n{self._first_observation}")
+        if (command := restated_command(action, dialect)) is not None:
+            return command
+        labelled = labelled_action(reply := turn_of(action, dialect))
         return reply if labelled is None else labelled
+
+    def understands(self, action: str, command: str) -> bool:
+        """Whether what `parse` made of the action has the form of a command. It need not be possible here."""
+        return bool(command.strip()) if isinstance(command, str) else True
+
+    def tool_command(self, name: str, arguments: Mapping[str, Any]) -> str:
+        """The command for a call of one of `tool_schemas`. By default, the name and the values, between spaces."""
+        return " ".join([name, *map(str, arguments.values())])
 
     def extra_info(self) -> Info:
         """The domain's own `info` entries, with the same keys and types on every call."""
@@ -131,23 +151,17 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         self._running = False
         observation = self.start(self._tasks[task_id])
         self._task_id, self._steps, self._running = task_id, 0, True
-        self._transcript = []
+        self._transcript, self._first_observation = [], observation
         if self.render_mode:
             self._show(observation)
-        return observation, self._info("", False, "")
+        return observation, self._info("", True, False, "")
 
     def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
         if not isinstance(action, str):
             raise TypeError(f"An action must be a str, not {type(action).__name__}.")
         if not self._running:
             raise ResetNeeded("No episode is running. Call reset() first.")
-        if len(action) > self.max_action_length:
-            refusal = f"The action was not read, as it is longer than {self.max_action_length:,} characters."
-            command, outcome = "", Outcome(refusal, done=self.max_steps == 1, feedback=refusal)
-        else:
-            command = self.parse(action)
-            outcome = self.act(command)
-        observation, done, success, score, feedback = outcome
+        command, understood, (observation, done, success, score, feedback) = self._carry_out(action)
         self._steps += 1
         terminated = bool(done)
         truncated = not terminated and self._steps >= self.max_steps
@@ -162,7 +176,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         self._running = not (terminated or truncated)
         if self.render_mode:
             self._show(f"> {action}\n{observation}")
-        return observation, reward, terminated, truncated, self._info(command, success, feedback)
+        return observation, reward, terminated, truncated, self._info(command, understood, success, feedback)
 
     def render(self) -> Any:
         return "\n".join(self._transcript) if self.render_mode == "ansi" else None
@@ -175,6 +189,23 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         clone.__dict__.update(copy.deepcopy(self.__dict__, memo))
         return clone
 
+    def _carry_out(self, action: str) -> tuple[str, bool, Outcome]:
+        if len(action) > self.max_action_length:
+            return self._refuse(f"The action was not read, as it is longer than {self.max_action_length:,} characters.")
+        may_call = ("{" in action or "(" in action or "<" in action) and self.tool_schemas
+        if may_call and (calls := calls_in(action, tools := tools_by_key(self.tool_schemas))):
+            try:
+                command = self.tool_command(*checked_call(calls[0], tools))
+            except BadCall as problem:
+                return self._refuse(str(problem))
+            observation, *rest = self.act(command)
+            return command, True, Outcome(observation + only_the_first(len(calls)), *rest)  # type: ignore[arg-type]
+        command = self.parse(action)
+        return command, bool(self.understands(action, command)), self.act(command)
+
+    def _refuse(self, reason: str) -> tuple[str, bool, Outcome]:
+        return "", False, Outcome(reason, done=self.max_steps == 1, feedback=reason)
+
     def _choose_task(self, seed: int | None, options: Mapping[str, Any]) -> str:
         if "task_id" in options:
             task_id = options["task_id"]
@@ -185,12 +216,13 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
             seed = 0 if self._task_id is None else self.task_ids.index(self._task_id) + 1
         return self.task_ids[seed % len(self.task_ids)]
 
-    def _info(self, command: str, success: bool, feedback: str) -> Info:
+    def _info(self, command: str, understood: bool, success: bool, feedback: str) -> Info:
         return {
             "task_id": self._task_id,
             "step": self._steps,
             "instructions": self.instructions,
             "command": command,
+            "understood": understood,
             "success": success,
             "feedback": feedback,
             **self.extra_info(),

@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.memory import EpisodicMemory
-from reflexion_gym.core.roles import Info
+from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.tasks.task_ids import TaskIds
 
 _SEEDED = "seed/"
@@ -89,6 +89,10 @@ def task_source(env: gym.Env[str, str]) -> ListedTasks | SeededTasks:
 def context_of(env: gym.Env[str, str]) -> dict[str, Any]:
     context = getattr(env.unwrapped, "context", None)
     return context if isinstance(context, dict) else {}
+
+
+def tools_of(env: gym.Env[str, str]) -> Sequence[ToolSchema]:
+    return getattr(env.unwrapped, "tool_schemas", None) or ()
 
 
 def seeded_task_id(seed: int) -> str:

@@ -138,7 +138,8 @@ def _check_shards(env: gym.Env[str, str], task_ids: Sequence[str]) -> None:
 
 
 def _check_retry(env: gym.Env[str, str]) -> None:
-    with _blaming("A retry inside ReflexionWrapper"):
+    with _blaming("A retry inside ReflexionWrapper"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* were not understood")
         wrapped = ReflexionWrapper(
             env, lambda trial: "A note.", evaluator=lambda trial: Verdict(False), strategy="reflexion", max_trials=2
         )

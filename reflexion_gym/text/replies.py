@@ -1,42 +1,54 @@
-"""Finding the command in a model's reply."""
+"""Our own form of reply: a thought, and then `Action:` or `Answer:`."""
 
 from __future__ import annotations
 
+import itertools
 import re
 
-_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
-_LABEL = r"[*_`]{0,3}[ \t]{0,3}\d{0,4}[*_`]{0,3}[ \t]{0,3}:(?:\*\*|__(?=\s))?"
-_INVENTED_OBSERVATION = re.compile(rf"^[ \t>#*_`-]{{0,12}}observation{_LABEL}", re.IGNORECASE | re.MULTILINE)
-_ACTION_OPENS_LINE = re.compile(rf"^[ \t>#*_`\d.)-]{{0,12}}(?:next[ ])?action{_LABEL}", re.IGNORECASE | re.MULTILINE)
-_ACTION_OPENS_SENTENCE = re.compile(rf"[.!?] \**Action{_LABEL}")
-_ACTION_INSIDE_LINE = re.compile(rf"\bAction{_LABEL}")
+from reflexion_gym.text.thinking import before_end_token, strip_thinking
+
+LABEL_END = r"[*_`]{0,3}[ \t]{0,3}\d{0,4}[*_`]{0,3}[ \t]{0,3}:(?:\*\*|__(?=\s))?"
+_INVENTED_OBSERVATION = re.compile(
+    rf"^[ \t>#*_`-]{{0,12}}(?:observation{LABEL_END}|<(?:observation|information|tool_response)>)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ACTION_OPENS_LINE = re.compile(rf"^[ \t>#*_`\d.)-]{{0,12}}(?:next[ ])?action{LABEL_END}", re.IGNORECASE | re.MULTILINE)
+_ACTION_OPENS_SENTENCE = re.compile(rf"[.!?] \**Action{LABEL_END}")
+_ACTION_INSIDE_LINE = re.compile(rf"\bAction{LABEL_END}")
 _OPEN_CALL = re.compile(r"\w\[[^]\n]*\Z")
-_ANSWER_OPENS_LINE = re.compile(rf"^[ \t>#*_`-]{{0,12}}(?:final[ ])?answer{_LABEL}", re.IGNORECASE | re.MULTILINE)
-_ANSWER_OPENS_SENTENCE = re.compile(rf"[.!?] \**(?:Final [Aa]|A)nswer{_LABEL}")
+_ANSWER_OPENS_LINE = re.compile(rf"^[ \t>#*_`-]{{0,12}}(?:final[ ])?answer{LABEL_END}", re.IGNORECASE | re.MULTILINE)
+_ANSWER_OPENS_SENTENCE = re.compile(rf"[.!?] \**(?:Final [Aa]|A)nswer{LABEL_END}")
 _BULLET = re.compile(r"\A(?:>\s*|[-*•]\s+){1,3}")
 _FENCED = re.compile(r"```[\w+-]{0,20}[ \t]{0,8}\n(.*?)(?:```|\Z)", re.DOTALL)
 _PROSE = re.compile(r"[A-Z][a-z']* .*[.!?]", re.DOTALL)
 _FENCE = re.compile(r"```\w*")
+_ANY_TAG = re.compile(r"<(/?)\w{1,30}>")
+_MOST_RECAPS = 20
 
 
-def strip_thinking(text: str) -> str:
-    """Drops `<think>` blocks, also one that was cut off or that the chat template opened."""
-    if "think>" not in text:
-        return text
-    return _THINKING.sub("", text).rpartition("</think>")[2].strip()
+def spoken(reply: str, asked: str = "") -> str:
+    """The reply without its thinking, up to its end token."""
+    return before_end_token(strip_thinking(reply, asked)).strip()
 
 
-def own_turn(reply: str) -> str:
-    """The reply up to where the model begins to invent the env's answer to its action."""
-    reply = strip_thinking(reply)
-    label = _action_label(reply)
-    invented = _INVENTED_OBSERVATION.search(reply, label.end() if label else 1)
+def own_turn(reply: str, asked: str = "") -> str:
+    """The same, up to where the model begins to invent the env's answer to its action."""
+    reply = spoken(reply, asked)
+    label = action_label(reply)
+    marks = itertools.islice(_INVENTED_OBSERVATION.finditer(reply, label.end() if label else 1), _MOST_RECAPS)
+    invented = next((mark for mark in marks if mark[0].endswith(">") or outside_tags(mark)), None)
     return (reply[: invented.start()] if invented else reply).strip()
 
 
-def own_reasoning(reply: str) -> str:
+def own_reasoning(reply: str, asked: str = "") -> str:
     """The same where no observation is due, so that one before the answer is only part of the reasoning."""
-    return own_turn(reply) if _action_label(reply) else strip_thinking(reply).strip()
+    return own_turn(reply, asked) if action_label(said := spoken(reply, asked)) else said
+
+
+def outside_tags(label: re.Match[str] | None) -> re.Match[str] | None:
+    """The label, unless it stands in something like `<notes>`, where it only recalls an earlier step."""
+    tag = label and _ANY_TAG.search(label.string, label.end())
+    return None if label and tag and tag[1] and f"<{tag[0][2:]}" in label.string[: label.start()] else label
 
 
 def without_action_label(line: str) -> str:
@@ -46,7 +58,7 @@ def without_action_label(line: str) -> str:
 
 def labelled_action(reply: str) -> str | None:
     """What follows the first `Action:` label, or `None` without such a label."""
-    label = _action_label(reply)
+    label = action_label(reply)
     if label is None:
         return None
     return next(iter(plain_lines(reply[label.end() :])), "")
@@ -54,14 +66,14 @@ def labelled_action(reply: str) -> str | None:
 
 def labelled_answer(reply: str) -> str | None:
     """What follows the last `Answer:` label, or `None` without such a label."""
-    label = _answer_label(reply)
+    label = answer_label(reply)
     return label and stated_answer(reply[label.end() :])
 
 
 def split_answer(reply: str) -> tuple[str, str | None]:
     """The reasoning, and the answer that follows `Action:` or `Answer:`, which may take several lines."""
     prose = reply.partition("```")[0] or reply  # Code may have a variable of either name.
-    label = _action_label(prose) or _answer_label(prose) or _action_label(reply) or _answer_label(reply)
+    label = action_label(prose) or answer_label(prose) or action_label(reply) or answer_label(reply)
     if label is None:
         return reply, None
     ends_sentence = reply[label.start()] in ".!?"
@@ -80,14 +92,14 @@ def _unmarked(line: str) -> str:
     return line.strip("`").strip() if line.startswith("`") and line.endswith("`") else line
 
 
-def _action_label(reply: str) -> re.Match[str] | None:
+def action_label(reply: str) -> re.Match[str] | None:
     labels = filter(None, (_ACTION_OPENS_LINE.search(reply), _ACTION_OPENS_SENTENCE.search(reply)))
     label = min(labels, key=re.Match.end, default=None) or _ACTION_INSIDE_LINE.search(reply)
     # As in Search[Missing in Action 2: The Beginning].
     return None if label and _OPEN_CALL.search(reply, max(0, label.start() - 200), label.start()) else label
 
 
-def _answer_label(reply: str) -> re.Match[str] | None:
+def answer_label(reply: str) -> re.Match[str] | None:
     return next(reversed([*_ANSWER_OPENS_LINE.finditer(reply)] or [*_ANSWER_OPENS_SENTENCE.finditer(reply)]), None)
 
 

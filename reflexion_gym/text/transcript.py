@@ -8,6 +8,8 @@ _ENDINGS = {
     "step-limit": "The attempt ran out of steps.",
     "loop": "The attempt was stopped because it kept repeating itself.",
     "abandoned": "The attempt was abandoned.",
+    "gave-up": "The attempt stopped before the task was done.",
+    "cut-off": "The reply reached its token limit before it gave an action. Think more briefly.",
 }
 
 

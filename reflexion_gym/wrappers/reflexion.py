@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
@@ -15,7 +16,7 @@ from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Evaluator, Info, Reflector
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.spaces import TextSpace
-from reflexion_gym.core.trial import Trial
+from reflexion_gym.core.trial import Step, Trial
 from reflexion_gym.loop.episode import Episode, SuccessTest, require_action
 from reflexion_gym.loop.role import build_role
 from reflexion_gym.loop.rules import Rules
@@ -27,6 +28,7 @@ from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, 
 from reflexion_gym.strategies.named import needs_reflector, strategy_named
 from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, require_no_reflexion_inside
 from reflexion_gym.tasks.task_sources import context_of, task_source
+from reflexion_gym.text import misreading
 
 
 class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
@@ -96,6 +98,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         self._episode: Episode | None = None
         self._unjudged: Trial | None = None
         self._warned: set[str] = set()
+        self._actions, self._misread = 0, Counter[object]()
 
     @property
     def memory(self) -> EpisodicMemory:
@@ -150,11 +153,28 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             self._episode = None  # The env's outage is not the agent's failure, so this trial starts anew.
             raise
         episode.record(action, observation, float(reward), info)
+        self._note_reading(episode.steps[-1])
+        truncated = truncated or (episode.is_cut_off and not terminated)
         verdict = {}
         if terminated or truncated:
             self._episode = None
             verdict = self._judge(episode.finished(terminated, info, self._success))
         return observation, reward, terminated, truncated, episode.info(info) | verdict
+
+    def _note_reading(self, step: Step) -> None:
+        self._actions += 1
+        if step.cut_off or step.understood is False:
+            kind = misreading.cut_off if step.cut_off else misreading.not_understood
+            self._misread[kind] += 1
+            if misreading.is_worrying(self._misread[kind], self._actions):
+                self._warn_once(kind("the agent's", self._misread[kind], self._actions, step.action), kind.__name__)
+
+    def _end_trial(self, *, keep: bool) -> None:
+        """For `play`, whose agent has stopped. Without `keep` it raised, which is no failure of the trial."""
+        episode, self._episode = self._episode, None
+        if keep:
+            self._unjudged = episode.given_up() if episode else self._unjudged
+            self._record_last_episode(rewinding=False)
 
     def _judge(self, trial: Trial) -> Info:
         self._unjudged = trial
@@ -208,9 +228,9 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if self._task_id and self._episode is None and self._unjudged is None:
             self._loop.write_notes(self._task_id)
 
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
+    def _warn_once(self, message: str, topic: str = "") -> None:
+        if (topic or message) not in self._warned:
+            self._warned.add(topic or message)
             warnings.warn(message, ReflexionWarning, stacklevel=3)
 
 

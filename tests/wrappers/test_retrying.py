@@ -66,3 +66,20 @@ def test_misuse_is_named():
         reflect_and_retry("Name it.", attempt, evaluator=is_seven, strategy="retry")
     with pytest.raises(ConfigError, match="no ground truth"):
         reflect_and_retry("Name it.", str.upper, evaluator="ground-truth", strategy="retry")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("role", "answer", "trials"), [("attempt", "", 0), ("evaluator", "9", 0), ("reflector", "9", 1)]
+)
+def test_on_error_return_keeps_the_last_answer(role, answer, trials, is_async):
+    roles = {"attempt": lambda prompt: "9", "evaluator": lambda trial: False, "reflector": lambda trial: "No."}
+    roles[role] = lambda given: 1 / 0
+    run = (lambda **given: asyncio.run(areflect_and_retry(**given))) if is_async else reflect_and_retry
+    result = run(task="A prime?", on_error="return", **roles)
+    assert (result.answer, result.passed, len(result.trials)) == (answer, False, trials)
+    assert isinstance(result.error, ZeroDivisionError)
+    with pytest.raises(ZeroDivisionError):
+        run(task="A prime?", **roles)
+    with pytest.raises(ConfigError, match="Did you mean 'return'"):
+        run(task="A prime?", on_error="retrun", **roles)

@@ -1,4 +1,4 @@
-"""From an agent's reply to a command of the game. Wording is mended; meaning never is."""
+"""From an agent's reply to a command of the game. We correct its wording, and never swap it for another."""
 
 from __future__ import annotations
 
@@ -8,21 +8,32 @@ from reflexion_gym.envs.alfworld.game_file import Grammar
 from reflexion_gym.envs.alfworld.sightings import THING
 from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
 from reflexion_gym.text.replies import labelled_action, own_turn, plain_lines
+from reflexion_gym.text.statements import Dialect, in_our_form
 
 THINK = "think:"
 _THOUGHT = re.compile(r"(think|thought)\s?\d*\**\s?:\**\s*", re.IGNORECASE)
 _COMMAND = re.compile(
     rf"look|inventory|help|(?:go to|open|close|examine|use) {THING}"
-    rf"|(?:take|put|move|clean|heat|cool|slice) {THING} [a-z/]+ {THING}"
+    rf"|(?:take|put|move|place|clean|heat|cool|slice) {THING} [a-z/]+ {THING}"
 )
 _ARTICLE = re.compile(rf"\bthe (?={THING})")
 # What models write after a whole command: its purpose, a remark, or the next command.
 _AFTERTHOUGHT = re.compile(r"[.,;:] | [(#-]| (?:to|and|then|so|again|first|because|for|in order) ?\b")
-_PLACE = re.compile(rf"(?:put|move) ({THING}) (?:in/on|in|on|into|onto|to) ({THING})")
+_PLACE = re.compile(rf"(?:put|move|place) ({THING}) (?:in/on|on/in|in|on|into|onto|inside|to) ({THING})")
+_OTHER_WORDINGS = (
+    (re.compile(r" (?:in ?/ ?on|on ?/ ?in|in or on|on top of) "), " in/on "),
+    (re.compile(r"\A(?:goto|go_to) "), "go to "),
+)
+# A name without its number still makes a command, though one that the game cannot carry out.
+_NAME = r"[a-z]+(?: [a-z]+)?(?: ?\d+)?"
+_WELL_FORMED = re.compile(
+    rf"look|inventory|help|(?:go to|open|close|examine|use|take) {_NAME}"
+    rf"|(?:take|put|move|clean|heat|cool|slice) {_NAME} (?:in/on|in|on|to|from|with) {_NAME}"
+)
 
 
 def parse_command(action: str, grammar: Grammar, *, strict: bool) -> str:
-    line = _command_line(own_turn(action))
+    line = _command_line(in_our_form(action, _DIALECT))
     if thought := _THOUGHT.match(line):
         return f"{THINK} {line[thought.end() :]}".strip()
     if strict:
@@ -33,6 +44,12 @@ def parse_command(action: str, grammar: Grammar, *, strict: bool) -> str:
         command = whole[0]
     place = _PLACE.fullmatch(command)
     return PLACE_COMMAND[grammar].format(*place.groups()) if place else command
+
+
+def is_understood(action: str, command: str) -> bool:
+    if command.startswith(THINK):  # A thought of several lines may hold a command in a form that we do not know.
+        return len(plain_lines(in_our_form(action, _DIALECT))) == 1 or labelled_action(own_turn(action)) is not None
+    return _WELL_FORMED.fullmatch(command) is not None
 
 
 def _command_line(reply: str) -> str:
@@ -47,4 +64,9 @@ def _command_line(reply: str) -> str:
 
 def _tidy(line: str) -> str:
     plain = " ".join(line.lower().replace("`", "").replace("*", "").split()).strip("\"'“”‘’.! ")  # noqa: RUF001
+    for wording, usual in _OTHER_WORDINGS:
+        plain = wording.sub(usual, plain)
     return _ARTICLE.sub("", plain)
+
+
+_DIALECT = Dialect(lambda line: _COMMAND.fullmatch(_tidy(line)))

@@ -19,8 +19,8 @@ from reflexion_gym.core.errors import (
     unknown_name,
 )
 from reflexion_gym.core.roles import Info
-from reflexion_gym.envs.alfworld import official
-from reflexion_gym.envs.alfworld.commands import THINK, parse_command
+from reflexion_gym.envs.alfworld import official, tools
+from reflexion_gym.envs.alfworld.commands import THINK, is_understood, parse_command
 from reflexion_gym.envs.alfworld.expert import solve
 from reflexion_gym.envs.alfworld.generator import GeneratedGame, generated_games, sample_games
 from reflexion_gym.envs.alfworld.goals import TASK_TYPES, task_type_named
@@ -41,7 +41,8 @@ class AlfWorldEnv(TaskEnv[Game]):
     """Household tasks in a text game (Shridhar et al., 2021): find things, then clean, heat, cool or move them.
 
     ## Actions
-    A command such as `go to desk 1`, or a model's whole reply with an `Action:` line. `think: ...` is
+    A command such as `go to desk 1`, a call of one of `tool_schemas`, or a model's whole reply.
+    `think: ...` is
     answered with `OK.` and costs a step. A command that is not possible gets `Nothing happens.`
 
     ## Observations
@@ -68,6 +69,7 @@ class AlfWorldEnv(TaskEnv[Game]):
     """
 
     max_steps = 49
+    tool_schemas = tools.SCHEMAS
     selection_arguments = ("shard", "task_types", "num_tasks")
 
     def __init__(
@@ -119,6 +121,13 @@ class AlfWorldEnv(TaskEnv[Game]):
         if self._game.knows(action):
             return action
         return parse_command(action, self._game.grammar, strict=self._strict)
+
+    def understands(self, action: str, command: str) -> bool:
+        return self._game.knows(command) or is_understood(action, command)
+
+    def tool_command(self, name: str, arguments: Mapping[str, Any]) -> str:
+        command = " ".join(tools.COMMANDS[name].format(**arguments).split())
+        return parse_command(command, self._game.grammar, strict=False)
 
     def act(self, command: str) -> Outcome:
         if command.startswith(THINK):

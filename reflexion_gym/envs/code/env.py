@@ -8,7 +8,7 @@ from pathlib import Path
 from reflexion_gym.core.errors import DataError, DataNotFoundError, require_count, unknown_name
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.code.formats import read_tasks
-from reflexion_gym.envs.code.programs import MAX_ACTION_CHARACTERS, program_in
+from reflexion_gym.envs.code.programs import MAX_ACTION_CHARACTERS, holds_program, program_in
 from reflexion_gym.envs.code.sample import sample_tasks
 from reflexion_gym.envs.code.sources import FILES, MBPP_TEST_IDS
 from reflexion_gym.envs.code.task import CodeTask
@@ -98,6 +98,9 @@ class CodeEnv(TaskEnv[CodeTask]):
 
     def parse(self, action: str) -> str:
         return "" if len(action) > MAX_ACTION_CHARACTERS else program_in(action, self._brief)
+
+    def understands(self, action: str, command: str) -> bool:
+        return holds_program(action, command, self._brief)
 
     def act(self, command: str) -> Outcome:
         if not command.strip():

@@ -14,11 +14,11 @@ from typing import Any
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.envs.code import evalplus
 from reflexion_gym.envs.code.examples import leetcode_examples, python_examples, rust_examples
-from reflexion_gym.envs.code.python_syntax import names_used, parse
 from reflexion_gym.envs.code.task import Brief, CodeTask
 from reflexion_gym.files.rows import read_rows
 from reflexion_gym.files.writing import Version, file_version
 from reflexion_gym.sandbox.rust_checks import parse_checks
+from reflexion_gym.text.python_syntax import names_used, parse
 
 Row = Mapping[str, Any]
 

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import ast
 import re
+import sys
 import textwrap
 from collections.abc import Callable, Sequence
 
-from reflexion_gym.envs.code import python_syntax
-from reflexion_gym.envs.code.python_syntax import parse
 from reflexion_gym.envs.code.task import Brief
 from reflexion_gym.sandbox import rust_syntax
 from reflexion_gym.sandbox.rust_syntax import brace_balance
-from reflexion_gym.text.replies import strip_thinking
+from reflexion_gym.text import python_syntax
+from reflexion_gym.text.python_syntax import parse
+from reflexion_gym.text.structured import json_objects, opens_with_json
+from reflexion_gym.text.thinking import before_end_token, strip_thinking
 
 MAX_ACTION_CHARACTERS = 200_000
 _FENCE = re.compile(r"```+|~~~+|\[/?(?:PYTHON|RUST)\]")
-_LANGUAGE = re.compile(r"[ \t]*(?:[\w+#-]*[ \t]*$|(?:python3?|py|rust|rs) )")
+_LANGUAGE = re.compile(
+    r"[ \t]*(?:[\w+#-]*[ \t]*$|\{?\.?(?:python3?|py|rust|rs)(?:[:,{}].*| +(?:\w+=|[{\[]|[\w/-]+\.(?:py|rs)$).*| )"
+    r"|[\w/-]+\.(?:py|rs)$)",
+    re.IGNORECASE,
+)
+_TAG = re.compile(r"(?:^|(?<=[>:.] ))[ \t]{0,8}<(answer|solution|code|program|python|rust|action)>", re.MULTILINE)
+_JSON_KEYS = ("code", "program", "solution", "completion", "answer", "final_answer", "action")
+_STAR_IMPORT = re.compile(r"^(?:from (\w+)[\w.]* import \*|use (std)::[\w:]+::\*;)$", re.MULTILINE)
+_RUST_PLACEHOLDER = r"[^{]*\{\s*(?://.*\s*|/\*.*\*/\s*)?(?:(?:todo|unimplemented)!\(\);?|\.\.\.)?\s*\}"
 _DEFINITION = re.compile(
     r"import \w|from [\w.]+ import |(?:def|class|use|pub|fn|struct|enum|const|impl) \w|@\w|#!?\[|//"
 )
@@ -26,24 +37,37 @@ _MOST_CUTS = 30
 
 def program_in(action: str, brief: Brief) -> str:
     reply = action.replace("\r\n", "\n")
-    python = brief.language == "python"
-    defines = re.compile(rf"\b{'def' if python else 'fn'} +{re.escape(brief.function_name)}\s*[(<]")
-    if python and defines.search(reply) and parse(reply):
+    python, defines = brief.language == "python", _definition(brief)
+    if python and defines.search(reply) and not opens_with_json(reply) and parse(reply):
         return _as_method(reply, brief)  # A whole program, whatever its strings hold.
-    reply = strip_thinking(reply)
+    reply = _unwrapped(before_end_token(strip_thinking(reply), is_code=True), defines)
     blocks, unfenced = code_blocks(reply)[-_MOST_BLOCKS:], _FENCE.split(reply)[0]
     is_whole = _parses if python else _is_balanced
     defining = [block for block in blocks if defines.search(block)] or [unfenced] * bool(defines.search(unfenced))
+    if python and not defining:
+        defining = [block for block in blocks or [_without_prose(unfenced)] if _assigns(block, brief.function_name)]
     if not defining:
         body = blocks[0] if blocks else _without_prose(unfenced)
         return _python_from_body(body, brief) if python else _rust_from_body(body, brief)
     versions = [
         block if is_whole(block) and blocks else _salvaged(block, is_whole) for block in map(textwrap.dedent, defining)
     ]
+    versions = [version for version in versions if not _is_placeholder(version, brief)] or versions
     code = next(filter(is_whole, reversed(versions)), versions[-1])
-    if not python:
-        return _with_helpers(code, [*blocks, brief.stub], rust_syntax.definitions)
-    return _as_method(_with_helpers(code, blocks, python_syntax.definitions), brief)
+    helpers = [*blocks, *([] if python else [brief.stub])]
+    code = _with_helpers(code, helpers, python_syntax.definitions if python else rust_syntax.definitions)
+    code = _with_star_imports(code, [block for block in blocks if block not in defining])
+    return _as_method(code, brief) if python else code
+
+
+def holds_program(action: str, program: str, brief: Brief) -> bool:
+    """Whether the reply had code, right or wrong, and not only prose or thinking."""
+    reply = strip_thinking(action)
+    if _definition(brief).search(reply) or code_blocks(reply):
+        return bool(program.strip())
+    if brief.language == "python":
+        return bool(reply.strip() and program.strip()) and (_parses(program) or "return " in reply)
+    return bool(reply.strip() and program.strip()) and not _PROSE.fullmatch(reply.strip().split("\n")[0][:300])
 
 
 def code_blocks(reply: str) -> list[str]:
@@ -63,6 +87,51 @@ def code_blocks(reply: str) -> list[str]:
             blocks[-1].append((parts[0] if closes else line).removeprefix(indent))
             indent = None if closes else indent
     return [text for block in blocks if (text := "\n".join(block).strip("\n").rstrip())]
+
+
+def _definition(brief: Brief) -> re.Pattern[str]:
+    return re.compile(rf"\b{'def' if brief.language == 'python' else 'fn'} +{re.escape(brief.function_name)}\s*[(<]")
+
+
+def _unwrapped(reply: str, defines: re.Pattern[str]) -> str:
+    """What the reply holds in JSON, in a tool call or in tags, or else the reply."""
+    bare = reply.lstrip().removeprefix("<tool_call>").lstrip()
+    for given in json_objects(bare)[:1] if opens_with_json(bare) else ():
+        fields = arguments if isinstance(arguments := given.get("arguments"), dict) else given
+        if isinstance(program := next((fields[key] for key in _JSON_KEYS if key in fields), None), str):
+            return program
+    tags = [tag for tag in [*_TAG.finditer(reply)][-_MOST_BLOCKS:] if not reply.count("```", 0, tag.start()) % 2]
+    for tag in reversed(tags):
+        inside = reply[tag.end() :].partition(f"</{tag[1]}>")[0]
+        if defines.search(inside) or not defines.search(reply):
+            # Helpers may stand in blocks before the tags.
+            return reply[: tag.start()] * ("```" in inside) + "\n" + inside
+    return reply
+
+
+def _assigns(code: str, name: str) -> bool:
+    """As in `f = lambda x: x`. A function's body may have a variable of that name, but it returns."""
+    tree = parse(code) if re.search(rf"^{re.escape(name)}\s*[=:]", code, re.MULTILINE) else None
+    return tree is not None and not python_syntax.returns(tree)
+
+
+def _is_placeholder(code: str, brief: Brief) -> bool:
+    """Whether the function has only its signature here."""
+    if brief.language != "python":
+        found = _definition(brief).search(code)
+        return bool(found and re.match(_RUST_PLACEHOLDER, code[found.end() : found.end() + 500]))
+    functions = [node for node in ast.walk(parse(code) or ast.Module([], [])) if isinstance(node, ast.FunctionDef)]
+    bodies = [function.body for function in functions if function.name == brief.function_name]
+    if not bodies:  # A signature without any body does not parse.
+        return code.rstrip().endswith(":")
+    return all(python_syntax.does_nothing(statement) for body in bodies for statement in body)
+
+
+def _with_star_imports(code: str, blocks: Sequence[str]) -> str:
+    """Those of the standard library. A block of tests may import all of a file that does not exist."""
+    found = (line for block in blocks for line in _STAR_IMPORT.finditer(block))
+    lines = dict.fromkeys(line[0] for line in found if line[2] or line[1] in sys.stdlib_module_names)
+    return "".join(f"{line}\n" for line in lines if line not in code and "__future__" not in code) + code
 
 
 def _parses(code: str) -> bool:

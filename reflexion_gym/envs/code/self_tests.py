@@ -7,26 +7,25 @@ import builtins
 import contextlib
 import functools
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.trial import Trial, Verdict
-from reflexion_gym.envs.code.python_syntax import definitions, names_used, parse
 from reflexion_gym.envs.code.task import Brief
+from reflexion_gym.envs.code.written_tests import names_bound, python_tests
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.sandbox.report import WRONG, Failure, Report
 from reflexion_gym.sandbox.rust import compiles
 from reflexion_gym.sandbox.rust_checks import parse_checks
 from reflexion_gym.sandbox.rust_syntax import bracketed
+from reflexion_gym.text.python_syntax import definitions, names_used, parse
 from reflexion_gym.text.templates import fill_template
 
 MAX_TESTS = 6
 _CPU_SECONDS = 10
 _LONGEST_REPLY = 50_000
-_LONGEST_TEST_LINES = 12
 _FORMS = {"python": "assert {}(...) == ...", "rust": "assert_eq!({}(...), ...);"}
 _NOT_RUN = Failure("was not run, as the program had ended")
 _PASSED = "Passed:"
@@ -82,18 +81,7 @@ def valid_tests(reply: str, brief: Brief) -> list[str]:
 
 
 def _python_tests(reply: str, brief: Brief) -> Iterator[str]:
-    lines = reply.split("\n")
-    for start, line in enumerate(lines):
-        if not (opening := re.match(r"[\s>*`\d.)-]*(?=assert\b)", line)):
-            continue
-        for end in range(start + 1, start + 1 + _LONGEST_TEST_LINES):
-            tree = parse(textwrap.dedent("\n".join([line[opening.end() :], *lines[start + 1 : end]])).rstrip("` "))
-            if tree is not None:
-                if isinstance(test := tree.body[0], ast.Assert):
-                    with contextlib.suppress(RecursionError):
-                        text = f"assert {ast.unparse(test.test)}"
-                        yield from [text] * _python_runs(text, brief)
-                break
+    return (test for test in python_tests(reply, brief.function_name) if _python_runs(test, brief))
 
 
 def _is_bare_call(test: str, brief: Brief) -> bool:
@@ -108,12 +96,9 @@ def _python_runs(test: str, brief: Brief) -> bool:
     tree = parse(test)
     if tree is None:
         return False
-    nodes = list(ast.walk(tree))
-    bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    given = {*brief.names, *vars(builtins), *definitions(brief.preamble)}
-    placeholder = any(isinstance(node, ast.Constant) and node.value is ... for node in nodes)
-    return f"{brief.entry_point}(" in test.replace(" (", "(") and not placeholder and names_used(tree) <= given | bound
+    given = {*brief.names, *vars(builtins), *definitions(brief.preamble), *names_bound(tree)}
+    placeholder = any(isinstance(node, ast.Constant) and node.value is ... for node in ast.walk(tree))
+    return f"{brief.entry_point}(" in test.replace(" (", "(") and not placeholder and names_used(tree) <= given
 
 
 def _rust_tests(reply: str, brief: Brief) -> Iterator[str]:

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import re
+
+from reflexion_gym.tasks.tools import tool_schema
 from reflexion_gym.text.commands import THOUGHT, Command, first_command
-from reflexion_gym.text.replies import labelled_action, labelled_answer, own_reasoning, own_turn, plain_lines
+from reflexion_gym.text.replies import labelled_action, labelled_answer, plain_lines
+from reflexion_gym.text.statements import Dialect, in_our_form, unwrapped
 
 SEARCH, LOOKUP, FINISH = VERBS = ("Search", "Lookup", "Finish")
 _ANSWER = "Answer"
+_CALL = re.compile(r"\W{0,3}(?:search|look ?up|finish|answer) ?\[", re.IGNORECASE)
+_CALL_AFTER_PROSE = re.compile(r"(?:^\W{0,3}|[.!?] )(?:search|look ?up|finish|answer) ?\[", re.IGNORECASE)
+
+READING_TOOLS = [
+    tool_schema(SEARCH, "Open the encyclopedia page with this title, or list similar titles.", query="One name."),
+    tool_schema(LOOKUP, "Show the next sentence with this keyword on the open page.", keyword="A word or phrase."),
+]
 
 
 def parse_action(action: str, *, only_answers: bool) -> str:
     """Where answering is all there is to do, a bare answer needs no `Finish`."""
-    reply = own_reasoning(action) if only_answers else own_turn(action)
+    dialect = Dialect(_CALL_AFTER_PROSE.search, VERBS, _finish, one_step=only_answers, reads_answer_label=True)
+    reply = in_our_form(action, dialect)
     searches = () if only_answers else (SEARCH, LOOKUP)
     if call := first_command(reply, (*searches, FINISH, _ANSWER), bare=searches):
-        return str(Command(FINISH, call.argument) if call.verb == _ANSWER else call)
+        return str(call if call.verb in searches else Command(FINISH, unwrapped(call.argument, dialect)))
     if stated := labelled_answer(reply):
         return str(Command(FINISH, stated.splitlines()[0]))
     labelled, lines = labelled_action(reply), plain_lines(reply) or [""]
@@ -22,3 +34,8 @@ def parse_action(action: str, *, only_answers: bool) -> str:
     if only_answers and line and not THOUGHT.match(line) and not first_command(line, VERBS):
         return str(Command(FINISH, line))
     return line
+
+
+def _finish(answer: str) -> str:
+    """Some trainers teach models to put every action in answer tags."""
+    return answer if _CALL.match(answer) else str(Command(FINISH, answer.splitlines()[0].strip()))

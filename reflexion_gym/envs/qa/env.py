@@ -6,16 +6,19 @@ import hashlib
 import os
 import re
 from abc import abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Info
-from reflexion_gym.envs.qa.actions import FINISH, LOOKUP, SEARCH, parse_action
+from reflexion_gym.envs.qa.actions import FINISH, LOOKUP, READING_TOOLS, SEARCH, parse_action
 from reflexion_gym.envs.qa.encyclopedia import Encyclopedia, open_text_folder
 from reflexion_gym.envs.qa.pages import Source
 from reflexion_gym.envs.qa.questions import Question, QuestionSet, open_questions
 from reflexion_gym.envs.qa.reader import Reader
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv
+from reflexion_gym.tasks.tools import tool_schema
 from reflexion_gym.text.commands import Command
 
 SAMPLE_FOLDER = Path(__file__).parent / "sample"
@@ -43,6 +46,18 @@ class QAEnv(TaskEnv[Question]):
 
     def parse(self, action: str) -> str:
         return parse_action(action, only_answers=self._reader is None)
+
+    def understands(self, action: str, command: str) -> bool:
+        verb, argument = Command.of(command)
+        return verb == FINISH or (self._reader is not None and verb in (SEARCH, LOOKUP) and bool(argument.strip()))
+
+    def tool_command(self, name: str, arguments: Mapping[str, Any]) -> str:
+        (argument,) = arguments.values()
+        return str(Command(name, argument.strip()))
+
+    def _offer_tools(self, answer: str) -> None:
+        finish = tool_schema(FINISH, "Give your answer, which ends the task.", answer=answer)
+        self.tool_schemas = [finish] if self._source is None else [*READING_TOOLS, finish]
 
     def act(self, command: str) -> Outcome:
         verb, argument = Command.of(command)

@@ -87,6 +87,7 @@ class FeverEnv(QAEnv):
             self._source = open_source("wikipedia" if source is None else source)
         self.caveat = f"{self.caveat} With three labels, oracle retries can succeed by elimination.".strip()
         self.instructions = prompts.fever_instructions(self.max_steps)
+        self._offer_tools("SUPPORTS, REFUTES or NOT ENOUGH INFO.")
         self.context = {"reflection_prompt": prompts.CLAIM_REFLECTION}
 
     def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, Question]:

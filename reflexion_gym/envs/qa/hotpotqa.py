@@ -92,6 +92,7 @@ class HotPotQAEnv(QAEnv):
         if context != "search":
             self.max_steps = 1
         self.instructions = prompts.hotpotqa_instructions(context, self.max_steps)
+        self._offer_tools("Only the name, date, number, short phrase, or yes or no.")
         self.context = {
             "reflection_prompt": prompts.QUESTION_REFLECTION if context == "search" else prompts.ANSWER_REFLECTION
         }

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError, missing_extra, unknown_name
 from reflexion_gym.core.roles import Info
@@ -15,10 +16,19 @@ from reflexion_gym.files.writing import create_folder
 from reflexion_gym.net.download import file_sha256
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, data_path
 from reflexion_gym.tasks.textworld_lock import exclusive
-from reflexion_gym.text.replies import labelled_action, own_turn, plain_lines
+from reflexion_gym.tasks.tools import tool_schema
+from reflexion_gym.text.replies import labelled_action, plain_lines
+from reflexion_gym.text.statements import Dialect, in_our_form
 
 _GAME_SUFFIX = re.compile(r"\.(?:z[1-8]|tw-pddl)")
 _SAMPLE_QUEST_LENGTHS = (2, 3, 5)
+_COMMAND = re.compile(
+    r"(?:look|inventory|go|examine|open|close|take|get|drop|put|insert|lock|unlock|eat|drink|read|wait|cook|slice|chop"
+    r"|dice|prepare|north|south|east|west|[nsewlix])(?: [\w'/-]+){0,9}\.?",
+    re.IGNORECASE,
+)
+_DIALECT = Dialect(_COMMAND.fullmatch)
+_TOOLS = [tool_schema("act", "Type one command into the game.", command="Such as: take key from box")]
 _INSTRUCTIONS = """\
 You play a text adventure, whose opening states your goal. Each turn, reply with one short Thought line and one \
 Action line, then stop. An action is one short command, such as: look, inventory, go north, examine box, open box, \
@@ -54,6 +64,7 @@ class TextWorldEnv(TaskEnv[Path]):
     - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
     """
 
+    tool_schemas = _TOOLS
     _game: Game | None = None
 
     def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, Path]:
@@ -85,9 +96,16 @@ class TextWorldEnv(TaskEnv[Path]):
         return self._game.opening
 
     def parse(self, action: str) -> str:
-        reply = own_turn(action)
+        reply = in_our_form(action, _DIALECT)
         line = labelled_action(reply)
         return (next(iter(plain_lines(reply)), "") if line is None else line).strip("\"'. ")
+
+    def understands(self, action: str, command: str) -> bool:
+        verbs = {each.partition(" ")[0] for each in self.extra_info()["admissible_commands"]}
+        return bool(_COMMAND.fullmatch(command)) or command.lower().partition(" ")[0] in verbs
+
+    def tool_command(self, name: str, arguments: Mapping[str, Any]) -> str:
+        return str(arguments["command"]).strip("\"'. ")
 
     def act(self, command: str) -> Outcome:
         game = self._game

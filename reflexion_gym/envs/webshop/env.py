@@ -6,6 +6,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, DataError, require_count, require_flag, unknown_name
 from reflexion_gym.core.roles import Info
@@ -19,10 +20,17 @@ from reflexion_gym.envs.webshop.products import Files
 from reflexion_gym.envs.webshop.shop import PAGE_SIZE, EmbeddedShop, Shop
 from reflexion_gym.envs.webshop.tasks import FULL_SPLITS, Goals, ServerGoal, server_goals, shared_goals
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
+from reflexion_gym.tasks.tools import tool_schema
 from reflexion_gym.text.commands import Command, first_command
-from reflexion_gym.text.replies import labelled_action, own_turn, plain_lines
+from reflexion_gym.text.replies import labelled_action, plain_lines
+from reflexion_gym.text.statements import Dialect, in_our_form
 
 _VERBS = ("search", "click", "think")
+_DIALECT = Dialect(re.compile(r"\W{0,3}(?:search|click|think) ?\[", re.IGNORECASE).match, ("search", "click"))
+_TOOLS = [
+    tool_schema("search", "Search the shop. It works only on the search page.", query="The product and its features."),
+    tool_schema("click", "Click something that the page shows in [brackets].", label="The text inside the brackets."),
+]
 _SPLITS = ("small", *FULL_SPLITS, "sample")
 _NOT_THE_PAPERS = "These goals are from {}, and are not the paper's set."
 
@@ -61,6 +69,7 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
     """
 
     max_steps = 15
+    tool_schemas = _TOOLS
     selection_arguments = ("shard", "keep_impossible", "download")
 
     def __init__(
@@ -132,7 +141,7 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
     def parse(self, action: str) -> str:
         if action in self._browser.commands():
             return action
-        reply = own_turn(action)
+        reply = in_our_form(action, _DIALECT)
         line = labelled_action(reply)
         if line is None:
             line = next(iter(plain_lines(reply)), "")
@@ -144,6 +153,13 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
         if call is None:
             return line
         return str(Command("click", self._browser.label_like(call.argument)) if call.verb == "click" else call)
+
+    def understands(self, action: str, command: str) -> bool:
+        return Command.of(command).verb in _VERBS
+
+    def tool_command(self, name: str, arguments: Mapping[str, Any]) -> str:
+        (argument,) = map(str.strip, arguments.values())
+        return str(Command(name, self._browser.label_like(argument) if name == "click" else argument))
 
     def act(self, command: str) -> Outcome:
         verb, argument = Command.of(command)

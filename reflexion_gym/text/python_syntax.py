@@ -9,6 +9,7 @@ import warnings
 # ast.parse is not thread-safe in some Python 3.11 releases.
 _lock = threading.Lock()
 _NAME = "<generated>"
+_SCOPES = (ast.FunctionDef, ast.ClassDef)
 warnings.filterwarnings("ignore", module=_NAME)
 
 
@@ -52,8 +53,18 @@ def definitions(source: str) -> dict[str, str]:
 
 def only_defines(tree: ast.Module) -> bool:
     """Whether this is a module with functions of its own, and not a function's body."""
-    scopes = (ast.FunctionDef, ast.ClassDef)
-    loose = (inner for node in tree.body if not isinstance(node, scopes) for inner in ast.walk(node))
-    return any(isinstance(node, scopes) for node in tree.body) and not any(
-        isinstance(each, ast.Return) for each in loose
-    )
+    return any(isinstance(node, _SCOPES) for node in tree.body) and not returns(tree)
+
+
+def returns(tree: ast.Module) -> bool:
+    loose = (inner for node in tree.body if not isinstance(node, _SCOPES) for inner in ast.walk(node))
+    return any(isinstance(each, ast.Return) for each in loose)
+
+
+def does_nothing(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Pass() | ast.Expr(value=ast.Constant()):
+            return True
+        case ast.Raise(exc=ast.Name(id=name) | ast.Call(func=ast.Name(id=name))):
+            return name == "NotImplementedError"
+    return False

@@ -1,0 +1,75 @@
+"""An agent that plays by its model's native tool calling."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from reflexion_gym.agents.chat import reply_in
+from reflexion_gym.agents.sampling import temperature_for
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.roles import Message
+from reflexion_gym.core.usage import Completion, Reply, ToolCall
+from reflexion_gym.models.fitting import complete_within_context
+from reflexion_gym.models.model import ModelLike, as_model
+
+_NOT_RUN = "This call was not carried out. Make one call at a time."
+
+
+class ToolAgent:
+    """Offers the env's `tool_schemas` to its model, and sends each call to the env as an action.
+
+    It owns its loop, so use it in `evaluate` or with `play(env, agent)`. If the chat outgrows the model's context,
+    the oldest steps are left out.
+    """
+
+    prompt = "Act by calling the tools, one call in each turn. A call takes the place of any `Action:` line."
+
+    def __init__(self, model: ModelLike | None) -> None:
+        self.model = as_model(model, "The tools agent")
+
+    def play(self, attempt: Any) -> None:
+        if not attempt.tool_schemas:
+            raise ConfigError("The tools agent needs an env with tool_schemas. Give the env some, or use react.")
+        instructions = f"{attempt.info.get('instructions', '')}\n\n{self.prompt}".strip()
+        task, steps, omitted = attempt.observation, list[list[Message]](), 0
+
+        def ask(omit: int) -> Completion:
+            gap = f"\n\n(Your first {omit} steps are not shown.)" if omit else ""
+            messages = [{"role": "system", "content": instructions}, {"role": "user", "content": task + gap}]
+            messages += [message for step in steps[omit:] for message in step]
+            return self.model(messages, tools=attempt.tool_schemas, temperature=temperature_for(attempt.info))
+
+        while not attempt.done:
+            completion, omitted = complete_within_context(ask, len(steps) - 1, omitted)
+            trace = completion.text if completion.tool_calls else ""
+            observation = attempt.act(Reply(reply_in(completion), trace=trace, cut_off=completion.cut_off))
+            steps.append(_exchange(completion, observation))
+
+
+def assistant_message(text: str, calls: tuple[ToolCall, ...]) -> Message:
+    listed = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _valid(call.arguments)}}
+        for call in calls
+    ]
+    return {"role": "assistant", "content": text, **({"tool_calls": listed} if listed else {})}
+
+
+def _exchange(completion: Completion, observation: str) -> list[Message]:
+    calls = completion.tool_calls
+    if not calls:
+        said = assistant_message(completion.text or "(no reply)", ())
+        return [said, {"role": "user", "content": f"Observation: {observation}"}]
+    answers = [
+        {"role": "tool", "tool_call_id": call.id, "content": _NOT_RUN if position else observation}
+        for position, call in enumerate(calls)
+    ]
+    return [assistant_message(completion.text, calls), *answers]
+
+
+def _valid(arguments: str) -> str:
+    """Servers refuse a chat that holds broken JSON."""
+    try:
+        return arguments if isinstance(json.loads(arguments), dict) else "{}"
+    except (ValueError, RecursionError):
+        return "{}"

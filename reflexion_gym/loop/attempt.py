@@ -1,0 +1,139 @@
+"""`Attempt`: one trial as its agent sees it, and the two ways in which an agent plays it."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from reflexion_gym.core.errors import ReflexionError
+from reflexion_gym.core.event_loop import wait_for
+from reflexion_gym.core.roles import Info, ToolSchema
+from reflexion_gym.loop.episode import require_action
+from reflexion_gym.loop.role import Role
+
+# Takes an action, and gives the observation, the info and whether the trial has ended.
+StepFunction = Callable[[str], tuple[str, Info, bool]]
+
+OVER = "The trial is over, and no further action counts. Stop now."
+_TRUTH = {"success": False, "won": False, "feedback": ""}
+_SHOWN_AT_THE_END = ("step", "command", "understood")
+# An agent gets time to wind down and report its usage, and less of it once the run is stopping.
+_ACTS_AFTER_THE_END, _ACTS_AFTER_A_FAULT = 25, 3
+
+
+class _Unwind(BaseException):
+    """Ends an agent that would not stop. No `Exception`, since frameworks turn those into text for the model."""
+
+
+class Attempt:
+    """What `play(attempt)` gets. `observation` is the latest one, and at first has the memory in front.
+
+    `info` is the env's, without the truth. `tool_schemas` are the env's commands as tools, if it has any.
+    """
+
+    def __init__(self, observation: str, info: Info, tool_schemas: Sequence[ToolSchema], step: StepFunction) -> None:
+        self.observation, self.info, self.tool_schemas = observation, _blanked(info), list(tool_schemas)
+        self.done = False
+        self._step = step
+        self._lock = threading.Lock()  # Frameworks run the tool calls of one reply in threads.
+        self._fault: BaseException | None = None
+        self._late_acts, self._was_unwound = 0, False
+        # While an async agent plays, the driver's thread takes the steps, since an env may be bound to its thread.
+        self._requests: queue.SimpleQueue[tuple[str, Future[str]] | None] | None = None
+        self._queueing = threading.Lock()
+
+    def act(self, action: str) -> str:
+        """Takes one step, and returns its observation. After the end it says that the trial is over."""
+        queued = self._enqueue(require_action(action))
+        return queued.result() if queued else self._take(action)
+
+    async def aact(self, action: str) -> str:
+        """`act` for async code."""
+        queued = self._enqueue(require_action(action))
+        return await (asyncio.wrap_future(queued) if queued else asyncio.to_thread(self._take, action))
+
+    def _take(self, action: str) -> str:
+        with self._lock:
+            if self.done:
+                self._late_acts += 1
+                if self._late_acts > (_ACTS_AFTER_A_FAULT if self._fault else _ACTS_AFTER_THE_END):
+                    self._was_unwound = True
+                    raise _Unwind
+                return OVER
+            try:
+                self.observation, info, self.done = self._step(action)
+            except BaseException as fault:  # noqa: BLE001
+                # Kept from the agent, which might show an outage to its model and play on. `_run` raises it.
+                self._fault, self.done = fault, True
+                return OVER
+            ending = {key: info[key] for key in _SHOWN_AT_THE_END if key in info}
+            self.info = self.info | ending if self.done else _blanked(info)
+            return self.observation
+
+    def _enqueue(self, action: str) -> Future[str] | None:
+        with self._queueing:
+            if self._requests is None:
+                return None
+            self._requests.put((action, answer := Future[str]()))
+            return answer
+
+    def _run(self, play: Callable[[Attempt], Any]) -> Any:
+        try:
+            result = play(self)
+            if not inspect.isawaitable(result):
+                return result
+            self._requests = queue.SimpleQueue()
+            return wait_for(result, self._serve)
+        except BaseException as error:
+            # A framework may pass it on inside an error of its own.
+            if self._was_unwound and not isinstance(error, KeyboardInterrupt):
+                return None
+            raise
+
+    def _serve(self, playing: Future[Any]) -> None:
+        requests = self._requests
+        assert requests
+
+        def close(_: object) -> None:
+            with self._queueing:
+                self._requests = None
+                requests.put(None)
+
+        playing.add_done_callback(close)
+        while request := requests.get():
+            action, answer = request
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(self._take(action))
+                except _Unwind as unwind:
+                    answer.set_exception(unwind)
+
+
+def play_out(agent: Role, attempt: Attempt, call: Callable[..., Any] = lambda work, *given: work(*given)) -> None:
+    """Lets the agent play until the trial ends or it gives up. `call(work, *arguments)` makes each of its turns."""
+    try:
+        if not agent.owns_loop:
+            while not attempt.done:
+                attempt.act(call(agent, attempt.observation, attempt.info))
+            return
+        last = call(attempt._run, agent.function.play)
+        if isinstance(last, str) and not attempt.done and (last.strip() or getattr(last, "cut_off", False)):
+            attempt.act(last)
+    except SystemExit as leaving:
+        raise ReflexionError(f"The agent called sys.exit({leaving.code!r}).") from leaving
+    except asyncio.CancelledError as cancelled:
+        raise ReflexionError("The agent's task was cancelled.") from cancelled
+    finally:
+        with attempt._lock:
+            attempt.done = True
+        if attempt._fault is not None:
+            raise attempt._fault
+
+
+def _blanked(info: Info) -> Info:
+    return info | {key: blank for key, blank in _TRUTH.items() if key in info}

@@ -1,0 +1,42 @@
+"""A chat completion's message, wherever the server put its parts."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from reflexion_gym.core.usage import Completion, ToolCall, Usage
+
+_AT_THE_LIMIT = ("length", "max_tokens", "model_length")
+
+
+def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion | None:
+    """`None` if the server sent nothing at all."""
+    message, cut_off = choice["message"], str(choice.get("finish_reason")).lower() in _AT_THE_LIMIT
+    text = message.get("content")
+    thinking = next(filter(None, (message.get(name) for name in ("reasoning_content", "reasoning"))), None)
+    if isinstance(text, list):
+        parts = [part for part in text if isinstance(part, dict)]
+        said = [part for part in parts if part.get("type") not in ("thinking", "reasoning")]
+        text, thinking = "".join(part.get("text") or "" for part in said), thinking or len(said) < len(parts)
+    if not isinstance(text, str):
+        text = message.get("refusal")
+    calls = _tool_calls(message)
+    if isinstance(thinking, str) and not (cut_off or calls or (text or "").strip()):
+        # The model finished, so the server's parser took the whole reply for thinking.
+        return Completion(thinking, usage)
+    if text is None and not (cut_off or calls):
+        return None
+    return Completion(text or "", usage, calls, cut_off, bool(thinking))
+
+
+def _tool_calls(message: Mapping[str, Any]) -> tuple[ToolCall, ...]:
+    calls = []
+    for number, call in enumerate(message.get("tool_calls") or [{"function": message.get("function_call")}], 1):
+        match call:
+            case {"function": {"name": str(name)} as function}:
+                arguments = function.get("arguments") or "{}"
+                text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+                calls.append(ToolCall(str(call.get("id") or f"call{number:05}"), name, text))
+    return tuple(calls)

@@ -1,0 +1,34 @@
+"""What to tell a user whose agent's replies did not come through."""
+
+from __future__ import annotations
+
+from reflexion_gym.core.secrets import redact
+
+_WORRYING_SHARE = 0.1
+_LONGEST_EXAMPLE = 160
+
+
+def is_worrying(count: int, actions: int) -> bool:
+    return count > 0 and count >= _WORRYING_SHARE * actions
+
+
+def not_understood(whose: str, count: int, actions: int, example: str) -> str:
+    return (
+        f"{count} of {whose} {actions} actions were not understood, such as {_shortened(example)}. The figures may "
+        'show a format and not a skill. Give the agent info["instructions"], and have it end each reply with '
+        "`Action:` and one command, or with a call of one of the env's tool_schemas."
+    )
+
+
+def cut_off(whose: str, count: int, replies: int, example: str) -> str:
+    shown = f"such as {_shortened(example)}" if example.strip() else "some before they gave any action"
+    return (
+        f"{count} of {whose} {replies} replies were cut off at the token limit, {shown}. A trial whose reply is all "
+        "thinking counts as a failure. Raise max_tokens (--max-tokens) in a new run, or have the model think less."
+    )
+
+
+def _shortened(text: str) -> str:
+    half = _LONGEST_EXAMPLE // 2
+    text = redact(text)
+    return repr(text if len(text) <= _LONGEST_EXAMPLE else f"{text[:half]} ... {text[-half:]}")

@@ -1,0 +1,77 @@
+"""Taking a model's thinking, and whatever follows its end token, out of a reply."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+_THINK = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
+_TAGS = ("thinking", "thought", "thoughts", "reasoning", "scratchpad", "seed:think", "Think", "THINK")
+_CLOSER_OF = {
+    **{f"<{tag}>": f"</{tag}>" for tag in _TAGS},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|>",
+}
+_FENCE = "```"
+_MARKS = [*_CLOSER_OF, *(closer for closer in _CLOSER_OF.values() if closer != "<|end|>")]
+_MARK = re.compile(rf"""{_FENCE}|(?<!["'`])(?:{"|".join(map(re.escape, _MARKS))})""")
+# Harmony's channels, from a server that drops their special tokens.
+_BARE_ANALYSIS = re.compile(r"\A\s*analysis(?:.*assistant(?:final|(?=commentary))|[A-Z].*)", re.DOTALL)
+_FRAMING = re.compile(
+    r"<\|start\|>assistant|<\|channel\|>final<\|message\|>|<\|(?:START|END)_RESPONSE\|>|<\|(?:begin|end)_of_solution\|>"
+)
+_END_TOKEN = re.compile(
+    r"<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|eot|EOT|end|return|call|user|END_OF_TURN_TOKEN)\|>"
+    r"|<\uff5cend\u2581of\u2581sentence\uff5c>|<end_of_turn>|<turn\|>|<eos>|</s>"
+)
+_MOST_END_TOKENS = 50
+
+
+def strip_thinking(text: str, asked: str = "") -> str:
+    """Drops thinking, also where it was cut off or the chat template opened it.
+
+    A mark that the prompt `asked` for stays, since whoever asked will look for it. `<think>` never does.
+    """
+    said = _THINK.sub("", text).rpartition("</think>")[2].strip() if "think>" in text else text
+    plain = _without_blocks(_BARE_ANALYSIS.sub("", said), asked)
+    return said if plain == said and not _FRAMING.match(said) else _FRAMING.sub("", plain).strip()
+
+
+def before_end_token(text: str, *, is_code: bool = False) -> str:
+    """A token inside quotes is text, and in code so is one in a comment."""
+    for token in itertools.islice(_END_TOKEN.finditer(text), _MOST_END_TOKENS):
+        head, tail = text[: token.start()], text[token.end() :]
+        before, after = head.rpartition("\n")[2], tail.partition("\n")[0]
+        quoted = any(before.count(quote) % 2 and quote in after for quote in "\"'`")
+        quoted = quoted or any(head.count(quote) % 2 and quote in tail for quote in ('"""', "'''"))
+        commented = is_code and tail.strip() and ("#" in before or before.lstrip().startswith("//"))
+        if not (quoted or commented or (token[0] == "</s>" and "<s>" in head)):
+            return head
+    return text
+
+
+def _without_blocks(text: str, asked: str) -> str:
+    kept: list[str] = []
+    position, never_closed = 0, set()
+    while mark := _MARK.search(text, position):
+        kept.append(text[position : mark.start()])
+        closer = _CLOSER_OF.get(mark[0], mark[0])
+        end = -1 if closer in never_closed else text.find(closer, mark.end())
+        position = mark.end() if end < 0 else end + len(closer)
+        never_closed |= {closer} if end < 0 else set()
+        if mark[0] == _FENCE:
+            kept.append(text[mark.start() : position])
+        elif mark[0].replace("/", "") in asked:
+            kept.append(mark[0])
+            position = mark.end()
+        elif mark[0] not in _CLOSER_OF:  # The chat template opened it.
+            kept, position = [], mark.end()
+        elif end < 0 and (mark.start() == 0 or text[mark.start() - 1] in "\n>"):
+            return "".join(kept)
+        elif end < 0:  # Only mentioned.
+            kept.append(mark[0])
+    return "".join(kept) + text[position:]

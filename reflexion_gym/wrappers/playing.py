@@ -1,0 +1,46 @@
+"""`play`: one trial of a `ReflexionWrapper`, with either kind of agent."""
+
+from __future__ import annotations
+
+import gymnasium as gym
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.roles import Agent, Info, Player
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.loop.attempt import Attempt, play_out
+from reflexion_gym.loop.role import Role
+from reflexion_gym.tasks.memory_wrapper import memory_wrapper_in
+from reflexion_gym.tasks.task_sources import tools_of
+from reflexion_gym.wrappers.reflexion import ReflexionWrapper
+
+
+def play(env: gym.Env[str, str], agent: Agent | Player) -> Trial:
+    """Resets the wrapper, lets the agent play that trial, and returns it with its verdict.
+
+    `agent` is a callable `(observation, info)`, or an object with `play(attempt)`. Either may be async.
+    If it raises, the error is passed on and the trial is not recorded.
+
+    >>> class Looker:
+    ...     def play(self, attempt):
+    ...         attempt.act("look")
+    >>> env = ReflexionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample"), lambda trial: "Do more than look.")
+    >>> play(env, Looker()).end_reason, play(env, Looker()).reflections
+    ('gave-up', ('Do more than look.',))
+    """
+    wrapper = memory_wrapper_in(env)
+    if not isinstance(wrapper, ReflexionWrapper):
+        raise ConfigError("play needs an env inside a ReflexionWrapper. Pass ReflexionWrapper(env, reflector).")
+    role = Role("agent", agent)
+
+    def step(action: str) -> tuple[str, Info, bool]:
+        observation, _, terminated, truncated, info = env.step(action)
+        return observation, info, terminated or truncated
+
+    observation, info = env.reset()
+    try:
+        play_out(role, Attempt(observation, info, tools_of(env), step))
+    except BaseException:
+        wrapper._end_trial(keep=False)
+        raise
+    wrapper._end_trial(keep=True)
+    return wrapper.memory.trials(info["task_id"])[-1]
