@@ -13,7 +13,7 @@ import gymnasium as gym
 from reflexion_gym import Outcome, TaskEnv
 from reflexion_gym.envs.code.programs import program_in
 
-SHORT, LONG, ROUNDS = 100_000, 1_000_000, 3
+SHORT, LONG = 100_000, 1_000_000
 # Each is repeated to the length.
 PIECES = [
     "Thought: the shelf is untried, so I go there.\n",
@@ -51,10 +51,7 @@ def main() -> None:
     envs = {name: gym.make(f"Reflexion-{name}-v0", split="sample").unwrapped for name in names} | {"own env": Echo()}
     for name, env in envs.items():
         env.act = lambda command: Outcome("")  # type: ignore[attr-defined]
-        times = {
-            piece: [min(seconds(env, (piece * size)[:size]) for _ in range(ROUNDS)) for size in (SHORT, LONG)]
-            for piece in PIECES
-        }
+        times = {piece: [seconds(env, (piece * (size // len(piece)))) for size in (SHORT, LONG)] for piece in PIECES}
         short, long = map(sum, zip(*times.values(), strict=True))
         steepest = max((piece for piece in PIECES if times[piece][1] > 0.1), key=lambda p: times[p][1] / times[p][0])
         print(

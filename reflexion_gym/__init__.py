@@ -11,7 +11,7 @@ from reflexion_gym.registry.builtin import register_builtins as _register_builti
 
 if TYPE_CHECKING:
     from reflexion_gym.analysis.distill import distill
-    from reflexion_gym.analysis.run import Run, load_run
+    from reflexion_gym.analysis.run import Run, compare_runs, load_run
     from reflexion_gym.core.errors import (
         ConfigError,
         ContextOverflowError,
@@ -69,7 +69,7 @@ _LAZY = {
     "experiment.spec": ("Arm",),
     "analysis.distill": ("distill",),
     "experiment.evaluate": ("evaluate",),
-    "analysis.run": ("Run", "load_run"),
+    "analysis.run": ("Run", "compare_runs", "load_run"),
     "strategies.lessons.lessons": ("Lessons",),
     "models.model": ("Model",),
     "models.scripted": ("ScriptedModel",),
@@ -117,6 +117,7 @@ __all__ = [
     "Usage",
     "Verdict",
     "areflect_and_retry",
+    "compare_runs",
     "distill",
     "evaluate",
     "load_run",

@@ -37,6 +37,8 @@ def distill(
     max_lessons = require_count("max_lessons", max_lessons)
     max_reflections = require_count("max_reflections", max_reflections)
     results, cases, openings = results_of(run), [], []
+    if results.manifest.imported:
+        raise DataError(f"{run.path} was imported, so it lacks the tasks' text. Distill a run of your own.")
     for task_id in results.manifest.tasks:
         chains = [chain for chain in results.trials_on(task_id, arm).values() if chain]
         openings += [chain[0].observation for chain in chains[:1]]

@@ -22,6 +22,21 @@ from reflexion_gym.store.journal import encode_line
 from reflexion_gym.store.records import RunTrial
 
 FORMATS = ("sft", "dpo", "csv")
+# In pandas' names. Each type can also hold a value that is unknown.
+_TEXT = "string[python]"
+COLUMN_TYPES = {
+    **dict.fromkeys(("task_id", "arm"), _TEXT),
+    **dict.fromkeys(("repeat", "trial"), "Int64"),
+    "success": "boolean",
+    "score": "Float64",
+    "passed": "boolean",
+    "end_reason": _TEXT,
+    "shared": "boolean",
+    **dict.fromkeys(("steps", "tokens"), "Int64"),
+    **dict.fromkeys(("cost", "seconds"), "Float64"),
+    **dict.fromkeys(("task", "memory", "answer", "feedback"), _TEXT),
+}
+_NOT_IMPORTED = ("passed", "shared", "steps", "seconds", "task", "answer", "feedback")
 _MEMORY_CHOICES = ("keep", "strip")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@\uff1d\uff0b\uff0d\uff20-]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -33,6 +48,8 @@ def export_trials(results: Results, arm: str | None, path: Path, format: str, me
         if choice not in known:
             raise unknown_name(kind, choice, known)
     require_no_run_file(path)
+    if results.manifest.imported and format != "csv":
+        raise DataError("An imported run has no transcripts to train on. Export it as csv.")
     if (
         results.manifest.first_format < 2
         and memory == "keep"
@@ -43,12 +60,33 @@ def export_trials(results: Results, arm: str | None, path: Path, format: str, me
     # Excel reads UTF-8 only after a byte order mark.
     with saving(path, encoding="utf-8-sig" if format == "csv" else "utf-8") as file:
         if format == "csv":
-            count = _write_table(file, exporter.table())
+            count = write_csv(file, trial_rows(results, arm, keep_memory=memory == "keep"))
         else:
             count = _write_distinct(file, exporter.successes() if format == "sft" else exporter.pairs())
         if not count:
             raise DataError(f"There is nothing to export as {format}: the run has {_NOTHING[format]}.")
     return count
+
+
+def trial_rows(results: Results, arm: str | None = None, *, keep_memory: bool = True) -> Iterator[dict[str, Any]]:
+    unrecorded = dict.fromkeys(_NOT_IMPORTED if results.manifest.imported else ())
+    for task_id in results.manifest.tasks:
+        for trial in itertools.chain.from_iterable(results.trials_on(task_id, arm).values()):
+            usage = total_usage(trial.usage.values())
+            yield {
+                **{name: getattr(trial, name) for name in ("task_id", "arm", "repeat")},
+                "trial": trial.number,
+                **{name: getattr(trial, name) for name in ("success", "score", "passed", "end_reason", "shared")},
+                "steps": len(trial.steps),
+                "tokens": usage and usage.total_tokens,
+                "cost": usage and usage.cost,
+                "seconds": trial.seconds,
+                "task": trial.observation,
+                "memory": trial.memory.strip() if keep_memory else "",
+                "answer": trial.answer,
+                "feedback": trial.verdict and trial.verdict.feedback,
+                **unrecorded,
+            }
 
 
 class _Exporter:
@@ -72,24 +110,6 @@ class _Exporter:
                 )
                 pairs = (self._pair(won, each) for each in lost)
                 yield from itertools.islice((pair for pair in pairs if pair["rejected"] not in ([], pair["chosen"])), 1)
-
-    def table(self) -> Iterator[dict[str, Any]]:
-        for trials in self._by_task:
-            for trial in trials:
-                usage = total_usage(trial.usage.values())
-                yield {
-                    **{name: getattr(trial, name) for name in ("task_id", "arm", "repeat")},
-                    "trial": trial.number,
-                    **{name: getattr(trial, name) for name in ("success", "score", "passed", "end_reason", "shared")},
-                    "steps": len(trial.steps),
-                    "tokens": usage and usage.total_tokens,
-                    "cost": usage and usage.cost,
-                    "seconds": trial.seconds,
-                    "task": trial.observation,
-                    "memory": trial.memory.strip() if self._keep_memory else "",
-                    "answer": trial.answer,
-                    "feedback": trial.verdict and trial.verdict.feedback,
-                }
 
     def _pair(self, won: RunTrial, lost: RunTrial) -> dict[str, Any]:
         match self._recorded(won), self._recorded(lost):
@@ -135,7 +155,7 @@ def _write_distinct(file: IO[str], rows: Iterable[Mapping[str, Any]]) -> int:
     return len(seen)
 
 
-def _write_table(file: IO[str], rows: Iterable[Mapping[str, Any]]) -> int:
+def write_csv(file: IO[str], rows: Iterable[Mapping[str, Any]]) -> int:
     writer, count = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC), 0
     for count, row in enumerate(rows, 1):
         if count == 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.scores import Figures
@@ -11,13 +11,17 @@ from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.text import misreading
 
 
-def comparison_sentence(figures: Figures, max_trials: int) -> str:
+def comparison_sentence(figures: Figures) -> str:
     a, b, tasks = figures["a"], figures["b"], figures["tasks"]
     if not tasks:
         return f"{a} and {b} have no finished task in common yet."
+    if figures["not_compared"]:
+        counts = f"{a} solved {figures['solved_a']} of {figures['pairs']}, and {b} solved {figures['solved_b']}"
+        return f"{counts}. They are not compared, as {figures['not_compared']}."
     gain, low, high = (share * tasks for share in (figures["difference"], *figures["interval"]))
+    least, most = (share * tasks for share in figures["difference_range"])
     if gain < 0:
-        low, high = -high, -low
+        low, high, least, most = -high, -low, -most, -least
     whole = figures["pairs"] == tasks
     amount = f"{_number(abs(gain))} {'more' if gain > 0 else 'fewer'} of {tasks}" if gain else f"as many of {tasks}"
     interval = f"95% interval {_bound(low, whole)} to {_bound(high, whole)}"
@@ -25,53 +29,69 @@ def comparison_sentence(figures: Figures, max_trials: int) -> str:
     tokens = "" if ratio is None else f" with {ratio:.{1 if abs(ratio - 1) > 0.1 else 2}f} times the tokens"
     claim = f"{a} solved {amount}{'' if whole else ' per repeat'} {'than' if gain else 'as'} {b} ({interval}){tokens}"
     verdict = "" if figures["different"] else "there is no detectable difference: "
-    return f"{_setting(figures['measure'], max_trials)}, {verdict}{claim}{_errors(figures['left_out_for_errors'])}."
+    sentence = f"{_setting(figures['measure'], figures['max_trials'], figures['tokens_per_task'])}, {verdict}{claim}."
+    if errors := figures["left_out_for_errors"]:
+        sentence += f" {_errors(errors)} could put that number anywhere from {_number(least)} to {_number(most)}."
+    if others := figures["also_differs"]:
+        sentence += f" The two also differ in {', '.join(others)}, so this does not show what memory does."
+    return sentence
 
 
-def lone_arm_sentence(name: str, figures: Figures, max_trials: int) -> str:
+def lone_arm_sentence(name: str, figures: Figures, tokens_per_task: int | None) -> str:
     if not figures["of"]:
         return f"{name} has no finished task yet."
-    low, high = figures["interval"]
+    (low, high), solved, unknown = figures["interval"], figures["solved"], figures["unknown"]
+    errors = f" {_errors(unknown)} could raise that to {solved + unknown}." if unknown else ""
     return (
-        f"{_setting(figures['measure'], max_trials)}, {name} solved {figures['solved']} of {figures['of']} "
-        f"(95% interval {low:.0%} to {high:.0%}){_errors(figures['errors'])}."
+        f"{_setting(figures['measure'], [figures['max_trials']], tokens_per_task)}, {name} solved {solved} of "
+        f"{figures['of']} (95% interval {low:.0%} to {high:.0%}).{errors}"
     )
 
 
-def notes(results: Results, arms: Mapping[str, Figures], comparisons: int) -> Iterator[str]:
+def notes(results: Results, arms: Mapping[str, Figures], comparisons: Sequence[Figures]) -> Iterator[str]:
     manifest = results.manifest
     if manifest.caveat:
         yield manifest.caveat
     if len(manifest.tasks) < manifest.task_count:
-        yield f"The run covers {len(manifest.tasks)} of the {manifest.task_count} tasks."
+        drawn = ", drawn at random" * manifest.shuffle
+        yield f"The run covers {len(manifest.tasks)} of the {manifest.task_count} tasks{drawn}."
     yield from cautions(manifest, len(results.index.entries))
+    if (counted := len(results.jobs)) < results.jobs_per_arm:
+        yield f"All figures are on the {counted} of {results.jobs_per_arm} that every arm has finished." + (
+            "" if manifest.imported else " They stop at the first unfinished task, since easy tasks finish early."
+        )
     for name, arm in arms.items():
-        if arm["unfinished"]:
-            yield (
-                f"{name} has {arm['unfinished']} of {results.jobs_per_arm} unfinished. Its figures stop at the first "
-                "unfinished task, since the later ones that are done are mostly the easy ones."
-            )
-        if arm["errors"]:
-            yield (
-                f"{name} has errors on {arm['errors']} of {results.jobs_per_arm}, which its figures leave out "
-                f"(as failures they would give {arm['solved'] / (arm['of'] + arm['errors']):.1%}). "
-                "errors.jsonl has the causes, and a resume retries them."
-            )
-        if arm["repeats_itself"] and arm["strategy"] in ("retry", "warming"):
-            yield f"{name} looks deterministic: every retry repeated the first trial, so beating it proves little."
-        if arm["empty_actions"]:
-            yield f"{arm['empty_actions']} of {name}'s actions were empty. Check that its model really answers."
-        yield from _misreadings(results, name, arm)
-        if arm["tokens"] is None:
-            yield f"Some of {name}'s usage is unknown, so its tokens are a lower bound."
-    if manifest.max_trials > 1 and not any(arm["strategy"] in ("retry", "warming") for arm in arms.values()):
+        yield from _arm_notes(results, name, arm)
+    retries = any(arm["strategy"] in ("retry", "warming") for arm in arms.values())
+    if not retries and not manifest.imported and any(arm["max_trials"] != 1 for arm in arms.values()):
         yield "There is no retry arm, so this run cannot tell learning from trying again."
-    if comparisons > 1:
-        yield f"The {comparisons} comparisons are not corrected for their number, so chance findings are likelier."
+    if (tested := max((each["corrected_for"] for each in comparisons), default=0)) > 1:
+        yield f"The {tested} comparisons are corrected for their number, by Holm's method."
+
+
+def _arm_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
+    imported = results.manifest.imported
+    if arm["errors"]:
+        bounds = (f"{solved / (arm['of'] or 1):.1%}" for solved in (arm["solved"], arm["solved"] + arm["unknown"]))
+        yield (
+            f"{name} has errors on {arm['errors']} of {results.jobs_per_arm}. They count as unsolved, so its "
+            f"rate could be anywhere from {' to '.join(bounds)}, and a comparison names a winner only if that holds "
+            f"either way. errors.jsonl has the causes{'' if imported else ', and a resume retries them'}."
+        )
+    if arm["repeats_itself"] and arm["strategy"] in ("retry", "warming"):
+        yield f"{name} looks deterministic: every retry repeated the first trial, so beating it proves little."
+    if arm["empty_actions"]:
+        yield f"{arm['empty_actions']} of {name}'s actions were empty. Check that its model really answers."
+    if arm["select"] in ("best", "vote"):
+        chosen = "best score" if arm["select"] == "best" else "most frequent answer"
+        yield f"In {name}, the attempt that counts is the one with the {chosen}."
+    yield from () if imported else _misreadings(results, name, arm)
+    if arm["tokens"] is None and (arm["known_tokens"] or not imported):
+        yield f"Some of {name}'s usage is unknown, so its tokens are a lower bound."
 
 
 def _misreadings(results: Results, name: str, arm: Figures) -> Iterator[str]:
-    entries = [entry for chain in results.counted[name].values() for entry in chain]
+    entries = [entry for chain in results.chains(name).values() for entry in chain]
     if misreading.is_worrying(arm["not_understood"], arm["actions"]):
         steps = results.index.read(max(entries, key=lambda entry: entry.not_understood)).steps
         example = next(step.action for step in steps if step.understood is False and not step.cut_off)
@@ -101,12 +121,14 @@ def cautions(manifest: Manifest, trials: int) -> Iterator[str]:
 
 
 def _errors(count: int) -> str:
-    return f", leaving out {count} that ended in {'errors' if count > 1 else 'an error'}" if count else ""
+    return f"The {count} that ended in errors" if count > 1 else "The 1 that ended in an error"
 
 
-def _setting(measure: str, max_trials: int) -> str:
-    trials = f"{max_trials} trial{'s' * (max_trials > 1)}"
-    return f"Within {trials} (oracle)" if measure == "oracle" else f"After up to {trials} ({measure})"
+def _setting(measure: str, max_trials: Sequence[int | None], tokens: int | None) -> str:
+    counts = list(dict.fromkeys(max_trials))
+    trials = f"{' and '.join(str(count or 'any') for count in counts)} trial{'s' * (counts != [1])}"
+    limits = trials if tokens is None else f"{tokens:,} tokens a task" + f" and {trials}" * any(counts)
+    return f"Within {limits} (oracle)" if measure == "oracle" else f"After up to {limits} ({measure})"
 
 
 def _bound(value: float, whole: bool) -> str:

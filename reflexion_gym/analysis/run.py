@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, Literal, overload
 
 from reflexion_gym.analysis import findings, scores
-from reflexion_gym.analysis.export import export_trials
-from reflexion_gym.analysis.results import Results
+from reflexion_gym.analysis.baselines import baselines
+from reflexion_gym.analysis.comparisons import comparisons, unplanned_comparison
+from reflexion_gym.analysis.export import COLUMN_TYPES, export_trials, trial_rows
+from reflexion_gym.analysis.results import Results, Side
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.analysis.summary_text import summary_text
-from reflexion_gym.core.errors import unknown_name
+from reflexion_gym.core.errors import ConfigError, missing_extra, unknown_name
 from reflexion_gym.store.index import Entry, Index
 from reflexion_gym.store.journal import read_journal
-from reflexion_gym.store.manifest import SPENDING, read_manifest
+from reflexion_gym.store.manifest import MANIFEST, SPENDING, read_manifest
 from reflexion_gym.store.records import RunTrial, usage_in
 
 _SUMMARY_FORMAT = 1
@@ -61,53 +63,63 @@ class Run:
         return {arm: scores.trial_curve(self._results, arm) for arm in self._manifest.arms}
 
     def compare(self, a: str, b: str) -> Figures:
-        """The paired difference of `a` minus `b`, with its interval, its p-value and a sentence that says it."""
-        compared = scores.comparison(self._results, a, b)
-        return {**compared, "sentence": findings.comparison_sentence(compared, self._manifest.max_trials)}
+        """The paired difference of `a` minus `b`, with its interval, its p-value and a sentence that says it.
+
+        A pair that the summary compares is corrected as it is there, and any other for all pairs of arms.
+        """
+        sides, planned = (self._results.side(a), self._results.side(b)), self._planned_pairs()
+        others = [pair for pair in planned if {side.arm for side in pair} != {a, b}]
+        is_planned = len(others) < len(planned)
+        return _with_sentence(comparisons([sides, *others])[0] if is_planned else unplanned_comparison(*sides))
 
     def summary(self) -> Summary:
-        """Every figure of the run. Each arm is compared with the `retry` arm, or else with the first.
-
-        An arm `NAME+lessons` is compared with `NAME`.
-        """
+        """Every figure of the run. Each arm is compared with its baseline, by default the retry arm most like it."""
         config, by_trial, by_tokens = self._manifest, self.curve(), self.curve(by="tokens")
+        pairs = self._planned_pairs()
         arms = {
-            arm: {**scores.arm_figures(self._results, arm), "by_trial": by_trial[arm], "by_tokens": by_tokens[arm]}
+            arm: {
+                **scores.arm_figures(self._results, arm),
+                "baseline": next((b.arm for a, b in pairs if a.arm == arm), None),
+                "by_trial": by_trial[arm],
+                "by_tokens": by_tokens[arm],
+            }
             for arm in config.arms
         }
-        control = max(arms, key=lambda arm: (arm == "retry", arms[arm]["strategy"] == "retry"))
-        twins = {f"{arm}+lessons": arm for arm in arms}
-        comparisons = [self.compare(arm, twins.get(arm, control)) for arm in arms if arm != control]
-        sentences = [each["sentence"] for each in comparisons]
+        compared = list(map(_with_sentence, comparisons(pairs)))
+        sentences = [each["sentence"] for each in compared]
+        sentences = sentences or [findings.lone_arm_sentence(*each, config.tokens_per_task) for each in arms.items()]
         unfinished = any(arm["unfinished"] for arm in arms.values())
-        preface = ["This run is unfinished."] if unfinished else []
-        lone = findings.lone_arm_sentence(control, arms[control], config.max_trials)
         return Summary(
             format=_SUMMARY_FORMAT,
             env=config.env.name,
             tasks=len(config.tasks),
             repeats=config.repeats,
-            max_trials=config.max_trials,
+            max_trials=max(map(self._results.last_trial, arms)),
+            tokens_per_task=config.tokens_per_task,
             finished=not unfinished,
             errors=len(self._results.errors),
             arms=arms,
-            comparisons=comparisons,
-            paid=self._paid(),
-            notes=list(findings.notes(self._results, arms, len(comparisons))),
-            finding="\n".join(preface + (sentences or [lone])),
+            comparisons=compared,
+            paid=amount_paid(self._folder) | ({"tokens": None, "cost": None} if config.imported else {}),
+            notes=list(findings.notes(self._results, arms, compared)),
+            finding="\n".join(["This run is unfinished."] * unfinished + sentences),
         )
+
+    def to_pandas(self) -> Any:
+        """One row for each trial, with the columns of the CSV export. It needs the extra `pandas`."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise missing_extra("pandas", "Run.to_pandas") from error
+        rows = list(trial_rows(self._results))
+        return pandas.DataFrame(rows, columns=list(COLUMN_TYPES), dtype=object).astype(COLUMN_TYPES)
 
     def export(self, path: str | os.PathLike[str], *, format: str, memory: str = "keep", arm: str | None = None) -> int:
         """Writes `sft` or `dpo` chats, or a `csv` of all trials, and returns how many rows. `memory` may be `strip`."""
         return export_trials(self._results, arm, Path(path).expanduser(), format, memory)
 
-    def _paid(self) -> Figures:
-        tokens, cost, priced, unknown = 0, 0.0, True, 0
-        for _, usage in read_journal(self._folder / SPENDING, usage_in):
-            unknown += usage is None
-            priced = priced and usage is not None and usage.cost is not None
-            tokens, cost = (tokens + (usage.total_tokens if usage else 0), cost + ((usage.cost or 0) if usage else 0))
-        return {"tokens": tokens, "cost": cost if priced else None, "calls_without_usage": unknown}
+    def _planned_pairs(self) -> list[tuple[Side, Side]]:
+        return [(self._results.side(a), self._results.side(b)) for a, b in baselines(self._results).items()]
 
     def __repr__(self) -> str:
         return f"load_run({str(self.path)!r})"
@@ -116,6 +128,53 @@ class Run:
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Opens a run folder, also while a run is writing to it."""
     return Run(path)
+
+
+def compare_runs(a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str]) -> dict[str, Figures]:
+    """Each arm of `a` minus the arm of that name in `b`, on the tasks that both runs have finished.
+
+    The figures are those of `Run.compare`, by arm. Two runs of one arm each are compared whatever its names.
+    """
+    runs = [run if isinstance(run, Run) else Run(run) for run in (a, b)]
+    ours, theirs = (list(run._manifest.arms) for run in runs)
+    named = [(*ours, *theirs)] if len(ours) == len(theirs) == 1 else [(arm, arm) for arm in ours if arm in theirs]
+    if not named:
+        raise ConfigError(f"The runs share no arm: one has {', '.join(ours)}, the other {', '.join(theirs)}.")
+    if runs[0]._manifest.tasks.keys().isdisjoint(runs[1]._manifest.tasks):
+        raise ConfigError(f"{runs[0].path} and {runs[1].path} share no task id. Run both on the same tasks.")
+    first, second = run_names(runs)
+    pairs = [
+        (runs[0]._results.side(one, f"{one} of {first}"), runs[1]._results.side(other, f"{other} of {second}"))
+        for one, other in named
+    ]
+    return {arm: _with_sentence(figures) for (arm, _), figures in zip(named, comparisons(pairs), strict=True)}
+
+
+def load_runs(paths: Sequence[Path]) -> list[Run]:
+    """A path may also be a folder of runs, such as a sweep's."""
+    found = ([] if (path / MANIFEST).exists() else sorted(path.glob(f"*/{MANIFEST}")) for path in paths)
+    inner = ([file.parent for file in files] or [path] for path, files in zip(paths, found, strict=True))
+    return [Run(path) for each in inner for path in each]
+
+
+def run_names(runs: Sequence[Run]) -> list[str]:
+    """Folder names, and no more of a path than tells them apart, since results are for sharing."""
+    paths = [run.path.resolve() for run in runs]
+    names = [path.name for path in paths]
+    return [f"{path.parent.name}/{path.name}" if names.count(path.name) > 1 else path.name for path in paths]
+
+
+def amount_paid(folder: Path) -> Figures:
+    tokens, cost, priced, unknown = 0, 0.0, True, 0
+    for _, usage in read_journal(folder / SPENDING, usage_in):
+        unknown += usage is None
+        priced = priced and usage is not None and usage.cost is not None
+        tokens, cost = (tokens + (usage.total_tokens if usage else 0), cost + ((usage.cost or 0) if usage else 0))
+    return {"tokens": tokens, "cost": cost if priced else None, "calls_without_usage": unknown}
+
+
+def _with_sentence(compared: Figures) -> Figures:
+    return {**compared, "sentence": findings.comparison_sentence(compared)}
 
 
 def results_of(run: Run) -> Results:

@@ -1,7 +1,7 @@
 """95% intervals and tests in which the repeats of a task count as one cluster.
 
-SciPy has none of these for clusters. Without repeats they equal its Wilson interval and its exact binomial
-(McNemar) test, which the tests check.
+SciPy and statsmodels have none of these for clusters, and are too heavy for the base install. The tests check ours
+against theirs wherever they have the method.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import numpy as np
 LEVEL = 0.05
 _Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 _LARGEST_EXACT_TEST = 5000
+_POISSON_BOUNDS = (0.0, 0.0513, 0.3554, 0.8177)  # one-sided 95%, after 0 to 3 events
 
 # For each task, the sum over its repeats and their number.
 Clusters = Sequence[tuple[int, int]]
@@ -34,38 +35,71 @@ def rate(clusters: Clusters, *, pooled: bool = False) -> Estimate:
     """
     means = np.array([total / count for total, count in clusters])
     weights = np.array([count if pooled else 1 for _, count in clusters], dtype=float)
-    tasks, trials = len(means), sum(count for _, count in clusters)
     share = float(np.average(means, weights=weights))
     size = float(weights.sum() ** 2 / (weights**2).sum())  # if the repeats of a task always agreed
-    if trials > tasks > 1 and 0 < share < 1:
-        variance = float(((weights * (means - share)) ** 2).sum() / weights.sum() ** 2) * tasks / (tasks - 1)
-        worth = share * (1 - share) / variance if variance else trials
-        size = max(size, min(worth, trials) * (_Z / _t_quantile(tasks - 1)) ** 2)
-    centre = share + _Z**2 / (2 * size)
-    reach = _Z * math.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2))
-    scale = 1 + _Z**2 / size
-    return Estimate(
-        share, min(share, max(0.0, (centre - reach) / scale)), max(share, min(1.0, (centre + reach) / scale))
-    )
+    # The sample may have missed the few tasks that always or never succeed, so we suppose two of each.
+    padded, padding = np.append(means, (0, 1)), np.append(weights / weights.mean(), (2, 2))
+    centre = float(np.average(padded, weights=padding))
+    size *= centre * (1 - centre) / float(np.average((padded - centre) ** 2, weights=padding))
+    size = min(size, sum(count for _, count in clusters))
+    return Estimate(share, _lower_bound(share, size, len(means)), 1 - _lower_bound(1 - share, size, len(means)))
+
+
+def _lower_bound(share: float, size: float, tasks: int) -> float:
+    """Wilson's is too high after only a few successes, so there it is Poisson's (Brown, Cai and DasGupta, 2001)."""
+
+    def wilson(share: float) -> float:
+        reach = _Z * math.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2))
+        return min(share, max(0.0, (share + _Z**2 / (2 * size) - reach) / (1 + _Z**2 / size)))
+
+    few = _POISSON_BOUNDS[: 3 if tasks <= 50 else 4]
+    if share * size >= len(few):
+        return wilson(share)
+    bounds = [*few, size * wilson(min(1.0, len(few) / size))]
+    return min(wilson(share), float(np.interp(share * size, range(len(bounds)), bounds)) / size)
 
 
 def paired_difference(clusters: Clusters) -> tuple[Estimate, float]:
     """The mean difference with its interval, and the p-value. The sums are of one arm minus the other.
 
-    The interval is Wald's after adding one task that favours each arm, which keeps it honest when few tasks
+    The interval is Wald's after adding one task that only each arm solves, which keeps it honest when few tasks
     differ. It is widened to reach 0 whenever the exact test finds no difference.
     """
     means = np.array([total / count for total, count in clusters])
-    value, differing = float(means.mean()), means[means != 0]
-    typical = math.sqrt(float(np.mean(differing**2))) if differing.size else 1.0
-    padded = np.append(means, (typical, -typical))
+    value, padded = float(means.mean()), np.append(means, (1, -1))
     repeated = any(count > 1 for _, count in clusters)
     reach = (_t_quantile(len(padded) - 1) if repeated else _Z) * float(padded.std()) / math.sqrt(len(padded))
     low, high = min(value, float(padded.mean()) - reach), max(value, float(padded.mean()) + reach)
     p_value = sign_flip_p_value([total for total, _ in clusters])
-    if p_value >= LEVEL:
-        low, high = min(low, 0.0), max(high, 0.0)
-    return Estimate(value, max(low, -1.0), min(high, 1.0)), p_value
+    return fitted_to(Estimate(value, max(low, -1.0), min(high, 1.0)), p_value), p_value
+
+
+def rate_with_unknowns(worst: Clusters, best: Clusters) -> Estimate:
+    """Unknown outcomes are failures in `worst`, which gives the figure, and successes in `best`."""
+    estimate = rate(worst)
+    return estimate if worst == best else estimate._replace(high=max(estimate.high, rate(best).high))
+
+
+def difference_with_unknowns(worst: Clusters, best: Clusters) -> tuple[Estimate, float]:
+    """What holds whichever way the unknown outcomes would have gone. The figure is the one nearest to no difference."""
+    least, p_least = paired_difference(worst)
+    most, p_most = (least, p_least) if worst == best else paired_difference(best)
+    value = min(max(least.value, 0.0), most.value)
+    p_value = max(p_least, p_most) if value else 1.0
+    return fitted_to(Estimate(value, min(least.low, most.low), max(least.high, most.high)), p_value), p_value
+
+
+def fitted_to(estimate: Estimate, p_value: float) -> Estimate:
+    """An interval must not exclude 0 where the test finds no difference."""
+    return estimate if p_value < LEVEL else Estimate(estimate.value, min(estimate.low, 0.0), max(estimate.high, 0.0))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Corrected so that the chance of any false finding among them all is that of one."""
+    order = np.argsort(p_values)
+    corrected = np.empty(len(p_values))
+    corrected[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(p_values), 0, -1))
+    return [min(1.0, float(each)) for each in corrected]
 
 
 def sign_flip_p_value(differences: Sequence[int]) -> float:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-_TOKEN_ROWS = 5
+_TOKEN_ROWS, _TRIAL_ROWS = 5, 15
 MEASURES = {
     "oracle": "oracle: solved in any trial so far, with the truth saying when to stop. This is not pass@1.",
-    "pass@1": "pass@1: the latest attempt was right, and the agent's side never saw the truth.",
+    "pass@1": "pass@1: the latest attempt, or the selected one, was right, and the agent's side never saw the truth.",
 }
 
 
@@ -17,7 +17,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
     header = [f"{name} ({arm['measure']})" for name, arm in arms.items()]
 
     def row(label: str, cell: Callable[[Mapping[str, Any]], object]) -> list[str]:
-        return [label, *(str(cell(arm)) if arm["of"] else "-" for arm in arms.values())]
+        return [label, *(_known(cell(arm)) if arm["of"] else "-" for arm in arms.values())]
 
     def series(curve: str, key: str, label: str, values: Iterable[int], count: str = "solved") -> list[list[str]]:
         def cell_at(value: int) -> Callable[[Mapping[str, Any]], str]:
@@ -25,16 +25,17 @@ def summary_text(summary: Mapping[str, Any]) -> str:
 
         return [[label.format(value), *map(cell_at(value), arms.values())] for value in values]
 
-    def values_of(curve: str, key: str) -> list[int]:
-        return sorted({point[key] for arm in arms.values() for point in arm[curve]})
+    def values_of(curve: str, key: str, rows: int) -> list[int]:
+        """About so many, and always each arm's last."""
+        values = sorted({point[key] for arm in arms.values() for point in arm[curve]})
+        lasts = (arm[curve][-1][key] for arm in arms.values() if arm[curve])
+        return sorted({*values[:: -max(1, len(values) // rows)], *lasts})
 
-    budgets = values_of("by_tokens", "tokens")
-    budgets = budgets[:: -max(1, len(budgets) // _TOKEN_ROWS)][::-1]
     reasons = dict.fromkeys(reason for arm in arms.values() for reason in arm["failures"])
     sections = [
-        series("by_trial", "trial", "solved by trial {}", values_of("by_trial", "trial")),
-        series("by_tokens", "tokens", "solved within {:,} tokens", budgets),
-        series("fixes", "trial", "failures fixed in trial {}", values_of("fixes", "trial"), "fixed"),
+        series("by_trial", "trial", "solved by trial {}", values_of("by_trial", "trial", _TRIAL_ROWS)),
+        series("by_tokens", "tokens", "solved within {:,} tokens", values_of("by_tokens", "tokens", _TOKEN_ROWS)),
+        series("fixes", "trial", "failures fixed in trial {}", values_of("fixes", "trial", _TRIAL_ROWS), "fixed"),
         [
             row("trials", lambda arm: arm["trials"]),
             *(row(f"failed: {reason}", _failures(reason)) for reason in reasons),
@@ -43,7 +44,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
             ["errors", *(str(arm["errors"]) for arm in arms.values())],
             row("tokens", tokens_spent),
             row("cost", lambda arm: dollars(arm["cost"])),
-            row("time", lambda arm: f"{arm['seconds']:,.1f} s"),
+            row("time", seconds_spent),
         ],
     ]
     repeats = f", {summary['repeats']} repeats" if summary["repeats"] > 1 else ""
@@ -51,9 +52,10 @@ def summary_text(summary: Mapping[str, Any]) -> str:
     remarks = [text for measure, text in MEASURES.items() if any(arm["measure"] == measure for arm in arms.values())]
     remarks += [
         f"{each['a']} against {each['b']}: {each['only_a']} solved only by the first, {each['only_b']} only by the "
-        f"second, p = {each['p_value']:.2g}."
+        f"second, p = {each['p_value']:.2g}"
+        + (f", or {each['p_corrected']:.2g} after correction." if each["corrected_for"] > 1 else ".")
         for each in summary["comparisons"]
-        if each["tasks"]
+        if each["p_value"] is not None
     ]
     if paid["tokens"]:
         remarks.append(f"Paid for in all, shared trials once: {paid['tokens']:,} tokens, cost {dollars(paid['cost'])}.")
@@ -68,6 +70,14 @@ def summary_text(summary: Mapping[str, Any]) -> str:
 
 def dollars(amount: float | None) -> str:
     return "unknown" if amount is None else f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
+
+
+def seconds_spent(arm: Mapping[str, Any]) -> str:
+    return "unknown" if arm["seconds"] is None else f"{arm['seconds']:,.1f} s"
+
+
+def _known(value: object) -> str:
+    return "unknown" if value is None else str(value)
 
 
 def _failures(reason: str) -> Callable[[Mapping[str, Any]], object]:

@@ -67,7 +67,7 @@ def demo(
             flush=True,
         )
         if out:
-            add_report(run)
+            add_report([run], run.path)
     raise typer.Exit(TASK_ERRORS if summary["errors"] else 0)
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import reflexion_gym
-from reflexion_gym.cli import demo, distill, download, export, listing, play, report, run, show
+from reflexion_gym.cli import demo, distill, download, export, importing, listing, play, report, run, show, table
 from reflexion_gym.cli.output import BAD_INPUT, say
 from reflexion_gym.core.errors import ReflexionError
 
@@ -19,6 +19,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command("demo")(demo.demo)
 app.command("run")(run.run)
 app.command("report")(report.report)
+app.command("table")(table.table)
+app.command("import")(importing.import_results)
 app.command("show")(show.show)
 app.command("export")(export.export)
 app.command("distill")(distill.distill)

@@ -21,6 +21,7 @@ BaseUrl = Annotated[
 ApiKeyEnv = Annotated[str | None, typer.Option(help="The variable that holds the key.")]
 MaxTokens = Annotated[int | None, typer.Option(help="The limit for one reply.")]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+RunPaths = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders of runs.")]
 OneArm = Annotated[str | None, typer.Option(help="Only this arm.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from reflexion_gym.analysis.run import Run
+from reflexion_gym.analysis.run import Run, Summary
 from reflexion_gym.core.secrets import redact
 
 TASK_ERRORS = 1
@@ -34,6 +34,10 @@ def print_summary(run: Run, *, as_json: bool) -> int:
     """Returns the exit status that goes with it."""
     summary = run.summary()
     print(json.dumps(summary, indent=1) if as_json else printable(str(summary)))
+    return exit_status(summary)
+
+
+def exit_status(summary: Summary) -> int:
     return UNFINISHED if not summary["finished"] else TASK_ERRORS if summary["errors"] else 0
 
 

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis.run import Run, load_run
+from reflexion_gym.analysis.run import Run, load_runs
+from reflexion_gym.cli import options
 from reflexion_gym.cli.output import say
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.report.page import FILE_NAME, write_report
@@ -15,7 +16,7 @@ from reflexion_gym.report.plot import write_plot
 
 
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="One or more run folders.")],
+    folders: options.RunPaths,
     out: Annotated[
         Path | None, typer.Option(help="The file. By default report.html, in the run folder or, for several, here.")
     ] = None,
@@ -26,7 +27,7 @@ def report(
 
     Example: reflexion-gym report runs/first runs/second --paper --plot curves.pdf
     """
-    runs = [load_run(folder) for folder in folders]
+    runs = load_runs(folders)
     out = out or (folders[0] if len(folders) == 1 else Path())
     out = out / FILE_NAME if out.is_dir() or not out.suffix else out
     if plot:
@@ -36,11 +37,11 @@ def report(
     print(f"Wrote {out}.")
 
 
-def add_report(run: Run) -> None:
+def add_report(runs: list[Run], folder: Path) -> None:
     """After a run, whose results are safe whether or not this works."""
     try:
-        write_report([run], run.path / FILE_NAME)
+        write_report(runs, folder / FILE_NAME)
     except DataError as error:
         say(f"warning: {error}")
     else:
-        say(f"Report: {run.path / FILE_NAME}")
+        say(f"Report: {folder / FILE_NAME}")

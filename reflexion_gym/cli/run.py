@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import inspect
+import json
 import typing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli import options
-from reflexion_gym.cli.output import print_summary, resumable, say
+from reflexion_gym.cli.output import UNFINISHED, exit_status, print_summary, printable, resumable, say
 from reflexion_gym.cli.report import add_report
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.experiment.config import CommandSpec, evaluate_arguments, overridden, read_config
+from reflexion_gym.experiment.config import CommandSpec, Table, evaluate_arguments, overridden, read_config
 from reflexion_gym.experiment.evaluate import evaluate, new_run_path
 from reflexion_gym.experiment.spec import Flag
+from reflexion_gym.experiment.sweep import combinations, run_sweep
 
 _FLAGS = {
     name: flag
@@ -29,7 +32,9 @@ def run(
     env: Annotated[
         str | None, typer.Argument(metavar="ENV", help="An id, its short name, or module:attribute.")
     ] = None,
-    config: Annotated[Path | None, typer.Option(help="A TOML file of these settings and of arms. Flags win.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A TOML file of these settings, arms and a sweep. Flags win.")
+    ] = None,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
@@ -40,18 +45,36 @@ def run(
     Example: reflexion-gym run alfworld --model openai:gpt-4o-mini --limit 20 --out runs/first
     """
     pairs = {name: options.parse_pairs(str(f.name), flags[name]) for name, f in _FLAGS.items() if f.kind is dict}
-    settings = overridden(read_config(config) if config else {}, options.given(env=env, **flags | pairs))
+    file, given = read_config(config) if config else {}, options.given(env=env, **flags | pairs)
+    runs = combinations(file, given) if "sweep" in file else {"": overridden(file, given)}
+    settings = next(iter(runs.values()))
     if "env" not in settings:
         raise ConfigError("Name an env, as in `reflexion-gym run alfworld`. `reflexion-gym list` shows them.")
     arguments = evaluate_arguments(settings)
-    if "out" not in arguments:
-        arguments["out"] = new_run_path(arguments["env"])
-        say(f"Writing to {arguments['out']}. Pass that as --out to resume.")
-    with resumable(arguments["out"]):
-        results = evaluate(**arguments)
+    out = Path(settings.get("out") or new_run_path(settings["env"])).expanduser()
+    if "out" not in settings:
+        say(f"Writing to {out}. Pass that as --out to resume.")
+    with resumable(out):
+        raise typer.Exit(_sweep(runs, out, as_json) if "sweep" in file else _single(arguments, out, as_json))
+
+
+def _single(arguments: Table, out: Path, as_json: bool) -> int:
+    results = evaluate(**arguments | {"out": out})
     status = print_summary(results, as_json=as_json)
-    add_report(results)
-    raise typer.Exit(status)
+    add_report([results], out)
+    return status
+
+
+def _sweep(settings: dict[str, Table], out: Path, as_json: bool) -> int:
+    runs = run_sweep(settings, out, say)
+    summaries = {run.path.name: run.summary() for run in runs}
+    if runs:
+        print(json.dumps(summaries, indent=1) if as_json else printable(table_text(runs, "markdown")))
+        add_report(runs, out)
+    statuses = [*map(exit_status, summaries.values()), *[UNFINISHED] * (len(settings) - len(runs))]
+    if left := statuses.count(UNFINISHED):
+        say(f"warning: The budget is spent, with {left} of {len(settings)} runs unfinished. Raise it and resume.")
+    return max(statuses)
 
 
 def _parameter(name: str, flag: Flag) -> inspect.Parameter:

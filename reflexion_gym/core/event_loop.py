@@ -17,6 +17,7 @@ from reflexion_gym.core.errors import ConfigError
 _THREAD_NAME = "reflexion_gym event loop"
 _MOST_THREADS = 1024  # for asyncio.to_thread, whose usual few would hold up many workers
 _starting = threading.Lock()
+_awaited: dict[threading.Thread, Future[Any]] = {}
 
 
 def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] = lambda future: None) -> Any:
@@ -28,14 +29,21 @@ def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] = lambda futu
     with _starting:
         loop = _running_loop(os.getpid())
     future = asyncio.run_coroutine_threadsafe(_outcome(result), loop)
+    _awaited[threading.current_thread()] = future
     try:
         meanwhile(future)
         value, error = future.result()
     finally:
         future.cancel()  # after Ctrl-C
+        _awaited.pop(threading.current_thread(), None)
     if error is not None:
         raise error
     return value
+
+
+def cancel_what_is_awaited_by(thread: threading.Thread) -> None:
+    if future := _awaited.get(thread):
+        future.cancel()
 
 
 async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn
 
-EndReason = Literal["finished", "step-limit", "loop", "abandoned", "gave-up", "cut-off"]
+EndReason = Literal["finished", "step-limit", "loop", "abandoned", "gave-up", "cut-off", "unknown"]
 
 
 class _ReadOnlyDict(dict[str, Any]):

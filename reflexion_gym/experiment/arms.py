@@ -11,6 +11,7 @@ from reflexion_gym.core.errors import require_count, unknown_name
 from reflexion_gym.core.roles import LessonSource
 from reflexion_gym.experiment.spec import Arm, RunSpec
 from reflexion_gym.loop.role import AgentFactory, RolePlan, declared_model, plan_role
+from reflexion_gym.loop.rules import Select
 from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.strategies.lessons.lessons import Lessons, as_lessons
@@ -33,6 +34,9 @@ class ArmPlan:
     window: int
     roles: dict[str, RolePlan]  # without a reflector where the strategy has none
     lessons: LessonSource | None
+    max_trials: int | None
+    select: Select
+    baseline: str | None
 
     def temperature(self, trial: int) -> float | None:
         rise = _WARMING_PER_TRIAL * (trial - 1) if self.strategy == WARMING else 0
@@ -52,8 +56,15 @@ def plan_arms(spec: RunSpec, recipe: Recipe) -> list[ArmPlan]:
     given = cast("Mapping[str, Arm]", spec.arms) or {name: Arm(strategy=name) for name in (recipe.strategy, "retry")}
     arms = [_plan_arm(name, arm, Arm(**defaults)) for name, arm in given.items()]
     lessons = as_lessons(spec.lessons)
-    twins = (replace(arm, name=f"{arm.name}+lessons", lessons=lessons) for arm in arms if arm.lessons is None)
-    return arms + [twin for twin in twins if lessons is not None and twin.name not in given]
+    twins = [
+        replace(arm, name=f"{arm.name}+lessons", lessons=lessons, baseline=None) for arm in arms if arm.lessons is None
+    ]
+    arms += [twin for twin in twins if lessons is not None and twin.name not in given]
+    for arm in arms:
+        others = [other.name for other in arms if other is not arm]
+        if arm.baseline is not None and arm.baseline not in others:
+            raise unknown_name(f"baseline of the arm {arm.name!r}:", arm.baseline, others or ["(add another arm)"])
+    return arms
 
 
 def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
@@ -79,7 +90,8 @@ def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
         prompt = merged.reflector_prompt
         roles["reflector"] = role("reflector", {} if prompt is None else {"prompt": prompt})
     window = require_count("window", merged.window)
-    return ArmPlan(name, merged.strategy, STRATEGIES[strategy], window, roles, as_lessons(merged.lessons))
+    comparing = arm.max_trials, cast(Select, arm.select or "last"), arm.baseline
+    return ArmPlan(name, merged.strategy, STRATEGIES[strategy], window, roles, as_lessons(merged.lessons), *comparing)
 
 
 def _set(settings: object, *names: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from reflexion_gym.experiment.plan import BuiltRoles, Plan
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.huggingface import BATCH_SIZE
 from reflexion_gym.models.model import has_no_price
+from reflexion_gym.store.manifest import Manifest
 
 _DEFAULT_WORKERS = 8
 
@@ -22,11 +23,28 @@ def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
         if arm.strategy == WARMING and (fixed is not None or not agent.uses_model):
             cause = "its model's temperature is fixed" if agent.uses_model else "its agent uses no model"
             raise ConfigError(f"The arm {arm.name!r} cannot raise the temperature, as {cause}. Use retry instead.")
-        if arm.strategy == "retry" and fixed == 0 and plan.rules.max_trials > 1:
+        if arm.strategy == "retry" and fixed == 0 and plan.rules(arm).max_trials != 1:
             _warn(
                 f"At temperature 0 the arm {arm.name!r} is deterministic: it repeats its first trial, so beating "
                 "it proves little. Leave the temperature unset, or set it above 0."
             )
+
+
+def check_counting(manifest: Manifest, roles: BuiltRoles, max_steps: object) -> None:
+    for name, arm in manifest.arms.items():
+        if arm.select != "last" and arm.measure == "oracle":
+            raise ConfigError(
+                f'The arm {name!r} has select="{arm.select}" and an oracle, under which any success counts. Give it '
+                'evaluator="none" or another that does not see the truth, in an env whose end does not reveal it.'
+            )
+        if arm.select == "vote" and max_steps != 1:
+            raise ConfigError(
+                f'The arm {name!r} has select="vote", which needs an env of one step. Use "best", or max_steps=1.'
+            )
+        if arm.select == "best" and arm.evaluator.name == "none":
+            raise ConfigError(f'The arm {name!r} has select="best" and no evaluator to score it. Give it one, or vote.')
+        if manifest.rules(name).max_trials is None and not any(role.uses_model for role in roles[name].values()):
+            raise ConfigError(f"The arm {name!r} spends no tokens, so tokens_per_task cannot end it. Set max_trials.")
 
 
 def check_budget(roles: BuiltRoles, budget: Budget) -> None:
@@ -64,4 +82,4 @@ def _all(roles: BuiltRoles) -> list[Role]:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, ReflexionWarning, stacklevel=5)
+    warnings.warn(message, ReflexionWarning, stacklevel=6)

@@ -70,12 +70,19 @@ def read_config(path: Path) -> Table:
             raise ConfigError(
                 f"This version reads format = {_FORMAT}, as a number. Upgrade reflexion_gym, or correct the file."
             )
-        validated(CommandSpec, _with_models(settings, lambda table, where: validated(_ModelTable, table, where).spec))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+    check_config({name: value for name, value in settings.items() if name != "sweep"}, str(path))
     return settings
+
+
+def check_config(settings: Table, source: str) -> None:
+    try:
+        validated(CommandSpec, _with_models(settings, lambda table, where: validated(_ModelTable, table, where).spec))
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from None
 
 
 def overridden(file: Table, flags: Table) -> Table:

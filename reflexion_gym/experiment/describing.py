@@ -61,7 +61,9 @@ def describe_run(
         data=redact(str(data)) if is_path else None,
         instructions_hash=_instructions_hash(env, next(iter(old.tasks if old else task_ids))),
         seed=plan.seed,
-        max_trials=plan.rules.max_trials,
+        max_trials=plan.max_trials,
+        tokens_per_task=plan.tokens_per_task,
+        shuffle=plan.shuffle,
         repeats=plan.repeats,
         arms={arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms},
         editions=list(_editions(plan, roles, env_source, check_of(base), old)),
@@ -87,6 +89,9 @@ def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool) -> 
         window=arm.window if "reflector" in roles else None,
         measure="oracle" if oracle_env or roles["evaluator"].sees_truth else "pass@1",
         lessons=None if arm.lessons is None else text_hash(json.dumps(arm.lessons, default=json_stand_in)),
+        max_trials=arm.max_trials,
+        select=arm.select,
+        baseline=arm.baseline,
         **_storable(described),
     )
 

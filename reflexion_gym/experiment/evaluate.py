@@ -30,6 +30,7 @@ from reflexion_gym.experiment.validation import validated
 from reflexion_gym.experiment.worker import Worker
 from reflexion_gym.registry.envs import recipe_for, short_name
 from reflexion_gym.store.folder import RunFolder, open_folder, stored_manifest
+from reflexion_gym.store.manifest import Manifest
 
 P = ParamSpec("P")
 
@@ -55,19 +56,11 @@ def evaluate(spec: RunSpec) -> Run:
     once the calls in flight are saved. docs/evaluation.md describes every argument.
     """
     budget, setting_up = Budget(spec.max_cost, spec.max_tokens_total), Tab(Meter())
-    env_plan = plan_env(spec.env, spec.env_args, measuring=True)
-    path = new_run_path(env_plan.name) if spec.out is None else Path(spec.out).expanduser()
-    with metered_by(setting_up), env_plan.make() as env:
-        plan = plan_run(spec, env_plan, recipe_for(env))
-        roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
-        checks.check_sampling(plan, roles)
-        checks.check_budget(roles, budget)
-        tasks = choose_tasks(env, spec.task_ids, spec.limit, spec.seed)
-        manifest = describe_run(plan, env, roles, tasks, stored_manifest(path))
-
+    with metered_by(setting_up):
+        path, plan, roles, manifest = prepare(spec)
     cache_dir = None if spec.cache_dir is None else Path(spec.cache_dir)
     with open_folder(path, manifest, cache_dir, spec.assume_same) as folder, contextlib.closing(plan.fingerprints):
-        ledger = Ledger(folder, budget)
+        ledger = Ledger(folder, budget, spec.on_trial)
         for usage in setting_up.spent:
             ledger.paid(usage)
         _execute(spec, plan, roles, folder, ledger)
@@ -79,6 +72,20 @@ def evaluate(spec: RunSpec) -> Run:
     if errors := sum(tally.errors for tally in ledger.tallies.values()):
         _warn(f"{errors} trials ended in an error, such as: {run.errors[-1]['message']} Resume {path} to retry them.")
     return run
+
+
+def prepare(spec: RunSpec) -> tuple[Path, Plan, BuiltRoles, Manifest]:
+    """Refuses whatever can be refused without a call, and writes nothing."""
+    env_plan = plan_env(spec.env, spec.env_args, measuring=True)
+    path = new_run_path(env_plan.name) if spec.out is None else Path(spec.out).expanduser()
+    with env_plan.make() as env:
+        plan = plan_run(spec, env_plan, recipe_for(env))
+        roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
+        checks.check_sampling(plan, roles)
+        checks.check_budget(roles, Budget(spec.max_cost, spec.max_tokens_total))
+        manifest = describe_run(plan, env, roles, choose_tasks(env, spec), stored_manifest(path))
+        checks.check_counting(manifest, roles, getattr(env.unwrapped, "max_steps", 1))
+    return path, plan, roles, manifest
 
 
 def new_run_path(env_name: str) -> Path:

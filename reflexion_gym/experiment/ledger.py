@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import datetime
 import threading
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning
+from reflexion_gym.core.event_loop import wait_for
+from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.store.folder import RunFolder
 from reflexion_gym.store.index import Chain
@@ -51,9 +54,10 @@ class Tally:
 
 
 class Ledger:
-    def __init__(self, folder: RunFolder, budget: Budget) -> None:
+    def __init__(self, folder: RunFolder, budget: Budget, on_trial: Callable[[RunTrial], object] | None = None) -> None:
         self._folder, self._budget, self._index, self._manifest = folder, budget, folder.index, folder.manifest
         self._lock = threading.RLock()
+        self._on_trial, self._telling = on_trial, threading.Lock()
         self._stopping = threading.Event()
         self._closed = False
         self.stop_reason: BaseException | None = None
@@ -131,6 +135,13 @@ class Ledger:
                 self.tallies[trial.arm].charge(usage, -1)
             chain = self._index.add(offset, trial)
             self._tally(trial.arm, chain, chain[-1:])
+        if self._on_trial is not None:
+            try:
+                with self._telling:  # One at a time, since few trackers are safe in threads.
+                    wait_for(self._on_trial(trial))
+            except Exception as error:  # noqa: BLE001
+                message = f"on_trial raised {error!r:.200}. The trial is saved, and the run goes on."
+                warnings.warn(redact(message), ReflexionWarning, stacklevel=1)
 
     def keep_unjudged(self, trial: RunTrial) -> None:
         self._write(lambda: self._folder.unjudged.append(to_json(trial)))

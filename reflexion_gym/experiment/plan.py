@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from reflexion_gym.core.errors import ConfigError, require_count, require_signature, unknown_name
 from reflexion_gym.core.fingerprints import Fingerprints
-from reflexion_gym.core.naming import callable_name
+from reflexion_gym.core.naming import callable_name, text_hash
 from reflexion_gym.experiment.arms import ArmPlan, plan_arms
 from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.loop.episode import SuccessTest
@@ -52,20 +53,45 @@ class EnvPlan:
 class Plan:
     env: EnvPlan
     arms: tuple[ArmPlan, ...]
-    rules: Rules
+    max_trials: int | None
+    tokens_per_task: int | None
+    trial_timeout: float | None
+    shuffle: bool
     repeats: int
     seed: int
     stop_on_loop: bool
     success: SuccessTest | None
     fingerprints: Fingerprints
 
+    @functools.cached_property
+    def alike(self) -> dict[str, list[str]]:
+        """For each arm, those with which it can share a first attempt. The first of them leads."""
+        return {arm.name: [other.name for other in self.arms if other.opens_like(arm)] for arm in self.arms}
+
+    def rules(self, arm: ArmPlan) -> Rules:
+        """For when a task is over. Which trial counts is the manifest's to say."""
+        return Rules(arm.max_trials or self.max_trials, tokens=self.tokens_per_task)
+
 
 def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe) -> Plan:
     if spec.success is not None:
         require_signature("success", spec.success, "observation", "reward", "info")
-    arms, rules = plan_arms(spec, recipe), Rules(require_count("max_trials", spec.max_trials or recipe.max_trials))
-    stop_on_loop = recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop
-    return Plan(env, tuple(arms), rules, spec.repeats, spec.seed, stop_on_loop, spec.success, Fingerprints())
+    if spec.on_trial is not None:
+        require_signature("on_trial", spec.on_trial, "trial")
+    return Plan(
+        env=env,
+        arms=tuple(plan_arms(spec, recipe)),
+        max_trials=spec.max_trials
+        or (None if spec.tokens_per_task else require_count("max_trials", recipe.max_trials)),
+        tokens_per_task=spec.tokens_per_task,
+        trial_timeout=spec.trial_timeout,
+        shuffle=spec.shuffle,
+        repeats=spec.repeats,
+        seed=spec.seed,
+        stop_on_loop=recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop,
+        success=spec.success,
+        fingerprints=Fingerprints(),
+    )
 
 
 def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, measuring: bool) -> EnvPlan:
@@ -85,17 +111,21 @@ def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, meas
     return plan
 
 
-def choose_tasks(env: gym.Env[str, str], task_ids: Sequence[str] | None, limit: int | None, seed: int) -> list[str]:
-    known, source = getattr(env.unwrapped, "task_ids", None), task_source(env)
-    if task_ids is not None:
-        for task_id in task_ids:
-            source.check(task_id)
-        return list(task_ids[:limit])
-    if known is not None:
-        return list(known[:limit])
-    if limit is None:
+def choose_tasks(env: gym.Env[str, str], spec: RunSpec) -> list[str]:
+    source = task_source(env)
+    for task_id in spec.task_ids or ():
+        source.check(task_id)
+    listed = spec.task_ids or getattr(env.unwrapped, "task_ids", None)
+    if listed is not None:
+        return list((in_seeded_order(listed, spec.seed) if spec.shuffle else listed)[: spec.limit])
+    if spec.limit is None:
         raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit= (--limit).")
-    return [seeded_task_id(seed + number) for number in range(limit)]
+    return [seeded_task_id(spec.seed + number) for number in range(spec.limit)]
+
+
+def in_seeded_order(task_ids: Sequence[str], seed: object) -> list[str]:
+    """By a hash, so that the order is the same in every version of Python and in every order of the file."""
+    return sorted(task_ids, key=lambda task_id: text_hash(f"order/{seed}/{task_id}"))
 
 
 def _env_source(env: object) -> EnvSpec | EnvFactory:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter, Request, at_work, metered_by
 from reflexion_gym.core.usage import Completion, Reply, Usage, total_usage, usage_beyond, whole_usage
-from reflexion_gym.experiment.ledger import Ledger
+from reflexion_gym.experiment.ledger import Ledger, Stopped
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.model import Model, meter_stray_calls
 from reflexion_gym.store.calls import ModelCall, snapshot
@@ -39,6 +39,12 @@ class Books(NamedTuple):
     job: Job
     replies: Replies
     fingerprints: Fingerprints
+    given_up: threading.Event
+
+    def may_go_on(self) -> None:
+        if self.given_up.is_set():
+            raise Stopped
+        self.ledger.may_go_on()
 
 
 class RoleMeter(Meter):
@@ -109,7 +115,7 @@ class RoleMeter(Meter):
             except BaseException:
                 self._keys.discard(key)
                 raise
-        said, tools = reply.completion, request.sampling.get("tools", ())
+        said, tools = reply.completion, tuple(request.sampling.get("tools", ()))
         self.spent.append(said.usage)
         self.calls.append(ModelCall(self._place.role, messages, said.text, said.tool_calls, said.cut_off, tools))
         self._cut_off = said.cut_off
@@ -126,7 +132,7 @@ class RoleMeter(Meter):
         return result
 
     def may_spend(self) -> None:
-        self._books.ledger.may_go_on()
+        self._books.may_go_on()
 
     def charge(self, usage: Usage | None) -> None:
         self._books.ledger.paid(usage, self._books.arm, self._books.job)

@@ -76,6 +76,9 @@ class Arm:
     `strategy` is one of the wrapper's, or `warming`: `retry` at a temperature that keeps rising.
     `models` maps a role (`agent`, `evaluator`, `reflector`) to its model, and `model` serves the rest.
     `lessons` is a `Lessons`, its file, or any object with `recall(text)`.
+    `max_trials` is the arm's own limit, and `baseline` names the arm that it is compared with.
+    `select` says which attempt counts where there is no oracle: the `last`, the `best` by the verdict's score, or
+    the one that wins a `vote` among the answers.
     """
 
     strategy: StrictStr | None = None
@@ -88,6 +91,9 @@ class Arm:
     model: Choice | None = None
     models: Models | None = None
     lessons: LessonsChoice = None
+    max_trials: Count | None = None
+    baseline: StrictStr | None = None
+    select: Annotated[str, _one_of("select", "last", "best", "vote")] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,9 +109,11 @@ class RunSpec:
         Flag(list, "A strategy, warming, or an arm of --config.", name="--arm"),
     ] = None
     max_trials: Annotated[Count | None, Flag(int, "Trials per task.")] = None
+    tokens_per_task: Annotated[Count | None, Flag(int, "Give every arm so many tokens for a task.")] = None
     repeats: Annotated[Count, Flag(int, "How often to run each task from scratch.")] = 1
-    seed: Annotated[Whole, Flag(int, "Seeds the envs and the agents without a model.")] = 0
+    seed: Annotated[Whole, Flag(int, "Seeds --shuffle, the envs and the agents without a model.")] = 0
     limit: Annotated[Count | None, Flag(int, "Only the first so many tasks.")] = None
+    shuffle: Annotated[bool, Flag(bool, "Take the tasks in a seeded order, so that --limit is a fair sample.")] = False
     task_ids: Annotated[
         Annotated[Sequence[str], BeforeValidator(_task_ids)] | None, Flag(list, "Only this task.", "ID", "--task")
     ] = None
@@ -123,6 +131,8 @@ class RunSpec:
     cache_dir: Annotated[Place | None, Flag(str, "Keep model replies here, not in the run folder.", "PATH")] = None
     max_cost: Annotated[Limit | None, Flag(float, "Stop, resumably, at so many dollars.")] = None
     max_tokens_total: Annotated[Limit | None, Flag(int, "Stop, resumably, at so many tokens.")] = None
+    trial_timeout: Annotated[Limit | None, Flag(float, "Seconds after which a trial is an error.")] = None
+    on_trial: Function | None = None
     progress: bool | None = True
     assume_same: Annotated[bool, Flag(bool, "On a resume: edited code and arguments still behave the same.")] = False
 

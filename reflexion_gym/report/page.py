@@ -12,8 +12,8 @@ from typing import Any
 
 import jinja2
 
-from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.analysis.summary_text import MEASURES, dollars, tokens_spent
+from reflexion_gym.analysis.run import Run, results_of, run_names
+from reflexion_gym.analysis.summary_text import MEASURES, dollars, seconds_spent, tokens_spent
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.files.writing import saving
 from reflexion_gym.report.chart import chart
@@ -30,6 +30,7 @@ _REASONS = {
     "finished": "ended without success",
     "step-limit": "ran out of steps",
     "loop": "repeated itself",
+    "unknown": "for no recorded reason",
 }
 
 
@@ -57,16 +58,10 @@ def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False) -> Non
         reasons=_REASONS,
         styles=len(COLOURS),
         tokens_spent=tokens_spent,
+        seconds_spent=seconds_spent,
     )
     with saving(path) as file:
         file.writelines(pieces)
-
-
-def run_names(runs: Sequence[Run]) -> list[str]:
-    """Folder names, and no more of a path than tells them apart, since a report is for sharing."""
-    paths = [run.path.resolve() for run in runs]
-    names = [path.name for path in paths]
-    return [f"{path.parent.name}/{path.name}" if names.count(path.name) > 1 else path.name for path in paths]
 
 
 def overlay(run: Run, asked: bool) -> PaperCurves | None:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.analysis.findings import cautions
-from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.analysis.run import Run, results_of, run_names
 from reflexion_gym.core.errors import ConfigError, DataError, missing_extra
 from reflexion_gym.report.curves import COLOURS, Curve, run_curves
-from reflexion_gym.report.page import overlay, run_names
+from reflexion_gym.report.page import overlay
 
 _FORMATS = ("png", "pdf", "svg")
 _MARKERS = "os^Dv<"
@@ -67,7 +67,18 @@ def _draw_run(axes: Any, run: Run, name: str, paper: bool) -> None:
     caption = [
         "Bands are 95% intervals.",
         "" if summary["finished"] else f"The run is unfinished: {counted} are counted.",
-        f"{summary['errors']} errors are left out." if summary["errors"] else "",
+        f"{summary['errors']} errors count as unsolved, and the bands allow for them." if summary["errors"] else "",
+        f"Each arm has {summary['tokens_per_task']:,} tokens a task." if summary["tokens_per_task"] else "",
+        *(
+            f"{each['a']} and {each['b']} are not comparable."
+            for each in summary["comparisons"]
+            if each["not_compared"]
+        ),
+        *(
+            f"{each['a']} and {each['b']} also differ in {', '.join(each['also_differs'])}."
+            for each in summary["comparisons"]
+            if each["also_differs"] and not each["not_compared"]
+        ),
         results_of(run).manifest.caveat,
         *cautions(results_of(run).manifest, len(run.trials)),
         papers.credit if papers else "",

@@ -7,7 +7,7 @@ import difflib
 import gzip
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from reflexion_gym.analysis.results import Results
@@ -56,7 +56,10 @@ def _tags(by_arm: Mapping[str, list[RunTrial]], manifest: Manifest, *, has_error
     trials = [trial for chain in by_arm.values() for trial in chain]
     over = all(manifest.rules(arm).is_over(chain) for arm, chain in by_arm.items())
     holds = {
-        "fixed": any(_was_fixed(chain, oracle=manifest.rules(arm).oracle) for arm, chain in by_arm.items()),
+        "fixed": any(
+            _was_fixed(manifest.rules(arm).counted(chain), oracle=manifest.rules(arm).oracle)
+            for arm, chain in by_arm.items()
+        ),
         "never": over and not any(trial.success for trial in trials),
         "false-pass": any(trial.passed and not trial.success for trial in trials),
         "false-fail": any(trial.success and not trial.passed for trial in trials),
@@ -65,7 +68,7 @@ def _tags(by_arm: Mapping[str, list[RunTrial]], manifest: Manifest, *, has_error
     return [tag for tag in holds if holds[tag]]
 
 
-def _was_fixed(chain: list[RunTrial], *, oracle: bool) -> bool:
+def _was_fixed(chain: Sequence[RunTrial], *, oracle: bool) -> bool:
     """Whether a first attempt was wrong, and an attempt that counts was right after reading a reflection."""
     counted = chain if oracle else chain[-1:]
     return any(trial.success and trial.reflections for trial in counted) and not chain[0].success

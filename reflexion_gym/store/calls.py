@@ -23,7 +23,7 @@ class ModelCall(NamedTuple):
     reply: str
     tool_calls: tuple[ToolCall, ...] = ()
     cut_off: bool = False
-    tools: Sequence[ToolSchema] = ()
+    tools: tuple[ToolSchema, ...] = ()
 
 
 def snapshot(messages: Sequence[Any], earlier: Sequence[Message]) -> tuple[Message, ...]:
@@ -43,8 +43,7 @@ def pack(calls: Sequence[ModelCall]) -> list[JsonObject]:
         if characters:
             new[0] = {**new[0], "content": new[0]["content"][characters:]}
         extends = {"extends": [base, kept, characters]} if kept or characters else {}
-        offered = list(calls[position - 1].tools) if position else []
-        tools = {} if list(call.tools) == offered else {"tools": list(call.tools)}
+        tools = {} if call.tools == (calls[position - 1].tools if position else ()) else {"tools": list(call.tools)}
         rows.append({"role": call.role, **extends, "messages": new, **tools, "reply": call.reply, **extras_of(call)})
     return rows
 
@@ -56,7 +55,7 @@ def unpack(rows: Sequence[JsonObject]) -> tuple[ModelCall, ...]:
         earlier, new = () if base is None else calls[base].messages, list(row["messages"])
         if characters:
             new[0] = {**new[0], "content": earlier[kept]["content"][:characters] + new[0]["content"]}
-        tools = row.get("tools", calls[-1].tools if calls else ())
+        tools = tuple(row.get("tools", calls[-1].tools if calls else ()))
         calls.append(ModelCall(row["role"], (*earlier[:kept], *new), row["reply"], *extras_in(row), tools))
     return tuple(calls)
 

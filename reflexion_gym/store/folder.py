@@ -94,7 +94,7 @@ def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_s
     with contextlib.ExitStack() as cleanup:
         try:
             path.mkdir(parents=True, exist_ok=True)
-            _lock(path, cleanup)
+            lock_folder(path, cleanup)
             old = stored_manifest(path)
             index = Index(path, old or manifest)
             unjudged = (trial for _, trial in read_journal(path / UNJUDGED, from_json))
@@ -112,7 +112,7 @@ def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_s
         yield folder
 
 
-def _lock(path: Path, cleanup: contextlib.ExitStack) -> None:
+def lock_folder(path: Path, cleanup: contextlib.ExitStack) -> None:
     """The kernel holds this lock, so it ends with its process."""
     try:
         cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=0))

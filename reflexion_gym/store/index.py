@@ -21,6 +21,8 @@ class Entry(NamedTuple):
     offset_before: int | None  # of the trial before it on the same task
     passed: bool
     success: bool
+    verdict_score: float | None
+    ballot: int | None
     end_reason: str
     usage: Usage | None
     known_tokens: int  # of the roles whose usage is known
@@ -57,9 +59,11 @@ class Index:
             chain[-1].offset if chain else None,
             trial.passed,
             bool(trial.success),
+            trial.verdict and trial.verdict.score,
+            _ballot(trial),
             sys.intern(trial.end_reason),
             total_usage(trial.usage.values()),
-            sum(usage.total_tokens for usage in trial.usage.values() if usage),
+            trial.known_tokens,
             trial.seconds,
             hash(tuple(step.action for step in trial.steps)),
             len(trial.steps),
@@ -77,8 +81,15 @@ class Index:
 
     def read(self, entry: Entry) -> RunTrial:
         trial = from_json(read_line(self.path, entry.offset))
-        if trial.calls is not None:
+        if trial.calls is not None or self.manifest.imported:
             return trial
         before = None if entry.offset_before is None else from_json(read_line(self.path, entry.offset_before))
         arm = self.manifest.arms[trial.arm]
         return with_memory(trial, before, arm.strategy, arm.window)
+
+
+def _ballot(trial: RunTrial) -> int | None:
+    """Answers that differ only in case, spacing or a final full stop are one answer."""
+    if not trial.answer.strip() or trial.steps[-1].understood is False:
+        return None
+    return hash(" ".join(trial.answer.casefold().split()).replace(".]", "]").removesuffix("."))

@@ -12,7 +12,7 @@ from reflexion_gym.core.errors import DataError, DataNotFoundError
 from reflexion_gym.files.text import read_text
 from reflexion_gym.files.writing import replacing
 from reflexion_gym.loop.role import ROLES
-from reflexion_gym.loop.rules import Rules
+from reflexion_gym.loop.rules import Rules, Select
 from reflexion_gym.store.migrations import upgraded_manifest
 
 FORMAT = 3
@@ -35,6 +35,9 @@ class ArmRecord(BaseModel):
     agent: RoleRecord
     evaluator: RoleRecord
     reflector: RoleRecord | None = None
+    max_trials: int | None = None  # if it has its own
+    select: Select = "last"
+    baseline: str | None = None
 
     @property
     def roles(self) -> dict[str, RoleRecord]:
@@ -69,7 +72,10 @@ class Manifest(BaseModel):
     data: str | None
     instructions_hash: dict[str, str]
     seed: int
-    max_trials: int
+    max_trials: int | None
+    tokens_per_task: int | None = None
+    shuffle: bool = False
+    imported: bool = False
     repeats: int
     arms: dict[str, ArmRecord]
     editions: list[Edition]
@@ -80,7 +86,8 @@ class Manifest(BaseModel):
     cache_folders: list[str] = []
 
     def rules(self, arm: str) -> Rules:
-        return Rules(self.max_trials, self.arms[arm].measure == "oracle")
+        own = self.arms[arm]
+        return Rules(own.max_trials or self.max_trials, own.measure == "oracle", self.tokens_per_task, own.select)
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)

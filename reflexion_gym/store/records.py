@@ -39,6 +39,11 @@ class RunTrial(Trial):
     def job(self) -> Job:
         return Job(self.task_id, self.repeat)
 
+    @property
+    def known_tokens(self) -> int:
+        """Of the roles whose usage is known."""
+        return sum(usage.total_tokens for usage in self.usage.values() if usage)
+
 
 def to_json(trial: RunTrial) -> JsonObject:
     return {

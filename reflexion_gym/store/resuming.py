@@ -26,7 +26,8 @@ class _Recorded:
         self.roles |= {(arm, role) for arm, _, number, _ in ends for role in ("agent", "reflector")[:number]}
         self.tasks = {job.task_id for _, job, *_ in ends}
         self.repeats = max((job.repeat + 1 for _, job, *_ in ends), default=0)
-        self.longest, self.ends_in_failure = max(((n, not passed) for *_, n, passed in ends), default=(0, False))
+        # By arm: the most trials on one task, and whether such a task is unsolved.
+        self.longest = {arm: max((n, not passed) for each, _, n, passed in ends if each == arm) for arm in self.arms}
 
 
 def continued(
@@ -48,7 +49,7 @@ def continued(
         raise RunFolderError(
             f"{folder} holds a run with other settings (stored -> given):\n  "
             + "\n  ".join(refused[:_MOST_DIFFERENCES_SHOWN] + ([f"and {more} more"] if more > 0 else []))
-            + "\nA resume may only add trials, repeats, tasks or arms. Undo the change, or choose a new out folder."
+            + "\nA resume may only add trials, tokens, repeats, tasks or arms. Undo that, or choose a new out folder."
             + " If the agent is still the same, pass assume_same=True (--assume-same)."
             * all(".agent.arguments." in line for line in refused)
         )
@@ -82,14 +83,16 @@ def _merged(editions: Sequence[Edition]) -> Edition:
 
 
 def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[str]:
-    before, after = (each.model_dump(include={"env", "seed", "arms"}) for each in (old, new))
+    free = {"arms": {"__all__": {"max_trials", "baseline"}}}
+    before, after = (each.model_dump(include={"env", "seed", "arms"}, exclude=free) for each in (old, new))
     if old.format < 3:
         after["env"]["arguments"] = as_format_2_recorded(after["env"]["arguments"])
         after["arms"] = {name: as_format_2_recorded(arm) for name, arm in after["arms"].items()}
     for key in ("env", "seed"):
         yield from _differences(key, before[key], after[key])
-    if new.max_trials < old.max_trials and not (recorded.ends_in_failure and recorded.longest <= new.max_trials):
-        yield f"max_trials: {old.max_trials} -> {new.max_trials}"
+    if old.imported:
+        yield "its trials: imported -> played here"
+    yield from _lowered_limits(old, new, recorded)
     if new.repeats < recorded.repeats:
         yield f"repeats: {old.repeats} -> {new.repeats}"
     for arm in recorded.arms:
@@ -107,6 +110,24 @@ def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[st
             yield f"task {task_id}: present -> missing"
         elif new.tasks[task_id] != old.tasks[task_id]:
             yield f"task {task_id}: data {old.tasks[task_id]} -> {new.tasks[task_id]}"
+
+
+def _lowered_limits(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[str]:
+    limits = old.tokens_per_task, new.tokens_per_task
+    if limits[1] is not None and (limits[0] is None or limits[1] < limits[0]):
+        yield from _differences("tokens_per_task", *limits)
+    lowered = {
+        arm: (before, after)
+        for arm in recorded.arms
+        if arm in new.arms and (after := new.rules(arm).max_trials) is not None
+        if (before := old.rules(arm).max_trials) is None or after < before
+    }
+    for arm, (before, after) in lowered.items():
+        alike = [name for name in lowered if lowered[name] == (before, after)]
+        longest, ends_in_failure = max(recorded.longest[name] for name in alike)
+        if arm == alike[0] and not (ends_in_failure and longest <= after):
+            own = new.arms[arm].max_trials or old.arms[arm].max_trials
+            yield from _differences(f"arms.{arm}.max_trials" if own else "max_trials", before, after)
 
 
 def _differences(path: str, old: Any, new: Any) -> Iterator[str]:

@@ -150,7 +150,7 @@ class FunctionEnv(TaskEnv[Row]):
                 ) from error
             raise ReflexionError(
                 f"check raised {error!r:.200}. If that means a wrong answer, catch it and return (False, message): "
-                "an error is left out of the figures, which then flatter."
+                "an error leaves the task's outcome unknown."
             ) from error
 
     def _opening(self, row: Row) -> str:

@@ -97,7 +97,7 @@ def restated_command(action: str, dialect: Dialect) -> str | None:
 
 def unwrapped(answer: str, dialect: Dialect) -> str:
     """An answer without the tags, box or JSON around it."""
-    inner = _inner(answer, dialect)
+    inner = _wrapped(answer, dialect)
     return answer if inner is None else inner.text
 
 

@@ -30,6 +30,8 @@ from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, require_no_reflexi
 from reflexion_gym.tasks.task_sources import context_of, task_source
 from reflexion_gym.text import misreading
 
+_STRAY_WORDS = 4
+
 
 class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     """Carries episodic memory across resets, which makes any policy a Reflexion agent.
@@ -166,7 +168,9 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if step.cut_off or step.understood is False:
             kind = misreading.cut_off if step.cut_off else misreading.not_understood
             self._misread[kind] += 1
-            if misreading.is_worrying(self._misread[kind], self._actions):
+            # One stray word may be a random sample, as in Gymnasium's check_env.
+            is_evidence = step.cut_off or not step.action.isalnum() or self._misread[kind] > _STRAY_WORDS
+            if is_evidence and misreading.is_worrying(self._misread[kind], self._actions):
                 self._warn_once(kind("the agent's", self._misread[kind], self._actions, step.action), kind.__name__)
 
     def _end_trial(self, *, keep: bool) -> None:

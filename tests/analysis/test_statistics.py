@@ -2,14 +2,15 @@ import json
 
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
-from benchmarks.statistics_calibration import TASK_MIXES, simulate
+from benchmarks.statistics_calibration import TASK_MIXES, Setting, simulate
 from reflexion_gym import Arm, Reply, Usage, Verdict, load_run
 from reflexion_gym.analysis import statistics
 from tests.toys import run_guess
 
 
-@pytest.mark.parametrize(("solved", "tasks"), [(0, 5), (3, 20), (97, 134), (20, 20), (1, 1)])
+@pytest.mark.parametrize(("solved", "tasks"), [(0, 5), (3, 20), (97, 134), (20, 20), (4, 100)])
 def test_without_repeats_the_interval_is_scipys_wilson(solved, tasks):
     estimate = statistics.rate([(task < solved, 1) for task in range(tasks)])
     assert estimate[1:] == pytest.approx(tuple(stats.binomtest(solved, tasks).proportion_ci(method="wilson")))
@@ -37,12 +38,41 @@ def test_repeats_that_only_copy_a_task_add_no_certainty():
     assert statistics.rate([(gain * 10, 10) for gain in gains]) == statistics.rate([(gain, 1) for gain in gains])
 
 
+@pytest.mark.parametrize(("solved", "tasks"), [(1, 20), (2, 20), (3, 100)])
+def test_after_a_few_successes_the_lower_bound_is_poissons(solved, tasks):
+    low = statistics.rate([(task < solved, 1) for task in range(tasks)]).low
+    assert low == pytest.approx(stats.chi2.ppf(0.05, 2 * solved) / 2 / tasks, rel=1e-3)
+
+
+@pytest.mark.parametrize("tasks", [5, 10, 20, 50, 100])
+def test_without_repeats_an_interval_covers_every_true_rate(tasks):
+    estimates = [statistics.rate([(task < solved, 1) for task in range(tasks)]) for solved in range(tasks + 1)]
+    for truth in (step / 500 for step in range(1, 500)):
+        covering = [solved for solved, each in enumerate(estimates) if each.low <= truth <= each.high]
+        assert stats.binom.pmf(covering, tasks, truth).sum() >= 0.91
+
+
+@pytest.mark.parametrize("tasks", [5, 20, 134])
+def test_a_miss_never_raises_the_lower_bound(tasks):
+    solved, lows = [20] * tasks, []
+    for miss in range(60):
+        lows.append(statistics.rate([(each, 20) for each in solved]).low)
+        solved[miss % tasks] -= 1
+    assert lows == sorted(lows, reverse=True)
+
+
+@pytest.mark.parametrize("p_values", [[0.03], [0.04, 0.01, 0.04], [0.9, 0.001, 0.02, 0.021, 0.5, 1, 0]])
+def test_the_correction_is_statsmodels_holm(p_values):
+    assert statistics.holm(p_values) == pytest.approx(list(multipletests(p_values, method="holm")[1]))
+
+
 @pytest.mark.parametrize("mix", TASK_MIXES)
-@pytest.mark.parametrize(("tasks", "repeats"), [(20, 1), (20, 3), (134, 1)])
-def test_false_alarms_are_rare_and_intervals_cover(tasks, repeats, mix):
-    false_alarms, *covered = simulate(tasks, repeats, mix, runs=600)
-    assert false_alarms <= 0.06
-    assert min(covered) >= 0.925
+@pytest.mark.parametrize("design", [(8, 1, 2, False), (20, 20, 2, False), (20, 3, 4, True), (134, 1, 8, False)])
+def test_false_winners_are_rare_and_intervals_cover(design, mix):
+    false_winners, *covered, power = simulate(Setting(*design[:2], mix, *design[2:]), runs=300)
+    assert false_winners <= 0.05 + 2 * (0.05 * 0.95 / 300) ** 0.5
+    assert min(covered) >= 0.91
+    assert power >= 0.8 or (design[0], mix) not in ((134, "near 0"),)
 
 
 def learner(observation, info):

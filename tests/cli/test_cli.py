@@ -156,7 +156,9 @@ def test_download_confirms_data_that_is_there(games, monkeypatch):
     assert "134 tasks in the split unseen" in cli("download", "alfworld").stdout
 
 
-@pytest.mark.parametrize("name", ["demo", "run", "report", "show", "export", "distill", "play", "list", "download"])
+@pytest.mark.parametrize(
+    "name", ["demo", "run", "report", "table", "import", "show", "export", "distill", "play", "list", "download"]
+)
 @pytest.mark.slow
 def test_every_help_has_an_example(name):
     assert f"Example: reflexion-gym {name}" in cli(name, "--help").stdout

@@ -46,9 +46,9 @@ def test_an_error_is_no_failure_and_a_resume_retries_it(server, tmp_path):
         run = run_guess(tmp_path / "run", **options)
     assert [(each["arm"], each["task_id"], each["number"]) for each in run.errors] == [("reflexion", victim.task_id, 2)]
     summary = run.summary()
-    assert [(arm["of"], arm["errors"]) for arm in summary["arms"].values()] == [(7, 1), (8, 0)]
-    assert (summary["comparisons"][0]["tasks"], summary["finished"]) == (7, True)
-    assert summary["finding"].endswith("leaving out 1 that ended in an error.")
+    assert [(arm["of"], arm["errors"]) for arm in summary["arms"].values()] == [(8, 1), (8, 0)]
+    assert (summary["comparisons"][0]["tasks"], summary["finished"]) == (8, True)
+    assert "The 1 that ended in an error could put that number anywhere from" in summary["finding"]
     assert summary["arms"]["reflexion"]["by_trial"][0] == summary["arms"]["retry"]["by_trial"][0]
 
     server.respond = hashed_reply

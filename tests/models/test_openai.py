@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.chat_server import Response, completion, error
 from reflexion_gym import (
+    Completion,
     ConfigError,
     ContextOverflowError,
     FatalModelError,
@@ -165,8 +166,8 @@ def test_a_temperature_that_the_user_fixed_is_never_dropped_silently(server):
 @pytest.mark.parametrize("text", [None, "", "<think>on and on"])
 def test_a_limit_spent_on_thinking_names_the_fix(server, text):
     script(server, completion(text, finish="length"))
-    with pytest.raises(ModelError, match="Raise max_tokens"):
-        model_on(server)(HELLO)
+    with pytest.warns(ReflexionWarning, match="Raise max_tokens"):
+        assert model_on(server)(HELLO) == Completion("", Usage(10, 2), cut_off=True)
 
 
 def test_no_key_and_no_server_are_one_line_each(closed_url):

@@ -8,10 +8,13 @@ from reflexion_gym.store.calls import ModelCall, pack, unpack
 from tests.toys import run_guess
 
 CONTENT = st.text("ab", max_size=4) | st.none() | st.just([{"type": "text", "text": "a"}])
+TOOLS = st.sampled_from([(), ({"name": "a"},), ({"name": "b"},)])
 MESSAGES = st.lists(st.fixed_dictionaries({"role": st.sampled_from(["user", "tool"]), "content": CONTENT}), max_size=4)
 
 
-@given(st.lists(st.builds(ModelCall, st.just("agent"), MESSAGES.map(tuple), st.text(max_size=2)), max_size=8))
+@given(
+    st.lists(st.builds(ModelCall, st.just("agent"), MESSAGES.map(tuple), st.text(max_size=2), tools=TOOLS), max_size=8)
+)
 def test_calls_survive_packing(calls):
     assert list(unpack(json.loads(json.dumps(pack(calls))))) == calls
 

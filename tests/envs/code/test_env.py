@@ -201,7 +201,11 @@ def test_every_split_is_found_with_its_hash_and_size(name, shared_data, monkeypa
 @pytest.mark.slow
 def test_references_pass_and_a_constant_does_not(data, name, every):
     # That reference lists its answers in hash order, so it passes or fails by the hash seed in any harness.
-    assert failing_references(data / name, every).keys() <= {"word-ladder-ii"}
+    failing = failing_references(data / name, every).keys() - {"word-ladder-ii"}
+    if failing == {"123"}:  # On a slow CPU this reference needs more than the usual 10 s, also in a plain run.
+        reference = read_tasks(data / name, hard_only=True)["123"].reference
+        failing = set() if submit(reference, "123", data=data / name, cpu_seconds=60)[4]["success"] else failing
+    assert not failing
     task_id = next(iter(read_tasks(data / name, hard_only=True)))
     function = read_tasks(data / name, hard_only=True)[task_id].brief.function_name
     assert "wrong result" in submit(f"def {function}(*a, **k): return 'no'", task_id, data=data / name)[4]["feedback"]

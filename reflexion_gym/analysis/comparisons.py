@@ -1,0 +1,99 @@
+"""One arm against another, paired by task."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from reflexion_gym.analysis import statistics
+from reflexion_gym.analysis.baselines import other_differences
+from reflexion_gym.analysis.results import Side
+from reflexion_gym.analysis.scores import Figures, clusters, usage_of
+from reflexion_gym.store.records import Job
+
+_UNTESTED = dict.fromkeys(("difference", "difference_range", "interval", "p_value", "p_corrected"))
+
+
+def comparisons(pairs: Sequence[tuple[Side, Side]]) -> list[Figures]:
+    """Each first side minus the second, with Holm's correction for their number."""
+    compared = [_comparison(*pair) for pair in pairs]
+    tested = [each for each in compared if each["p_value"] is not None]
+    for each, corrected in zip(tested, statistics.holm([each["p_value"] for each in tested]), strict=True):
+        _correct(each, corrected, len(tested))
+    return compared
+
+
+def unplanned_comparison(a: Side, b: Side) -> Figures:
+    """It was picked from all pairs of the run's arms, so it is corrected for their number."""
+    compared, arms = _comparison(a, b), len(a.results.rules)
+    if compared["p_value"] is not None:
+        pairs = max(1, arms * (arms - 1) // 2)
+        _correct(compared, min(1.0, compared["p_value"] * pairs), pairs)
+    return compared
+
+
+def _comparison(a: Side, b: Side) -> Figures:
+    trials = [side.results.last_trial(side.arm) for side in (a, b)]
+    if imported := any(side.results.manifest.imported for side in (a, b)):
+        trials = [min(trials)] * 2
+    ours, theirs = (side.results.outcomes(side.arm, trials=trials[0] if imported else None) for side in (a, b))
+    jobs = [job for job in ours if job in theirs]
+    known = [job for job in jobs if ours[job] is not None and theirs[job] is not None]
+    worst = clusters((job, (ours[job] is True) - (theirs[job] is not False)) for job in jobs)
+    best = clusters((job, (ours[job] is not False) - (theirs[job] is True)) for job in jobs)
+    measures = dict.fromkeys(side.results.manifest.arms[side.arm].measure for side in (a, b))
+    rules = [side.results.rules[side.arm] for side in (a, b)]
+    figures = {
+        "a": a.label,
+        "b": b.label,
+        "measure": " against ".join(measures),
+        "max_trials": [each.max_trials and limit for each, limit in zip(rules, trials, strict=True)],
+        "tokens_per_task": rules[0].tokens if rules[0].tokens == rules[1].tokens else None,
+        "tasks": len(worst),
+        "pairs": len(jobs),
+        "solved_a": sum(ours[job] is True for job in jobs),
+        "solved_b": sum(theirs[job] is True for job in jobs),
+        "left_out_for_errors": len(jobs) - len(known),  # of the next two counts
+        "only_a": sum(bool(ours[job] and not theirs[job]) for job in known),
+        "only_b": sum(bool(theirs[job] and not ours[job]) for job in known),
+        **_UNTESTED,
+        "corrected_for": 0,
+        "different": False,
+        "token_ratio": _token_ratio(a, b, known, trials[0] if imported else None),
+        "also_differs": [*other_differences(a, b), *_other_tasks(a, b, jobs)],
+        "not_compared": _obstacle(a, b, jobs),
+    }
+    if jobs and not figures["not_compared"]:
+        estimate, figures["p_value"] = statistics.difference_with_unknowns(worst, best)
+        extremes = [sum(total / count for total, count in each) / len(each) for each in (worst, best)]
+        figures |= {"difference": estimate.value, "difference_range": extremes, "interval": list(estimate[1:])}
+    return figures
+
+
+def _correct(compared: Figures, p_value: float, number: int) -> None:
+    _, low, high = statistics.fitted_to(statistics.Estimate(compared["difference"], *compared["interval"]), p_value)
+    compared |= {"p_corrected": p_value, "corrected_for": number, "interval": [low, high]}
+    compared["different"] = not low <= 0 <= high
+
+
+def _obstacle(a: Side, b: Side, jobs: Sequence[Job]) -> str | None:
+    oracles = [side for side in (a, b) if side.results.rules[side.arm].oracle]
+    if len(oracles) == 1:
+        other = b if oracles[0] is a else a
+        return (
+            f"the truth tells {oracles[0].label} when to stop and any of its trials counts (oracle), while one "
+            f"attempt of {other.label} counts (pass@1). Give both the same evaluator"
+        )
+    if a.results.manifest.env.name != b.results.manifest.env.name and _other_tasks(a, b, jobs):
+        return "their envs give the same ids to other tasks. Run both on one env"
+    return None
+
+
+def _other_tasks(a: Side, b: Side, jobs: Sequence[Job]) -> list[str]:
+    hashes = ([side.results.manifest.tasks[task_id] for side in (a, b)] for task_id in {job.task_id for job in jobs})
+    changed = sum(all(pair) and pair[0] != pair[1] for pair in hashes)
+    return [f"the data or prompt of {changed} tasks"] if changed else []
+
+
+def _token_ratio(a: Side, b: Side, jobs: Sequence[Job], trials: int | None) -> float | None:
+    ours, theirs = (usage_of(side.results.index.chain(side.arm, job)[:trials] for job in jobs) for side in (a, b))
+    return ours.total_tokens / theirs.total_tokens if ours and theirs and theirs.total_tokens else None

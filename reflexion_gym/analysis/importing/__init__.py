@@ -1,0 +1,1 @@
+"""Other tools' outcomes as run folders."""

@@ -1,0 +1,73 @@
+"""Finding the studies among the paths that a user gives, and writing them all or none."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from reflexion_gym.analysis.importing.sources import Outcome, paper_files, paper_outcomes, table_outcomes
+from reflexion_gym.analysis.importing.study import Measure, Study, study_of
+from reflexion_gym.core.errors import DataError, DataNotFoundError, RunFolderError
+from reflexion_gym.files.archives import is_archive, unpack
+
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
+
+
+def import_runs(paths: Sequence[Path], out: Path, measure: Measure | None, baseline: str | None, note: str) -> None:
+    """One study becomes the run `out`, and several become runs inside it."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise RunFolderError(f"{out} exists already. Choose a new folder for --out.")
+    with tempfile.TemporaryDirectory() as scratch:
+        sources = _sources(paths, Path(scratch))
+        studies = {name: study_of(name, _outcomes(each), measure, baseline, note) for name, each in sources.items()}
+    try:
+        _write(studies, out)
+    except OSError as error:
+        raise RunFolderError(f"Cannot write {out}: {error.strerror}. Choose a place that you can write to.") from None
+
+
+def _sources(paths: Sequence[Path], scratch: Path) -> dict[str, list[Path]]:
+    """By study. Tables and arms' folders that are named directly make one, and other folders are searched."""
+    for path in (path for path in paths if not path.exists()):
+        raise DataNotFoundError(f"{path} does not exist. Check the path.")
+    direct = [path for path in paths if (paper_files(path) if path.is_dir() else not is_archive(path))]
+    first = direct[0].resolve() if direct else Path()
+    studies = {first.parent.name if first.is_dir() else first.stem: direct} if direct else {}
+    for path in (path for path in paths if path not in direct):
+        if not (found := list(_search(path, scratch))):
+            raise DataError(f"{path} holds no env_results_trial_N.json and no table. Name the file itself.")
+        for name, sources in found:
+            free = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+            studies[next(each for each in free if each not in studies)] = sources
+    return studies
+
+
+def _search(path: Path, scratch: Path) -> Iterator[tuple[str, list[Path]]]:
+    """Each table is a study, and so is each folder of arms' folders."""
+    if is_archive(path):
+        path = unpack(path, Path(tempfile.mkdtemp(dir=scratch)) / path.name.partition(".")[0])
+    inside = sorted(each for each in path.iterdir() if not each.name.startswith((".", "~$", "__MACOSX")))
+    arms = [path] if paper_files(path) else [each for each in inside if each.is_dir() and paper_files(each)]
+    if arms:
+        yield path.resolve().name, arms
+    for each in inside:
+        if each.is_file() and each.suffix.lower() in _TABLES:
+            yield each.stem, [each]
+        elif each not in arms and not each.is_symlink() and (each.is_dir() or is_archive(each)):
+            yield from _search(each, scratch)
+
+
+def _outcomes(sources: Sequence[Path]) -> Iterator[Outcome]:
+    for source in sources:
+        yield from paper_outcomes(source) if source.is_dir() else table_outcomes(source)
+
+
+def _write(studies: dict[str, Study], out: Path) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".") as partial:
+        (folder := Path(partial) / "runs").mkdir()
+        for name, study in studies.items():
+            study.write(folder if len(studies) == 1 else folder / name)
+        folder.replace(out)

@@ -1,0 +1,162 @@
+"""A set of outcomes, checked, as the records of a run."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from reflexion_gym.analysis.importing.sources import Outcome
+from reflexion_gym.core.errors import DataError, unknown_name
+from reflexion_gym.core.trial import Verdict
+from reflexion_gym.core.usage import Usage
+from reflexion_gym.store.journal import Journal, JsonObject
+from reflexion_gym.store.manifest import (
+    ERRORS,
+    FORMAT,
+    TRIALS,
+    ArmRecord,
+    EnvRecord,
+    Manifest,
+    RoleRecord,
+    write_manifest,
+)
+from reflexion_gym.store.records import RunTrial, to_json
+
+Measure = Literal["oracle", "pass@1"]
+Chains = dict[tuple[str, str, str], list[Outcome]]  # by arm, task and repeat
+
+_CONTROL = re.compile(r"(?<![a-z])(?:retry|base|baseline|control)(?![a-z])", re.IGNORECASE)
+_UNKNOWN_ROLE = RoleRecord(name="unknown", arguments={}, model=None, prompt_hash=None)
+_CAVEAT = "These results were imported. The source does not say whether the arms had the same model and settings."
+
+
+class Study(NamedTuple):
+    manifest: Manifest
+    trials: list[RunTrial]
+    errors: list[JsonObject]
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        write_manifest(folder, self.manifest)
+        for name, rows in ((TRIALS, map(to_json, self.trials)), (ERRORS, iter(self.errors))):
+            with contextlib.closing(Journal(folder / name, durable=False)) as journal:
+                for row in rows:
+                    journal.append(row)
+
+
+def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, baseline: str | None, note: str) -> Study:
+    chains = _chains(outcomes)
+    if not chains:
+        raise DataError(f"{name} holds no outcome. Give one row for each trial.")
+    measure = measure or _evident_measure(chains)
+    arms, tasks, repeats = (list(dict.fromkeys(column)) for column in zip(*chains, strict=True))
+    baseline = baseline or next(filter(_CONTROL.search, arms), arms[0])
+    if baseline not in arms:
+        raise unknown_name("baseline", baseline, arms)
+    limits = _limits(chains, arms)
+    created = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+    trials, errors = [], []
+    for (arm, task_id, repeat), chain in chains.items():
+        where = {"arm": arm, "repeat": repeats.index(repeat), "task_id": task_id}
+        played = list(_trials(chain, repeats.index(repeat), measure, limits[arm]))
+        trials += played
+        if not played[-1].passed and len(played) < limits[arm]:
+            message = f"The source has no trial {len(played) + 1} of this unsolved task, though others have."
+            errors.append({**where, "number": len(played) + 1, "time": created, "message": message, "traceback": ""})
+    records = {
+        arm: ArmRecord(
+            **dict.fromkeys(("agent", "evaluator"), _UNKNOWN_ROLE),  # type: ignore[arg-type]
+            strategy="unknown",
+            window=None,
+            measure=measure,
+            lessons=None,
+            max_trials=limits[arm],
+            baseline=None if arm == baseline else baseline,
+        )
+        for arm in arms
+    }
+    manifest = Manifest(
+        format=FORMAT,
+        first_format=FORMAT,
+        created=created,
+        versions={},
+        imported=True,
+        env=EnvRecord(name=name, arguments={}, stop_on_loop=False),
+        selection={},
+        data=None,
+        instructions_hash={},
+        seed=0,
+        max_trials=max(limits.values()),
+        repeats=len(repeats),
+        arms=records,
+        editions=[],
+        caveat=f"{_CAVEAT} {note}".strip(),
+        lesson_overlap={},
+        task_count=len(tasks),
+        tasks=dict.fromkeys(tasks),
+    )
+    return Study(manifest, trials, errors)
+
+
+def _chains(outcomes: Iterable[Outcome]) -> Chains:
+    """Each in order. An arm's trials may count from 0 or from 1."""
+    chains: Chains = {}
+    firsts: dict[str, int] = {}
+    for outcome in outcomes:
+        chains.setdefault((outcome.arm, outcome.task_id, outcome.repeat), []).append(outcome)
+        firsts[outcome.arm] = min(firsts.get(outcome.arm, 1), outcome.trial)
+    for (arm, task_id, _), chain in chains.items():
+        chain.sort(key=lambda outcome: outcome.trial)
+        for position, outcome in enumerate(chain):
+            what = f"{outcome.place} has trial {outcome.trial} of {task_id!r:.60} in the arm {arm!r:.60}"
+            if outcome.trial < firsts[arm] + position:
+                first = chain[position - 1].place
+                raise DataError(f"{what}, and so has {first}. Remove one, or add a column named repeat.")
+            if outcome.trial > firsts[arm] + position:
+                raise DataError(f"{what}, but no row has its trial {firsts[arm] + position}. Add that row.")
+    return chains
+
+
+def _evident_measure(chains: Chains) -> Measure:
+    for earlier, later in itertools.chain.from_iterable(map(itertools.pairwise, chains.values())):
+        if earlier.success and not later.success:
+            raise DataError(
+                f"{later.place} has a failure after a success on the same task. Pass --measure pass@1 if the last "
+                "trial counts, or --measure oracle if any does."
+            )
+    return "oracle"
+
+
+def _limits(chains: Chains, arms: Sequence[str]) -> dict[str, int]:
+    """An arm's longest chain, or the longest of all for an arm that solved every task."""
+    own = {arm: [chain for (name, *_), chain in chains.items() if name == arm] for arm in arms}
+    longest = max(map(len, chains.values()))
+    return {arm: longest if all(c[-1].success for c in own[arm]) else max(map(len, own[arm])) for arm in arms}
+
+
+def _trials(chain: Sequence[Outcome], repeat: int, measure: Measure, limit: int) -> Iterator[RunTrial]:
+    for number, outcome in enumerate(chain, 1):
+        # Without an oracle, a task that ended early was passed by some evaluator.
+        passed = (
+            outcome.success if measure == "oracle" else number == len(chain) and (number < limit or outcome.success)
+        )
+        yield RunTrial(
+            outcome.task_id,
+            number,
+            instructions="",
+            observation="",
+            reflections=outcome.reflections,
+            end_reason="unknown",
+            verdict=Verdict(passed),
+            success=outcome.success,
+            arm=outcome.arm,
+            repeat=repeat,
+            usage={"all": None if outcome.tokens is None else Usage(outcome.tokens, 0)},
+        )
+        if passed:
+            return

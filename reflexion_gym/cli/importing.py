@@ -1,0 +1,43 @@
+"""`reflexion-gym import`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+
+from reflexion_gym.analysis.importing.folders import import_runs
+from reflexion_gym.analysis.importing.study import Measure
+from reflexion_gym.analysis.run import load_runs
+from reflexion_gym.analysis.summary_text import MEASURES
+from reflexion_gym.analysis.table import table_text
+from reflexion_gym.cli.output import printable
+from reflexion_gym.cli.report import add_report
+from reflexion_gym.core.errors import unknown_name
+
+
+def import_results(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Tables, folders that the paper's scripts wrote, or folders of these."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The new run folder.")],
+    baseline: Annotated[
+        str | None, typer.Option(help="The arm to compare with. By default, one named retry, base or control.")
+    ] = None,
+    measure: Annotated[
+        str | None, typer.Option(help="oracle if any successful trial counts, pass@1 if only the last trial does.")
+    ] = None,
+    note: Annotated[str, typer.Option(help="A credit or a caution, to show with every figure.")] = "",
+) -> None:
+    """Make a run of another tool's outcomes. A table needs the columns arm, task_id, trial and success.
+
+    Example: reflexion-gym import results.csv --out runs/theirs
+    """
+    if measure not in (None, *MEASURES):
+        raise unknown_name("measure", measure, MEASURES)
+    import_runs(paths, out, cast("Measure | None", measure), baseline, note)
+    runs = load_runs([out])
+    print(printable(str(runs[0].summary()) if len(runs) == 1 else table_text(runs, "markdown")))
+    add_report(runs, out)

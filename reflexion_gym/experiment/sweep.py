@@ -1,0 +1,128 @@
+"""`[sweep]` in a config: one run for each combination of values, in one folder and under one budget."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from reflexion_gym.analysis.run import Run, amount_paid
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning, RunFolderError
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.secrets import is_secret_name
+from reflexion_gym.experiment.config import Table, check_config, evaluate_arguments, overridden
+from reflexion_gym.experiment.evaluate import evaluate, prepare
+from reflexion_gym.experiment.spec import RunSpec
+from reflexion_gym.experiment.validation import validated
+from reflexion_gym.store.folder import lock_folder
+from reflexion_gym.store.manifest import MANIFEST
+
+Key = tuple[str, ...]
+
+_MOST_RUNS = 1000
+_LONGEST_VALUE = 40
+_BUDGETS = {"max_cost": "cost", "max_tokens_total": "tokens"}
+_FOR_ALL_RUNS = ("out", "format", "sweep", *_BUDGETS)
+
+
+def combinations(file: Table, flags: Table) -> dict[str, Table]:
+    """The settings of each run, by the name of its folder. A flag narrows a swept setting to its own value."""
+    base = {name: value for name, value in file.items() if name != "sweep"}
+    swept = {
+        key: [flags[key[0]]] if key[1:] == () and key[0] in flags else values for key, values in _lists(file["sweep"])
+    }
+    if not swept:
+        raise ConfigError("[sweep] is empty. List a setting's values, as in window = [1, 3].")
+    runs = {}
+    for values in itertools.islice(itertools.product(*swept.values()), _MOST_RUNS + 1):
+        settings = base
+        for key, value in zip(swept, values, strict=True):
+            settings = _with(settings, key, value)
+        name = ",".join(sorted(map(_label, swept, values)))
+        if name.casefold() in map(str.casefold, runs):
+            raise ConfigError(f"[sweep] gives the run {name} twice. List each value once.")
+        check_config(settings, "[sweep]")
+        runs[name] = overridden(settings, flags)
+    if len(runs) > _MOST_RUNS:
+        raise ConfigError(f"[sweep] gives more than {_MOST_RUNS:,} runs. List fewer values.")
+    return runs
+
+
+def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]) -> list[Run]:
+    """Returns those that were begun, which are fewer than all if the budget ran out."""
+    if (out / MANIFEST).exists():
+        raise RunFolderError(f"{out} holds a single run. Choose another out folder for the sweep.")
+    arguments = {name: evaluate_arguments(settings) | {"out": out / name} for name, settings in runs.items()}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ReflexionWarning)  # Each run gives them again.
+        for each in arguments.values():  # A mistake in the last run must not wait until the others are paid for.
+            prepare(validated(RunSpec, each))
+    begun = []
+    with contextlib.ExitStack() as cleanup:
+        out.mkdir(parents=True, exist_ok=True)
+        lock_folder(out, cleanup)
+        for number, (name, each) in enumerate(arguments.items(), 1):
+            left = _budgets_left(each, out, name)
+            if any(amount <= 0 for amount in left.values()):
+                begun += [Run(out / name)] if (out / name / MANIFEST).exists() else []
+                continue
+            announce(f"Run {number} of {len(runs)}: {name}")
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Stopped early")  # Its figures are only this run's share.
+                begun.append(evaluate(**each | left))
+    return begun
+
+
+def _budgets_left(arguments: Table, out: Path, name: str) -> dict[str, float]:
+    """What the sweep's other runs have left for this one, also those that are no longer listed."""
+    budgets = {budget: arguments[budget] for budget in _BUDGETS if arguments.get(budget)}
+    for other in (file.parent for file in out.glob(f"*/{MANIFEST}") if budgets and file.parent.name != name):
+        paid = amount_paid(other)
+        for budget in budgets:
+            if paid[_BUDGETS[budget]] is None:
+                raise ConfigError(f"{other} spent tokens at no known price. Use max_tokens_total in place of max_cost.")
+            budgets[budget] -= paid[_BUDGETS[budget]]
+    return budgets
+
+
+def _lists(table: Any, path: Key = ()) -> Iterator[tuple[Key, list[Any]]]:
+    if path and path[0] in _FOR_ALL_RUNS:
+        raise ConfigError(f"{path[0]} holds for the whole sweep. Move it out of [sweep].")
+    if isinstance(table, dict):
+        for name, value in table.items():
+            yield from _lists(value, (*path, *name.split(".")))
+    elif isinstance(table, list) and table and path:
+        yield path, table
+    else:
+        raise ConfigError(f"{'.'.join(('sweep', *path))} must list values, as in [sweep] window = [1, 3].")
+
+
+def _with(table: Table, key: Key, value: Any) -> Table:
+    name, inner = key[0], table.get(key[0], {})
+    if name == "model" and isinstance(inner, dict) and isinstance(value, str) and len(key) == 1:
+        return table | {name: inner | {"spec": value}}
+    if len(key) == 1:
+        return table | {name: value}
+    if name == "model" and isinstance(inner, str):
+        inner = {"spec": inner}
+    if not isinstance(inner, dict):
+        raise ConfigError(f"[sweep] sets {'.'.join(key)}, but {name} is no table. Write it as one.")
+    return table | {name: _with(inner, key[1:], value)}
+
+
+def _label(key: Key, value: Any) -> str:
+    """It depends on this value alone, so that adding values moves no run. It never shows an address or a key."""
+    if isinstance(value, dict) and "spec" in value:  # A model's server may move before a resume.
+        value = {name: each for name, each in value.items() if name not in ("base_url", "api_key_env")}
+        value = value["spec"] if len(value) == 1 else value
+    whole = value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+    shown = str(value.get("spec", "")) if isinstance(value, dict) else whole
+    shown = "" if "://" in shown or is_secret_name(key[-1]) else shown
+    plain = re.sub(r"[^\w.+-]+", "-", shown, flags=re.ASCII).strip("-.")[:_LONGEST_VALUE]
+    text = plain if plain == whole.replace(":", "-", 1) else f"{plain}-{text_hash(whole)[:6]}".lstrip("-")
+    return f"{re.sub(r'[^A-Za-z0-9_.+-]', '-', '.'.join(key))}={text}"

@@ -1,0 +1,46 @@
+"""A thread that is given up when its work takes too long, since Python cannot stop one."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+from reflexion_gym.core.event_loop import cancel_what_is_awaited_by
+
+T = TypeVar("T")
+
+
+class Overdue(Exception):
+    pass
+
+
+class TimedThread:
+    """Always the same thread, since an env may be bound to the one that made it."""
+
+    def __init__(self) -> None:
+        self._waiting: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def run(self, work: Callable[[], T], seconds: float) -> T:
+        self._waiting.put((work, result := Future[T]()))
+        if not wait([result], min(seconds, threading.TIMEOUT_MAX)).done:
+            raise Overdue
+        return result.result()
+
+    def end_with(self, work: Callable[[], object], seconds: float) -> None:
+        cancel_what_is_awaited_by(self._thread)
+        self._waiting.put((work, Future()))
+        self._waiting.put(None)
+        self._thread.join(seconds)
+
+    def _serve(self) -> None:
+        while task := self._waiting.get():
+            work, result = task
+            try:
+                result.set_result(work())
+            except BaseException as error:  # noqa: BLE001
+                result.set_exception(error)
