@@ -48,9 +48,11 @@ def seconds(env: Any, reply: str) -> float:
 
 def main() -> None:
     names = ("AlfWorld", "HotPotQA", "WebShop", "HumanEval")
-    envs = {name: gym.make(f"Reflexion-{name}-v0", split="sample").unwrapped for name in names} | {"own env": Echo()}
+    envs: dict[str, Any] = {name: gym.make(f"Reflexion-{name}-v0", split="sample").unwrapped for name in names} | {
+        "own env": Echo()
+    }
     for name, env in envs.items():
-        env.act = lambda command: Outcome("")  # type: ignore[attr-defined]
+        env.act = lambda command: Outcome("")
         times = {piece: [seconds(env, (piece * (size // len(piece)))) for size in (SHORT, LONG)] for piece in PIECES}
         short, long = map(sum, zip(*times.values(), strict=True))
         steepest = max((piece for piece in PIECES if times[piece][1] > 0.1), key=lambda p: times[p][1] / times[p][0])

@@ -9,7 +9,7 @@ import functools
 import gc
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import gymnasium as gym
 
 from reflexion_gym import Completion, FunctionEnv, ReflexionWrapper, TextSpace, Usage, evaluate
 
-FEW, MANY, ROUNDS = 1_000, 10_000, 3
+FEW, MANY, ROUNDS = 1_000, 10_000, 2
 INSPECT_FEW, INSPECT_MANY = 100, 600
 Work = Callable[[int, Path], object]
 
@@ -76,34 +76,40 @@ def run_inspect(tasks: int, out: Path) -> None:
     assert log.results.scores[0].metrics["accuracy"].value == 0.5
 
 
-def seconds(work: Work, tasks: int, clock: Callable[[], float], *, after: Work | None = None) -> float:
+def seconds(works: Sequence[Work], tasks: int, clock: Callable[[], float]) -> list[float]:
+    """Of each work, one after another in one folder."""
+    times = []
     with tempfile.TemporaryDirectory() as folder:
-        if after:
-            after(tasks, Path(folder))
-        gc.collect()
-        start = clock()
-        work(tasks, Path(folder))
-        return clock() - start
+        for work in works:
+            gc.collect()
+            start = clock()
+            work(tasks, Path(folder))
+            times.append(clock() - start)
+    return times
 
 
 def growth() -> None:
-    cases: dict[str, tuple[Work, Work | None]] = {
-        "wrapper, listed tasks": (functools.partial(wrapper, make_env), None),
-        "wrapper, seeded tasks": (functools.partial(wrapper, lambda tasks: EndlessEnv()), None),
-        "evaluate": (run, None),
-        "resume of a finished run": (run, run),
+    cases: dict[str, Work] = {
+        "wrapper, listed tasks": functools.partial(wrapper, make_env),
+        "wrapper, seeded tasks": functools.partial(wrapper, lambda tasks: EndlessEnv()),
+        "evaluate": run,
+        "resume of that finished run": run,
     }
-    for name, (work, after) in cases.items():
-        rounds = [[seconds(work, n, time.perf_counter, after=after) for n in (FEW, MANY)] for _ in range(ROUNDS)]
-        few, many = map(min, zip(*rounds, strict=True))
-        print(f"{name}: {few:.2f} s for {FEW:,} tasks, {many:.2f} s for {MANY:,}, {many / few:.1f} times", flush=True)
+    few, many = (
+        map(min, zip(*(seconds(list(cases.values()), tasks, time.perf_counter) for _ in range(ROUNDS)), strict=True))
+        for tasks in (FEW, MANY)
+    )
+    for name, short, long in zip(cases, few, many, strict=True):
+        print(
+            f"{name}: {short:.2f} s for {FEW:,} tasks, {long:.2f} s for {MANY:,}, {long / short:.1f} times", flush=True
+        )
 
 
 def cpu_per_task(work: Work) -> float:
     """In milliseconds, for each added task, so that starting up does not count."""
-    seconds(work, 10, time.process_time)
+    seconds([work], 10, time.process_time)
     sizes = INSPECT_FEW, INSPECT_MANY
-    few, many = (min(seconds(work, tasks, time.process_time) for _ in range(ROUNDS)) for tasks in sizes)
+    few, many = (min(seconds([work], tasks, time.process_time)[0] for _ in range(ROUNDS)) for tasks in sizes)
     return 1000 * (many - few) / (INSPECT_MANY - INSPECT_FEW)
 
 

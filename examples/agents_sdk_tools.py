@@ -18,7 +18,7 @@ model = OpenAIChatCompletionsModel(os.environ.get("OPENAI_MODEL", "gpt-4o-mini")
 
 class Player:
     async def play(self, attempt: Attempt) -> Reply:
-        async def act(context: Any, arguments: str) -> str:
+        async def act(context: Any, arguments: str = "{}") -> str:
             return await attempt.aact(json.dumps({"name": context.tool_name, "arguments": arguments}))
 
         schemas = [schema["function"] for schema in attempt.tool_schemas]
@@ -30,8 +30,10 @@ class Player:
             model=model,
             model_settings=ModelSettings(temperature=attempt.info.get("temperature")),
         )
-        # The env has a step limit. The SDK's own would raise, and turn a failure into an error.
-        config = RunConfig(tracing_disabled=True, tool_not_found_behavior="return_error_to_model")
+        # A call of an unknown tool goes to the env too, so the env's step limit comes before the SDK's, which raises.
+        config = RunConfig(
+            tracing_disabled=True, tool_not_found_behavior="return_error_to_model", tool_error_formatter=act
+        )
         result = await Runner.run(agent, attempt.observation, max_turns=200, run_config=config)
         usage = result.context_wrapper.usage
         return Reply(result.final_output, usage=Usage(usage.input_tokens, usage.output_tokens))

@@ -79,7 +79,7 @@ def test_a_framework_fails_through_tools_and_wins_with_the_reflection(module, en
         winning, losing = list(map(as_call, game.unwrapped.solution())), [("inventory", {})] * 4
     else:
         winning = [("Search", {"query": "Vellmar"}), ("Finish", {"answer": "Oss"})]
-        losing = [("Browse", {}), ("Lookup", {"keyword": "x"}), ("Finish", {"answer": "Rhine"})]
+        losing = [("Browse", {}), ("Lookup", '{"keyword": x'), ("Finish", {"answer": "Rhine"})]
 
     def respond(request):
         if "tools" not in request:
@@ -95,6 +95,7 @@ def test_a_framework_fails_through_tools_and_wins_with_the_reflection(module, en
     cli("run", env, "--agent", f"{module}:Player", *options)
     first, second = load_run("run").trials
     assert (first.success, second.success, second.reflections) == (False, True, ("Try the other way.",))
+    assert [step.understood for step in first.steps] == ([True] * 4 if env == "alfworld" else [False, False, True])
     assert [trial.usage["agent"].total_tokens for trial in (first, second)] == [12 * len(losing), 12 * len(winning)]
 
 

@@ -19,7 +19,8 @@ def baselines(results: Results) -> dict[str, str]:
     chosen = {name: arm.baseline for name, arm in arms.items() if arm.baseline in arms}
     chosen = {f"{name}+lessons": name for name in arms if f"{name}+lessons" in arms} | chosen
     free = [name for name in arms if name not in chosen]
-    controls = sorted((name for name in free if arms[name].strategy == "retry"), key=lambda name: name != "retry")
+    retries = [name for name, arm in arms.items() if arm.strategy == "retry"]
+    controls = sorted([name for name in retries if not arms[name].lessons] or retries, key=lambda name: name != "retry")
     controls = controls or [name for name in free if name in chosen.values()][:1] or free[:1]
 
     def nearest(name: str, among: list[str]) -> str:
@@ -28,7 +29,7 @@ def baselines(results: Results) -> dict[str, str]:
 
     chosen |= {name: nearest(name, controls) for name in free if name not in controls}
     for position, name in enumerate(controls):
-        if position and name not in chosen.values():
+        if position and name not in (*chosen, *chosen.values()):
             chosen[name] = nearest(name, controls[:position])
     # Two arms that name each other make one comparison.
     pairs = {frozenset((name, chosen[name])): name for name in arms if name in chosen}

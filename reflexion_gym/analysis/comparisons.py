@@ -32,9 +32,9 @@ def unplanned_comparison(a: Side, b: Side) -> Figures:
 
 
 def _comparison(a: Side, b: Side) -> Figures:
-    trials = [side.results.last_trial(side.arm) for side in (a, b)]
+    trials = [side.results.limit(side.arm) for side in (a, b)]
     if imported := any(side.results.manifest.imported for side in (a, b)):
-        trials = [min(trials)] * 2
+        trials = [min(filter(None, trials))] * 2
     ours, theirs = (side.results.outcomes(side.arm, trials=trials[0] if imported else None) for side in (a, b))
     jobs = [job for job in ours if job in theirs]
     known = [job for job in jobs if ours[job] is not None and theirs[job] is not None]
@@ -46,7 +46,7 @@ def _comparison(a: Side, b: Side) -> Figures:
         "a": a.label,
         "b": b.label,
         "measure": " against ".join(measures),
-        "max_trials": [each.max_trials and limit for each, limit in zip(rules, trials, strict=True)],
+        "max_trials": trials,
         "tokens_per_task": rules[0].tokens if rules[0].tokens == rules[1].tokens else None,
         "tasks": len(worst),
         "pairs": len(jobs),

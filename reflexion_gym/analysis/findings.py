@@ -15,8 +15,8 @@ def comparison_sentence(figures: Figures) -> str:
     a, b, tasks = figures["a"], figures["b"], figures["tasks"]
     if not tasks:
         return f"{a} and {b} have no finished task in common yet."
+    counts = f"{a} solved {figures['solved_a']} of {figures['pairs']}, and {b} solved {figures['solved_b']}"
     if figures["not_compared"]:
-        counts = f"{a} solved {figures['solved_a']} of {figures['pairs']}, and {b} solved {figures['solved_b']}"
         return f"{counts}. They are not compared, as {figures['not_compared']}."
     gain, low, high = (share * tasks for share in (figures["difference"], *figures["interval"]))
     least, most = (share * tasks for share in figures["difference_range"])
@@ -29,9 +29,11 @@ def comparison_sentence(figures: Figures) -> str:
     tokens = "" if ratio is None else f" with {ratio:.{1 if abs(ratio - 1) > 0.1 else 2}f} times the tokens"
     claim = f"{a} solved {amount}{'' if whole else ' per repeat'} {'than' if gain else 'as'} {b} ({interval}){tokens}"
     verdict = "" if figures["different"] else "there is no detectable difference: "
-    sentence = f"{_setting(figures['measure'], figures['max_trials'], figures['tokens_per_task'])}, {verdict}{claim}."
+    setting = _setting(figures["measure"], figures["max_trials"], figures["tokens_per_task"])
+    sentence = f"{setting}, {verdict}{claim}."
     if errors := figures["left_out_for_errors"]:
-        sentence += f" {_errors(errors)} could put that number anywhere from {_number(least)} to {_number(most)}."
+        sentence = sentence if gain else f"{setting}, errors leave it open which arm is better: {counts}."
+        sentence += f" {_errors(errors)} could put the difference anywhere from {_number(least)} to {_number(most)}."
     if others := figures["also_differs"]:
         sentence += f" The two also differ in {', '.join(others)}, so this does not show what memory does."
     return sentence
@@ -57,9 +59,12 @@ def notes(results: Results, arms: Mapping[str, Figures], comparisons: Sequence[F
         yield f"The run covers {len(manifest.tasks)} of the {manifest.task_count} tasks{drawn}."
     yield from cautions(manifest, len(results.index.entries))
     if (counted := len(results.jobs)) < results.jobs_per_arm:
-        yield f"All figures are on the {counted} of {results.jobs_per_arm} that every arm has finished." + (
-            "" if manifest.imported else " They stop at the first unfinished task, since easy tasks finish early."
+        yield (
+            f"All figures are on the {counted} of {results.jobs_per_arm} that every arm has finished. They stop at the "
+            "first unfinished task, since easy tasks finish early."
         )
+    if results.horizon and results.horizon != manifest.max_trials:
+        yield f"All figures but the curves are at trial {results.horizon}, the last that every arm has."
     for name, arm in arms.items():
         yield from _arm_notes(results, name, arm)
     retries = any(arm["strategy"] in ("retry", "warming") for arm in arms.values())
@@ -82,6 +87,9 @@ def _arm_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
         yield f"{name} looks deterministic: every retry repeated the first trial, so beating it proves little."
     if arm["empty_actions"]:
         yield f"{arm['empty_actions']} of {name}'s actions were empty. Check that its model really answers."
+    rules = results.rules[name]
+    if too_dear := sum(bool(chain) and not rules.counted(chain) for chain in results.chains(name).values()):
+        yield f"{too_dear} of {name}'s first trials cost more than tokens_per_task, and do not count. Raise it."
     if arm["select"] in ("best", "vote"):
         chosen = "best score" if arm["select"] == "best" else "most frequent answer"
         yield f"In {name}, the attempt that counts is the one with the {chosen}."
@@ -100,6 +108,8 @@ def _misreadings(results: Results, name: str, arm: Figures) -> Iterator[str]:
         steps = results.index.read(max(entries, key=lambda entry: entry.cut_off)).steps
         example = next(step.action for step in steps if step.cut_off)
         yield misreading.cut_off(f"{name}'s", arm["cut_off"], arm["actions"], example)
+    if misreading.is_worrying(idle := sum(not entry.steps for entry in entries), len(entries)):
+        yield f"In {idle} of {name}'s {len(entries)} trials the agent took no step. Check that it calls attempt.act."
     if misreading.is_worrying(others := sum(entry.other_cut_off for entry in entries), len(entries)):
         yield (
             f"{others} replies to {name}'s reflector or evaluator were cut off at the token limit, so notes or "
@@ -126,8 +136,8 @@ def _errors(count: int) -> str:
 
 def _setting(measure: str, max_trials: Sequence[int | None], tokens: int | None) -> str:
     counts = list(dict.fromkeys(max_trials))
-    trials = f"{' and '.join(str(count or 'any') for count in counts)} trial{'s' * (counts != [1])}"
-    limits = trials if tokens is None else f"{tokens:,} tokens a task" + f" and {trials}" * any(counts)
+    trials = f"{' and '.join(map(str, counts))} trial{'s' * (counts != [1])}" if all(counts) else ""
+    limits = " and ".join(filter(None, [f"{tokens:,} tokens a task" if tokens else "", trials])) or "their own limits"
     return f"Within {limits} (oracle)" if measure == "oracle" else f"After up to {limits} ({measure})"
 
 

@@ -31,6 +31,8 @@ class Results:
             if arm in manifest.arms and job.task_id in manifest.tasks and job.repeat < manifest.repeats
             if number == len(index.chain(arm, job)) + 1 and not self.is_over(arm, job)
         }
+        # Another tool may have given its arms different numbers of trials. Figures are at the last that all have.
+        self.horizon = min(rules.max_trials or 1 for rules in self.rules.values()) if manifest.imported else None
         self.jobs = list(self._ended_in_all_arms())
 
     def is_over(self, arm: str, job: Job) -> bool:
@@ -38,24 +40,30 @@ class Results:
 
     def chains(self, arm: str) -> dict[Job, Chain]:
         """Of the jobs that count, with all trials that were paid for."""
-        return {job: self.index.chain(arm, job) for job in self.jobs}
+        return {job: self.index.chain(arm, job)[: self.horizon] for job in self.jobs}
 
     def outcomes(self, arm: str, *, trials: int | None = None, tokens: int | None = None) -> Outcomes:
         """At the end, or after so many trials or tokens."""
         rules, outcomes = self.rules[arm], Outcomes()
-        for job, chain in self.chains(arm).items():
-            seen = chain[:trials] if tokens is None else within(chain, tokens)
+        trials = trials or self.horizon
+        for job in self.jobs:
+            chain = self.index.chain(arm, job)
+            seen = chain[:trials] if tokens is None else within(chain[:trials], tokens)
             solved = rules.is_solved(seen)
             is_known = (arm, job) not in self.errors or (solved and rules.oracle)
             outcomes[job] = solved if is_known or len(seen) < len(chain) or len(seen) == trials else None
         return outcomes
 
+    def limit(self, arm: str) -> int | None:
+        """The trials after which the arm's figures are taken."""
+        return self.horizon or self.rules[arm].max_trials
+
     def last_trial(self, arm: str) -> int:
-        """The arm's limit or, where it has none, the most trials that it fitted into a task."""
+        """Where its curve ends: at its limit, or at the most trials that it fitted into `tokens_per_task`."""
         rules = self.rules[arm]
-        return (
-            rules.max_trials or max((len(rules.counted(chain)) for chain in self.chains(arm).values()), default=0) or 1
-        )
+        if rules.tokens is None and rules.max_trials:
+            return rules.max_trials
+        return max((len(rules.counted(chain)) for chain in self.chains(arm).values()), default=0) or 1
 
     def trials_on(self, task_id: str, arm: str | None = None) -> TaskTrials:
         """In every repeat and arm, or in one arm. Only they are read from disk."""
@@ -79,7 +87,7 @@ class Results:
             for job in (Job(task_id, repeat) for task_id in self.manifest.tasks):
                 if all(self.is_over(arm, job) or (arm, job) in self.errors for arm in self.rules):
                     yield job
-                elif not self.manifest.imported:  # We do not know in which order another tool ran them.
+                else:
                     break
 
 

@@ -55,7 +55,7 @@ def arm_figures(results: Results, arm: str) -> Figures:
     ended = errors + sum(results.is_over(arm, job) for job in results.index.chains[arm])
     figures = {
         "strategy": results.manifest.arms[arm].strategy,
-        "max_trials": rules.max_trials,
+        "max_trials": results.limit(arm),
         "select": None if rules.oracle else rules.select,
         **_solved(results, arm, results.outcomes(arm)),
         "errors": errors,
@@ -96,7 +96,7 @@ def _reach(results: Results, arm: str) -> float:
     stopped = [
         sum(entry.known_tokens for entry in chain)
         for chain in results.chains(arm).values()
-        if rules.is_out_of_trials(chain) and not chain[-1].passed and not (rules.oracle and rules.is_solved(chain))
+        if len(chain) == results.limit(arm) and not chain[-1].passed and not (rules.oracle and rules.is_solved(chain))
     ]
     return min([*stopped, rules.tokens or math.inf])
 
@@ -117,7 +117,7 @@ def _solved(results: Results, arm: str, outcomes: Outcomes) -> Figures:
 def _fixes(results: Results, arm: str) -> list[Figures]:
     """For each later trial: of the true failures that it retried, or was kept from by an error, how many it fixed."""
     figures = []
-    chains = {job: results.rules[arm].counted(chain) for job, chain in results.chains(arm).items()}
+    chains = {job: results.rules[arm].counted(results.index.chain(arm, job)) for job in results.jobs}
     for number in range(2, results.last_trial(arm) + 1):
         fixed = {
             job: len(chain) >= number and chain[number - 1].success

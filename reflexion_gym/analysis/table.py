@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -42,16 +43,15 @@ def table_text(runs: Sequence[Run], format: str) -> str:
     rows = [row for run, name in zip(runs, run_names(runs), strict=True) for row in _rows(name, run.summary())]
     tested = [row for row in rows if row["p_value"] is not None]
     for row, corrected in zip(tested, statistics.holm([row["p_value"] for row in tested]), strict=True):
+        estimate = statistics.Estimate(row["difference"], row["difference_low"], row["difference_high"])
         row["p_corrected"] = corrected
+        _, row["difference_low"], row["difference_high"] = statistics.fitted_to(estimate, corrected)
     return writers[format](rows)
 
 
 def _rows(name: str, summary: Figures) -> Iterator[Row]:
     for arm, figures in summary["arms"].items():
         compared: Figures = next((each for each in summary["comparisons"] if each["a"] == arm), {})
-        # An imported arm that went on for longer than its baseline is shown where the two are compared.
-        trials = compared["max_trials"][0] if compared else figures["max_trials"]
-        shown = next((point for point in figures["by_trial"] if point["trial"] == trials), figures)
         remarks = [f"{arm} is not compared, as {compared['not_compared']}."] if compared.get("not_compared") else []
         if compared.get("also_differs") and not remarks:
             remarks = [f"{arm} and {compared['b']} also differ in {', '.join(compared['also_differs'])}."]
@@ -59,14 +59,15 @@ def _rows(name: str, summary: Figures) -> Iterator[Row]:
             "run": name,
             "arm": arm,
             "measure": figures["measure"],
-            "max_trials": trials,
+            "max_trials": figures["max_trials"],
             "tokens_per_task": summary["tokens_per_task"],
-            **{key: shown[key] for key in ("solved", "of", "unknown", "rate")},
-            **dict(zip(("rate_low", "rate_high"), shown["interval"] or (None, None), strict=True)),
-            **{key: figures[key] if trials == figures["max_trials"] else None for key in ("tokens", "cost")},
+            **{key: figures[key] for key in ("solved", "of", "unknown", "rate")},
+            **dict(zip(("rate_low", "rate_high"), figures["interval"] or (None, None), strict=True)),
+            **{key: figures[key] for key in ("tokens", "cost")},
             "baseline": figures["baseline"],
             "difference": compared.get("difference"),
             **dict(zip(("difference_low", "difference_high"), compared.get("interval") or (None, None), strict=True)),
+            "pairs_with_errors": compared.get("left_out_for_errors"),
             "only_arm": compared.get("only_a"),
             "only_baseline": compared.get("only_b"),
             "p_value": compared.get("p_value"),
@@ -85,7 +86,11 @@ def _grid(rows: list[Row]) -> tuple[list[list[str]], list[str]]:
             runs_by_note.setdefault(note, {})[row["run"]] = None
     runs = len({row["run"] for row in rows})
     notes = [note if len(named) == runs else f"{', '.join(named)}: {note}" for note, named in runs_by_note.items()]
-    key = _KEY + f" The correction is Holm's, for the {tested} comparisons of this table." * (tested > 1)
+    key = (
+        _KEY
+        + f" The correction is Holm's, for the {tested} comparisons of this table, and the intervals follow it."
+        * (tested > 1)
+    )
     return [cells if tested > 1 else cells[:-1] for cells in grid], [key, *notes]
 
 
@@ -96,6 +101,9 @@ def _cells(row: Row) -> list[str]:
         return f"{100 * row[name]:{sign}.1f} [{100 * row[f'{name}_low']:.1f}, {100 * row[f'{name}_high']:.1f}]"
 
     is_tested, budget = row["p_value"] is not None, row["tokens_per_task"]
+    difference = share("difference", "+")
+    if row["pairs_with_errors"] and row["difference"] == 0:  # No tie, but a range that spans 0.
+        difference = f"open {difference.partition(' ')[2]}"
     limits = [str(row["max_trials"] or ""), f"within {budget:,} tokens" if budget else ""]
     return [
         row["run"],
@@ -106,7 +114,7 @@ def _cells(row: Row) -> list[str]:
         share("rate"),
         "unknown" if row["tokens"] is None else f"{row['tokens']:,}",
         row["baseline"] or "",
-        share("difference", "+") or "not compared" * bool(row["baseline"]),
+        difference or "not compared" * bool(row["baseline"]),
         f"{row['only_arm']}, {row['only_baseline']}" if is_tested else "",
         *(_p_value(row[name]) if is_tested else "" for name in ("p_value", "p_corrected")),
     ]
@@ -136,15 +144,23 @@ def _latex(rows: list[Row]) -> str:
     def number(text: str) -> str:
         return re.sub(r"(\d\.\d)e(-\d+)|-(?=\d)", lambda m: rf"${m[1]}\cdot10^{{{m[2]}}}$" if m[1] else "$-$", text)
 
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    # To fit a page, what a run's rows would repeat stands above them.
     (header, *body), notes = _grid(rows)
+    header = [header[1], *header[4:]]
     is_text = [name in _TEXT_COLUMNS for name in header]
-    lines = [
-        [escaped(cell) if text else number(cell) for cell, text in zip(cells, is_text, strict=True)] for cells in body
-    ]
-    first, *rest = (" & ".join(cells) + r" \\" for cells in [list(map(escaped, header)), *lines])
-    columns = "".join("l" if text else "r" for text in is_text)
-    tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", first, r"\hline", *rest, r"\hline", r"\end{tabular}"]
-    return "\n".join([*tabular, "", rf"{{\footnotesize {' '.join(map(escaped, notes))}\par}}", ""])
+    lines = [rf"\begin{{tabular}}{{{''.join('l' if text else 'r' for text in is_text)}}}", r"\hline"]
+    lines.append(line(list(map(escaped, header))))
+    for title, group in itertools.groupby(body, key=lambda cells: f"{cells[0]} ({cells[2]}, trials: {cells[3]})"):
+        lines += [r"\hline", line([rf"\multicolumn{{{len(header)}}}{{l}}{{\emph{{{escaped(title)}}}}}"])]
+        for cells in ([each[1], *each[4:]] for each in group):
+            lines.append(
+                line([escaped(cell) if text else number(cell) for cell, text in zip(cells, is_text, strict=True)])
+            )
+    lines += [r"\hline", r"\end{tabular}", "", " ".join(map(escaped, notes))]
+    return "\n".join([r"{\scriptsize\setlength{\tabcolsep}{3pt}\noindent", *lines, r"\par}", ""])
 
 
 def _csv(rows: list[Row]) -> str:

@@ -59,7 +59,8 @@ def run(
 
 
 def _single(arguments: Table, out: Path, as_json: bool) -> int:
-    results = evaluate(**arguments | {"out": out})
+    arguments["out"] = out
+    results = evaluate(**arguments)
     status = print_summary(results, as_json=as_json)
     add_report([results], out)
     return status

@@ -8,14 +8,16 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError
 
 _THREAD_NAME = "reflexion_gym event loop"
 _MOST_THREADS = 1024  # for asyncio.to_thread, whose usual few would hold up many workers
+_loop_is_held = ContextVar("loop is held", default=False)
 _starting = threading.Lock()
 _awaited: dict[threading.Thread, Future[Any]] = {}
 
@@ -24,7 +26,10 @@ def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] = lambda futu
     """The result itself, or what awaiting it gives. `meanwhile` runs on this thread once the awaiting has begun."""
     if not inspect.isawaitable(result):
         return result
-    if threading.current_thread().name == _THREAD_NAME:
+    if _loop_is_held.get():
+        getattr(result, "close", lambda: None)()
+        raise ConfigError("An async agent called attempt.act, which blocks other async roles. Await attempt.aact.")
+    if is_on_the_loop():
         raise ConfigError("An async role cannot wait for another in plain code. Make that call with asyncio.to_thread.")
     with _starting:
         loop = _running_loop(os.getpid())
@@ -39,6 +44,20 @@ def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] = lambda futu
     if error is not None:
         raise error
     return value
+
+
+def is_on_the_loop() -> bool:
+    return threading.current_thread().name == _THREAD_NAME
+
+
+@contextlib.contextmanager
+def holding_the_loop(holds: bool) -> Iterator[None]:
+    """For work that the loop's thread waits for, and that would therefore wait for the loop in vain."""
+    token = _loop_is_held.set(holds)
+    try:
+        yield
+    finally:
+        _loop_is_held.reset(token)
 
 
 def cancel_what_is_awaited_by(thread: threading.Thread) -> None:

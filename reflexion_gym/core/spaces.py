@@ -11,6 +11,7 @@ from gymnasium.spaces.utils import flatdim, flatten, flatten_space, unflatten
 from gymnasium.vector.utils import create_shared_memory
 
 _SAMPLE_LENGTH = 16
+_SAMPLE_CHARACTERS = string.ascii_lowercase + " "
 
 
 class TextSpace(gym.spaces.Text):
@@ -36,7 +37,11 @@ class TextSpace(gym.spaces.Text):
 
 @functools.cache
 def _template() -> gym.spaces.Text:
-    return gym.spaces.Text(_SAMPLE_LENGTH, min_length=0, charset=string.ascii_lowercase + " ")
+    return gym.spaces.Text(_SAMPLE_LENGTH, min_length=0, charset=_SAMPLE_CHARACTERS)
+
+
+def may_be_a_sample(text: str) -> bool:
+    return len(text) <= _SAMPLE_LENGTH and not text.strip(_SAMPLE_CHARACTERS)
 
 
 @create_shared_memory.register(TextSpace)

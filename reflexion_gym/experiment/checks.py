@@ -39,7 +39,7 @@ def check_counting(manifest: Manifest, roles: BuiltRoles, max_steps: object) -> 
             )
         if arm.select == "vote" and max_steps != 1:
             raise ConfigError(
-                f'The arm {name!r} has select="vote", which needs an env of one step. Use "best", or max_steps=1.'
+                f'The arm {name!r} has select="vote", which needs an env of one step (max_steps=1). Use "best".'
             )
         if arm.select == "best" and arm.evaluator.name == "none":
             raise ConfigError(f'The arm {name!r} has select="best" and no evaluator to score it. Give it one, or vote.')
@@ -62,6 +62,11 @@ def count_workers(plan: Plan, roles: BuiltRoles, asked: int | None, cluster_cpus
     if is_interactive(roles):
         return 1
     given = [roles[arm.name]["agent"] for arm in plan.arms if arm.roles["agent"].factory is None]
+    if plan.trial_timeout and any(agent.keeps_state for agent in given):
+        _warn(
+            "A trial that runs out of time may still change your agent instance during the next. Pass agent_factory=.",
+            5,
+        )
     if given and cluster_cpus is None:  # On Ray each worker has its own copy.
         if asked and asked > 1 and any(agent.keeps_state for agent in given):
             _warn("An agent instance gets one worker, since threads would mix its state. Pass agent_factory= for more.")
@@ -81,5 +86,5 @@ def _all(roles: BuiltRoles) -> list[Role]:
     return [role for built in roles.values() for role in built.values()]
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, ReflexionWarning, stacklevel=6)
+def _warn(message: str, stacklevel: int = 6) -> None:
+    warnings.warn(message, ReflexionWarning, stacklevel=stacklevel)

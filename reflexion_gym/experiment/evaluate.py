@@ -84,7 +84,7 @@ def prepare(spec: RunSpec) -> tuple[Path, Plan, BuiltRoles, Manifest]:
         checks.check_sampling(plan, roles)
         checks.check_budget(roles, Budget(spec.max_cost, spec.max_tokens_total))
         manifest = describe_run(plan, env, roles, choose_tasks(env, spec), stored_manifest(path))
-        checks.check_counting(manifest, roles, getattr(env.unwrapped, "max_steps", 1))
+        checks.check_counting(manifest, roles, getattr(env.unwrapped, "max_steps", None))
     return path, plan, roles, manifest
 
 

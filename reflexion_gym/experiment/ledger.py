@@ -139,6 +139,8 @@ class Ledger:
             try:
                 with self._telling:  # One at a time, since few trackers are safe in threads.
                     wait_for(self._on_trial(trial))
+            except SystemExit as leaving:
+                self.stop(leaving)
             except Exception as error:  # noqa: BLE001
                 message = f"on_trial raised {error!r:.200}. The trial is saved, and the run goes on."
                 warnings.warn(redact(message), ReflexionWarning, stacklevel=1)

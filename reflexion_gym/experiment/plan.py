@@ -85,7 +85,7 @@ def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe) -> Plan:
         or (None if spec.tokens_per_task else require_count("max_trials", recipe.max_trials)),
         tokens_per_task=spec.tokens_per_task,
         trial_timeout=spec.trial_timeout,
-        shuffle=spec.shuffle,
+        shuffle=spec.shuffle and not spec.task_ids,  # whether the tasks are a fair sample
         repeats=spec.repeats,
         seed=spec.seed,
         stop_on_loop=recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop,

@@ -54,6 +54,7 @@ class RoleMeter(Meter):
         self._lock = threading.Lock()
         self._keys: set[str] = set()
         self._was_silent = self._cut_off = False
+        self._by_actions = 0  # the tokens that actions have reported
         self._counted = 0  # how much of `spent` came before the latest action
         self.spent: list[Usage | None] = []
         self.calls: list[ModelCall] = []
@@ -80,7 +81,9 @@ class RoleMeter(Meter):
         before = self._counted = len(self.spent)
         with self.counting():
             result = work(*arguments)
-        self._count_reported(result, before)
+        # A count below that of its own actions is not the whole, but that of a last step.
+        is_whole = not isinstance(result, Reply) or not result.usage or result.usage.total_tokens >= self._by_actions
+        self._count_reported(result, before if is_whole else self._counted)
         self._was_silent |= len(self.spent) == before
         if isinstance(result, Reply):  # Without its usage, which must not count again when it is the next action.
             return cast(T, Reply(result, trace=result.trace, cut_off=result.cut_off))
@@ -89,6 +92,7 @@ class RoleMeter(Meter):
     def account_for(self, action: str) -> str:
         """Counts the usage that an action reports, and marks it if it came of a reply that was cut off."""
         self._count_reported(action, self._counted)
+        self._by_actions += action.usage.total_tokens if isinstance(action, Reply) and action.usage else 0
         cut_off, self._cut_off = self._cut_off, False
         return Reply(action, trace=getattr(action, "trace", ""), cut_off=True) if cut_off else action
 

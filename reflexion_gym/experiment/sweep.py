@@ -33,12 +33,11 @@ _FOR_ALL_RUNS = ("out", "format", "sweep", *_BUDGETS)
 def combinations(file: Table, flags: Table) -> dict[str, Table]:
     """The settings of each run, by the name of its folder. A flag narrows a swept setting to its own value."""
     base = {name: value for name, value in file.items() if name != "sweep"}
-    swept = {
-        key: [flags[key[0]]] if key[1:] == () and key[0] in flags else values for key, values in _lists(file["sweep"])
-    }
+    swept = {key: _narrowed(key, values, flags) for key, values in _lists(file["sweep"])}
+    _require_own_servers(swept.get(("model",), []), base | flags)
     if not swept:
         raise ConfigError("[sweep] is empty. List a setting's values, as in window = [1, 3].")
-    runs = {}
+    runs: dict[str, Table] = {}
     for values in itertools.islice(itertools.product(*swept.values()), _MOST_RUNS + 1):
         settings = base
         for key, value in zip(swept, values, strict=True):
@@ -57,7 +56,15 @@ def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]
     """Returns those that were begun, which are fewer than all if the budget ran out."""
     if (out / MANIFEST).exists():
         raise RunFolderError(f"{out} holds a single run. Choose another out folder for the sweep.")
-    arguments = {name: evaluate_arguments(settings) | {"out": out / name} for name, settings in runs.items()}
+    arguments: dict[str, Table] = {
+        name: evaluate_arguments(settings) | {"out": out / name} for name, settings in runs.items()
+    }
+    for (name, each), (other, twin) in itertools.combinations(arguments.items(), 2):
+        if each | {"out": None} == twin | {"out": None}:
+            raise ConfigError(
+                f"The runs {name} and {other} would be the same, as a flag or another setting wins over the swept one. "
+                "Remove that."
+            )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ReflexionWarning)  # Each run gives them again.
         for each in arguments.values():  # A mistake in the last run must not wait until the others are paid for.
@@ -74,7 +81,8 @@ def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]
             announce(f"Run {number} of {len(runs)}: {name}")
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Stopped early")  # Its figures are only this run's share.
-                begun.append(evaluate(**each | left))
+                each.update(left)
+                begun.append(evaluate(**each))
     return begun
 
 
@@ -88,6 +96,24 @@ def _budgets_left(arguments: Table, out: Path, name: str) -> dict[str, float]:
                 raise ConfigError(f"{other} spent tokens at no known price. Use max_tokens_total in place of max_cost.")
             budgets[budget] -= paid[_BUDGETS[budget]]
     return budgets
+
+
+def _narrowed(key: Key, values: list[Any], flags: Table) -> list[Any]:
+    given: Any = flags
+    for name in key:
+        given = given.get(name) if isinstance(given, dict) else None
+    tables = [value for value in values if isinstance(value, dict) and value.get("spec") == given]
+    return values if given is None else tables or [given]
+
+
+def _require_own_servers(models: list[Any], settings: Table) -> None:
+    providers = {(each.get("spec", "") if isinstance(each, dict) else str(each)).partition(":")[0] for each in models}
+    shared = settings | (settings["model"] if isinstance(settings.get("model"), dict) else {})
+    for name in ("base_url", "api_key_env") if len(providers) > 1 else ():
+        if name in shared:
+            raise ConfigError(
+                f'One {name} cannot serve several providers. Sweep tables: {{spec = "...", {name} = "..."}}.'
+            )
 
 
 def _lists(table: Any, path: Key = ()) -> Iterator[tuple[Key, list[Any]]]:

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from reflexion_gym.core.errors import ReflexionError
-from reflexion_gym.core.event_loop import wait_for
+from reflexion_gym.core.event_loop import holding_the_loop, is_on_the_loop, wait_for
 from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.loop.episode import require_action
 from reflexion_gym.loop.role import Role
@@ -44,17 +44,17 @@ class Attempt:
         self._fault: BaseException | None = None
         self._late_acts, self._was_unwound = 0, False
         # While an async agent plays, the driver's thread takes the steps, since an env may be bound to its thread.
-        self._requests: queue.SimpleQueue[tuple[str, Future[str]] | None] | None = None
+        self._requests: queue.SimpleQueue[tuple[str, bool, Future[str]] | None] | None = None
         self._queueing = threading.Lock()
 
     def act(self, action: str) -> str:
         """Takes one step, and returns its observation. After the end it says that the trial is over."""
-        queued = self._enqueue(require_action(action))
+        queued = self._enqueue(require_action(action), holds_loop=is_on_the_loop())
         return queued.result() if queued else self._take(action)
 
     async def aact(self, action: str) -> str:
         """`act` for async code."""
-        queued = self._enqueue(require_action(action))
+        queued = self._enqueue(require_action(action), holds_loop=False)
         return await (asyncio.wrap_future(queued) if queued else asyncio.to_thread(self._take, action))
 
     def _take(self, action: str) -> str:
@@ -75,11 +75,11 @@ class Attempt:
             self.info = self.info | ending if self.done else _blanked(info)
             return self.observation
 
-    def _enqueue(self, action: str) -> Future[str] | None:
+    def _enqueue(self, action: str, *, holds_loop: bool) -> Future[str] | None:
         with self._queueing:
             if self._requests is None:
                 return None
-            self._requests.put((action, answer := Future[str]()))
+            self._requests.put((action, holds_loop, answer := Future[str]()))
             return answer
 
     def _run(self, play: Callable[[Attempt], Any]) -> Any:
@@ -106,10 +106,11 @@ class Attempt:
 
         playing.add_done_callback(close)
         while request := requests.get():
-            action, answer = request
+            action, holds_loop, answer = request
             if answer.set_running_or_notify_cancel():
                 try:
-                    answer.set_result(self._take(action))
+                    with holding_the_loop(holds_loop):
+                        answer.set_result(self._take(action))
                 except _Unwind as unwind:
                     answer.set_exception(unwind)
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 Select = Literal["last", "best", "vote"]
+UNJUDGED_ENDS = ("gave-up", "cut-off")  # They leave nothing that an evaluator could pass.
 T = TypeVar("T")
 
 
@@ -17,6 +18,8 @@ class Scored(Protocol):
     def passed(self) -> bool: ...
     @property
     def success(self) -> bool: ...
+    @property
+    def end_reason(self) -> str: ...
     @property
     def verdict_score(self) -> float | None: ...
     @property
@@ -52,6 +55,7 @@ class Rules(NamedTuple):
     def _selected(self, trials: Sequence[Scored]) -> Scored:
         """Of equal scores the latest wins, and of equal votes the earliest."""
         if self.select == "best":
+            trials = [trial for trial in trials if trial.end_reason not in UNJUDGED_ENDS] or trials
             scored = [trial for trial in trials if trial.verdict_score is not None or trial.passed]
             return max(reversed(scored or trials), key=lambda trial: (trial.passed, trial.verdict_score or 0))
         if self.select == "vote":

@@ -14,7 +14,7 @@ from reflexion_gym.core.roles import Info, LessonSource
 from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded
 from reflexion_gym.loop.episode import Episode
 from reflexion_gym.loop.role import Role
-from reflexion_gym.loop.rules import Rules
+from reflexion_gym.loop.rules import UNJUDGED_ENDS, Rules
 from reflexion_gym.strategies.reflexion import listed_notes
 from reflexion_gym.strategies.strategy import Past, Strategy, writes_notes
 from reflexion_gym.text.transcript import format_feedback
@@ -124,7 +124,7 @@ class TrialLoop:
         return self._as_roles_see(trial)
 
     def judge(self, trial: Trial) -> Trial:
-        if trial.end_reason in ("gave-up", "cut-off"):  # There is nothing that an evaluator could pass.
+        if trial.end_reason in UNJUDGED_ENDS:
             return with_verdict(trial, Verdict(False, 0.0, format_feedback(trial)))
         return with_verdict(trial, self._evaluator(self.to_judge(trial)))
 

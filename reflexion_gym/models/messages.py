@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reflexion_gym.core.usage import Completion, ToolCall, Usage
+from reflexion_gym.text.replies import last_word
 
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length")
 
@@ -25,7 +26,7 @@ def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion 
     calls = _tool_calls(message)
     if isinstance(thinking, str) and not (cut_off or calls or (text or "").strip()):
         # The model finished, so the server's parser took the whole reply for thinking.
-        return Completion(thinking, usage)
+        return Completion(last_word(thinking), usage)
     if text is None and not (cut_off or calls):
         return None
     return Completion(text or "", usage, calls, cut_off, bool(thinking))

@@ -59,7 +59,7 @@ class Index:
             chain[-1].offset if chain else None,
             trial.passed,
             bool(trial.success),
-            trial.verdict and trial.verdict.score,
+            trial.verdict.score if trial.verdict else None,
             _ballot(trial),
             sys.intern(trial.end_reason),
             total_usage(trial.usage.values()),

@@ -24,6 +24,7 @@ class _Recorded:
         ends += [(trial.arm, trial.job, trial.number, False) for trial in unjudged]
         self.arms = dict.fromkeys(arm for arm, *_ in ends)
         self.roles |= {(arm, role) for arm, _, number, _ in ends for role in ("agent", "reflector")[:number]}
+        self.lacks_usage = any(entry.usage is None for entry in index.entries)
         self.tasks = {job.task_id for _, job, *_ in ends}
         self.repeats = max((job.repeat + 1 for _, job, *_ in ends), default=0)
         # By arm: the most trials on one task, and whether such a task is unsolved.
@@ -53,7 +54,7 @@ def continued(
             + " If the agent is still the same, pass assume_same=True (--assume-same)."
             * all(".agent.arguments." in line for line in refused)
         )
-    kept |= {"created": old.created, "versions": old.versions}
+    kept |= {"created": old.created, "versions": old.versions, "shuffle": old.shuffle and new.shuffle}
     kept["arms"] = {name: new.arms[name] for name in old.arms | new.arms if name in new.arms}
     kept["tasks"] = {name: new.tasks[name] for name in old.tasks | new.tasks if name in new.tasks}
     if resumed_with := old.resumed_with if new.versions == old.versions else new.versions:
@@ -114,7 +115,7 @@ def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[st
 
 def _lowered_limits(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[str]:
     limits = old.tokens_per_task, new.tokens_per_task
-    if limits[1] is not None and (limits[0] is None or limits[1] < limits[0]):
+    if limits[1] is not None and (recorded.lacks_usage or limits[1] < (limits[0] or 0)):
         yield from _differences("tokens_per_task", *limits)
     lowered = {
         arm: (before, after)

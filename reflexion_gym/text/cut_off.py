@@ -13,6 +13,7 @@ _LIKE_AN_ANSWER = re.compile(
     r"|(?-i:\s*(?:def|import|from|fn|use|class) \w)|(?:.{0,200}\n\s*)?```",
     re.IGNORECASE,
 )
+_MUSING = re.compile(r"\b(?:okay|alright|hmm+|wait|maybe|perhaps|the user)\b", re.IGNORECASE)
 _LONGEST_BARE_ANSWER = 200
 
 
@@ -21,10 +22,11 @@ def said_by(completion: Completion) -> str:
 
     Many chat templates open the thinking block themselves, so a reply that is cut off there has no mark at all.
     We read a cut-off reply only if its thinking had ended, it begins as an answer does, it goes on to invent an
-    observation, or it is one short line.
+    observation without any musing, or it is one short line.
     """
     text = completion.text.strip()
     if not completion.cut_off or completion.thought or _LIKE_AN_ANSWER.match(text):
         return completion.text
     is_short = len(text) <= _LONGEST_BARE_ANSWER and "\n" not in text
-    return completion.text if is_short or (action_label(text) and own_turn(text) != text) else ""
+    plays_on = action_label(text) and own_turn(text) != text and not _MUSING.search(text)
+    return completion.text if is_short or plays_on else ""

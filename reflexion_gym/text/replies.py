@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
+from reflexion_gym.text.structured import is_whole_json
 from reflexion_gym.text.thinking import before_end_token, strip_thinking
 
 LABEL_END = r"[*_`]{0,3}[ \t]{0,3}\d{0,4}[*_`]{0,3}[ \t]{0,3}:(?:\*\*|__(?=\s))?"
@@ -23,11 +24,14 @@ _FENCED = re.compile(r"```[\w+-]{0,20}[ \t]{0,8}\n(.*?)(?:```|\Z)", re.DOTALL)
 _PROSE = re.compile(r"[A-Z][a-z']* .*[.!?]", re.DOTALL)
 _FENCE = re.compile(r"```\w*")
 _ANY_TAG = re.compile(r"<(/?)\w{1,30}>")
+_ANNOUNCEMENT = re.compile(r"[ \t]*(?:(?:I|We|Let)(?:'\w+)? |[A-Z]\w*[ \t]*\n)")
 _MOST_RECAPS = 20
 
 
 def spoken(reply: str, asked: str = "") -> str:
     """The reply without its thinking, up to its end token."""
+    if is_whole_json(reply):  # Any mark in it is part of a string.
+        return reply.strip()
     return before_end_token(strip_thinking(reply, asked)).strip()
 
 
@@ -49,6 +53,17 @@ def outside_tags(label: re.Match[str] | None) -> re.Match[str] | None:
     """The label, unless it stands in something like `<notes>`, where it only recalls an earlier step."""
     tag = label and _ANY_TAG.search(label.string, label.end())
     return None if label and tag and tag[1] and f"<{tag[0][2:]}" in label.string[: label.start()] else label
+
+
+def announces_only(value: str) -> bool:
+    """Whether a label's value is a sentence or a lone word, so that the command itself may follow in another form."""
+    return _ANNOUNCEMENT.match(value) is not None
+
+
+def last_word(thinking: str) -> str:
+    """Of a text that weighs several actions, the part from the last one on."""
+    labels = [*_ACTION_OPENS_LINE.finditer(own_turn(thinking))]
+    return labels[-1].string[labels[-1].start() :] if len(labels) > 1 else thinking
 
 
 def without_action_label(line: str) -> str:

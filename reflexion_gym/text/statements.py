@@ -22,7 +22,9 @@ from typing import Any, NamedTuple
 from reflexion_gym.text.replies import (
     LABEL_END,
     action_label,
+    announces_only,
     answer_label,
+    labelled_action,
     outside_tags,
     own_reasoning,
     own_turn,
@@ -43,6 +45,8 @@ _OTHER_LABEL = re.compile(
 )
 _OPENS_WITH_TAG = re.compile(r"\s*(?:```\w*\s*|[`*]{1,2})?<\w{1,30}>")
 _OPENS_WITH_CALL = re.compile(r"\W{0,3}\w+\[")
+_NEXT_PARAGRAPH = re.compile(r"\n[ \t]{0,8}\n(?!\s{0,8}(?:\\[\[(]|\$|\\boxed))")
+_LEADS_TO_A_BOX = re.compile(r"[$\\]|[A-Z][a-z']+,? ")  # a formula or a sentence, and no command
 _MOST_CANDIDATES = 20
 _LONGEST_LINE = 5000
 _DEEPEST = 4
@@ -104,16 +108,21 @@ def unwrapped(answer: str, dialect: Dialect) -> str:
 def _statement(reply: str, dialect: Dialect) -> _Stated | None:
     if opens_with_json(reply) and (stated := _in_json(reply, dialect)):
         return stated
-    label = outside_tags(action_label(reply))
-    if label and label[0].startswith("A") and label.start() and reply[label.start() - 1] != "\n":
-        return _tagged(reply, dialect) or _wrapped(reply[label.end() :], dialect)  # Mid-sentence, it may be a recap.
-    if label:
-        return _wrapped(reply[label.end() :], dialect)
-    if stated := _tagged(reply, dialect) or _after_other_label(reply, dialect):
+    first = action_label(reply)
+    if label := outside_tags(first):
+        value = reply[label.end() :]
+        is_mid_sentence = label[0].startswith("A") and label.start() and reply[label.start() - 1] != "\n"
+        may_go_on = is_mid_sentence or (announces_only(value) and not dialect.is_command(value.partition("\n")[0]))
+        return (_tagged(reply, dialect) if may_go_on else None) or _wrapped(value, dialect)
+    if first and (later := labelled_action(reply[first.end() :].rpartition("</")[2].partition(">")[2])):
+        return _Stated(later)
+    stated = _tagged(reply, dialect) or _after_other_label(reply, dialect)
+    # An answer beside `Search[...]` rests on a page that the model has not seen.
+    if stated and not (stated.is_answer and dialect.verbs and not dialect.one_step):
         return stated
     if _has_bare_command(reply, dialect):
         return None
-    return _in_json(reply, dialect) or _in_box(reply, dialect) or _after_answer_label(reply, dialect)
+    return stated or _in_json(reply, dialect) or _in_box(reply, dialect) or _after_answer_label(reply, dialect)
 
 
 def _inner(text: str, dialect: Dialect) -> _Stated | None:
@@ -129,9 +138,10 @@ def _wrapped(value: str, dialect: Dialect) -> _Stated | None:
         return _in_json(value.lstrip(), dialect)
     if _OPENS_WITH_TAG.match(value):
         return _tagged(value, dialect)
-    lines = plain_lines(value[:_LONGEST_LINE]) or [""]
-    shown = lines[1] if lines[0] in ("\\[", "$$") and len(lines) > 1 else lines[0]
-    return None if _OPENS_WITH_CALL.match(shown) or dialect.is_command(shown) else _in_box(shown, dialect)
+    paragraph = _NEXT_PARAGRAPH.split(value[:_LONGEST_LINE].strip(), maxsplit=1)[0]
+    line = next(iter(plain_lines(paragraph)), "")
+    leads_to_a_box = _LEADS_TO_A_BOX.match(line) and not _OPENS_WITH_CALL.match(line) and not dialect.is_command(line)
+    return _in_box(paragraph, dialect) if leads_to_a_box else None
 
 
 def _in_json(reply: str, dialect: Dialect) -> _Stated | None:
@@ -139,10 +149,12 @@ def _in_json(reply: str, dialect: Dialect) -> _Stated | None:
         return None
     for given in json_objects(reply)[:1]:
         fields = {re.sub(r"\W", "_", str(name).lower()): value for name, value in given.items()}
-        if dialect.asked is not None and sum(not re.fullmatch(_REASONING, name) for name in fields) > 1:
-            return None  # The other fields may be part of the command.
-        if _scalar(fields.get("action")).lower() == "final answer" and (text := _scalar(fields.get("action_input"))):
-            return _Stated(text, True)
+        is_reasoning = [bool(re.fullmatch(_REASONING, name)) for name in fields]
+        if dialect.asked is not None and not (any(is_reasoning) and is_reasoning.count(False) == 1):
+            return None  # The env may take JSON as its commands.
+        answer = _scalar(fields.get("action_input", fields.get("answer")))
+        if answer and _scalar(fields.get("action")).lower() in ("final answer", "answer", "finish"):
+            return _Stated(answer, True)
         for name in (*_ACTION_NAMES, *_ANSWER_NAMES, *(("label", "verdict") if dialect.asked is None else ())):
             if text := _scalar(fields.get(name)):
                 return _Stated(text, name not in _ACTION_NAMES)
@@ -174,17 +186,21 @@ def _after_other_label(reply: str, dialect: Dialect) -> _Stated | None:
         return None
     for label in itertools.islice(_OTHER_LABEL.finditer(reply), _MOST_CANDIDATES):
         value, *more = plain_lines(reply[label.end() : label.end() + _LONGEST_LINE]) or [""]
-        if dialect.is_command(value):
+        is_firm = label["name"] in ("Act", "Command")
+        if dialect.is_command(value) and (is_firm or not label["inline"]):
             return _Stated(value)
         is_last = value and not more and not label["inline"] and label["name"].lower() != "next step"
-        if is_last and _may_read_label(label, label["name"], dialect) and not _has_bare_command(reply, dialect):
+        # In an env that we do not know, a line such as `move: e2e4` may be the command, or part of a longer one.
+        is_ours = is_firm and (label.start() == 0 or _REASONING_LINE.match(reply))
+        may_read = dialect.asked is None or (is_ours and not _mentions(dialect, f"{label['name']}:"))
+        if is_last and may_read and not _has_bare_command(reply, dialect):
             return _Stated(value)
     return None
 
 
 def _after_answer_label(reply: str, dialect: Dialect) -> _Stated | None:
     label = answer_label(reply)
-    if label is None or not _may_read_label(label, "answer", dialect):
+    if label is None or dialect.asked is not None:
         return None
     text = stated_answer(reply[label.end() :])
     if dialect.reads_answer_label:
@@ -197,15 +213,11 @@ def _in_box(reply: str, dialect: Dialect) -> _Stated | None:
         return None
     if not dialect.one_step:  # Where more steps may follow, a box in a thought is only an idea.
         reply = "\n".join(line for line in reply.splitlines() if not _REASONING_LINE.match(line))
-    label = answer_label(reply)
-    text = boxed(reply[label.end() :] if label else reply)
+    if label := answer_label(reply):  # A box in a later remark is not the answer.
+        reply = _NEXT_PARAGRAPH.split(reply[label.end() :].strip(), maxsplit=1)[0]
+    is_a_command = dialect.asked is not None and re.match(r"[a-z]+ [^\n]*\Z", reply)
+    text = None if is_a_command else boxed(reply)
     return None if text is None else _Stated(text, True)
-
-
-def _may_read_label(label: re.Match[str], name: str, dialect: Dialect) -> bool:
-    """In an env that we do not know, a line such as `command: ls` may be part of a longer answer."""
-    follows_reasoning = label.start() == 0 or _REASONING_LINE.match(label.string)
-    return dialect.asked is None or (bool(follows_reasoning) and not _mentions(dialect, f"{name}:"))
 
 
 def _has_bare_command(reply: str, dialect: Dialect) -> bool:

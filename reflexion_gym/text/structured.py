@@ -26,6 +26,11 @@ def opens_with_json(text: str) -> bool:
     return _JSON_FIRST.match(text) is not None
 
 
+def is_whole_json(text: str) -> bool:
+    found = _first_value(text.strip()) if text.lstrip().startswith(("{", "[")) and opens_with_json(text) else None
+    return found is not None and found[1] == len(text.strip())
+
+
 def json_objects(text: str) -> list[dict[str, Any]]:
     """The first object that opens a line or a sentence, and those that follow it at once. A list counts as several."""
     for place in itertools.islice(_JSON_LATER.finditer(text), _MOST_PLACES):

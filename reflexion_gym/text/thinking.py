@@ -15,14 +15,16 @@ _CLOSER_OF = {
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|>",
+    "<|channel|>commentary<|message|>": "<|end|>",  # a remark that is addressed to no tool
 }
 _FENCE = "```"
 _MARKS = [*_CLOSER_OF, *(closer for closer in _CLOSER_OF.values() if closer != "<|end|>")]
 _MARK = re.compile(rf"""{_FENCE}|(?<!["'`])(?:{"|".join(map(re.escape, _MARKS))})""")
 # Harmony's channels, from a server that drops their special tokens.
-_BARE_ANALYSIS = re.compile(r"\A\s*analysis(?:.*assistant(?:final|(?=commentary))|[A-Z].*)", re.DOTALL)
+_BARE_ANALYSIS = re.compile(r"\A\s*analysis(?:.*assistant(?:final|(?=commentary))|[A-Z][a-z']*,? \S+ \S.*)", re.DOTALL)
 _FRAMING = re.compile(
-    r"<\|start\|>assistant|<\|channel\|>final<\|message\|>|<\|(?:START|END)_RESPONSE\|>|<\|(?:begin|end)_of_solution\|>"
+    r"<\|start\|>assistant|<\|channel\|>final(?: ?<\|constrain\|>\w{1,20})?<\|message\|>"
+    r"|<\|(?:START|END)_RESPONSE\|>|<\|(?:begin|end)_of_solution\|>"
 )
 _END_TOKEN = re.compile(
     r"<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|eot|EOT|end|return|call|user|END_OF_TURN_TOKEN)\|>"
@@ -49,7 +51,8 @@ def before_end_token(text: str, *, is_code: bool = False) -> str:
         quoted = any(before.count(quote) % 2 and quote in after for quote in "\"'`")
         quoted = quoted or any(head.count(quote) % 2 and quote in tail for quote in ('"""', "'''"))
         commented = is_code and tail.strip() and ("#" in before or before.lstrip().startswith("//"))
-        if not (quoted or commented or (token[0] == "</s>" and "<s>" in head)):
+        is_a_word = before.endswith(" ") and after.startswith(" ") and after.strip()
+        if not (quoted or commented or is_a_word or (token[0] == "</s>" and "<s>" in head)):
             return head
     return text
 

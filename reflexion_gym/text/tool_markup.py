@@ -11,25 +11,26 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.usage import ToolCall
 from reflexion_gym.text.python_syntax import is_literal, parse
-from reflexion_gym.text.replies import action_label, outside_tags, own_turn, plain_lines
+from reflexion_gym.text.replies import action_label, announces_only, outside_tags, own_turn, plain_lines
 from reflexion_gym.text.statements import Dialect, restated_command
 from reflexion_gym.text.structured import json_objects, json_value, opens_with_json
 
 _NAME = r"([\w.-]{1,64})"
 # Each opens a call, and some name its tool.
 _OPENER = re.compile(
-    rf"<function={_NAME}>|<invoke name=\"{_NAME}\">"
-    rf"|commentary to=(?:functions\.)?{_NAME}(?: ?(?:<\|\w+\|>|json)){{0,3}}"
-    rf"|\[TOOL_CALLS\](?:{_NAME}(?:\[ARGS\]|(?=\{{)))?|<\|tool_call_begin\|>\s*(?:functions\.)?{_NAME}:\d+\s*<\|\w+\|>"
+    rf"<function={_NAME}>|<(?:\uff5cDSML\uff5c)?invoke name=\"{_NAME}\">"
+    rf"|(?:commentary to=(?:functions\.)?|\bto=functions\.){_NAME}(?: ?(?:<\|\w+\|>|commentary|json)){{0,6}}"
+    rf"|\[TOOL_CALLS\](?:{_NAME}(?:(?:\[CALL_ID\]\w{{1,40}})?\[ARGS\]|(?=\{{)))?|<\|tool_call_begin\|>\s*(?:functions\.)?{_NAME}:\d+\s*<\|\w+\|>"
     rf"|<\uff5ctool\u2581call\u2581begin\uff5c>(?:function<[^>]{{1,12}}>)?{_NAME}(?:<[^>]{{1,12}}>|\s*```json)"
     rf"|<tool_call>(?!\s*<function=)(?:{_NAME}\s*(?=<arg_key>))?|<\|python_tag\|>|<\|tool_call(?:_start)?\|>"
 )
 _CLOSER = re.compile(r"</(?:tool_call|function|invoke)>|<\|tool_call_end\|>")
 _PARAMETER = re.compile(
-    r"(?:<parameter(?:=| name=\")(\w+)\"?>|<arg_key>(\w+)</arg_key>\s*<arg_value>)"
-    r"((?:(?!</?parameter|</?arg_).)*)",
+    r"(?:<(?:\uff5cDSML\uff5c)?parameter(?:=| name=\")(\w+)[^<>]{0,30}>|<arg_key>(\w+)</arg_key>\s*<arg_value>)"
+    r"((?:(?!</?(?:\uff5cDSML\uff5c)?parameter|</?arg_).)*)",
     re.DOTALL,
 )
+_ACTION_INPUT = re.compile(rf"{_NAME}[ *]{{0,4}}\n[ *]{{0,4}}Action Input[*:]{{1,4}}\s*")  # LangChain's form
 _PYTHON = re.compile(r"\[?[\w.]+\(.*\)\]?")
 _BROKEN_NAME = re.compile(rf"""["']name["']\s*:\s*["']{_NAME}""")
 _NAME_KEYS = ("name", "tool", "tool_name", "function")
@@ -69,7 +70,11 @@ def calls_in(action: str, tools: Collection[str]) -> list[Call]:
         return calls
     if label := outside_tags(action_label(reply)):
         value = reply[label.end() :].lstrip()
-        if calls := _marked_up(value, tools) if _OPENER.match(value) else _written(value, tools):
+        if (named := _ACTION_INPUT.match(value)) and tool_key(named[1]) in tools:
+            given = value[named.end() :]
+            return [Call(named[1], _arguments(given if given[:1] == "{" else given.partition("\n")[0].strip(' "')))]
+        may_be_markup = _OPENER.match(value) or announces_only(value)
+        if calls := _marked_up(value, tools) if may_be_markup else _written(value, tools):
             return calls
     elif calls := _marked_up(reply, tools):
         return calls
@@ -77,7 +82,7 @@ def calls_in(action: str, tools: Collection[str]) -> list[Call]:
     if stated is not None or label:
         return _written(stated or "", tools)
     lines = plain_lines(reply) or [""]
-    is_bare = re.match(r"\w+\[", lines[0])
+    is_bare = any(re.match(r"\w+\[", line) for line in lines)
     return [] if is_bare else _written(lines[0], tools) or _in_json(reply, tools) or _written(lines[-1], tools)
 
 

@@ -18,7 +18,7 @@ def play(env: gym.Env[str, str], agent: Agent | Player) -> Trial:
     """Resets the wrapper, lets the agent play that trial, and returns it with its verdict.
 
     `agent` is a callable `(observation, info)`, or an object with `play(attempt)`. Either may be async.
-    If it raises, the error is passed on and the trial is not recorded.
+    If it raises, the error is passed on, and a trial that had not ended is dropped.
 
     >>> class Looker:
     ...     def play(self, attempt):

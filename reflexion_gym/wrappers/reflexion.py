@@ -15,7 +15,7 @@ from reflexion_gym.core.errors import ConfigError, ReflexionWarning, TaskOverErr
 from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Evaluator, Info, Reflector
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.core.spaces import TextSpace
+from reflexion_gym.core.spaces import TextSpace, may_be_a_sample
 from reflexion_gym.core.trial import Step, Trial
 from reflexion_gym.loop.episode import Episode, SuccessTest, require_action
 from reflexion_gym.loop.role import build_role
@@ -30,7 +30,7 @@ from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, require_no_reflexi
 from reflexion_gym.tasks.task_sources import context_of, task_source
 from reflexion_gym.text import misreading
 
-_STRAY_WORDS = 4
+_STRAY_SAMPLES = 4
 
 
 class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
@@ -168,8 +168,8 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if step.cut_off or step.understood is False:
             kind = misreading.cut_off if step.cut_off else misreading.not_understood
             self._misread[kind] += 1
-            # One stray word may be a random sample, as in Gymnasium's check_env.
-            is_evidence = step.cut_off or not step.action.isalnum() or self._misread[kind] > _STRAY_WORDS
+            # A few short ones may be random samples, as in Gymnasium's check_env.
+            is_evidence = step.cut_off or not may_be_a_sample(step.action) or self._misread[kind] > _STRAY_SAMPLES
             if is_evidence and misreading.is_worrying(self._misread[kind], self._actions):
                 self._warn_once(kind("the agent's", self._misread[kind], self._actions, step.action), kind.__name__)
 

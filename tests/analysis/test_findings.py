@@ -71,6 +71,8 @@ def test_a_trial_that_ends_past_the_tokens_does_not_count_until_they_are_raised(
         run = run_guess(tmp_path, agent=second_time, arms=["retry"], tokens_per_task=tokens, max_trials=None)
         return run.summary()["arms"]["retry"]["solved"], len(run.trials)
 
+    assert solved(50) == (0, 4)
+    assert "4 of retry's first trials cost more than tokens_per_task" in str(load_run(tmp_path).summary())
     assert [solved(100), solved(150), solved(200)] == [(0, 4), (0, 8), (4, 8)]
     with pytest.raises(RunFolderError, match="tokens_per_task: 200 -> 150"):
         solved(150)
@@ -114,6 +116,22 @@ def test_where_no_baseline_fits_the_finding_says_what_else_differs(tmp_path):
     assert f"also differ in the agent's model ({__name__}:strong against {__name__}:weak), max_trials (2 a" in finding
 
 
+def test_a_retry_arm_with_a_baseline_is_still_a_control_and_one_with_lessons_is_none(tmp_path):
+    class Tips:
+        def recall(self, text):
+            return ["A tip."]
+
+    arms = {
+        "tips": Arm(strategy="retry", lessons=Tips()),
+        "plain": Arm(strategy="retry"),
+        "big-retry": Arm(strategy="retry", model=strong, baseline="plain"),
+        "big": Arm(model=strong),
+        "reflexion": Arm(),
+    }
+    chosen = [arm["baseline"] for arm in run_guess(tmp_path, model=weak, arms=arms).summary()["arms"].values()]
+    assert chosen == ["plain", None, "plain", "big-retry", "plain"]
+
+
 def test_two_agents_of_one_name_are_told_apart(tmp_path):
     arms = {"retry": Arm(agent=lambda *_: "0"), "reflexion": Arm(agent=lambda *_: "1")}
     assert run_guess(tmp_path, arms=arms).summary()["comparisons"][0]["also_differs"] == ["the agent"]
@@ -151,7 +169,7 @@ def test_a_reflector_that_raises_lifts_no_figure(tmp_path):
     assert "errors on 20 of 30. They count as unsolved, so its rate could be anywhere from 33.3% to 100.0%" in str(
         summary
     )
-    assert "The 20 that ended in errors could put that number anywhere from 0 to 20." in summary["finding"]
+    assert "The 20 that ended in errors could put the difference anywhere from 0 to 20." in summary["finding"]
 
 
 def test_errors_in_the_baseline_make_no_winner(tmp_path):
@@ -160,6 +178,10 @@ def test_errors_in_the_baseline_make_no_winner(tmp_path):
 
     (compared,) = run_guess(tmp_path, agent=agent, env_args={"tasks": 30}).summary()["comparisons"]
     assert (compared["solved_a"], compared["difference"], compared["different"]) == (30, 0, False)
+    assert (
+        "errors leave it open which arm is better: reflexion solved 30 of 30, and retry solved 0"
+        in compared["sentence"]
+    )
 
 
 def test_a_lead_that_one_of_many_arms_may_have_by_chance_is_no_winner(tmp_path):
@@ -210,6 +232,13 @@ def test_best_takes_the_highest_score(tmp_path):
 
     run = run_answers(tmp_path, "abcd", evaluator=scorer, select="best")
     assert [each["solved"] for each in run.curve()["retry"]] == [0, 1, 1, 0]
+
+
+@pytest.mark.parametrize("score", [-0.1, None])
+def test_best_never_takes_a_trial_that_gave_no_answer(score, tmp_path):
+    answers = ["b", Reply("", cut_off=True)]
+    run = run_answers(tmp_path, answers, evaluator=lambda trial: Verdict(False, score), select="best")
+    assert run.summary()["arms"]["retry"]["solved"] == 1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 
@@ -87,7 +88,7 @@ def test_what_the_source_did_not_record_is_unknown(tmp_path):
     run = imported(tmp_path, CLEAN.replace(",9\n", ",\n") + "mine,8,1,false,1\nbase,8,1,true,\nmine,9,1,true,1\n")
     summary = json.loads(json.dumps(run.summary()))
     mine, base = summary["arms"].values()
-    assert (mine["solved"], mine["of"], mine["unknown"], base["by_tokens"]) == (1, 2, 1, [])
+    assert (mine["solved"], mine["of"], mine["unknown"], base["unknown"], base["by_tokens"]) == (2, 3, 1, 1, [])
     assert {base[name] for name in ("tokens", "cost", "seconds", "false_passes")} == {summary["paid"]["tokens"], None}
     assert bool(run.to_pandas().seconds.isna().all())
     write_report([run], tmp_path / "page.html")
@@ -101,8 +102,29 @@ def test_what_the_source_did_not_record_is_unknown(tmp_path):
         imported(tmp_path, CLEAN)
 
 
+def test_a_tool_that_logs_no_failures_does_not_win_by_it(tmp_path):
+    rows = [f"no_retry_mine,{n},1,1" for n in range(20)] + [f"retry,{n},1,{n % 2}" for n in range(40)]
+    (compared,) = imported(tmp_path, "\n".join(["arm,task_id,trial,success", *rows])).summary()["comparisons"]
+    assert (compared["b"], compared["difference_range"], compared["different"]) == ("retry", [0, 0.5], False)
+
+
+def test_arms_that_share_no_task_are_refused(tmp_path):
+    with pytest.raises(DataError, match="share no task_id"):
+        imported(tmp_path, CLEAN.replace("base,007", "base,7"))
+
+
+def test_a_folder_gives_a_run_for_each_table(tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    (folder / "a.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    (folder / "b.json").write_text(json.dumps(list(csv.DictReader(io.StringIO(CLEAN)))))
+    (folder / "settings.json").write_text('[{"seed": 1}]')
+    import_runs([folder], tmp_path / "out", None, None, "")
+    assert [run.path.name for run in load_runs([tmp_path / "out"])] == ["a", "b"]
+
+
 def test_with_pass_at_1_the_last_trial_counts(tmp_path):
     run = imported(tmp_path, f"{CLEAN}mine,007,3,false,1\n", "pass@1")
+    assert [run.summary()["arms"]["mine"][key] for key in ("solved", "max_trials", "tokens")] == [1, 2, 1230]
     assert [point["solved"] for point in run.curve()["mine"]] == [0, 1, 0]
 
 

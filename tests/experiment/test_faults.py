@@ -48,7 +48,7 @@ def test_an_error_is_no_failure_and_a_resume_retries_it(server, tmp_path):
     summary = run.summary()
     assert [(arm["of"], arm["errors"]) for arm in summary["arms"].values()] == [(8, 1), (8, 0)]
     assert (summary["comparisons"][0]["tasks"], summary["finished"]) == (8, True)
-    assert "The 1 that ended in an error could put that number anywhere from" in summary["finding"]
+    assert "The 1 that ended in an error could put the difference anywhere from" in summary["finding"]
     assert summary["arms"]["reflexion"]["by_trial"][0] == summary["arms"]["retry"]["by_trial"][0]
 
     server.respond = hashed_reply

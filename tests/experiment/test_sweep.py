@@ -82,10 +82,24 @@ def test_a_bad_sweep_is_refused(sweep, message):
         combinations({"env": "alfworld", "sweep": sweep}, {})
 
 
+def test_a_swept_setting_that_another_would_override_is_refused(config, server):
+    config.write_text('split = "a"\n' + config.read_text() + 'env_args.split = ["a", "b"]\n')
+    assert "would be the same" in cli("run", "--config", config, status=2).stderr
+    with pytest.raises(ConfigError, match="One base_url cannot serve several providers"):
+        combinations({"base_url": server.url, "sweep": {"model": ["openai:a", "ollama:b"]}}, {})
+
+
 def test_a_sweep_reaches_into_tables_and_names_no_address():
     far = {"spec": "openai:m", "base_url": "http://secret@host/v1"}
-    sweep = {"env_args": {"context": ["gold"]}, "arms.a.window": [2], "model": [far], "seed": [1, 2]}
-    ((name, settings),) = combinations({"env_args": {"split": "x"}, "sweep": sweep}, {"seed": 2}).items()
+    sweep = {
+        "env_args": {"context": ["gold", "none"]},
+        "arms.a.window": [2],
+        "model": [far, "openai:n"],
+        "seed": [1, 2],
+    }
+    flags = {"seed": 2, "model": "openai:m", "env_args": {"context": "gold"}}
+    ((name, settings),) = combinations({"env_args": {"split": "x"}, "sweep": sweep}, flags).items()
+    assert settings["model"] == far
     assert name == "arms.a.window=2,env_args.context=gold,model=openai-m,seed=2"
     assert (settings["env_args"], settings["arms"]) == ({"split": "x", "context": "gold"}, {"a": {"window": 2}})
 

@@ -183,6 +183,32 @@ def test_an_async_agents_steps_run_on_the_envs_own_thread():
     assert threads == {threading.current_thread()}
 
 
+def test_a_plain_act_in_an_async_agent_does_not_hang_an_async_evaluator():
+    async def evaluator(trial):
+        return always_passes(trial)
+
+    async def blocking(attempt):
+        attempt.act("0")
+
+    with pytest.warns(ReflexionWarning, match="Await attempt.aact"):
+        assert play(wrapped(evaluator=evaluator), player(blocking)).passed
+
+
+def test_usage_may_be_reported_step_by_step(tmp_path):
+    def stepwise(attempt):
+        attempt.act(Reply("hmm", usage=Usage(100, 0)))
+        attempt.act(Reply("hmm", usage=Usage(100, 0)))
+        return Reply("0", usage=Usage(100, 0))
+
+    run = run_guess(tmp_path, agent=player(stepwise), limit=1, arms=["retry"])
+    assert run.trials[0].known_tokens == run.summary()["paid"]["tokens"] == 300
+
+
+def test_a_summary_says_when_an_agent_never_acts(tmp_path):
+    summary = run_guess(tmp_path, agent=player(lambda attempt: None), arms=["retry"]).summary()
+    assert "In 12 of retry's 12 trials the agent took no step" in str(summary)
+
+
 def test_model_calls_from_a_players_threads_count_once(tmp_path):
     model = Model(ScriptedModel("hmm"))
 

@@ -40,6 +40,13 @@ def call(name, **arguments):
         "<tool_call>Search\n<arg_key>query</arg_key>\n<arg_value>Vellmar</arg_value>\n</tool_call>",
         '<|channel|>commentary to=functions.Search <|constrain|>json<|message|>{"query": "Vellmar"}<|call|>',
         'analysisFind it.assistantcommentary to=functions.Search json{"query": "Vellmar"}',
+        '<|start|>assistant to=functions.Search<|channel|>commentary json<|message|>{"query": "Vellmar"}<|call|>',
+        '[TOOL_CALLS]Search[CALL_ID]a1b2c3d4e[ARGS]{"query": "Vellmar"}',
+        '<|DSML|invoke name="Search"><|DSML|parameter name="query" string="true">Vellmar</|DSML|parameter>'.replace(
+            "|", "\uff5c"
+        ),
+        'Action: Search\nAction Input: {"query": "Vellmar"}',
+        f"Action: I will search.\n<tool_call>{call('Search', query='Vellmar')}</tool_call>",
         '[search(query="Vellmar")]',
         "Thought: so.\nSearch('Vellmar')",
     ],
@@ -71,6 +78,11 @@ def test_of_several_calls_only_the_first_is_carried_out():
     observation, _, terminated, _, info = opened("HotPotQA").step(reply)
     assert (info["command"], terminated) == ("Search[Vellmar]", False)
     assert observation.endswith("Only the first of your 2 tool calls was carried out. Make one call at a time.")
+
+
+@pytest.mark.parametrize("text", ["a <reasoning>b</reasoning> c", "use <think> tags", "x </thought> y</s>"])
+def test_marks_in_an_argument_are_text(text):
+    assert opened("HotPotQA").step(call("Search", query=text))[4]["command"] == f"Search[{text}]"
 
 
 def as_call(command):

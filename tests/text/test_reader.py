@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from reflexion_gym import Completion, FunctionEnv, Model, Outcome, ReflexionWrapper, ScriptedModel, TaskEnv, play
 from reflexion_gym.agents import CoTAgent, ReActAgent
+from reflexion_gym.models.messages import completion_of
 from reflexion_gym.text.cut_off import said_by
 from reflexion_gym.text.thinking import before_end_token, strip_thinking
 
@@ -99,6 +100,18 @@ def test_every_form_comes_through_the_react_agent(form, thinking):
         ('{"action": "Final Answer", "action_input": "Oss"}', "Finish[Oss]"),
         ('{"reasoning": "so", "answer": 1984}', "Finish[1984]"),
         ('Action: Search[{"a": 1}]', 'Search[{"a": 1}]'),
+        ("Thought: the town.\nSearch[Oss]\n<answer>x</answer>", "Search[Oss]"),
+        ("Thought: I could say <answer>x</answer>\nSearch[Oss]", "Search[Oss]"),
+        ('Thought: hm\n{"name": "Finish", "arguments": {"answer": "x"}} is too early.\nSearch[Oss]', "Search[Oss]"),
+        ('I search.\nSearch[Oss]\nSearch("x")', "Search[Oss]"),
+        ("Answer: Oss\n\nExplanation: see \\boxed{1}", "Finish[Oss]"),
+        ("<answer>\nBased on the pages:\n\\boxed{Oss}\n</answer>", "Finish[Oss]"),
+        ("Action: Finish\n<answer>Oss</answer>", "Finish[Oss]"),
+        ("<plan>\n1. Action: Finish[x]\n</plan>\nAction: Search[Oss]", "Search[Oss]"),
+        ('{"action": "answer", "answer": "Oss"}', "Finish[Oss]"),
+        ('{"action": "Search[a <think> b]"}', "Search[a <think> b]"),
+        ("<|channel|>commentary<|message|>Now.<|end|><|channel|>final<|message|>Search[Oss]", "Search[Oss]"),
+        ('<|channel|>final <|constrain|>json<|message|>{"answer": "Oss"}', "Finish[Oss]"),
         ("Action: Search[C#]<|im_end|>", "Search[C#]"),
     ],
 )
@@ -113,7 +126,7 @@ def test_a_reply_with_two_readings_has_one_rule(reply, command):
         "",
         "I am not sure what to do here.",
         "<thinking>\nAction: look\n<search>Oss</search>\n\\boxed{look}",
-        "analysisMaybe <action>look</action>",
+        "analysisMaybe I say <action>look</action>",
         '<think><tool_call>{"name": "search", "arguments": {"query": "x"}}</tool_call></think>',
         "Think: I will look.\nDo => look around",
         "Thought: it may be \\boxed{look}, but\nI am unsure.",
@@ -137,6 +150,20 @@ def test_a_command_that_fails_in_the_world_is_understood(name, command):
     assert opened(name).step(command)[4]["understood"] is True
 
 
+def test_a_plan_inside_a_thought_is_not_carried_out():
+    thought = "think: First I need a mug. Next step: go to desk 1"
+    assert opened("AlfWorld").step(thought)[4]["command"] == thought
+
+
+def test_fever_reads_its_own_labels():
+    assert opened("FEVER").step("It is false.\n**Verdict:** REFUTES")[4]["command"] == "Finish[REFUTES]"
+
+
+def test_a_draft_in_a_reply_that_the_server_took_for_thinking_does_not_count():
+    reasoning = "An idea:\nAction: Finish[x]\nNo. Better:\nAction: Search[Oss]"
+    assert completion_of({"message": {"reasoning": reasoning}}, None).text == "Action: Search[Oss]"
+
+
 class Echo(TaskEnv):
     def load_tasks(self, split, data):
         return {"only": data}
@@ -157,6 +184,9 @@ class Echo(TaskEnv):
         ("Go.", '{"thought": "so", "action": "north"}', "north"),
         ("Go.", "It is \\boxed{\\frac{1}{2}}.", "\\frac{1}{2}"),
         ("Go.", '{"action": "move", "steps": 2}', None),
+        *(("Go.", each, None) for each in ("move: e2e4", "Answer: 4", '{"command": "ls"}', "echo \\boxed{3}")),
+        *(("Go.", each, None) for each in ("grep <eos> vocab.txt", "analysisReport")),
+        ("Go.", "Action: echo \\boxed{3}", "echo \\boxed{3}"),
         ("Go.", "image: web\ncommand: serve", None),
         ("Reply in <answer> tags.", "<answer>4</answer>", None),
         ("Use <reasoning> and <answer>.", "<reasoning>so</reasoning><answer>4</answer>", None),
@@ -175,6 +205,7 @@ def test_a_users_env_reads_all_forms_but_those_that_it_asks_for(opening, reply, 
     ("question", "reply", "answer"),
     [
         ("?", "Thought: so.\nAnswer: <answer>4</answer>", "4"),
+        ("?", "**Final Answer:** The result is\n$$\\boxed{4}$$", "4"),
         ("?", "<answer>Answer: 4</answer>", "4"),
         ("?", '```json\n{"reasoning": "so", "answer": "4"}\n```', "4"),
         ("?", "Action:\n```sql\nSELECT '<answer>'\n```", "SELECT '<answer>'"),
@@ -215,6 +246,7 @@ def test_a_model_leaves_the_marks_that_its_caller_asked_for():
         ("Thought: so.\nAction: look\nAnd th", False, True),
         ("I look.\nAction: look\nObservation: made u", False, True),
         ("Here it is:\n```python\nx = 1\n```\nIt work", False, True),
+        ("Maybe I write\nAction: look\nObservation: none\nHmm, n", False, False),
         ("positive", False, True),
         ("Well.\nAction: look\nAnd th", True, True),
         ("Well.\nAction: look\nBut wai", False, False),

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import itertools
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reflexion_gym.analysis.importing.sources import Outcome, paper_files, paper_outcomes, table_outcomes
 from reflexion_gym.analysis.importing.study import Measure, Study, study_of
-from reflexion_gym.core.errors import DataError, DataNotFoundError, RunFolderError
+from reflexion_gym.core.errors import DataError, DataNotFoundError, ReflexionWarning, RunFolderError
 from reflexion_gym.files.archives import is_archive, unpack
+from reflexion_gym.files.rows import read_rows
 
-_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
+_TABLES = (".csv", ".tsv", ".parquet")
+_JSON = (".json", ".jsonl", ".ndjson")
 
 
 def import_runs(paths: Sequence[Path], out: Path, measure: Measure | None, baseline: str | None, note: str) -> None:
@@ -53,10 +56,21 @@ def _search(path: Path, scratch: Path) -> Iterator[tuple[str, list[Path]]]:
     if arms:
         yield path.resolve().name, arms
     for each in inside:
-        if each.is_file() and each.suffix.lower() in _TABLES:
-            yield each.stem, [each]
+        plain = Path(each.name.removesuffix(".gz"))
+        is_json = plain.suffix.lower() in _JSON and path not in arms
+        if each.is_file() and (plain.suffix.lower() in _TABLES or (is_json and _has_outcomes(each))):
+            yield plain.stem, [each]
         elif each not in arms and not each.is_symlink() and (each.is_dir() or is_archive(each)):
             yield from _search(each, scratch)
+
+
+def _has_outcomes(path: Path) -> bool:
+    """Tools also keep their settings as JSON."""
+    try:
+        return "success" in next(read_rows(path), ())
+    except DataError as error:
+        warnings.warn(f"Left out: {error}", ReflexionWarning, stacklevel=1)
+        return False
 
 
 def _outcomes(sources: Sequence[Path]) -> Iterator[Outcome]:

@@ -55,19 +55,25 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
         raise DataError(f"{name} holds no outcome. Give one row for each trial.")
     measure = measure or _evident_measure(chains)
     arms, tasks, repeats = (list(dict.fromkeys(column)) for column in zip(*chains, strict=True))
-    baseline = baseline or next(filter(_CONTROL.search, arms), arms[0])
+    baseline = baseline or next(
+        (arm for fits in (_CONTROL.fullmatch, _CONTROL.match, _CONTROL.search) for arm in arms if fits(arm)), arms[0]
+    )
     if baseline not in arms:
         raise unknown_name("baseline", baseline, arms)
+    shared = {arm for arm, *job in chains if (baseline, *job) in chains}
+    for arm in (arm for arm in arms if arm not in shared):
+        raise DataError(f"{name}: the arms {arm!r} and {baseline!r} share no task_id and repeat. Write them alike.")
     limits = _limits(chains, arms)
     created = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     trials, errors = [], []
-    for (arm, task_id, repeat), chain in chains.items():
-        where = {"arm": arm, "repeat": repeats.index(repeat), "task_id": task_id}
-        played = list(_trials(chain, repeats.index(repeat), measure, limits[arm]))
+    for arm, task_id, (position, repeat) in itertools.product(arms, tasks, enumerate(repeats)):
+        played = list(_trials(chains.get((arm, task_id, repeat), ()), position, measure, limits[arm]))
         trials += played
-        if not played[-1].passed and len(played) < limits[arm]:
-            message = f"The source has no trial {len(played) + 1} of this unsolved task, though others have."
-            errors.append({**where, "number": len(played) + 1, "time": created, "message": message, "traceback": ""})
+        # A tool may have dropped the tasks on which it crashed, so leaving them out could flatter.
+        if not (played and played[-1].passed) and len(played) < limits[arm]:
+            where = {"arm": arm, "repeat": position, "task_id": task_id, "number": len(played) + 1}
+            message = f"The source has no trial {len(played) + 1} of this task."
+            errors.append({**where, "time": created, "message": message, "traceback": ""})
     records = {
         arm: ArmRecord(
             **dict.fromkeys(("agent", "evaluator"), _UNKNOWN_ROLE),  # type: ignore[arg-type]

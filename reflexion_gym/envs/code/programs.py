@@ -31,6 +31,7 @@ _DEFINITION = re.compile(
     r"import \w|from [\w.]+ import |(?:def|class|use|pub|fn|struct|enum|const|impl) \w|@\w|#!?\[|//"
 )
 _PROSE = re.compile(r"(?:[*#-]+ ?|\d\. )?[A-Z][a-z']*(?:,? [A-Za-z`][^=]*|[:!.*]+)")
+_LIKE_PYTHON = re.compile(r"^[ \t]{0,40}(?:return\b|yield |raise |pass$|def |class |\w{1,80} = )", re.MULTILINE)
 _MOST_BLOCKS = 20
 _MOST_CUTS = 30
 
@@ -66,7 +67,7 @@ def holds_program(action: str, program: str, brief: Brief) -> bool:
     if _definition(brief).search(reply) or code_blocks(reply):
         return bool(program.strip())
     if brief.language == "python":
-        return bool(reply.strip() and program.strip()) and (_parses(program) or "return " in reply)
+        return bool(reply.strip() and program.strip()) and bool(_LIKE_PYTHON.search(reply))
     return bool(reply.strip() and program.strip()) and not _PROSE.fullmatch(reply.strip().split("\n")[0][:300])
 
 
@@ -103,7 +104,7 @@ def _unwrapped(reply: str, defines: re.Pattern[str]) -> str:
     tags = [tag for tag in [*_TAG.finditer(reply)][-_MOST_BLOCKS:] if not reply.count("```", 0, tag.start()) % 2]
     for tag in reversed(tags):
         inside = reply[tag.end() :].partition(f"</{tag[1]}>")[0]
-        if defines.search(inside) or not defines.search(reply):
+        if defines.search(inside) or not (defines.search(reply) or ("```" in reply and "```" not in inside)):
             # Helpers may stand in blocks before the tags.
             return reply[: tag.start()] * ("```" in inside) + "\n" + inside
     return reply

@@ -114,7 +114,7 @@ class FeverEnv(QAEnv):
         return {task_id: claims[task_id] for task_id in task_ids[:_REACT_SIZE]}
 
     def parse(self, action: str) -> str:
-        command = super().parse(action)
+        command = re.sub(r"(?i)\A(?:final )?(?:verdict|label)\**:\** *", "", super().parse(action))
         return str(Command(FINISH, command)) if _label(command) else command
 
     def _opening(self, task: Question) -> str:

@@ -37,6 +37,7 @@ def submit(reply, **options):
         f"[THINK]\n```python\n{WRONG}\n```\n[/THINK]\n{RIGHT}",
         f"```python\n{RIGHT}\n```\n```python\ndef is_rotation(first, second):\n    raise NotImplementedError\n```",
         f"```python\n{RIGHT}\n```\n```python\nfrom solution import *\nassert is_rotation('a', 'a')\n```",
+        f"```python\n{RIGHT.splitlines()[1]}\n```\nNote: <code>first</code> is doubled.",
         "is_rotation = lambda a, b: len(a) == len(b) and b in a + a",
         "is_rotation = len(first) == len(second) and second in first + first\nreturn is_rotation",
     ],
@@ -55,7 +56,7 @@ def test_a_rust_signature_does_not_replace_the_program(rustc):
 
 @pytest.mark.parametrize(
     ("reply", "understood"),
-    [("I cannot solve this, sorry.", False), (f"<thinking>\n{RIGHT}", False), ("def is_rotation(:", True)],
+    [("I cannot return that.", False), ("Sorry", False), (f"<thinking>\n{RIGHT}", False), ("def is_rotation(:", True)],
 )
 def test_a_reply_without_code_is_not_understood(reply, understood):
     info = submit(reply)
