@@ -108,6 +108,8 @@ def _unmarked(line: str) -> str:
 
 
 def action_label(reply: str) -> re.Match[str] | None:
+    if ":" not in reply or "action" not in reply.lower():  # Far quicker than the patterns.
+        return None
     labels = filter(None, (_ACTION_OPENS_LINE.search(reply), _ACTION_OPENS_SENTENCE.search(reply)))
     label = min(labels, key=re.Match.end, default=None) or _ACTION_INSIDE_LINE.search(reply)
     # As in Search[Missing in Action 2: The Beginning].

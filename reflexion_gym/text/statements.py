@@ -221,7 +221,7 @@ def _in_box(reply: str, dialect: Dialect) -> _Stated | None:
 
 
 def _has_bare_command(reply: str, dialect: Dialect) -> bool:
-    return any(map(dialect.is_command, plain_lines(reply)))
+    return any(map(dialect.is_command, plain_lines(reply[: 4 * _LONGEST_LINE])))
 
 
 def _mentions(dialect: Dialect, *forms: str) -> bool:

@@ -60,7 +60,8 @@ def before_end_token(text: str, *, is_code: bool = False) -> str:
 def _without_blocks(text: str, asked: str) -> str:
     kept: list[str] = []
     position, never_closed = 0, set()
-    while mark := _MARK.search(text, position):
+    has_marks = any(mark in text for mark in _MARKS)  # Far quicker than the pattern.
+    while mark := has_marks and _MARK.search(text, position):
         kept.append(text[position : mark.start()])
         closer = _CLOSER_OF.get(mark[0], mark[0])
         end = -1 if closer in never_closed else text.find(closer, mark.end())

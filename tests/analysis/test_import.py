@@ -53,6 +53,7 @@ def test_the_papers_logs_give_the_papers_figures(shared_data, tmp_path):
         CLEAN.replace(",", ";").replace("false", "FALSCH").replace("true", "WAHR").replace("1200", "1 200"),
         ("Results, May\n\n" + CLEAN.replace("task_id", "Task ID").replace("\n", "\r\n")).encode("utf-16"),
         CLEAN.replace("false", "0.0").replace("true", "1.0").replace("1200", '"1,200"').replace(",30", ",30.0"),
+        CLEAN.replace("1200", "1.2E+03"),
         CLEAN.replace(",1,", ",0,").replace(",2,", ",1,"),
         "\n".join([CLEAN.splitlines()[0], *CLEAN.splitlines()[:0:-1]]),
     ],
@@ -106,6 +107,11 @@ def test_a_tool_that_logs_no_failures_does_not_win_by_it(tmp_path):
     rows = [f"no_retry_mine,{n},1,1" for n in range(20)] + [f"retry,{n},1,{n % 2}" for n in range(40)]
     (compared,) = imported(tmp_path, "\n".join(["arm,task_id,trial,success", *rows])).summary()["comparisons"]
     assert (compared["b"], compared["difference_range"], compared["different"]) == ("retry", [0, 0.5], False)
+
+
+def test_an_accent_is_one_letter_however_it_was_typed(tmp_path):
+    run = imported(tmp_path, CLEAN.replace("mine", "mine\u0301", 1).replace("mine,", "min\u00e9,"))
+    assert list(run.config["arms"]) == ["min\u00e9", "base"]
 
 
 def test_arms_that_share_no_task_are_refused(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ _TRUTHS = {
 }
 _UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "unknown")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([ ,.'\u00a0\u202f\u2019])\d{3}(?:\1\d{3})*")
+_EXPONENT = re.compile(r"\d(?:\.\d+)?[eE]\+?\d\d?", re.ASCII)
 _ZERO_FRACTION = re.compile(r"[.,]0{1,2}\Z")
 
 
@@ -35,7 +37,7 @@ class Outcome(NamedTuple):
 
 def table_outcomes(path: Path) -> Iterator[Outcome]:
     for row in read_rows(path, _NEEDED):
-        arm, task_id = (row.text(*names).strip() for names in _NEEDED[:2])
+        arm, task_id = (unicodedata.normalize("NFC", row.text(*names).strip()) for names in _NEEDED[:2])
         repeat = row.text("repeat").strip() if "repeat" in row else ""
         tokens = row.get("tokens", row.get("total_tokens"))
         known = None if str(tokens).strip().lower() in _UNKNOWN else _whole(row, "tokens", tokens)
@@ -76,6 +78,8 @@ def _whole(row: Row, name: str, value: Any) -> int:
         if grouped[1] == "." and text.count(".") == 1 and text == value.strip():
             raise DataError(f"{row.place}: the tokens {value!r} may be a fraction or thousands. Write only digits.")
         text = text.replace(grouped[1], "")
+    if _EXPONENT.fullmatch(text) and float(text).is_integer():
+        text = str(int(float(text)))
     if not (text.isascii() and text.isdigit() and len(text) < 16):
         raise DataError(f"{row.place}: the {name} {value!r:.40} is no whole number of at least 0. Write only digits.")
     return int(text)
