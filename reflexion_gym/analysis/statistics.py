@@ -66,11 +66,18 @@ def paired_difference(clusters: Clusters) -> tuple[Estimate, float]:
     differ. It is widened to reach 0 whenever the exact test finds no difference.
     """
     means = np.array([total / count for total, count in clusters])
-    value, padded = float(means.mean()), np.append(means, (1, -1))
-    repeated = any(count > 1 for _, count in clusters)
-    reach = (_t_quantile(len(padded) - 1) if repeated else _Z) * float(padded.std()) / math.sqrt(len(padded))
-    low, high = min(value, float(padded.mean()) - reach), max(value, float(padded.mean()) + reach)
-    p_value = sign_flip_p_value([total for total, _ in clusters])
+    value, repeated = float(means.mean()), any(count > 1 for _, count in clusters)
+
+    def bounds(added: float) -> tuple[float, float]:
+        padded = np.append(means, (added, -added))
+        reach = (_t_quantile(len(padded) - 1) if repeated else _Z) * float(padded.std()) / math.sqrt(len(padded))
+        return min(value, float(padded.mean()) - reach), max(value, float(padded.mean()) + reach)
+
+    (low, high), p_value = bounds(1), sign_flip_p_value([total for total, _ in clusters])
+    if p_value < LEVEL and repeated:
+        # Whole tasks would hide a small, steady gain, so towards 0 the added ones differ as much as the others do.
+        near_low, near_high = bounds(math.sqrt(float(np.mean(means[means != 0] ** 2))))
+        low, high = (max(low, near_low), high) if value > 0 else (low, min(high, near_high))
     return fitted_to(Estimate(value, max(low, -1.0), min(high, 1.0)), p_value), p_value
 
 

@@ -100,7 +100,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         self._episode: Episode | None = None
         self._unjudged: Trial | None = None
         self._warned: set[str] = set()
-        self._actions, self._misread = 0, Counter[object]()
+        self._actions, self._strays, self._misread = 0, 0, Counter[object]()
 
     @property
     def memory(self) -> EpisodicMemory:
@@ -130,6 +130,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if seed is not None:
             if self._task_id and self._loop.retry_would_be_lost(self._task_id):
                 self._warn_once("reset(seed=...) forgot a failed trial that was due for a retry. Seed only once.")
+            self._strays = 0
             self._rewind()
         if task_id is None:
             task_id = self._task_id if fresh and self._task_id else self._next_task(seed)
@@ -169,7 +170,8 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             kind = misreading.cut_off if step.cut_off else misreading.not_understood
             self._misread[kind] += 1
             # A few short ones may be random samples, as in Gymnasium's check_env.
-            is_evidence = step.cut_off or not may_be_a_sample(step.action) or self._misread[kind] > _STRAY_SAMPLES
+            self._strays += (is_stray := not step.cut_off and may_be_a_sample(step.action))
+            is_evidence = not is_stray or self._strays > _STRAY_SAMPLES
             if is_evidence and misreading.is_worrying(self._misread[kind], self._actions):
                 self._warn_once(kind("the agent's", self._misread[kind], self._actions, step.action), kind.__name__)
 

@@ -72,7 +72,7 @@ def test_false_winners_are_rare_and_intervals_cover(design, mix):
     false_winners, *covered, power = simulate(Setting(*design[:2], mix, *design[2:]), runs=300)
     assert false_winners <= 0.05 + 2 * (0.05 * 0.95 / 300) ** 0.5
     assert min(covered) >= 0.91
-    assert power >= 0.8 or (design[0], mix) not in ((134, "near 0"),)
+    assert power >= 0.8 or (design[0], mix) not in ((134, "near 0"), (20, "mixed")) or design[1] == 3
 
 
 def learner(observation, info):

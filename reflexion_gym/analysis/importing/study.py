@@ -124,9 +124,8 @@ def _chains(outcomes: Iterable[Outcome]) -> Chains:
                 first = chain[position - 1].place
                 raise DataError(f"{what}, and so has {first}. Remove one, or add a column named repeat.")
             if outcome.trial > firsts[arm] + position:
-                raise DataError(
-                    f"{what}, but no row has its trial {firsts[arm] + position}. Add that row, or spell its arm and task alike."
-                )
+                lacking = f"no row has its trial {firsts[arm] + position}"
+                raise DataError(f"{what}, but {lacking}. Add that row, or spell its arm and task alike.")
     return chains
 
 
