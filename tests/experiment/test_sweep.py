@@ -35,6 +35,7 @@ def compile_latex(table, folder):
     assert done.returncode == 0, (folder / "paper.log").read_text(errors="replace")
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_without_paying_twice_and_gives_a_table(config, server, tmp_path):
     expected = cli("run", "--config", config, "--out", tmp_path / "undisturbed").stdout
     calls = len(server.requests)
@@ -53,6 +54,7 @@ def test_a_killed_sweep_resumes_without_paying_twice_and_gives_a_table(config, s
     compile_latex((tmp_path / "table.tex").read_text(), tmp_path)
 
 
+@pytest.mark.slow
 def test_one_budget_covers_all_runs(config, server):
     for budget in (480, 480, 960):
         assert "runs unfinished" in cli("run", "--config", config, "--max-tokens-total", budget, status=3).stderr
