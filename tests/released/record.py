@@ -1,6 +1,6 @@
 """Has a released commit write the data that the tests in this folder read.
 
-git worktree add /tmp/released COMMIT && python -m tests.released.record /tmp/released FORMAT
+git worktree add ../released COMMIT && python -m tests.released.record ../released FORMAT
 """
 
 import json
