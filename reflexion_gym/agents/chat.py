@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 
 from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.roles import Info, Message
-from reflexion_gym.core.usage import Completion, Reply
+from reflexion_gym.core.usage import Completion, Reply, marked_if
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.text.cut_off import said_by
@@ -51,7 +51,7 @@ class ChatAgent(ABC):
         # Kept only now, so that a call that raised can simply be made again.
         dialect = Dialect(one_step=self._one_step, asked=self._asked)
         self._steps, self._last_reply = steps, _own_part(reply_in(completion), dialect)
-        return marked(self._action(self._last_reply, info, dialect), completion)
+        return marked_if(completion.cut_off, self._action(self._last_reply, info, dialect))
 
     @classmethod
     def _opening_messages(cls, observation: str, info: Info) -> list[Message]:
@@ -62,9 +62,7 @@ class ChatAgent(ABC):
 
     def _messages(self, steps: list[tuple[str, str]], omit: int) -> list[Message]:
         system, task = self._opening
-        if omit:
-            task = {**task, "content": f"{task['content']}\n\n(Your first {omit} steps are not shown.)"}
-        messages = [system, task]
+        messages = [system, {**task, "content": with_gap(task["content"], omit)}]
         for reply, observation in steps[omit:]:
             messages.append({"role": "assistant", "content": reply or "(no reply)"})
             messages.append({"role": "user", "content": f"Observation: {observation}"})
@@ -81,9 +79,8 @@ def reply_in(completion: Completion) -> str:
     return as_action(completion.tool_calls) if completion.tool_calls else said_by(completion)
 
 
-def marked(action: str, completion: Completion) -> str:
-    """The action, saying so if the reply was cut off."""
-    return Reply(action, trace=getattr(action, "trace", ""), cut_off=True) if completion.cut_off else action
+def with_gap(task: str, omit: int) -> str:
+    return f"{task}\n\n(Your first {omit} steps are not shown.)" if omit else task
 
 
 def answer_alone(reply: str, dialect: Dialect) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from reflexion_gym.agents.chat import marked, reply_in
+from reflexion_gym.agents.chat import reply_in
 from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.roles import Info, Message
+from reflexion_gym.core.usage import marked_if
 from reflexion_gym.models.model import ModelLike, as_model
 
 # After a long memory, models forget the instructions and think aloud through several versions.
@@ -24,7 +25,7 @@ class CodeAgent:
             observation, {**info, "instructions": info.get("instructions") or self.prompt}
         )
         completion = self.model(messages, temperature=temperature_for(info))
-        return marked(reply_in(completion), completion)
+        return marked_if(completion.cut_off, reply_in(completion))
 
     @classmethod
     def _opening_messages(cls, observation: str, info: Info) -> list[Message]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from reflexion_gym.agents.chat import reply_in
+from reflexion_gym.agents.chat import reply_in, with_gap
 from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Message
@@ -35,8 +35,7 @@ class ToolAgent:
         task, steps, omitted = attempt.observation, list[list[Message]](), 0
 
         def ask(omit: int) -> Completion:
-            gap = f"\n\n(Your first {omit} steps are not shown.)" if omit else ""
-            messages = [{"role": "system", "content": instructions}, {"role": "user", "content": task + gap}]
+            messages = [{"role": "system", "content": instructions}, {"role": "user", "content": with_gap(task, omit)}]
             messages += [message for step in steps[omit:] for message in step]
             return self.model(messages, tools=attempt.tool_schemas, temperature=temperature_for(attempt.info))
 

@@ -85,10 +85,9 @@ class Results:
         """Up to the first job that is still open in any arm. Later ones ended early by being easy."""
         for repeat in range(self.manifest.repeats):
             for job in (Job(task_id, repeat) for task_id in self.manifest.tasks):
-                if all(self.is_over(arm, job) or (arm, job) in self.errors for arm in self.rules):
-                    yield job
-                else:
+                if not all(self.is_over(arm, job) or (arm, job) in self.errors for arm in self.rules):
                     break
+                yield job
 
 
 class Side(NamedTuple):

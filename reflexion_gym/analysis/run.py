@@ -152,9 +152,11 @@ def compare_runs(a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str
 
 def load_runs(paths: Sequence[Path]) -> list[Run]:
     """A path may also be a folder of runs, such as a sweep's."""
-    found = ([] if (path / MANIFEST).exists() else sorted(path.glob(f"*/{MANIFEST}")) for path in paths)
-    inner = ([file.parent for file in files] or [path] for path, files in zip(paths, found, strict=True))
-    return [Run(path) for each in inner for path in each]
+    folders = []
+    for path in paths:
+        inner = [] if (path / MANIFEST).exists() else sorted(path.glob(f"*/{MANIFEST}"))
+        folders += [file.parent for file in inner] or [path]
+    return list(map(Run, folders))
 
 
 def run_names(runs: Sequence[Run]) -> list[str]:

@@ -95,3 +95,8 @@ class Reply(str):
         reply.trace = trace if isinstance(trace, str) else "\n".join(map(str, trace or ()))
         reply.usage, reply.cut_off = usage, cut_off
         return reply
+
+
+def marked_if(cut_off: bool, action: str) -> str:
+    """The action, saying so if it came of a reply that was cut off."""
+    return Reply(action, trace=getattr(action, "trace", ""), cut_off=True) if cut_off else action

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter, Request, at_work, metered_by
-from reflexion_gym.core.usage import Completion, Reply, Usage, total_usage, usage_beyond, whole_usage
+from reflexion_gym.core.usage import Completion, Reply, Usage, marked_if, total_usage, usage_beyond, whole_usage
 from reflexion_gym.experiment.ledger import Ledger, Stopped
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.model import Model, meter_stray_calls
@@ -94,7 +94,7 @@ class RoleMeter(Meter):
         self._count_reported(action, self._counted)
         self._by_actions += action.usage.total_tokens if isinstance(action, Reply) and action.usage else 0
         cut_off, self._cut_off = self._cut_off, False
-        return Reply(action, trace=getattr(action, "trace", ""), cut_off=True) if cut_off else action
+        return marked_if(cut_off, action)
 
     def _count_reported(self, result: object, since: int) -> None:
         if isinstance(result, Reply) and result.usage is not None:

@@ -68,7 +68,7 @@ class Attempt:
             try:
                 self.observation, info, self.done = self._step(action)
             except BaseException as fault:  # noqa: BLE001
-                # Kept from the agent, which might show an outage to its model and play on. `_run` raises it.
+                # Kept from the agent, which might show an outage to its model and play on. `play_out` raises it.
                 self._fault, self.done = fault, True
                 return OVER
             ending = {key: info[key] for key in _SHOWN_AT_THE_END if key in info}

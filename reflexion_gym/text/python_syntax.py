@@ -21,6 +21,12 @@ def parse(source: str) -> ast.Module | None:
             return None
 
 
+def top_level(source: str) -> list[ast.stmt]:
+    """Its statements, or none if it does not parse."""
+    tree = parse(source)
+    return tree.body if tree else []
+
+
 def names_used(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
@@ -36,7 +42,7 @@ def is_literal(node: ast.AST) -> bool:
 def definitions(source: str) -> dict[str, str]:
     """Top-level imports, functions, classes and constants, by the names that they bind."""
     found = {}
-    for node in (parse(source) or ast.Module([], [])).body:
+    for node in top_level(source):
         match node:
             case ast.Import() | ast.ImportFrom():
                 names = [(alias.asname or alias.name).partition(".")[0] for alias in node.names if alias.name != "*"]

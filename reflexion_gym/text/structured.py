@@ -8,7 +8,7 @@ import json
 import re
 from typing import Any
 
-from reflexion_gym.text.python_syntax import parse
+from reflexion_gym.text.python_syntax import top_level
 
 _JSON = r"""(?:```\w*\s*|`)?(?=(?:\[\s*)?\{\s*["'])"""
 _JSON_FIRST = re.compile(rf"\s*{_JSON}")
@@ -68,7 +68,7 @@ def _first_value(text: str) -> tuple[Any, int] | None:
         return _DECODER.raw_decode(text)
     except (ValueError, RecursionError):
         end = max(text.rfind("}", 0, _LONGEST_LITERAL), text.rfind("]", 0, _LONGEST_LITERAL)) + 1
-    match (parse(text[:end]) or ast.Module([], [])).body:
+    match top_level(text[:end]):
         case [ast.Expr(value=node)]:
             try:
                 return ast.literal_eval(node), end

@@ -20,7 +20,7 @@ from reflexion_gym.sandbox.report import WRONG, Failure, Report
 from reflexion_gym.sandbox.rust import compiles
 from reflexion_gym.sandbox.rust_checks import parse_checks
 from reflexion_gym.sandbox.rust_syntax import bracketed
-from reflexion_gym.text.python_syntax import definitions, names_used, parse
+from reflexion_gym.text.python_syntax import definitions, names_used, parse, top_level
 from reflexion_gym.text.templates import fill_template
 
 MAX_TESTS = 6
@@ -85,7 +85,7 @@ def _python_tests(reply: str, brief: Brief) -> Iterator[str]:
 
 
 def _is_bare_call(test: str, brief: Brief) -> bool:
-    match (parse(test) or ast.Module([], [])).body:
+    match top_level(test):
         case [ast.Assert(test=ast.Call(func=function))]:
             return ast.unparse(function) == brief.entry_point
     return False

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from reflexion_gym.envs.code.programs import code_blocks
-from reflexion_gym.text.python_syntax import names_used, parse
+from reflexion_gym.text.python_syntax import names_used, parse, top_level
 
 _LONGEST_TEST_LINES = 12
 _STATEMENT = re.compile(r"[\s>*`\d.)-]*(?=assert\b|self\.assert|\w+ = )")
@@ -44,8 +44,8 @@ def python_tests(reply: str, function: str) -> list[str]:
     trees = [parse(textwrap.dedent(block)) for block in code_blocks(reply) or [reply]]
     with contextlib.suppress(RecursionError):
         statements = [node for tree in trees if tree for node in tree.body] if all(trees) else []
-        for body in (statements, list(_statements_among_prose(reply))):
-            if tests := list(_scripts(_AsAsserts().visit(ast.Module(body, [])).body, [], function)):
+        for body in (statements, _statements_among_prose(reply)):
+            if tests := list(_scripts(_AsAsserts().visit(ast.Module(list(body), [])).body, [], function)):
                 return tests
     return []
 
@@ -53,9 +53,10 @@ def python_tests(reply: str, function: str) -> list[str]:
 def _statements_among_prose(reply: str) -> Iterator[ast.stmt]:
     lines = reply.split("\n")
     for start, line in enumerate(lines):
-        opening = _STATEMENT.match(line)
-        for end in range(start + 1, start + 1 + _LONGEST_TEST_LINES) if opening else ():
-            text = "\n".join([line[opening.end() if opening else 0 :], *lines[start + 1 : end]])
+        if not (opening := _STATEMENT.match(line)):
+            continue
+        for end in range(start + 1, start + 1 + _LONGEST_TEST_LINES):
+            text = "\n".join([line[opening.end() :], *lines[start + 1 : end]])
             if tree := parse(textwrap.dedent(text).rstrip("` ")):
                 yield tree.body[0]
                 break
@@ -154,5 +155,4 @@ def _raises(body: str, error: str) -> ast.stmt | None:
 
 
 def _statement(source: str) -> ast.stmt | None:
-    tree = parse(source)
-    return tree.body[0] if tree else None
+    return next(iter(top_level(source)), None)
