@@ -5,7 +5,14 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from reflexion_gym.registry import Recipe, register_agent, register_env, register_evaluator, register_reflector
+from reflexion_gym.registry import (
+    Recipe,
+    register_agent,
+    register_env,
+    register_evaluator,
+    register_reflector,
+    register_strategy,
+)
 from reflexion_gym.registry import loading as _loading
 from reflexion_gym.registry.builtin import register_builtins as _register_builtins
 
@@ -36,6 +43,8 @@ if TYPE_CHECKING:
     from reflexion_gym.models.scripted import ScriptedModel
     from reflexion_gym.reflectors.llm import LLMReflector
     from reflexion_gym.strategies.lessons.lessons import Lessons
+    from reflexion_gym.strategies.past import Past
+    from reflexion_gym.strategies.strategy import Strategy
     from reflexion_gym.tasks.function_env import FunctionEnv
     from reflexion_gym.tasks.task_env import Outcome, TaskEnv
     from reflexion_gym.wrappers.playing import play
@@ -71,6 +80,8 @@ _LAZY = {
     "experiment.evaluate": ("evaluate",),
     "analysis.run": ("Run", "compare_runs", "load_run"),
     "strategies.lessons.lessons": ("Lessons",),
+    "strategies.past": ("Past",),
+    "strategies.strategy": ("Strategy",),
     "models.model": ("Model",),
     "models.scripted": ("ScriptedModel",),
     "reflectors.llm": ("LLMReflector",),
@@ -97,6 +108,7 @@ __all__ = [
     "Model",
     "ModelError",
     "Outcome",
+    "Past",
     "Recipe",
     "ReflexionError",
     "ReflexionWarning",
@@ -109,6 +121,7 @@ __all__ = [
     "ServiceError",
     "Step",
     "StopOnLoop",
+    "Strategy",
     "TaskEnv",
     "TaskOverError",
     "TextSpace",
@@ -127,6 +140,7 @@ __all__ = [
     "register_env",
     "register_evaluator",
     "register_reflector",
+    "register_strategy",
 ]
 
 

@@ -8,7 +8,7 @@ import gymnasium as gym
 import typer
 
 import reflexion_gym
-from reflexion_gym import agents, testing
+from reflexion_gym import agents, strategies, testing
 from reflexion_gym.cli.main import app
 from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.registry.roles import _factories
@@ -36,7 +36,7 @@ def describe(name, thing):
 
 
 def surface():
-    for module in (reflexion_gym, agents, testing):
+    for module in (reflexion_gym, agents, strategies, testing):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for env_id, spec in sorted(gym.registry.items()):

@@ -36,9 +36,9 @@ def baselines(results: Results) -> dict[str, str]:
     return {name: chosen[name] for name in arms if name in pairs.values()}
 
 
-def other_differences(a: Side, b: Side) -> Iterator[str]:
+def other_differences(a: Side, b: Side, at_trial: int | None = None) -> Iterator[str]:
     """What differs apart from the memory, which is what a comparison is meant to test."""
-    ours, theirs = _settings(a), _settings(b)
+    ours, theirs = _settings(a, at_trial), _settings(b, at_trial)
     for name in ours:
         if ours[name] != theirs[name] or _has_other_code(a, b, name.removeprefix("the ")):
             are_named = all(isinstance(each, str | int) for each in (ours[name], theirs[name]))
@@ -46,9 +46,10 @@ def other_differences(a: Side, b: Side) -> Iterator[str]:
             yield f"{name} ({ours[name]} against {theirs[name]})" if shows else name
 
 
-def _settings(side: Side) -> dict[str, Any]:
+def _settings(side: Side, at_trial: int | None) -> dict[str, Any]:
     manifest, rules = side.results.manifest, side.results.rules[side.arm]
     arm = manifest.arms[side.arm]
+    at_trial = at_trial or side.results.horizon
     sampling = {key: value for key, value in (arm.agent.model or {}).items() if key != "name"}
     return {
         _MEASURE: arm.measure,
@@ -60,7 +61,7 @@ def _settings(side: Side) -> dict[str, Any]:
         "the model's settings": sampling,
         "the evaluator": arm.evaluator.name,
         "the evaluator's model": arm.evaluator.model,
-        "max_trials": None if manifest.imported else rules.max_trials,  # Imported arms are compared at equal trials.
+        "max_trials": min(rules.max_trials or at_trial, at_trial) if at_trial else rules.max_trials,
         "tokens_per_task": rules.tokens,
         "select": rules.select,
     }

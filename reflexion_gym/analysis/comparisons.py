@@ -13,33 +13,37 @@ from reflexion_gym.store.records import Job
 _UNTESTED = dict.fromkeys(("difference", "difference_range", "interval", "p_value", "p_corrected"))
 
 
-def comparisons(pairs: Sequence[tuple[Side, Side]]) -> list[Figures]:
+def comparisons(pairs: Sequence[tuple[Side, Side]], at_trial: int | None = None) -> list[Figures]:
     """Each first side minus the second, with Holm's correction for their number."""
-    compared = [_comparison(*pair) for pair in pairs]
+    compared = [_comparison(a, b, at_trial) for a, b in pairs]
     tested = [each for each in compared if each["p_value"] is not None]
     for each, corrected in zip(tested, statistics.holm([each["p_value"] for each in tested]), strict=True):
         _correct(each, corrected, len(tested))
     return compared
 
 
-def unplanned_comparison(a: Side, b: Side) -> Figures:
+def unplanned_comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
     """It was picked from all pairs of the run's arms, so it is corrected for their number."""
-    compared, arms = _comparison(a, b), len(a.results.rules)
+    compared, arms = _comparison(a, b, at_trial), len(a.results.rules)
     if compared["p_value"] is not None:
         pairs = max(1, arms * (arms - 1) // 2)
         _correct(compared, min(1.0, compared["p_value"] * pairs), pairs)
     return compared
 
 
-def _comparison(a: Side, b: Side) -> Figures:
+def _comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
     trials = [side.results.limit(side.arm) for side in (a, b)]
-    if imported := any(side.results.manifest.imported for side in (a, b)):
-        trials = [min(filter(None, trials))] * 2
-    ours, theirs = (side.results.outcomes(side.arm, trials=trials[0] if imported else None) for side in (a, b))
+    if any(side.results.manifest.imported for side in (a, b)):
+        at_trial = min(filter(None, [*trials, at_trial]))
+    if at_trial:
+        trials = [min(limit or at_trial, at_trial) for limit in trials]
+    ours, theirs = (side.results.outcomes(side.arm, trials=at_trial) for side in (a, b))
     jobs = [job for job in ours if job in theirs]
     known = [job for job in jobs if ours[job] is not None and theirs[job] is not None]
-    worst = clusters((job, (ours[job] is True) - (theirs[job] is not False)) for job in jobs)
-    best = clusters((job, (ours[job] is not False) - (theirs[job] is True)) for job in jobs)
+    least = {job: (ours[job] is True) - (theirs[job] is not False) for job in jobs}
+    most = {job: (ours[job] is not False) - (theirs[job] is True) for job in jobs}
+    worst, best = clusters(least), clusters(most)
+    streams = clusters(least, "repeat") if any(side.results.is_stream(side.arm) for side in (a, b)) else None
     measures = dict.fromkeys(side.results.manifest.arms[side.arm].measure for side in (a, b))
     rules = [side.results.rules[side.arm] for side in (a, b)]
     figures = {
@@ -50,6 +54,7 @@ def _comparison(a: Side, b: Side) -> Figures:
         "tokens_per_task": rules[0].tokens if rules[0].tokens == rules[1].tokens else None,
         "tasks": len(worst),
         "pairs": len(jobs),
+        "streams": None if streams is None else len(streams),
         "solved_a": sum(ours[job] is True for job in jobs),
         "solved_b": sum(theirs[job] is True for job in jobs),
         "left_out_for_errors": len(jobs) - len(known),  # of the next two counts
@@ -58,14 +63,18 @@ def _comparison(a: Side, b: Side) -> Figures:
         **_UNTESTED,
         "corrected_for": 0,
         "different": False,
-        "token_ratio": _token_ratio(a, b, known, trials[0] if imported else None),
-        "also_differs": [*other_differences(a, b), *_other_tasks(a, b, jobs)],
+        "token_ratio": _token_ratio(a, b, known, at_trial),
+        "also_differs": [*other_differences(a, b, at_trial), *_other_tasks(a, b, jobs)],
         "not_compared": _obstacle(a, b, jobs),
     }
     if jobs and not figures["not_compared"]:
-        estimate, figures["p_value"] = statistics.difference_with_unknowns(worst, best)
+        estimate, p_value = statistics.difference_with_unknowns(worst, best)
         extremes = [sum(total / count for total, count in each) / len(each) for each in (worst, best)]
-        figures |= {"difference": estimate.value, "difference_range": extremes, "interval": list(estimate[1:])}
+        figures |= {"difference": estimate.value, "difference_range": extremes}
+        if streams and len(streams) > 1:
+            estimate, p_value = statistics.difference_in_streams((estimate, p_value), streams, clusters(most, "repeat"))
+        if not streams or len(streams) > 1:
+            figures |= {"interval": list(estimate[1:]), "p_value": p_value}
     return figures
 
 

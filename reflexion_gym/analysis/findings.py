@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
+from reflexion_gym.analysis import statistics
 from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.store.manifest import Manifest
@@ -18,6 +19,9 @@ def comparison_sentence(figures: Figures) -> str:
     counts = f"{a} solved {figures['solved_a']} of {figures['pairs']}, and {b} solved {figures['solved_b']}"
     if figures["not_compared"]:
         return f"{counts}. They are not compared, as {figures['not_compared']}."
+    setting = _setting(figures["measure"], figures["max_trials"], figures["tokens_per_task"])
+    if figures["interval"] is None:
+        return f"{setting}, {counts}. That is one stream, which cannot show whether they differ."
     gain, low, high = (share * tasks for share in (figures["difference"], *figures["interval"]))
     least, most = (share * tasks for share in figures["difference_range"])
     if gain < 0:
@@ -29,7 +33,6 @@ def comparison_sentence(figures: Figures) -> str:
     tokens = "" if ratio is None else f" with {ratio:.{1 if abs(ratio - 1) > 0.1 else 2}f} times the tokens"
     claim = f"{a} solved {amount}{'' if whole else ' per repeat'} {'than' if gain else 'as'} {b} ({interval}){tokens}"
     verdict = "" if figures["different"] else "there is no detectable difference: "
-    setting = _setting(figures["measure"], figures["max_trials"], figures["tokens_per_task"])
     sentence = f"{setting}, {verdict}{claim}."
     if errors := figures["left_out_for_errors"]:
         sentence = sentence if gain else f"{setting}, errors leave it open which arm is better: {counts}."
@@ -42,11 +45,12 @@ def comparison_sentence(figures: Figures) -> str:
 def lone_arm_sentence(name: str, figures: Figures, tokens_per_task: int | None) -> str:
     if not figures["of"]:
         return f"{name} has no finished task yet."
-    (low, high), solved, unknown = figures["interval"], figures["solved"], figures["unknown"]
+    bounds, solved, unknown = figures["interval"], figures["solved"], figures["unknown"]
+    interval = "95% interval {:.0%} to {:.0%}".format(*bounds) if bounds else "one stream, which gives no interval"
     errors = f" {_errors(unknown)} could raise that to {solved + unknown}." if unknown else ""
     return (
         f"{_setting(figures['measure'], [figures['max_trials']], tokens_per_task)}, {name} solved {solved} of "
-        f"{figures['of']} (95% interval {low:.0%} to {high:.0%}).{errors}"
+        f"{figures['of']} ({interval}).{errors}"
     )
 
 
@@ -67,11 +71,27 @@ def notes(results: Results, arms: Mapping[str, Figures], comparisons: Sequence[F
         yield f"All figures but the curves are at trial {results.horizon}, the last that every arm has."
     for name, arm in arms.items():
         yield from _arm_notes(results, name, arm)
+    yield from _stream_notes(results, comparisons)
     retries = any(arm["strategy"] in ("retry", "warming") for arm in arms.values())
     if not retries and not manifest.imported and any(arm["max_trials"] != 1 for arm in arms.values()):
         yield "There is no retry arm, so this run cannot tell learning from trying again."
     if (tested := max((each["corrected_for"] for each in comparisons), default=0)) > 1:
         yield f"The {tested} comparisons are corrected for their number, by Holm's method."
+
+
+def _stream_notes(results: Results, comparisons: Sequence[Figures]) -> Iterator[str]:
+    if not (arms := results.manifest.stream_arms):
+        return
+    streams = len({job.repeat for job in results.jobs})
+    needed = statistics.streams_needed(sum(not each["not_compared"] for each in comparisons))
+    yield (
+        f"The memory of {', '.join(arms)} carries across tasks, so the tasks of one repeat are not independent. Each "
+        f"repeat is one stream, in its own order. This run has {streams}."
+        + f" An interval takes 2, and a winner at least {needed}. Resume with repeats={needed} (--repeats) or more."
+        * (streams < needed)
+    )
+    for arm in (arm for arm in arms if arm in results.arms_with_errors):
+        yield f"{arm} met errors, so the tasks that came after them were played without those trials and notes."
 
 
 def _arm_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:

@@ -24,10 +24,12 @@ class Results:
         self.manifest = manifest = index.manifest
         self.rules = {arm: manifest.rules(arm) for arm in manifest.arms}
         self.jobs_per_arm = len(manifest.tasks) * manifest.repeats
+        met = [error for _, error in read_journal(index.path.with_name(ERRORS), _error)]
+        self.arms_with_errors = {arm for arm, *_ in met}
         # An error is mended once the trial that it prevented exists.
         self.errors: dict[tuple[str, Job], JsonObject] = {
             (arm, job): row
-            for _, (arm, job, number, row) in read_journal(index.path.with_name(ERRORS), _error)
+            for arm, job, number, row in met
             if arm in manifest.arms and job.task_id in manifest.tasks and job.repeat < manifest.repeats
             if number == len(index.chain(arm, job)) + 1 and not self.is_over(arm, job)
         }
@@ -53,6 +55,9 @@ class Results:
             is_known = (arm, job) not in self.errors or (solved and rules.oracle)
             outcomes[job] = solved if is_known or len(seen) < len(chain) or len(seen) == trials else None
         return outcomes
+
+    def is_stream(self, arm: str) -> bool:
+        return self.manifest.arms[arm].scope == "run"
 
     def limit(self, arm: str) -> int | None:
         """The trials after which the arm's figures are taken."""
@@ -84,7 +89,7 @@ class Results:
     def _ended_in_all_arms(self) -> Iterable[Job]:
         """Up to the first job that is still open in any arm. Later ones ended early by being easy."""
         for repeat in range(self.manifest.repeats):
-            for job in (Job(task_id, repeat) for task_id in self.manifest.tasks):
+            for job in (Job(task_id, repeat) for task_id in self.manifest.order(repeat)):
                 if not all(self.is_over(arm, job) or (arm, job) in self.errors for arm in self.rules):
                     break
                 yield job

@@ -15,7 +15,7 @@ from reflexion_gym.analysis.export import COLUMN_TYPES, export_trials, trial_row
 from reflexion_gym.analysis.results import Results, Side
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.analysis.summary_text import summary_text
-from reflexion_gym.core.errors import ConfigError, missing_extra, unknown_name
+from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
 from reflexion_gym.store.index import Entry, Index
 from reflexion_gym.store.journal import read_journal
 from reflexion_gym.store.manifest import MANIFEST, SPENDING, read_manifest
@@ -54,34 +54,43 @@ class Run:
         """The errors that no resume has mended yet."""
         return list(self._results.errors.values())
 
-    def curve(self, *, by: Literal["trial", "tokens"] = "trial") -> dict[str, list[Figures]]:
-        """For each arm, the share of tasks solved by each trial, or within each token budget per task."""
+    def curve(self, *, by: Literal["trial", "tokens", "position"] = "trial") -> dict[str, list[Figures]]:
+        """For each arm, the share of tasks solved by each trial, or within each token budget per task.
+
+        By `position` it is the share solved at the first attempt, along the streams of a run that has them.
+        """
+        if by == "position":
+            return scores.position_curves(self._results)
         if by == "tokens":
             return scores.token_curves(self._results)
         if by != "trial":
-            raise unknown_name("curve", by, ("trial", "tokens"))
+            raise unknown_name("curve", by, ("trial", "tokens", "position"))
         return {arm: scores.trial_curve(self._results, arm) for arm in self._manifest.arms}
 
-    def compare(self, a: str, b: str) -> Figures:
+    def compare(self, a: str, b: str, *, trials: int | None = None) -> Figures:
         """The paired difference of `a` minus `b`, with its interval, its p-value and a sentence that says it.
 
         A pair that the summary compares is corrected as it is there, and any other for all pairs of arms.
+        `trials` compares the arms after so many trials, such as 1 for the first attempt.
         """
+        trials = None if trials is None else require_count("trials", trials)
         sides, planned = (self._results.side(a), self._results.side(b)), self._planned_pairs()
         others = [pair for pair in planned if {side.arm for side in pair} != {a, b}]
         is_planned = len(others) < len(planned)
-        return _with_sentence(comparisons([sides, *others])[0] if is_planned else unplanned_comparison(*sides))
+        compared = comparisons([sides, *others], trials)[0] if is_planned else unplanned_comparison(*sides, trials)
+        return _with_sentence(compared)
 
     def summary(self) -> Summary:
         """Every figure of the run. Each arm is compared with its baseline, by default the retry arm most like it."""
         config, by_trial, by_tokens = self._manifest, self.curve(), self.curve(by="tokens")
-        pairs = self._planned_pairs()
+        pairs, by_position = self._planned_pairs(), self.curve(by="position")
         arms = {
             arm: {
                 **scores.arm_figures(self._results, arm),
                 "baseline": next((b.arm for a, b in pairs if a.arm == arm), None),
                 "by_trial": by_trial[arm],
                 "by_tokens": by_tokens[arm],
+                "by_position": by_position[arm],
             }
             for arm in config.arms
         }

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 from reflexion_gym.analysis import statistics
 from reflexion_gym.analysis.results import Outcomes, Results
@@ -15,7 +15,7 @@ from reflexion_gym.store.index import Chain
 from reflexion_gym.store.records import Job
 
 Figures = dict[str, Any]
-_TOKEN_BUDGETS = 20
+_TOKEN_BUDGETS, _STRETCHES = 20, 5
 _NOT_IMPORTED = ("actions", "empty_actions", "not_understood", "cut_off", "false_passes", "false_fails", "seconds")
 
 
@@ -23,6 +23,26 @@ def trial_curve(results: Results, arm: str) -> list[Figures]:
     """The share of tasks solved by each trial."""
     numbers = range(1, results.last_trial(arm) + 1) if results.jobs else ()
     return [{"trial": number, **_solved(results, arm, results.outcomes(arm, trials=number))} for number in numbers]
+
+
+def position_curves(results: Results) -> dict[str, list[Figures]]:
+    """The share of first attempts that succeeded, for each stretch of the streams. Without streams there is none."""
+    manifest = results.manifest
+    if not manifest.stream_arms:
+        return {arm: [] for arm in manifest.arms}
+    tasks = len(manifest.tasks)
+    size = math.ceil(tasks / _STRETCHES)
+    orders = {repeat: manifest.order(repeat) for repeat in {job.repeat for job in results.jobs}}
+    curves: dict[str, list[Figures]] = {arm: [] for arm in manifest.arms}
+    for arm, curve in curves.items():
+        first = results.outcomes(arm, trials=1)
+        for start in range(0, tasks, size):
+            jobs = (Job(task_id, repeat) for repeat, order in orders.items() for task_id in order[start : start + size])
+            if outcomes := {job: first[job] for job in jobs if job in first}:
+                curve.append(
+                    {"from": start + 1, "position": min(start + size, tasks), **_solved(results, arm, outcomes)}
+                )
+    return curves
 
 
 def token_curves(results: Results) -> dict[str, list[Figures]]:
@@ -55,6 +75,7 @@ def arm_figures(results: Results, arm: str) -> Figures:
     ended = errors + sum(results.is_over(arm, job) for job in results.index.chains[arm])
     figures = {
         "strategy": results.manifest.arms[arm].strategy,
+        "scope": results.manifest.arms[arm].scope,
         "max_trials": results.limit(arm),
         "select": None if rules.oracle else rules.select,
         **_solved(results, arm, results.outcomes(arm)),
@@ -78,12 +99,13 @@ def arm_figures(results: Results, arm: str) -> Figures:
     return figures | (dict.fromkeys(_NOT_IMPORTED) if results.manifest.imported else {})
 
 
-def clusters(values: Iterable[tuple[Job, int]]) -> list[tuple[int, int]]:
-    by_task: dict[str, tuple[int, int]] = {}
-    for job, value in values:
-        total, count = by_task.get(job.task_id, (0, 0))
-        by_task[job.task_id] = (total + value, count + 1)
-    return list(by_task.values())
+def clusters(values: Mapping[Job, int], unit: Literal["task_id", "repeat"] = "task_id") -> list[tuple[int, int]]:
+    """The sum and the number of the values for each task, or for each stream."""
+    sums: dict[object, tuple[int, int]] = {}
+    for job, value in values.items():
+        total, count = sums.get(key := getattr(job, unit), (0, 0))
+        sums[key] = (total + value, count + 1)
+    return list(sums.values())
 
 
 def usage_of(chains: Iterable[Chain]) -> Usage | None:
@@ -103,14 +125,15 @@ def _reach(results: Results, arm: str) -> float:
 
 def _solved(results: Results, arm: str, outcomes: Outcomes) -> Figures:
     """An outcome that an error has left `unknown` is in `of` and not in `solved`, so it never raises the rate."""
-    worst = clusters((job, solved is True) for job, solved in outcomes.items())
-    best = clusters((job, solved is not False) for job, solved in outcomes.items())
+    worst = {job: solved is True for job, solved in outcomes.items()}
+    best = {job: solved is not False for job, solved in outcomes.items()}
+    estimate = statistics.rate_with_unknowns(clusters(worst), clusters(best)) if outcomes else None
     return {
         "measure": results.manifest.arms[arm].measure,
-        "solved": sum(total for total, _ in worst),
+        "solved": sum(worst.values()),
         "of": len(outcomes),
         "unknown": sum(solved is None for solved in outcomes.values()),
-        **_share(statistics.rate_with_unknowns(worst, best) if outcomes else None),
+        **_share(estimate, worst, best, in_streams=results.is_stream(arm)),
     }
 
 
@@ -126,10 +149,18 @@ def _fixes(results: Results, arm: str) -> list[Figures]:
         }
         if fixed:
             # Hard tasks fail in more repeats, so an average by task would flatter this share.
-            share = _share(statistics.rate(clusters(fixed.items()), pooled=True))
+            share = _share(
+                statistics.rate(clusters(fixed), pooled=True), fixed, fixed, in_streams=results.is_stream(arm)
+            )
             figures.append({"trial": number, "fixed": sum(fixed.values()), "of": len(fixed), **share})
     return figures
 
 
-def _share(estimate: statistics.Estimate | None) -> Figures:
+def _share(
+    estimate: statistics.Estimate | None, worst: Mapping[Job, int], best: Mapping[Job, int], *, in_streams: bool
+) -> Figures:
+    if estimate and in_streams:
+        if len(streams := clusters(worst, "repeat")) == 1:
+            return {"rate": estimate.value, "interval": None}
+        estimate = statistics.rate_in_streams(estimate, streams, clusters(best, "repeat"))
     return {"rate": estimate and estimate.value, "interval": estimate and [estimate.low, estimate.high]}

@@ -15,7 +15,8 @@ import numpy as np
 
 LEVEL = 0.05
 _Z = NormalDist().inv_cdf(1 - LEVEL / 2)
-_LARGEST_EXACT_TEST = 5000
+_LARGEST_EXACT_TEST, _FEWEST_FOR_NORMAL = 5000, 50
+_T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}  # by degrees of freedom
 _POISSON_BOUNDS = (0.0, 0.0513, 0.3554, 0.8177)  # one-sided 95%, after 0 to 3 events
 
 # For each task, the sum over its repeats and their number.
@@ -96,6 +97,35 @@ def difference_with_unknowns(worst: Clusters, best: Clusters) -> tuple[Estimate,
     return fitted_to(Estimate(value, min(least.low, most.low), max(least.high, most.high)), p_value), p_value
 
 
+def across_streams(worst: Clusters, best: Clusters) -> tuple[float, float]:
+    """Student's interval for the mean of two or more streams, whichever way the unknown outcomes would have gone."""
+
+    def bound(clusters: Clusters, side: int) -> float:
+        means = np.array([total / count for total, count in clusters])
+        return float(means.mean() + side * _t_quantile(len(means) - 1) * means.std(ddof=1) / math.sqrt(len(means)))
+
+    return bound(worst, -1), bound(best, 1)
+
+
+def rate_in_streams(by_task: Estimate, worst: Clusters, best: Clusters) -> Estimate:
+    """The interval must hold for other tasks and for other orders. These clusters are the streams."""
+    low, high = across_streams(worst, best)
+    return Estimate(by_task.value, max(0.0, min(by_task.low, low)), min(1.0, max(by_task.high, high)))
+
+
+def difference_in_streams(by_task: tuple[Estimate, float], worst: Clusters, best: Clusters) -> tuple[Estimate, float]:
+    """A difference must show with the task as the unit, and with the stream. These clusters are the streams."""
+    (value, task_low, task_high), p_value = by_task
+    low, high = across_streams(worst, best)
+    p_value = max(p_value, *(sign_flip_p_value([total for total, _ in each]) for each in (worst, best)))
+    return fitted_to(Estimate(value, max(-1.0, min(task_low, low)), min(1.0, max(task_high, high))), p_value), p_value
+
+
+def streams_needed(comparisons: int) -> int:
+    """The fewest with which the exact test can find a difference, which it then does only if all of them agree."""
+    return math.floor(math.log2(2 * max(comparisons, 1) / LEVEL)) + 1
+
+
 def fitted_to(estimate: Estimate, p_value: float) -> Estimate:
     """An interval must not exclude 0 where the test finds no difference."""
     return estimate if p_value < LEVEL else Estimate(estimate.value, min(estimate.low, 0.0), max(estimate.high, 0.0))
@@ -112,7 +142,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def sign_flip_p_value(differences: Sequence[int]) -> float:
     """How often a sum is as far from 0 as this one if each task is as likely to favour either arm."""
     sizes, observed = [abs(each) for each in differences if each], abs(sum(differences))
-    if sum(sizes) > _LARGEST_EXACT_TEST:
+    if sum(sizes) > _LARGEST_EXACT_TEST and len(sizes) > _FEWEST_FOR_NORMAL:
         return math.erfc(observed / math.sqrt(2 * sum(size**2 for size in sizes)))
     chances = np.ones(1)  # of each total among the tasks that come out positive
     for size in sizes:
@@ -123,5 +153,6 @@ def sign_flip_p_value(differences: Sequence[int]) -> float:
 
 
 def _t_quantile(degrees: int) -> float:
-    """Student's t by its Cornish-Fisher series, within 1% from 5 degrees of freedom on."""
-    return _Z + (_Z**3 + _Z) / (4 * degrees) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * degrees**2)
+    """Student's t. Past the table, its Cornish-Fisher series is within 1%."""
+    series = _Z + (_Z**3 + _Z) / (4 * degrees) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * degrees**2)
+    return _T_QUANTILES.get(degrees, series)

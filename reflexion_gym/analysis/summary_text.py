@@ -32,9 +32,15 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         return sorted({*values[:: -max(1, len(values) // rows)], *lasts})
 
     reasons = dict.fromkeys(reason for arm in arms.values() for reason in arm["failures"])
+    stretches = sorted({(point["from"], point["position"]) for arm in arms.values() for point in arm["by_position"]})
     sections = [
         series("by_trial", "trial", "solved by trial {}", values_of("by_trial", "trial", _TRIAL_ROWS)),
         series("by_tokens", "tokens", "solved within {:,} tokens", values_of("by_tokens", "tokens", _TOKEN_ROWS)),
+        [
+            [f"first attempts at tasks {first} to {last}", *cells]
+            for first, last in stretches
+            for _, *cells in series("by_position", "position", "", [last])
+        ],
         series("fixes", "trial", "failures fixed in trial {}", values_of("fixes", "trial", _TRIAL_ROWS), "fixed"),
         [
             row("trials", lambda arm: arm["trials"]),
@@ -91,8 +97,8 @@ def tokens_spent(arm: Mapping[str, Any]) -> str:
 
 
 def _share(point: Mapping[str, Any], count: str) -> str:
-    low, high = point["interval"]
-    return f"{point[count]}/{point['of']} {point['rate']:.1%} [{low:.0%}, {high:.0%}]"
+    interval = " [{:.0%}, {:.0%}]".format(*point["interval"]) if point["interval"] else ""
+    return f"{point[count]}/{point['of']} {point['rate']:.1%}{interval}"
 
 
 def _table(header: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> str:

@@ -98,7 +98,10 @@ def _cells(row: Row) -> list[str]:
     def share(name: str, sign: str = "") -> str:
         if row[name] is None:
             return ""
-        return f"{100 * row[name]:{sign}.1f} [{100 * row[f'{name}_low']:.1f}, {100 * row[f'{name}_high']:.1f}]"
+        low, high = row[f"{name}_low"], row[f"{name}_high"]
+        return f"{100 * row[name]:{sign}.1f} " + (
+            "(one stream)" if low is None else f"[{100 * low:.1f}, {100 * high:.1f}]"
+        )
 
     is_tested, budget = row["p_value"] is not None, row["tokens_per_task"]
     difference = share("difference", "+")

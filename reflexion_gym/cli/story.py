@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.text.transcript import format_feedback, format_steps
+from reflexion_gym.registry.strategies import PRESETS
 
 
 def story(trials: Sequence[Trial]) -> Iterator[str]:
@@ -16,7 +17,13 @@ def story(trials: Sequence[Trial]) -> Iterator[str]:
         for reflection in trial.reflections[read:]:
             yield f"--- Reflection ---\n{reflection}"
         read = len(trial.reflections)
+        for recall in (recall for recall in trial.recalls if recall.strategy not in PRESETS):
+            if recall.note and recall.note not in recall.memory:
+                yield f"--- Note by {recall.strategy} ---\n{recall.note}"
+            if recall.memory:
+                yield f"--- Memory from {recall.strategy} ---\n{recall.memory}"
         yield f"--- Trial {trial.number} ---\n{format_steps(trial)}\n{outcome(trial)}"
+    yield from (f"--- Note by {name} ---\n{note}" for name, note in trials[-1].closing_notes.items() if note)
 
 
 def outcome(trial: Trial) -> str:

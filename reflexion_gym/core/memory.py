@@ -48,6 +48,10 @@ class EpisodicMemory:
         self._trials[trial.task_id] = (*earlier, trial)
         self._maybe_open.setdefault(trial.task_id)
 
+    def _amend(self, old: Trial, new: Trial) -> None:
+        if old.task_id in self._trials:
+            self._trials[old.task_id] = tuple(new if trial is old else trial for trial in self._trials[old.task_id])
+
     def _forget(self, task_id: str) -> None:
         self._trials.pop(task_id, None)
         self._maybe_open.pop(task_id, None)

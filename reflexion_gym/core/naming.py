@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -20,6 +20,11 @@ def callable_name(function: object) -> str:
 
 def text_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def in_seeded_order(task_ids: Iterable[str], seed: object) -> list[str]:
+    """By a hash, so that the order is the same in every version of Python and in every order of the file."""
+    return sorted(task_ids, key=lambda task_id: text_hash(f"order/{seed}/{task_id}"))
 
 
 def json_stand_in(value: Any) -> Any:

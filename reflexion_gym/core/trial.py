@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn
 
+from reflexion_gym.core.transcript import format_feedback, format_steps
+
 EndReason = Literal["finished", "step-limit", "loop", "abandoned", "gave-up", "cut-off", "unknown"]
 
 
@@ -65,6 +67,7 @@ class Trial:
     truth; they are `None` in a blinded trial. `verdict` is `None` only in the trial that an evaluator is given.
     `lessons` are those that it was shown, `memory` is the whole text that stood in front of the opening, and
     `recalls` say which strategy gave what. `note` is set only in the past that a strategy is shown.
+    `closing_notes` are, by strategy, the notes on a task's last trial that were written for later tasks.
     """
 
     task_id: str
@@ -82,6 +85,7 @@ class Trial:
     memory: str = ""
     recalls: tuple[Recall, ...] = ()
     note: str = ""
+    closing_notes: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "context", _ReadOnlyDict(self.context))
@@ -98,6 +102,12 @@ class Trial:
     @property
     def passed(self) -> bool:
         return self.verdict is not None and self.verdict.passed
+
+    @property
+    def transcript(self) -> str:
+        """The opening, the steps and the verdict, as text for a prompt."""
+        result = f"Result: {'The attempt passed.' if self.passed else format_feedback(self)}" if self.verdict else ""
+        return "\n".join(filter(None, [self.observation.strip(), format_steps(self), result]))
 
 
 def blinded(trial: Trial) -> Trial:

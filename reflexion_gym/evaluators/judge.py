@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
+from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial, Verdict
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.text.cut_off import said_by
 from reflexion_gym.text.templates import fill_template
-from reflexion_gym.text.transcript import format_feedback, format_steps
 
 _PROMPT = """\
 Judge whether an attempt solved its task. You do not have the reference answer.

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from reflexion_gym.agents.sampling import RETRY_TEMPERATURE
-from reflexion_gym.core.errors import require_count, unknown_name
+from reflexion_gym.core.errors import ReflexionWarning, require_count, unknown_name
 from reflexion_gym.core.roles import LessonSource
 from reflexion_gym.experiment.spec import Arm, RunSpec
 from reflexion_gym.loop.role import AgentFactory, RolePlan, declared_model, plan_role
 from reflexion_gym.loop.rules import Select
 from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.registry.envs import Recipe
+from reflexion_gym.registry.strategies import PRESETS, strategy_factories
 from reflexion_gym.strategies.lessons.lessons import Lessons, as_lessons
-from reflexion_gym.strategies.named import STRATEGIES, needs_reflector
-from reflexion_gym.strategies.strategy import Strategy
+from reflexion_gym.strategies.named import name_of, parts_of, wants_reflector
+from reflexion_gym.strategies.strategy import Strategy, spans_tasks
 
 WARMING = "warming"
-PRESETS = (*STRATEGIES, WARMING)
 _WARMING_PER_TRIAL = 0.1
 _HOTTEST = 2.0  # OpenAI's limit
 
@@ -31,6 +32,7 @@ class ArmPlan:
     name: str
     strategy: str
     parts: tuple[Strategy, ...]
+    strategy_model: Model | None
     window: int
     roles: dict[str, RolePlan]  # without a reflector where the strategy has none
     lessons: LessonSource | None
@@ -38,12 +40,16 @@ class ArmPlan:
     select: Select
     baseline: str | None
 
+    @property
+    def is_stream(self) -> bool:
+        return any(map(spans_tasks, self.parts))
+
     def temperature(self, trial: int) -> float | None:
         rise = _WARMING_PER_TRIAL * (trial - 1) if self.strategy == WARMING else 0
         return None if trial == 1 else round(min(RETRY_TEMPERATURE + rise, _HOTTEST), 2)
 
     def opens_like(self, other: ArmPlan) -> bool:
-        """Whether the two can share their first attempt."""
+        """Whether the two can share their first attempt, if their strategies tell it the same."""
         equal_lessons = isinstance(self.lessons, Lessons) and self.lessons == other.lessons
         return self.roles["agent"] == other.roles["agent"] and (self.lessons is other.lessons or equal_lessons)
 
@@ -72,26 +78,32 @@ def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
     if arm.agent is not None and arm.agent != defaults.agent:
         own.setdefault("agent_args", None)
     merged = replace(defaults, **own)
-    if merged.strategy not in PRESETS:
-        raise unknown_name("strategy", merged.strategy, PRESETS)
+    if "strategy" not in own and name in strategy_factories() and name != merged.strategy:
+        message = f'The arm {name!r} runs {merged.strategy}. For the strategy {name}, give it strategy = "{name}".'
+        warnings.warn(message, ReflexionWarning, stacklevel=1)
+    if isinstance(merged.strategy, str) and not {":", "+"} & set(merged.strategy):
+        known = [*strategy_factories(), WARMING]
+        if merged.strategy not in known:
+            raise unknown_name("strategy", merged.strategy, known)
+    parts = () if merged.strategy == WARMING else parts_of(merged.strategy)
 
-    def role(kind: str, arguments: Mapping[str, Any]) -> RolePlan:
+    def model_of(kind: str) -> Model | None:
         choices = [(arm.models or {}).get(kind), arm.model, (defaults.models or {}).get(kind), defaults.model]
         choices += [declared_model(given) for given in (merged.reflector, merged.agent) if kind != "agent"]
+        return next((as_model(each, kind) for each in choices if isinstance(each, str) or callable(each)), None)
 
-        def model() -> Model | None:
-            return next((as_model(each, kind) for each in choices if isinstance(each, str) or callable(each)), None)
-
-        return plan_role(kind, getattr(merged, kind), model, arguments)
+    def role(kind: str, arguments: Mapping[str, Any]) -> RolePlan:
+        return plan_role(kind, getattr(merged, kind), lambda: model_of(kind), arguments)
 
     roles = {"agent": role("agent", merged.agent_args or {}), "evaluator": role("evaluator", {})}
-    strategy = "retry" if merged.strategy == WARMING else merged.strategy
-    if needs_reflector(strategy):
+    strategy = WARMING if merged.strategy == WARMING else name_of(parts)
+    model = model_of("reflector") if strategy not in PRESETS and any(part.uses_model for part in parts) else None
+    if wants_reflector(parts, merged.reflector, model):
         prompt = merged.reflector_prompt
         roles["reflector"] = role("reflector", {} if prompt is None else {"prompt": prompt})
     window = require_count("window", merged.window)
     comparing = arm.max_trials, cast(Select, arm.select or "last"), arm.baseline
-    return ArmPlan(name, merged.strategy, STRATEGIES[strategy], window, roles, as_lessons(merged.lessons), *comparing)
+    return ArmPlan(name, strategy, parts, model, window, roles, as_lessons(merged.lessons), *comparing)
 
 
 def _set(settings: object, *names: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.experiment.arms import WARMING
 from reflexion_gym.experiment.ledger import Budget
 from reflexion_gym.experiment.plan import BuiltRoles, Plan
+from reflexion_gym.loop.part import Part
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.huggingface import BATCH_SIZE
 from reflexion_gym.models.model import has_no_price
@@ -28,6 +29,12 @@ def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
                 f"At temperature 0 the arm {arm.name!r} is deterministic: it repeats its first trial, so beating "
                 "it proves little. Leave the temperature unset, or set it above 0."
             )
+
+
+def check_strategies(plan: Plan, roles: BuiltRoles) -> None:
+    for arm in plan.arms:
+        for strategy in arm.parts:
+            Part(strategy, roles[arm.name].get("reflector"), arm.strategy_model, arm.window)
 
 
 def check_counting(manifest: Manifest, roles: BuiltRoles, max_steps: object) -> None:

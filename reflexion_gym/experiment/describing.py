@@ -21,6 +21,7 @@ from reflexion_gym.experiment.arms import ArmPlan
 from reflexion_gym.experiment.plan import BuiltRoles, Plan
 from reflexion_gym.loop.role import Role
 from reflexion_gym.registry.envs import recipe_for
+from reflexion_gym.registry.strategies import PRESETS
 from reflexion_gym.store.manifest import FORMAT, ArmRecord, Edition, EnvRecord, Manifest
 from reflexion_gym.store.migrations import format_2_fingerprint
 from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
@@ -65,6 +66,7 @@ def describe_run(
         tokens_per_task=plan.tokens_per_task,
         shuffle=plan.shuffle,
         repeats=plan.repeats,
+        batch=plan.batch,
         arms={arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms},
         editions=list(_editions(plan, roles, env_source, check_of(base), old)),
         caveat=getattr(base, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else ""),
@@ -86,12 +88,13 @@ def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool) -> 
     }
     return ArmRecord(
         strategy=arm.strategy,
-        window=arm.window if "reflector" in roles else None,
+        window=arm.window if "reflector" in roles or arm.strategy not in PRESETS else None,
         measure="oracle" if oracle_env or roles["evaluator"].sees_truth else "pass@1",
         lessons=None if arm.lessons is None else text_hash(json.dumps(arm.lessons, default=json_stand_in)),
         max_trials=arm.max_trials,
         select=arm.select,
         baseline=arm.baseline,
+        scope="run" if arm.is_stream else "task",
         **_storable(described),
     )
 
@@ -100,6 +103,7 @@ def _editions(plan: Plan, roles: BuiltRoles, env: object, check: object, old: Ma
     sources: dict[tuple[str | None, str], object] = {(None, "env"): env, (None, "check"): check}
     for arm in plan.arms:
         sources[arm.name, "agent's lessons"] = None if isinstance(arm.lessons, Lessons) else arm.lessons
+        sources[arm.name, "strategy"] = None if arm.strategy in PRESETS else (*arm.parts, arm.strategy_model)
         for kind, role in roles[arm.name].items():
             sources[arm.name, kind] = (arm.roles[kind].source, _without(arm.roles[kind].arguments, _ADDRESSES))
             sources[arm.name, f"{kind}'s model"] = role.model.spec if role.model and callable(role.model.spec) else None

@@ -25,12 +25,14 @@ from reflexion_gym.experiment.ledger import Budget, BudgetSpent, Ledger
 from reflexion_gym.experiment.plan import BuiltRoles, Plan, choose_tasks, plan_env, plan_run
 from reflexion_gym.experiment.progress import progress_display
 from reflexion_gym.experiment.ray_executor import RayRunner, ray_cluster
+from reflexion_gym.experiment.schedule import Schedule
 from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.experiment.validation import validated
 from reflexion_gym.experiment.worker import Worker
 from reflexion_gym.registry.envs import recipe_for, short_name
 from reflexion_gym.store.folder import RunFolder, open_folder, stored_manifest
 from reflexion_gym.store.manifest import Manifest
+from reflexion_gym.strategies.strategy import spans_tasks, writes_notes
 
 P = ParamSpec("P")
 
@@ -81,6 +83,7 @@ def prepare(spec: RunSpec) -> tuple[Path, Plan, BuiltRoles, Manifest]:
     with env_plan.make() as env:
         plan = plan_run(spec, env_plan, recipe_for(env))
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
+        checks.check_strategies(plan, roles)
         checks.check_sampling(plan, roles)
         checks.check_budget(roles, Budget(spec.max_cost, spec.max_tokens_total))
         manifest = describe_run(plan, env, roles, choose_tasks(env, spec), stored_manifest(path))
@@ -94,18 +97,20 @@ def new_run_path(env_name: str) -> Path:
 
 
 def _execute(spec: RunSpec, plan: Plan, roles: BuiltRoles, folder: RunFolder, ledger: Ledger) -> None:
-    manifest, jobs, on_ray = folder.manifest, ledger.open_jobs(), spec.executor == "ray"
-    for message in cautions(manifest, len(folder.index.entries) + len(jobs)):
+    manifest, on_ray = folder.manifest, spec.executor == "ray"
+    has_closing_notes = any(spans_tasks(part) and writes_notes(part) for arm in plan.arms for part in arm.parts)
+    schedule = Schedule(manifest, ledger, has_closing_notes=has_closing_notes)
+    for message in cautions(manifest, len(folder.index.entries) + schedule.jobs):
         _warn(message, stacklevel=5)
     # In the stored order, so that the same arm leads a shared first trial after a resume.
     plan = replace(plan, arms=tuple(sorted(plan.arms, key=lambda arm: list(manifest.arms).index(arm.name))))
     shown = spec.progress and not checks.is_interactive(roles)
-    display = progress_display(ledger.tallies, len(manifest.tasks) * manifest.repeats, len(jobs))
+    display = progress_display(ledger.tallies, len(manifest.tasks) * manifest.repeats, schedule.jobs)
     with ray_cluster() if on_ray else contextlib.nullcontext() as cluster_cpus:
-        workers = min(checks.count_workers(plan, roles, spec.workers, cluster_cpus), len(jobs))
+        workers = min(checks.count_workers(plan, roles, spec.workers, cluster_cpus), schedule.width)
         folder.reserve_space(workers)
         with display if shown else contextlib.nullcontext(lambda finished: None) as on_tick:
-            run_jobs(jobs, lambda: (RayRunner if on_ray else Worker)(plan, ledger), workers, ledger, on_tick)
+            run_jobs(schedule, lambda: (RayRunner if on_ray else Worker)(plan, ledger), workers, ledger, on_tick)
 
 
 def _warn(message: str, stacklevel: int = 4) -> None:

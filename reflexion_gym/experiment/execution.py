@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Protocol
 
 from reflexion_gym.experiment.ledger import BudgetSpent, Ledger, Stopped
-from reflexion_gym.store.records import Job
+from reflexion_gym.experiment.schedule import Schedule, Work
 
 # Time for calls in flight to land in the cache. SLURM kills 30 s after its SIGTERM.
 _GRACE_SECONDS = 20
@@ -21,29 +20,24 @@ _POLL_SECONDS = 0.1
 
 
 class JobRunner(Protocol):
-    def run(self, job: Job) -> None: ...
+    def run(self, work: Work) -> None: ...
 
     def close(self) -> None: ...
 
 
 def run_jobs(
-    jobs: Sequence[Job],
+    schedule: Schedule,
     make_runner: Callable[[], JobRunner],
     workers: int,
     ledger: Ledger,
     on_tick: Callable[[int], None],
 ) -> None:
     """Returns when all are done or the ledger says stop. `on_tick` gets the number of finished jobs."""
-    waiting = collections.deque(jobs)
-    finished: list[Job] = []
 
     def work() -> None:
         try:
             with contextlib.closing(make_runner()) as runner:
-                while job := _take(waiting):
-                    ledger.sleep(0)
-                    runner.run(job)
-                    finished.append(job)
+                schedule.work_through(runner.run)
         except Stopped:
             pass
         except BaseException as error:  # noqa: BLE001
@@ -59,21 +53,14 @@ def run_jobs(
             for thread in threads:
                 while thread.is_alive() and time.monotonic() < deadline and len(signals) < 2:
                     thread.join(_POLL_SECONDS)
-                    on_tick(len(finished))
+                    on_tick(schedule.finished)
                     if signals or not isinstance(ledger.stop_reason, BudgetSpent | None):
                         deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         finally:
             ledger.close()
-    on_tick(len(finished))
+    on_tick(schedule.finished)
     if signals:
         raise _as_exception(signals[0])
-
-
-def _take(waiting: collections.deque[Job]) -> Job | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
 
 
 def _as_exception(number: int) -> BaseException:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ from reflexion_gym.store.folder import RunFolder
 from reflexion_gym.store.index import Chain
 from reflexion_gym.store.journal import read_journal
 from reflexion_gym.store.manifest import SPENDING
-from reflexion_gym.store.records import Job, RunTrial, as_object, to_json, usage_in
+from reflexion_gym.store.records import ClosingNote, Job, RunTrial, as_object, note_to_json, to_json, usage_in
 from reflexion_gym.store.reply_cache import Replies, StoredReply
 
 T = TypeVar("T")
@@ -52,6 +53,10 @@ class Tally:
         self.tokens += sign * usage.total_tokens if usage else 0
         self.cost = None if not usage or usage.cost is None or self.cost is None else self.cost + sign * usage.cost
 
+    def take_back(self, job: Job) -> None:
+        for usage in self.under_way.pop(job, ()):
+            self.charge(usage, -1)
+
 
 class Ledger:
     def __init__(self, folder: RunFolder, budget: Budget, on_trial: Callable[[RunTrial], object] | None = None) -> None:
@@ -63,6 +68,9 @@ class Ledger:
         self.stop_reason: BaseException | None = None
         self.tallies = {arm: Tally() for arm in self._manifest.arms}
         self._tokens, self._dollars = 0, 0.0
+        self._order = functools.cache(self._manifest.order)
+        self._failed: set[tuple[str, Job]] = set()
+        self._noted: dict[tuple[str, int], int] = {}  # by stream: the tasks whose closing notes have had their turn
         for arm in self.tallies:
             for chain in self._index.chains[arm].values():
                 self._tally(arm, chain, chain)
@@ -73,9 +81,9 @@ class Ledger:
                     "This run has spent tokens at no known price, so max_cost cannot be kept. Use max_tokens_total."
                 )
 
-    def open_jobs(self) -> list[Job]:
+    def open_jobs(self, arms: Sequence[str]) -> list[Job]:
         jobs = (Job(task_id, repeat) for repeat in range(self._manifest.repeats) for task_id in self._manifest.tasks)
-        return [job for job in jobs if not all(self._is_over(arm, job) for arm in self.tallies)]
+        return [job for job in jobs if not all(self._is_over(arm, job) for arm in arms)]
 
     def stop(self, reason: BaseException) -> None:
         with self._lock:
@@ -92,6 +100,19 @@ class Ledger:
 
     def history(self, arm: str, job: Job) -> list[RunTrial]:
         return list(map(self._index.read, self._index.chain(arm, job)))
+
+    def stream(self, arm: str, repeat: int, start: int, end: int) -> list[tuple[Job, list[RunTrial]]]:
+        jobs = (Job(task_id, repeat) for task_id in self._order(repeat)[start:end])
+        return [(job, self.history(arm, job)) for job in jobs]
+
+    def is_open(self, arm: str, job: Job) -> bool:
+        """A job that has failed waits for a resume."""
+        return not self._is_over(arm, job) and (arm, job) not in self._failed
+
+    def noted_until(self, arm: str, repeat: int, tasks: int = 0) -> int:
+        """For how many tasks of the stream the closing notes have had their turn. `tasks` moves that on."""
+        self._noted[arm, repeat] = max(tasks, self._noted.get((arm, repeat), 0))
+        return self._noted[arm, repeat]
 
     def unjudged(self, arm: str, job: Job, number: int) -> RunTrial | None:
         return self._folder.attempts.get((arm, job, number))
@@ -131,8 +152,7 @@ class Ledger:
     def record(self, trial: RunTrial) -> None:
         offset = self._write(lambda: self._folder.trials.append(to_json(trial)))
         with self._lock:
-            for usage in self.tallies[trial.arm].under_way.pop(trial.job, ()):
-                self.tallies[trial.arm].charge(usage, -1)
+            self.tallies[trial.arm].take_back(trial.job)
             chain = self._index.add(offset, trial)
             self._tally(trial.arm, chain, chain[-1:])
         if self._on_trial is not None:
@@ -145,12 +165,19 @@ class Ledger:
                 message = f"on_trial raised {error!r:.200}. The trial is saved, and the run goes on."
                 warnings.warn(redact(message), ReflexionWarning, stacklevel=1)
 
+    def record_note(self, note: ClosingNote) -> None:
+        offset = self._write(lambda: self._folder.notes.append(note_to_json(note)))
+        with self._lock:
+            self.tallies[note.arm].take_back(note.job)
+            self.tallies[note.arm].charge(note.usage)
+            self._index.add_note(offset, note)
+
     def keep_unjudged(self, trial: RunTrial) -> None:
         self._write(lambda: self._folder.unjudged.append(to_json(trial)))
         self._folder.attempts[trial.arm, trial.job, trial.number] = trial
 
     def record_error(self, arm: str, job: Job, message: str, details: str) -> None:
-        if self._is_over(arm, job):
+        if not self.is_open(arm, job):
             return
         row = {
             "arm": arm,
@@ -164,6 +191,7 @@ class Ledger:
         self._write(lambda: self._folder.errors.append(row))
         with self._lock:
             self.tallies[arm].errors += 1
+            self._failed.add((arm, job))
 
     def _write(self, writing: Callable[[], T]) -> T:
         if self._closed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from reflexion_gym.core.errors import ConfigError, require_count, require_signature, unknown_name
 from reflexion_gym.core.fingerprints import Fingerprints
-from reflexion_gym.core.naming import callable_name, text_hash
+from reflexion_gym.core.naming import callable_name, in_seeded_order
 from reflexion_gym.experiment.arms import ArmPlan, plan_arms
 from reflexion_gym.experiment.spec import RunSpec
+from reflexion_gym.experiment.streams import Streams
 from reflexion_gym.loop.episode import SuccessTest
 from reflexion_gym.loop.role import Role
 from reflexion_gym.loop.rules import Rules
@@ -58,10 +59,12 @@ class Plan:
     trial_timeout: float | None
     shuffle: bool
     repeats: int
+    batch: int
     seed: int
     stop_on_loop: bool
     success: SuccessTest | None
     fingerprints: Fingerprints
+    streams: Streams
 
     @functools.cached_property
     def alike(self) -> dict[str, list[str]]:
@@ -87,10 +90,12 @@ def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe) -> Plan:
         trial_timeout=spec.trial_timeout,
         shuffle=spec.shuffle and not spec.task_ids,  # whether the tasks are a fair sample
         repeats=spec.repeats,
+        batch=spec.batch,
         seed=spec.seed,
         stop_on_loop=recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop,
         success=spec.success,
         fingerprints=Fingerprints(),
+        streams=Streams(),
     )
 
 
@@ -121,11 +126,6 @@ def choose_tasks(env: gym.Env[str, str], spec: RunSpec) -> list[str]:
     if spec.limit is None:
         raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit= (--limit).")
     return [seeded_task_id(spec.seed + number) for number in range(spec.limit)]
-
-
-def in_seeded_order(task_ids: Sequence[str], seed: object) -> list[str]:
-    """By a hash, so that the order is the same in every version of Python and in every order of the file."""
-    return sorted(task_ids, key=lambda task_id: text_hash(f"order/{seed}/{task_id}"))
 
 
 def _env_source(env: object) -> EnvSpec | EnvFactory:

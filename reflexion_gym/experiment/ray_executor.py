@@ -7,6 +7,7 @@ the budget is exact, no shared file system is needed, and a worker that dies los
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import queue
 import threading
@@ -17,8 +18,8 @@ from reflexion_gym.core.errors import ConfigError, missing_extra
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.experiment.ledger import Ledger
 from reflexion_gym.experiment.plan import Plan
+from reflexion_gym.experiment.schedule import Work
 from reflexion_gym.experiment.worker import Worker
-from reflexion_gym.store.records import Job
 
 _DEATHS_PER_JOB = 3
 
@@ -50,17 +51,17 @@ class RayRunner:
         self._plan, self._ledger = plan, ledger
         self._actor: Any = None
 
-    def run(self, job: Job) -> None:
+    def run(self, work: Work) -> None:
         import ray
 
         for _ in range(_DEATHS_PER_JOB):
             try:
-                return self._converse(job)
+                return self._converse(work)
             except ray.exceptions.RayActorError as error:
                 details = redact(str(error))
                 self.close()
                 self._ledger.sleep(0)
-        for arm in self._plan.arms:
+        for arm, job in itertools.product(self._plan.arms, work.jobs):
             self._ledger.record_error(arm.name, job, f"Its Ray worker died {_DEATHS_PER_JOB} times.", details)
         return None
 
@@ -71,7 +72,7 @@ class RayRunner:
         if actor is not None and ray.is_initialized():
             ray.kill(actor)
 
-    def _converse(self, job: Job) -> None:
+    def _converse(self, work: Work) -> None:
         import ray
 
         if self._actor is None:
@@ -83,7 +84,7 @@ class RayRunner:
                 ) from None
             # Workers mostly wait for a model, so they claim no CPU.
             self._actor = ray.remote(_RemoteWorker).options(num_cpus=0, scheduling_strategy="SPREAD").remote(plan)
-        method, arguments = ray.get(self._actor.begin.remote(job))
+        method, arguments = ray.get(self._actor.begin.remote(work))
         while method is not None:
             answer = _outcome(getattr(self._ledger, method), *arguments)
             method, arguments = ray.get(self._actor.resume.remote(answer))
@@ -98,15 +99,15 @@ class _RemoteWorker:
         self._ledger = _RemoteLedger()
         self._worker: Worker | None = None
 
-    def begin(self, job: Job) -> Any:
-        threading.Thread(target=lambda: self._ledger.calls.put((None, _outcome(self._play, job))), daemon=True).start()
+    def begin(self, work: Work) -> Any:
+        threading.Thread(target=lambda: self._ledger.calls.put((None, _outcome(self._play, work))), daemon=True).start()
         return self._ledger.calls.get()
 
     def resume(self, answer: tuple[Any, BaseException | None]) -> Any:
         self._ledger.answers.put(answer)
         return self._ledger.calls.get()
 
-    def _play(self, job: Job) -> None:
+    def _play(self, work: Work) -> None:
         import ray
 
         if self._worker is None:
@@ -115,7 +116,7 @@ class _RemoteWorker:
             except ModuleNotFoundError as error:
                 raise ConfigError(f"A Ray worker cannot import {error.name}. Install it on every node.") from None
             self._worker = Worker(plan, cast(Ledger, self._ledger))
-        self._worker.run(job)
+        self._worker.run(work)
 
 
 class _RemoteLedger:

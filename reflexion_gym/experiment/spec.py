@@ -13,6 +13,8 @@ from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.roles import Player
 from reflexion_gym.experiment.validation import Count, Limit, Whole, validated
 from reflexion_gym.loop.role import ROLES
+from reflexion_gym.strategies.named import name_of, parts_of
+from reflexion_gym.strategies.strategy import Strategy
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ def _task_ids(given: Any) -> Any:
 def _arms(given: Any) -> dict[str, Arm]:
     if not isinstance(given, Mapping):
         names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-        if not all(isinstance(name, str) for name in names):
+        if not all(isinstance(name, str | Strategy) for name in names):
             raise ConfigError('arms must list strategies, or map names to arms: {"name": Arm(...)}.')
-        given = {name: name for name in names}
+        given = {each if isinstance(each, str) else name_of(parts_of(each)): each for each in names}
+        if len(given) < len({each if isinstance(each, str) else id(each) for each in names}):
+            raise ConfigError('Two of the arms have the same name. Name them yourself: {"name": Arm(strategy=...)}.')
     if not given:
         raise ConfigError("arms is empty. Name at least one, or leave it out.")
     return {str(name): _arm(name, arm) for name, arm in given.items()}
@@ -55,9 +59,11 @@ def _arms(given: Any) -> dict[str, Arm]:
 def _arm(name: str, arm: Any) -> Arm:
     if isinstance(arm, Arm):
         arm = {field.name: getattr(arm, field.name) for field in fields(Arm)}
-    if not isinstance(arm, str | Mapping):
-        raise ConfigError(f"The arm {name!r} must be an Arm or a strategy's name, not {type(arm).__name__}.")
-    return validated(Arm, {"strategy": arm} if isinstance(arm, str) else arm, f"arms.{name}")
+    if not isinstance(arm, str | Strategy | Mapping):
+        raise ConfigError(
+            f"The arm {name!r} must be an Arm, a Strategy or a strategy's name, not {type(arm).__name__}."
+        )
+    return validated(Arm, arm if isinstance(arm, Mapping) else {"strategy": arm}, f"arms.{name}")
 
 
 Function = Callable[..., Any]
@@ -65,6 +71,7 @@ Choice = StrictStr | Function  # a name, or the thing itself
 AgentChoice = Choice | InstanceOf[Player]
 Models = Mapping[Annotated[str, _one_of("role", *ROLES)], Choice | None]
 Place = StrictStr | InstanceOf[os.PathLike]  # type: ignore[type-arg]
+ArmChoice = str | InstanceOf[Strategy]
 LessonsChoice = SkipValidation[Any]
 _BY_NAME = Flag(str, "A name from `list`, or module:attribute.")
 
@@ -73,7 +80,7 @@ _BY_NAME = Flag(str, "A name from `list`, or module:attribute.")
 class Arm:
     """One configuration in a comparison. What is unset comes from `evaluate`'s arguments, then from the recipe.
 
-    `strategy` is one of the wrapper's, or `warming`: `retry` at a temperature that keeps rising.
+    `strategy` is a name, a `Strategy` or a list of them. `warming` is `retry` at a temperature that keeps rising.
     `models` maps a role (`agent`, `evaluator`, `reflector`) to its model, and `model` serves the rest.
     `lessons` is a `Lessons`, its file, or any object with `recall(text)`.
     `max_trials` is the arm's own limit, and `baseline` names the arm that it is compared with.
@@ -81,7 +88,7 @@ class Arm:
     the one that wins a `vote` among the answers.
     """
 
-    strategy: StrictStr | None = None
+    strategy: Any = None
     window: Count | None = None
     agent: AgentChoice | None = None
     agent_args: Mapping[str, Any] | None = None
@@ -105,13 +112,14 @@ class RunSpec:
     model: Annotated[Choice | None, Flag(str, "openai:NAME, ollama:NAME or hf:NAME.")] = None
     models: Models | None = None
     arms: Annotated[
-        Annotated[Sequence[str] | Mapping[str, Arm | str], PlainValidator(_arms)] | None,
-        Flag(list, "A strategy, warming, or an arm of --config.", name="--arm"),
+        Annotated[Sequence[ArmChoice] | Mapping[str, Arm | ArmChoice], PlainValidator(_arms)] | None,
+        Flag(list, "A strategy from `list`, a+b, module:attribute, or an arm of --config.", name="--arm"),
     ] = None
     max_trials: Annotated[Count | None, Flag(int, "Trials per task.")] = None
     tokens_per_task: Annotated[Count | None, Flag(int, "Give every arm so many tokens for a task.")] = None
     repeats: Annotated[Count, Flag(int, "How often to run each task from scratch.")] = 1
-    seed: Annotated[Whole, Flag(int, "Seeds --shuffle, the envs and the agents without a model.")] = 0
+    batch: Annotated[Count, Flag(int, "With memory across tasks: how many tasks share the same past.")] = 1
+    seed: Annotated[Whole, Flag(int, "Seeds the order of tasks, the envs and the agents without a model.")] = 0
     limit: Annotated[Count | None, Flag(int, "Only the first so many tasks.")] = None
     shuffle: Annotated[bool, Flag(bool, "Take the tasks in a seeded order, so that --limit is a fair sample.")] = False
     task_ids: Annotated[

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 import gymnasium as gym
@@ -21,9 +22,10 @@ from reflexion_gym.experiment.role_meter import Books, Place, RoleMeter
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.episode import Episode
 from reflexion_gym.loop.role import Role
-from reflexion_gym.loop.trial_loop import TrialLoop
+from reflexion_gym.loop.trial_loop import DueNote, TrialLoop
 from reflexion_gym.models.model import private_copy
-from reflexion_gym.store.records import Job, RunTrial
+from reflexion_gym.store.records import ClosingNote, Job, RunTrial
+from reflexion_gym.strategies.past import Stretch
 from reflexion_gym.tasks.task_sources import context_of, task_source, tools_of
 from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 
@@ -48,6 +50,40 @@ class Stage:
             with contextlib.suppress(Exception):
                 env.close()
 
+    def loop(self, arm: ArmPlan, history: Iterable[RunTrial], earlier: Stretch | None) -> TrialLoop:
+        return TrialLoop(
+            arm.parts,
+            self._plan.rules(arm),
+            evaluator=self.roles[arm.name, "evaluator"],
+            reflector=self.roles.get((arm.name, "reflector")),
+            window=arm.window,
+            model=arm.strategy_model,
+            lessons=arm.lessons,
+            history=map(without_calls, history),
+            earlier=earlier,
+        )
+
+    def shared_first(self, loop: TrialLoop, books: Books, firsts: list[RunTrial]) -> RunTrial | None:
+        """Of other arms' first attempts, one that was told just what this arm would tell it."""
+        meter, given = self._meter(books, 1, "reflector"), firsts[0]
+        opening = Trial(given.task_id, 1, given.instructions, given.observation, given.context, lessons=given.lessons)
+        with meter.counting():
+            opening = loop.with_memory(opening)
+        if (first := next((each for each in firsts if each.memory == opening.memory), None)) is None:
+            return None
+        played = first.calls and (*meter.calls, *(call for call in first.calls if call.role in ("agent", "env")))
+        usage = {role: each for role, each in first.usage.items() if role != "notes"} | {"reflector": meter.usage}
+        ours = {"arm": books.arm, "recalls": opening.recalls, "closing_notes": {}, "usage": usage, "calls": played}
+        return replace(first, shared=True, verdict=None, **ours)  # type: ignore[arg-type]
+
+    def closing_note(self, due: DueNote, books: Books) -> ClosingNote:
+        books.may_go_on()
+        number, name, start = due.subject.trial.number, due.part.name, time.monotonic()
+        meter = self._meter(books, number + 1, "reflector", f"{books.arm}/{name}")
+        note = _written(due, meter)
+        seconds = round(time.monotonic() - start + meter.cached_seconds, 4)
+        return ClosingNote(books.arm, books.job, number, name, str(note), meter.usage, seconds, tuple(meter.calls))
+
     def play(self, loop: TrialLoop, arm: ArmPlan, books: Books, number: int) -> RunTrial:
         books.may_go_on()
         job, start = books.job, time.monotonic()
@@ -56,7 +92,7 @@ class Stage:
             env = self._open_env()
             observation, info = task_source(env).open(job.task_id, self._seed(job, 0), {})
         for due in loop.notes_due(job.task_id):
-            loop.keep_note(due, meters["reflector"].run(due.write))
+            loop.keep_note(due, _written(due, meters["reflector"]))
         with meters["reflector"].counting():
             episode = loop.begin(job.task_id, observation, info, context_of(env))
         hints = {"seed": self._seed(job, number), "temperature": arm.temperature(number)}
@@ -105,11 +141,11 @@ class Stage:
             calls=None if attempt.calls is None else (*attempt.calls, *meter.calls),
         )
 
-    def _meter(self, books: Books, number: int, kind: str) -> RoleMeter:
+    def _meter(self, books: Books, number: int, kind: str, owner: str | None = None) -> RoleMeter:
         leader = self._plan.alike[books.arm][0] if number == 1 and kind != "evaluator" else books.arm
         key = books.arm, kind
         return RoleMeter(
-            books, Place(self._plan.seed, leader, number, kind), self.roles.get(key), self._models.get(key)
+            books, Place(self._plan.seed, owner or leader, number, kind), self.roles.get(key), self._models.get(key)
         )
 
     def _seed(self, job: Job, number: int) -> int:
@@ -121,6 +157,14 @@ class Stage:
             env = self._plan.env.make()
             self._env = StopOnLoop(env, max_steps=None) if self._plan.stop_on_loop else env
         return self._env
+
+
+def _written(due: DueNote, meter: RoleMeter) -> str:
+    before = len(meter.spent)
+    note = meter.run(due.write)
+    if note and due.part.may_hide_usage and len(meter.spent) == before:
+        meter.lose_count()
+    return note
 
 
 def without_calls(trial: RunTrial) -> RunTrial:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,20 +10,23 @@ from typing import Any, NamedTuple
 from reflexion_gym.core.errors import ConfigError, require_count
 from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Info, LessonSource
+from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded
 from reflexion_gym.loop.episode import Episode
+from reflexion_gym.loop.part import Part
+from reflexion_gym.loop.records import Keeper, Records
 from reflexion_gym.loop.role import Role
 from reflexion_gym.loop.rules import UNJUDGED_ENDS, Rules
+from reflexion_gym.strategies.past import NotedTrial, Past, Stretch
 from reflexion_gym.strategies.reflexion import listed_notes
-from reflexion_gym.strategies.strategy import Past, Strategy, writes_notes
-from reflexion_gym.text.transcript import format_feedback
+from reflexion_gym.strategies.strategy import Strategy
 
 _NEW_ATTEMPT = "A new attempt begins now, from the start."
 
 
 class DueNote(NamedTuple):
-    task_id: str
-    strategy: str
+    subject: NotedTrial
+    part: Part
     write: Callable[[], str]
 
 
@@ -38,6 +40,8 @@ class TrialLoop:
     `begin` writes the notes that are due, and `judge` asks the evaluator. A driver that must await, count or
     parallelise those calls makes them itself, through `notes_due` and `keep_note`, or `to_judge` and `with_verdict`.
     A call that raises changes nothing, so it can be made again.
+
+    `earlier` are the trials of other tasks that a strategy with scope `run` sees before those of `history`.
     """
 
     def __init__(
@@ -48,80 +52,84 @@ class TrialLoop:
         evaluator: Role,
         reflector: Role | None,
         window: int,
+        model: Any = None,
         lessons: LessonSource | None = None,
         history: Iterable[Trial] = (),
+        earlier: Stretch | None = None,
+        keeper: Keeper | None = None,
     ) -> None:
         window = require_count("window", window)
-        self._strategies = [_bound(strategy, reflector, window) for strategy in strategies]
+        self._parts = [Part(strategy, reflector, model, window) for strategy in strategies]
         self._rules, self._evaluator, self._lessons = rules, evaluator, lessons
-        self._history = EpisodicMemory(history)
-        self.rewind()
+        self.records = Records(history, earlier, keeper, keeps_log=any(part.spans_tasks for part in self._parts))
 
-    def rewind(self) -> None:
-        """Forgets all but the history."""
-        self.memory = self._history._copy()
-        self._unread: dict[str, dict[str, str]] = {}  # Paid for and not yet part of a trial, by task and strategy.
-
-    def forget(self, task_id: str) -> None:
-        self.memory._forget(task_id)
-        self._unread.pop(task_id, None)
+    @property
+    def memory(self) -> EpisodicMemory:
+        return self.records.memory
 
     def is_over(self, task_id: str) -> bool:
         return self._rules.is_over(self.memory.trials(task_id))
 
     def retry_would_be_lost(self, task_id: str) -> bool:
-        """Whether `rewind` would forget a failure that is due for a retry."""
-        new = self.memory.trials(task_id)[len(self._history.trials(task_id)) :]
+        """Whether a rewind would forget a failure that is due for a retry."""
+        new = self.records.since_rewind(task_id)
         return bool(new) and not self.is_over(task_id) and new[-1].end_reason != "abandoned"
 
-    def notes_due(self, task_id: str) -> list[DueNote]:
-        """Those that the task's next trial will read, so that no note is paid for and never read."""
-        if not self.memory.trials(task_id) or self.is_over(task_id):
-            return []
+    def notes_due(self, task_id: str | None) -> list[DueNote]:
+        """Those that the next trial of this task, or of a new one, will read. They must be written in this order."""
+        latest = None if task_id is None or self.is_over(task_id) else self.records.latest(task_id)
         due = []
-        for strategy in filter(writes_notes, self._strategies):
-            if strategy.name not in self._unread.get(task_id, ()):
-                *past, trial = self._past(task_id, strategy)
-                due.append(DueNote(task_id, strategy.name, functools.partial(strategy.note, trial, Past(past))))
+        for part in (part for part in self._parts if part.writes_notes):
+            if part.spans_tasks:
+                due += [self._due(part, *each) for each in self.records.lacking_notes(part.name)]
+            elif latest and part.name not in latest.notes:
+                log, end = self.records.of_task(latest.trial.task_id)
+                due.append(self._due(part, latest, [Stretch(log, end - 1)]))
         return due
 
     def keep_note(self, due: DueNote, note: object) -> None:
         if not isinstance(note, str):
             raise ConfigError(f"A reflector must return a str, not {type(note).__name__}.")
-        self._unread.setdefault(due.task_id, {}).setdefault(due.strategy, str(note))
+        self.records.add_note(due.subject, due.part.name, str(note), is_closing=due.part.spans_tasks)
 
-    def write_notes(self, task_id: str) -> None:
+    def write_notes(self, task_id: str | None) -> None:
         for due in self.notes_due(task_id):
             self.keep_note(due, due.write())
 
     def begin(
         self, task_id: str, observation: str, info: Info, context: Mapping[str, Any], given: Sequence[str] | None = None
     ) -> Episode:
-        """`given` are the caller's own reflections, which take the place of the strategies that write notes."""
+        """`given` are the caller's own reflections, which take the place of the parts with scope `task`."""
         if not isinstance(observation, str):
             raise ConfigError(f"Reflexion needs str observations, not {type(observation).__name__}.")
-        earlier = self.memory.reflections(task_id)
+        self.write_notes(task_id if given is None else None)
+        earlier, notes = self.memory.reflections(task_id), self._notes_on_latest(task_id)
         if given is None:
-            self.write_notes(task_id)
-            strategies, notes = self._strategies, self._unread.get(task_id, {})
-            new = [notes[each.name] for each in strategies if each.notes_are_reflections and each.name in notes]
+            new = [notes[part.name] for part in self._parts if part.reflects and part.name in notes]
         else:
-            strategies, notes = [each for each in self._strategies if not writes_notes(each)], {}
             new = [note for note in given if note not in earlier]
         number = len(self.memory.trials(task_id)) + 1
         lessons = tuple(map(str, self._lessons.recall(observation) or ())) if self._lessons is not None else ()
         instructions = str(info.get("instructions", ""))
         opening = Trial(task_id, number, instructions, observation, context, (*earlier, *new), lessons=lessons)
-        recalls = [
-            Recall(each.name, notes.get(each.name, ""), each.recall(opening, self._past(task_id, each)))
-            for each in strategies
-        ]
-        recalls = [recall for recall in recalls if recall.note or recall.memory]
-        memory = memory_text(lessons, [*(recall.memory for recall in recalls), listed_notes(given or ())])
-        return Episode(replace(opening, memory=memory, recalls=tuple(recalls)))
+        return Episode(self.with_memory(opening, given))
+
+    def with_memory(self, opening: Trial, given: Sequence[str] | None = None) -> Trial:
+        notes, recalls, is_retold = self._notes_on_latest(opening.task_id), [], bool(listed_notes(given or ()))
+        for part in (part for part in self._parts if given is None or part.stays_beside_given_reflections):
+            stretches = self.records.of_run() if part.spans_tasks else [self.records.of_task(opening.task_id)]
+            recall = Recall(part.name, notes.get(part.name, ""), part.recall(opening, self._past(part, stretches)))
+            is_retold |= bool(recall.memory) and not part.spans_tasks and opening.number > 1
+            # Across tasks even an empty note is kept, or a resume would take it for one that is still due.
+            if recall.note or recall.memory or (part.spans_tasks and part.name in notes):
+                recalls.append(recall)
+        lessons = "".join(f"\n- {lesson}" for lesson in opening.lessons)
+        texts = [lessons and f"Lessons from other tasks:{lessons}", *(recall.memory for recall in recalls)]
+        texts += [listed_notes(given or ()), _NEW_ATTEMPT * is_retold]
+        return replace(opening, memory="".join(f"{text}\n\n" for text in texts if text), recalls=tuple(recalls))
 
     def to_judge(self, trial: Trial) -> Trial:
-        return self._as_roles_see(trial)
+        return trial if self._evaluator.sees_truth else blinded(trial)
 
     def judge(self, trial: Trial) -> Trial:
         if trial.end_reason in UNJUDGED_ENDS:
@@ -129,22 +137,18 @@ class TrialLoop:
         return with_verdict(trial, self._evaluator(self.to_judge(trial)))
 
     def record(self, judged: Trial) -> None:
-        self.memory._add(judged)
-        self._unread.pop(judged.task_id, None)
+        self.records.add(judged)
 
-    def _as_roles_see(self, trial: Trial) -> Trial:
-        return trial if self._evaluator.sees_truth else blinded(trial)
+    def _notes_on_latest(self, task_id: str) -> Mapping[str, str]:
+        latest = self.records.latest(task_id)
+        return latest.notes if latest else {}
 
-    def _past(self, task_id: str, strategy: Strategy) -> Past:
-        """A note is stored with the trial that first read it, which is the one after the trial that it describes."""
-        trials = self.memory.trials(task_id)
-        nothing = Recall(strategy.name, "", "")
-        own = [next((each for each in trial.recalls if each.strategy == strategy.name), nothing) for trial in trials]
-        notes = [*(recall.note for recall in own[1:]), self._unread.get(task_id, {}).get(strategy.name, "")]
-        return Past(
-            replace(self._as_roles_see(trial), note=note, memory=recall.memory)
-            for trial, note, recall in zip(trials, notes, own, strict=False)
-        )
+    def _past(self, part: Part, stretches: Sequence[Stretch]) -> Past:
+        return Past(stretches, part.name, blind=not self._evaluator.sees_truth)
+
+    def _due(self, part: Part, subject: NotedTrial, before: Sequence[Stretch]) -> DueNote:
+        trial = subject.seen_by(part.name, blind=not self._evaluator.sees_truth)
+        return DueNote(subject, part, functools.partial(part.note, trial, self._past(part, before)))
 
 
 def with_verdict(trial: Trial, verdict: object) -> Trial:
@@ -152,19 +156,3 @@ def with_verdict(trial: Trial, verdict: object) -> Trial:
         raise ConfigError(f"An evaluator must return a Verdict(passed, score, feedback), not {verdict!r:.80}.")
     score = None if verdict.score is None else float(verdict.score)
     return replace(trial, verdict=Verdict(bool(verdict.passed), score, str(verdict.feedback or "")))
-
-
-def memory_text(lessons: Sequence[str], of_this_task: Iterable[str]) -> str:
-    parts = [text for text in of_this_task if text]
-    parts += [_NEW_ATTEMPT] if parts else []
-    if lessons:
-        parts.insert(0, "Lessons from other tasks:" + "".join(f"\n- {lesson}" for lesson in lessons))
-    return "".join(f"{part}\n\n" for part in parts)
-
-
-def _bound(strategy: Strategy, reflector: Role | None, window: int) -> Strategy:
-    bound = copy.copy(strategy)
-    bound.window = window
-    if reflector is not None:
-        bound.reflector, bound.model = reflector, reflector.own_model
-    return bound

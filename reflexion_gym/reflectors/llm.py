@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.reflectors.prompts import GENERAL_PROMPT
 from reflexion_gym.text.templates import check_template, fill_template
-from reflexion_gym.text.transcript import format_feedback, format_steps
 
 _VARIABLES = ("instructions", "task", "reflections", "transcript", "feedback", "trial")
 _EARLIER_REFLECTIONS_SHOWN = 3

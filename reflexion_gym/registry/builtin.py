@@ -2,6 +2,7 @@
 
 from reflexion_gym.registry.envs import Recipe, register_env
 from reflexion_gym.registry.roles import register_agent, register_evaluator, register_reflector
+from reflexion_gym.registry.strategies import register_strategy
 
 
 def register_builtins() -> None:
@@ -48,3 +49,9 @@ def register_builtins() -> None:
 
     register_reflector("llm", "reflexion_gym.reflectors.llm:LLMReflector")
     register_reflector("map", "reflexion_gym.envs.alfworld.memory_map:build")
+
+    register_strategy("placebo", "reflexion_gym.strategies.placebo:Placebo")
+    register_strategy("all-attempts", "reflexion_gym.strategies.all_attempts:AllAttempts")
+    register_strategy("examples", "reflexion_gym.strategies.examples:Examples")
+    register_strategy("random-examples", "reflexion_gym.strategies.examples:random_examples")
+    register_strategy("playbook", "reflexion_gym.strategies.playbook:Playbook")

@@ -25,13 +25,16 @@ class Curve(NamedTuple):
     is_papers: bool = False
 
 
+def _point(figures: Mapping[str, Any], by: str) -> Point:
+    """One stream has no interval, and so no band."""
+    return Point(figures[by], figures["rate"], *(figures["interval"] or [figures["rate"]] * 2))
+
+
 def run_curves(
     summary: Mapping[str, Any], by: Literal["trial", "tokens"], paper: PaperCurves | None = None
 ) -> list[Curve]:
     curves = [
-        Curve(
-            f"{name} ({arm['measure']})", [Point(each[by], each["rate"], *each["interval"]) for each in points], style
-        )
+        Curve(f"{name} ({arm['measure']})", [_point(each, by) for each in points], style)
         for style, (name, arm) in enumerate(summary["arms"].items())
         if (points := arm[f"by_{by}"])
     ]

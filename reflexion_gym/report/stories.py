@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from reflexion_gym.analysis.results import Results
+from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.store.records import Job, RunTrial
-from reflexion_gym.text.transcript import format_feedback
 
 _SEARCHED_CHARACTERS = 2000
 _GIST_CHARACTERS = 140

@@ -17,6 +17,7 @@ from reflexion_gym.store.journal import Journal, read_journal
 from reflexion_gym.store.manifest import (
     ERRORS,
     MANIFEST,
+    NOTES,
     SPENDING,
     TRIALS,
     UNJUDGED,
@@ -30,7 +31,7 @@ from reflexion_gym.store.resuming import continued
 
 T = TypeVar("T")
 
-_JOURNALS = (TRIALS, ERRORS, UNJUDGED, SPENDING)
+_JOURNALS = (TRIALS, ERRORS, UNJUDGED, SPENDING, NOTES)
 _CACHE = "cache"
 _RESERVE = ".reserve"
 _RESERVE_BYTES_PER_WORKER = 1 << 19
@@ -43,7 +44,7 @@ class RunFolder:
     def __init__(self, path: Path, index: Index, attempts: list[RunTrial], cleanup: contextlib.ExitStack) -> None:
         self.path, self.manifest, self.index = path, index.manifest, index
         self.attempts = {(trial.arm, trial.job, trial.number): trial for trial in attempts}  # that await a verdict
-        self.trials, self.errors, self.unjudged, self.spending = (
+        self.trials, self.errors, self.unjudged, self.spending, self.notes = (
             cleanup.enter_context(contextlib.closing(Journal(path / name, durable=name != SPENDING)))
             for name in _JOURNALS
         )

@@ -5,15 +5,16 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.core.usage import Usage, total_usage
 from reflexion_gym.store.journal import read_journal, read_line
-from reflexion_gym.store.manifest import TRIALS, Manifest
+from reflexion_gym.store.manifest import NOTES, TRIALS, Manifest
 from reflexion_gym.store.migrations import with_memory
-from reflexion_gym.store.records import Job, RunTrial, from_json
+from reflexion_gym.store.records import ClosingNote, Job, RunTrial, from_json, note_from_json
 
 
 class Entry(NamedTuple):
@@ -51,6 +52,9 @@ class Index:
                     f"{trial.repeat}) out of sequence. Restore the file, or delete that task's lines and resume."
                 )
             self.add(offset, trial)
+        self._notes: dict[int, dict[str, int]] = {}  # The offsets of closing notes, by their trial's and by strategy.
+        for offset, note in read_journal(self.path.with_name(NOTES), note_from_json):
+            self.add_note(offset, note)
 
     def add(self, offset: int, trial: RunTrial) -> Chain:
         chain = self.chains[trial.arm].setdefault(Job(sys.intern(trial.task_id), trial.repeat), [])
@@ -76,11 +80,33 @@ class Index:
         self.entries.append(entry)
         return chain
 
+    def add_note(self, offset: int, note: ClosingNote) -> None:
+        """Charges it to the trial that it describes."""
+        chain = self.chains[note.arm].get(note.job, [])
+        if not 0 < note.number <= len(chain):  # A run that is under way may have added both since we read its trials.
+            return
+        entry = chain[note.number - 1]
+        self._notes.setdefault(entry.offset, {}).setdefault(note.strategy, offset)
+        chain[note.number - 1] = entry._replace(
+            usage=total_usage([entry.usage, note.usage]),
+            known_tokens=entry.known_tokens + (note.usage.total_tokens if note.usage else 0),
+            seconds=entry.seconds + note.seconds,
+            other_cut_off=entry.other_cut_off + sum(call.cut_off for call in note.calls),
+        )
+
     def chain(self, arm: str, job: Job) -> Chain:
         return self.chains[arm].get(job, ())
 
     def read(self, entry: Entry) -> RunTrial:
         trial = from_json(read_line(self.path, entry.offset))
+        if offsets := self._notes.get(entry.offset):
+            notes = [note_from_json(read_line(self.path.with_name(NOTES), offset)) for offset in offsets.values()]
+            return replace(
+                trial,
+                closing_notes={note.strategy: note.note for note in notes},
+                usage={**trial.usage, "notes": total_usage(note.usage for note in notes)},
+                calls=(*(trial.calls or ()), *(call for note in notes for call in note.calls)),
+            )
         if trial.calls is not None or self.manifest.imported:
             return trial
         before = None if entry.offset_before is None else from_json(read_line(self.path, entry.offset_before))

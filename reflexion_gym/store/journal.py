@@ -16,17 +16,19 @@ Record = TypeVar("Record")
 JsonObject = dict[str, Any]
 
 
-def read_journal(path: Path, parse: Callable[[JsonObject], Record]) -> Iterator[tuple[int, Record]]:
-    """Each record with its offset. A torn last line is left out; any other damage is an error."""
+def read_journal(path: Path, parse: Callable[[JsonObject], Record], offset: int = 0) -> Iterator[tuple[int, Record]]:
+    """Each record from that offset on, with its own. A torn last line is left out; any other damage is an error."""
     if not path.exists():
         return
-    offset = 0
     with open(path, "rb") as file:
-        for number, line in enumerate(file, start=1):
+        file.seek(offset)
+        for line in file:
             if line.strip() and not _is_torn(line):
                 try:
                     record = parse(json.loads(line))
                 except (ValueError, LookupError, TypeError, AttributeError) as error:
+                    file.seek(0)
+                    number = file.read(offset).count(b"\n") + 1
                     raise DataError(
                         f"{path}, line {number}, is damaged ({error!r:.80}). Restore the file, or delete that line."
                     ) from None
@@ -49,13 +51,16 @@ def encode_line(row: Mapping[str, Any]) -> bytes:
 
 
 class Journal:
-    """The one writer of a file. With `durable`, each line is on the disk when `append` returns."""
+    """The one writer of a file. With `durable`, each line is on the disk when `append` returns.
 
-    def __init__(self, path: Path, *, durable: bool) -> None:
+    `whole_until` is an offset up to which the file is known to hold whole lines.
+    """
+
+    def __init__(self, path: Path, *, durable: bool, whole_until: int = 0) -> None:
         self._path, self._durable = path, durable
         self._lock = threading.Lock()
         self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
-        self._mend_last_line()
+        self._mend_last_line(whole_until)
         self._size = os.fstat(self._file.fileno()).st_size
 
     def append(self, row: Mapping[str, Any]) -> int:
@@ -82,9 +87,10 @@ class Journal:
         with self._lock:
             self._file.close()
 
-    def _mend_last_line(self) -> None:
-        start, last = 0, b""
+    def _mend_last_line(self, start: int) -> None:
+        last = b""
         with open(self._path, "rb") as file:
+            file.seek(start)
             for line in file:
                 start, last = start + len(last), line
         if last and _is_torn(last):

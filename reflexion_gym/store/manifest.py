@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
+from reflexion_gym.core.naming import in_seeded_order
 from reflexion_gym.files.text import read_text
 from reflexion_gym.files.writing import replacing
 from reflexion_gym.loop.role import ROLES
@@ -17,7 +18,7 @@ from reflexion_gym.store.migrations import upgraded_manifest
 
 FORMAT = 3
 MANIFEST, TRIALS, ERRORS = "run.json", "trials.jsonl", "errors.jsonl"
-SPENDING, UNJUDGED = "spending.jsonl", "unjudged.jsonl"
+SPENDING, UNJUDGED, NOTES = "spending.jsonl", "unjudged.jsonl", "notes.jsonl"
 
 
 class RoleRecord(BaseModel):
@@ -38,6 +39,7 @@ class ArmRecord(BaseModel):
     max_trials: int | None = None  # if it has its own
     select: Select = "last"
     baseline: str | None = None
+    scope: Literal["task", "run"] = "task"
 
     @property
     def roles(self) -> dict[str, RoleRecord]:
@@ -77,6 +79,7 @@ class Manifest(BaseModel):
     shuffle: bool = False
     imported: bool = False
     repeats: int
+    batch: int = 1
     arms: dict[str, ArmRecord]
     editions: list[Edition]
     caveat: str
@@ -88,6 +91,15 @@ class Manifest(BaseModel):
     def rules(self, arm: str) -> Rules:
         own = self.arms[arm]
         return Rules(own.max_trials or self.max_trials, own.measure == "oracle", self.tokens_per_task, own.select)
+
+    @property
+    def stream_arms(self) -> list[str]:
+        """Those whose memory carries from task to task."""
+        return [name for name, arm in self.arms.items() if arm.scope == "run"]
+
+    def order(self, repeat: int) -> list[str]:
+        """The tasks as that repeat takes them."""
+        return in_seeded_order(self.tasks, f"{self.seed}/stream/{repeat}") if self.stream_arms else list(self.tasks)
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)

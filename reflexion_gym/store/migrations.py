@@ -10,10 +10,10 @@ from typing import Any
 
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Message
+from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Recall
 from reflexion_gym.store.journal import JsonObject
 from reflexion_gym.store.records import RunTrial
-from reflexion_gym.text.transcript import format_feedback, format_steps
 
 _UNRECORDED_ARGUMENTS = ("data", "base_url", "api_key_env", "server", "render_mode")
 # For each built-in agent: its instructions where the env has none, and what it added to the first observation.

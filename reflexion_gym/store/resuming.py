@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import RunFolderError
+from reflexion_gym.registry.strategies import PRESETS
 from reflexion_gym.store.index import Index
 from reflexion_gym.store.manifest import Edition, Manifest
 from reflexion_gym.store.migrations import as_format_2_recorded
@@ -24,6 +25,9 @@ class _Recorded:
         ends += [(trial.arm, trial.job, trial.number, False) for trial in unjudged]
         self.arms = dict.fromkeys(arm for arm, *_ in ends)
         self.roles |= {(arm, role) for arm, _, number, _ in ends for role in ("agent", "reflector")[:number]}
+        # Any other strategy may have a say, and use the reflector's model, before the first trial.
+        others = [arm for arm in self.arms if (own := index.manifest.arms.get(arm)) and own.strategy not in PRESETS]
+        self.roles |= {(arm, role) for arm in others for role in ("strategy", "reflector")}
         self.lacks_usage = any(entry.usage is None for entry in index.entries)
         self.tasks = {job.task_id for _, job, *_ in ends}
         self.repeats = max((job.repeat + 1 for _, job, *_ in ends), default=0)
@@ -94,6 +98,7 @@ def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[st
     if old.imported:
         yield "its trials: imported -> played here"
     yield from _lowered_limits(old, new, recorded)
+    yield from _changed_streams(old, new, recorded)
     if new.repeats < recorded.repeats:
         yield f"repeats: {old.repeats} -> {new.repeats}"
     for arm in recorded.arms:
@@ -102,6 +107,7 @@ def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[st
             continue
         # A mistyped model can be corrected as long as no trial owes anything to it.
         unused = tuple(f"arms.{arm}.{role}.model" for role in new.arms[arm].roles if (arm, role) not in recorded.roles)
+        unused += (f"arms.{arm}.reflector: unset",)  # for a strategy that turned out to need a model
         changes = _differences(f"arms.{arm}", before["arms"].get(arm), after["arms"][arm])
         yield from (change for change in changes if not change.startswith(unused))
     for task_id, digest in old.instructions_hash.items():
@@ -111,6 +117,18 @@ def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[st
             yield f"task {task_id}: present -> missing"
         elif new.tasks[task_id] != old.tasks[task_id]:
             yield f"task {task_id}: data {old.tasks[task_id]} -> {new.tasks[task_id]}"
+
+
+def _changed_streams(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[str]:
+    """More tasks or trials would belong in the past of tasks that have been played without them."""
+    for arm in [arm for arm in old.stream_arms if arm in recorded.arms and arm in new.arms]:
+        before, after = (
+            {"max_trials": each.rules(arm).max_trials, "tokens_per_task": each.tokens_per_task, "batch": each.batch}
+            for each in (old, new)
+        )
+        changes = [*_differences(f"arms.{arm}", before, after)]
+        changes += [f"tasks: {len(old.tasks)} -> {len(new.tasks)}"] * (old.tasks.keys() != new.tasks.keys())
+        yield from (f"{change} (a stream cannot change, so {arm} can only get more repeats)" for change in changes)
 
 
 def _lowered_limits(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.strategies.strategy import Past, Strategy
-from reflexion_gym.text.transcript import format_feedback, format_steps
+from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.strategy import Strategy
 
 
 class LastAttempt(Strategy):
     name = "last-attempt"
+    uses_model = False
 
     def recall(self, opening: Trial, past: Past) -> str:
         if not past:

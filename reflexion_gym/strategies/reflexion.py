@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.strategies.strategy import Past, Strategy
+from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.strategy import Strategy
 
 
 class Reflexion(Strategy):
     name = "reflexion"
-    notes_are_reflections = True
+    _needs = "reflector"
 
     def note(self, trial: Trial, past: Past) -> str:
         return self.reflector(trial)

@@ -11,6 +11,7 @@ import gymnasium as gym
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Info, ToolSchema
+from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.tasks.task_ids import TaskIds
 
 _SEEDED = "seed/"
@@ -84,6 +85,15 @@ class SeededTasks:
 def task_source(env: gym.Env[str, str]) -> ListedTasks | SeededTasks:
     task_ids = getattr(env.unwrapped, "task_ids", None)
     return SeededTasks(env) if task_ids is None else ListedTasks(env, task_ids)
+
+
+def task_key(env: gym.Env[str, str], task_id: str) -> str | None:
+    """What the id stands for in this env, if anything."""
+    base = env.unwrapped
+    if isinstance(base, TaskEnv):
+        return task_fingerprint(base, task_id)[:16] if task_id in base.task_ids else None
+    is_known = task_id in base.task_ids if hasattr(base, "task_ids") else task_id.startswith(_SEEDED)
+    return (base.spec.id if base.spec else type(base).__qualname__) if is_known else None
 
 
 def context_of(env: gym.Env[str, str]) -> dict[str, Any]:

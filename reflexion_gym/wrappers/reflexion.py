@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -24,10 +26,11 @@ from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.model import ModelLike, is_only_a_spec
 from reflexion_gym.reflectors.llm import LLMReflector, has_default_prompt
 from reflexion_gym.registry.envs import recipe_for
+from reflexion_gym.store.trial_store import StorePath, TrialStore
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
-from reflexion_gym.strategies.named import needs_reflector, strategy_named
+from reflexion_gym.strategies.named import StrategyLike, parts_of, wants_reflector
 from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, require_no_reflexion_inside
-from reflexion_gym.tasks.task_sources import context_of, task_source
+from reflexion_gym.tasks.task_sources import context_of, task_key, task_source
 from reflexion_gym.text import misreading
 
 _STRAY_SAMPLES = 4
@@ -43,6 +46,8 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     `info` gains `trial` (from 1), `memory` (the injected text), `passed` (the verdict) and `task_over`.
     Unset arguments come from the env's `Recipe`. Roles are callables or registered names; named ones use
     `model`, else the reflector's. `success(observation, reward, info)` serves envs that do not report success.
+    `strategy` says what a trial is told: a name, a `Strategy` or a list of them. `store` is a file in which trials
+    and notes outlast the process.
 
     >>> env = gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1)
     >>> env = ReflexionWrapper(env, lambda trial: f"{trial.steps[0].command} was not enough.")
@@ -60,13 +65,14 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         *,
         model: ModelLike | None = None,
         evaluator: Evaluator | str | None = None,
-        strategy: str | None = None,
+        strategy: StrategyLike | None = None,
         window: int | None = None,
         max_trials: int | None = None,
         history: Iterable[Trial] = (),
         on_trial: Callable[[Trial], object] | None = None,
         lessons: LessonsLike | None = None,
         success: SuccessTest | None = None,
+        store: StorePath | None = None,
     ) -> None:
         history = tuple(history)
         given = {name: value for name, value in locals().items() if name not in ("self", "env")}
@@ -81,19 +87,25 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         self._on_trial, self._lessons, self._success = on_trial, as_lessons(lessons), success
 
         recipe = recipe_for(env)
-        strategy = recipe.strategy if strategy is None else strategy
-        if needs_reflector(strategy) and reflector is None:
+        parts = parts_of(recipe.strategy if strategy is None else strategy)
+        if reflector is None and wants_reflector(parts, recipe.reflector, model):
             reflector = recipe.reflector
         reflecting = None if reflector is None else build_role("reflector", reflector, model)
         model = reflecting and reflecting.own_model if model is None else model
+        if history and store is not None:
+            raise ConfigError("Pass history= or store=, not both. A store is its own history.")
+        keeper = None if store is None else TrialStore(store, functools.partial(task_key, env))
         self._loop = TrialLoop(
-            strategy_named(strategy),
+            parts,
             Rules(require_count("max_trials", recipe.max_trials if max_trials is None else max_trials)),
             evaluator=build_role("evaluator", recipe.evaluator if evaluator is None else evaluator, model),
             reflector=reflecting,
             window=recipe.window if window is None else window,
+            model=model,
             lessons=self._lessons,
             history=history,
+            earlier=keeper.loaded if keeper else None,
+            keeper=keeper,
         )
         self._tasks = task_source(env)
         self._task_id: str | None = None
@@ -108,7 +120,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
 
     @memory.setter
     def memory(self, memory: EpisodicMemory) -> None:
-        self._loop.memory = memory
+        self._loop.records.memory = memory
 
     @property
     def pending_task_ids(self) -> tuple[str, ...]:
@@ -130,12 +142,12 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if seed is not None:
             if self._task_id and self._loop.retry_would_be_lost(self._task_id):
                 self._warn_once("reset(seed=...) forgot a failed trial that was due for a retry. Seed only once.")
-            self._strays = 0
-            self._rewind()
+            self._strays, self._task_id = 0, None
+            self._loop.records.rewind()
         if task_id is None:
             task_id = self._task_id if fresh and self._task_id else self._next_task(seed)
         if fresh:
-            self._loop.forget(task_id)
+            self._loop.records.forget(task_id)
         self._require_pending(task_id)
         self._task_id = task_id
 
@@ -211,10 +223,6 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if self._on_trial is not None:
             self._on_trial(trial)
 
-    def _rewind(self) -> None:
-        self._loop.rewind()
-        self._task_id = None
-
     def _require_pending(self, task_id: str) -> None:
         if self._loop.is_over(task_id):
             raise TaskOverError(f'The task {task_id!r} is over. Pick one of pending_task_ids, or add "fresh": True.')
@@ -224,7 +232,8 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             return self._task_id
         task_id = self._tasks.pick(seed, self._task_id, self.memory, self._loop.is_over)
         if task_id is None:
-            self._rewind()
+            self._loop.records.start_over()
+            self._task_id = None
             task_id = self._tasks.pick(None, None, self.memory, self._loop.is_over)
         if task_id is None:
             raise TaskOverError("Every task is already over in history. Raise max_trials, or pass less history.")
@@ -245,6 +254,8 @@ class _RecordedArguments(dict[str, Any]):
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         super().__init__(arguments)
+        if isinstance(self["store"], os.PathLike):
+            self["store"] = os.fspath(self["store"])
         reflector = self["reflector"]
         plain = type(reflector) is LLMReflector and has_default_prompt(reflector) and is_only_a_spec(reflector.model)
         if plain and self["model"] is None:  # By name, so that `spec.to_json()` works.

@@ -11,13 +11,16 @@ from functools import partial
 from typing import Any, Literal
 
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, require_signature, unknown_name
+from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial, Verdict
 from reflexion_gym.loop.role import build_role
 from reflexion_gym.loop.rules import Rules
 from reflexion_gym.loop.trial_loop import TrialLoop, with_verdict
 from reflexion_gym.models.model import ModelLike
+from reflexion_gym.registry.strategies import PRESETS
+from reflexion_gym.store.trial_store import StorePath, TrialStore
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
-from reflexion_gym.strategies.named import needs_reflector, strategy_named
+from reflexion_gym.strategies.named import StrategyLike, name_of, parts_of, wants_reflector
 from reflexion_gym.tasks.function_env import FunctionEnv
 
 RoleChoice = str | Callable[[Trial], Any]
@@ -45,11 +48,12 @@ def reflect_and_retry(
     reflector: RoleChoice = "llm",
     max_trials: int = 3,
     model: ModelLike | None = None,
-    strategy: str = "reflexion",
+    strategy: StrategyLike = "reflexion",
     window: int = 3,
     lessons: LessonsLike | None = None,
     on_trial: Callable[[Trial], object] | None = None,
     on_error: Literal["raise", "return"] = "raise",
+    store: StorePath | None = None,
 ) -> RetryResult:
     """Calls `attempt(prompt)` until the evaluator passes its answer. A retry's prompt has the reflections in front.
 
@@ -88,11 +92,12 @@ async def areflect_and_retry(
     reflector: RoleChoice = "llm",
     max_trials: int = 3,
     model: ModelLike | None = None,
-    strategy: str = "reflexion",
+    strategy: StrategyLike = "reflexion",
     window: int = 3,
     lessons: LessonsLike | None = None,
     on_trial: Callable[[Trial], object] | None = None,
     on_error: Literal["raise", "return"] = "raise",
+    store: StorePath | None = None,
 ) -> RetryResult:
     """`reflect_and_retry` for async code. Any function may be async; those that are not run in a thread."""
     calls = _calls(**locals())
@@ -115,11 +120,12 @@ def _calls(
     reflector: RoleChoice,
     max_trials: int,
     model: ModelLike | None,
-    strategy: str,
+    strategy: StrategyLike,
     window: int,
     lessons: LessonsLike | None,
     on_trial: Callable[[Trial], object] | None,
     on_error: str,
+    store: StorePath | None,
 ) -> Generator[Callable[[], Any] | RetryResult, Any, None]:
     """Yields each call of the user's functions, for the plain or the async driver to make, and at last the result."""
     if not isinstance(task, str) or not task.strip():
@@ -127,24 +133,28 @@ def _calls(
     if on_error not in ("raise", "return"):
         raise unknown_name("on_error", on_error, ("raise", "return"))
     require_signature("attempt", attempt, "prompt")
-    rules, lessons = Rules(require_count("max_trials", max_trials)), as_lessons(lessons)
-    reflect = build_role("reflector", reflector, model) if needs_reflector(strategy) else None
-    evaluate = build_role("evaluator", evaluator, reflect and reflect.own_model if model is None else model)
+    rules, lessons, parts = Rules(require_count("max_trials", max_trials)), as_lessons(lessons), parts_of(strategy)
+    reflect = build_role("reflector", reflector, model) if wants_reflector(parts, reflector, model) else None
+    model = reflect and reflect.own_model if model is None else model
+    evaluate = build_role("evaluator", evaluator, model)
     if evaluate.sees_truth:
         raise ConfigError('There is no ground truth without an env. Pass your own evaluator, or "judge".')
-    if reflect:
+    is_preset = name_of(parts) in PRESETS
+    if reflect and is_preset:  # The driver awaits it, in the caller's own event loop.
         reflect.wait = lambda result: result
-    loop = TrialLoop(
-        strategy_named(strategy), rules, evaluator=evaluate, reflector=reflect, window=window, lessons=lessons
-    )
-    env = FunctionEnv(data=[{"id": _TASK, "question": task}], check=lambda row, answer: False)
+    keeper = None if store is None else (yield partial(TrialStore, store))
+    roles: dict[str, Any] = {"evaluator": evaluate, "reflector": reflect, "model": model, "keeper": keeper}
+    loop = TrialLoop(parts, rules, window=window, lessons=lessons, earlier=keeper and keeper.loaded, **roles)
+    task_id = _TASK if store is None else f"{_TASK}/{text_hash(task)}"
+    env = FunctionEnv(data=[{"id": task_id, "question": task}], check=lambda row, answer: False)
     answer, error = "", None
     try:
-        while not loop.is_over(_TASK):
-            for due in loop.notes_due(_TASK):
+        while not loop.is_over(task_id):
+            for due in loop.notes_due(task_id):
                 loop.keep_note(due, (yield due.write))
-            episode = loop.begin(_TASK, *env.reset(), env.context)
-            if was_learned_on(lessons, _TASK, task, env.context):
+            begin = partial(loop.begin, task_id, *env.reset(), env.context)
+            episode = begin() if is_preset else (yield begin)  # Another strategy may call a model to recall.
+            if was_learned_on(lessons, task_id, task, env.context):
                 warnings.warn(LEARNED_HERE, ReflexionWarning, stacklevel=3)
             answer = _checked_answer((yield partial(attempt, episode.prompt)))
             observation, reward, _, _, info = env.step(answer)
@@ -158,7 +168,7 @@ def _calls(
         if on_error == "raise":
             raise
         error = raised
-    trials = loop.memory.trials(_TASK)
+    trials = loop.memory.trials(task_id)
     yield RetryResult(answer, bool(trials) and trials[-1].passed, trials, error)
 
 

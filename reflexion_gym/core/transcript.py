@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from reflexion_gym.core.trial import Step, Trial
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reflexion_gym.core.trial import Step, Trial
 
 _ENDINGS = {
     "step-limit": "The attempt ran out of steps.",

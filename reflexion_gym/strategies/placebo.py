@@ -1,0 +1,45 @@
+"""A control for reflections: notes of the same length, in the same place, that say nothing of the task."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+
+from reflexion_gym.core.errors import require_count
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.strategy import Strategy
+
+# No advice, since even "be careful" might help.
+_FILLER = (
+    "This note stands where a note usually stands.",
+    "It was written after one attempt and before the next.",
+    "It is made of ordinary words in an ordinary order.",
+    "Notes of this kind come in many lengths.",
+    "Each of its sentences follows the one before.",
+    "It is much like other notes that have been written.",
+    "The text goes on until it has reached its end.",
+)
+
+
+class Placebo(Strategy):
+    """It asks the reflector and keeps only the reflection's length, so it also costs the same.
+
+    With `characters`, every note has that length and no reflector is asked.
+    """
+
+    name = "placebo"
+
+    def __init__(self, *, characters: int | None = None) -> None:
+        self.characters = None if characters is None else require_count("characters", characters)
+        self.uses_model = characters is None
+        self._needs = "reflector" if self.uses_model else None
+
+    def note(self, trial: Trial, past: Past) -> str:
+        length = self.characters or len(self.reflector(trial).strip())
+        sentences = itertools.islice(itertools.cycle(_FILLER), len(past), len(past) + 1 + length // 30)
+        return textwrap.wrap(" ".join(sentences), length)[0] if length else ""
+
+    def recall(self, opening: Trial, past: Past) -> str:
+        items = "".join(f"\n- {trial.note}" for trial in past[-self.window :] if trial.note)
+        return items and f"Your notes from earlier attempts at this task:{items}"

@@ -1,0 +1,99 @@
+"""Checking that a strategy gives text, and that it depends on nothing but its arguments."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from reflexion_gym.core.errors import ReflexionError
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.roles import Message
+from reflexion_gym.core.trial import Step, Trial, Verdict
+from reflexion_gym.loop.role import Role
+from reflexion_gym.loop.rules import Rules
+from reflexion_gym.loop.trial_loop import TrialLoop
+from reflexion_gym.models.model import Model, ModelLike, as_model
+from reflexion_gym.strategies.named import StrategyLike, parts_of
+from reflexion_gym.strategies.strategy import Strategy
+
+_ODD_TEXT = "{0} {x} %s \\ ' \" \u00e9 \u4e2d \U0001f600\n\n" + "long " * 2000
+# Each task's opening, and how each of its trials ends. A trial that was given up has no steps.
+_TASKS = (
+    ("Name a prime above 20.", ("passed",)),
+    ("Put a mug on the desk.", ("failed", "failed", "passed")),
+    ("Name a prime above 50.", ("gave-up", "failed", "failed")),
+    (_ODD_TEXT, ("failed", "passed")),
+    ("", ("failed", "gave-up", "passed")),
+    ("Put a pen on the desk.", ("failed", "passed")),
+)
+_STATE = (
+    "It keeps state, or draws on chance or the clock, so a resume or another worker would change the results. "
+    "Work everything out from `past`, and seed any randomness from the trial."
+)
+
+
+def check_strategy(strategy: StrategyLike, *, model: ModelLike | None = None) -> None:
+    """Raises `AssertionError` with the first rule that the strategy breaks. It calls no real model.
+
+    It takes the strategy through a few made-up tasks, with a stand-in in the place of its model. If the strategy
+    needs replies of a certain form, pass a `model` that gives the same such reply to the same messages.
+    """
+    stand_in = as_model(_reply if model is None else model, "check_strategy")
+    try:
+        for part in parts_of(strategy):
+            if isinstance(getattr(part, "model", None), Model):
+                vars(part)["model"] = stand_in
+            _check_part(part, stand_in)
+    except ReflexionError as error:
+        raise AssertionError(str(error)) from error
+
+
+def _check_part(strategy: Strategy, model: Model) -> None:
+    """Every call is made again later, in another order, and by a loop that has only the stored trials."""
+    loop, calls = _loop(strategy, model, ()), list[tuple[str, Callable[[], object], object]]()
+    for position, (observation, endings) in enumerate(_TASKS):
+        task_id = f"task-{position}"
+        for ending in endings:
+            for due in loop.notes_due(task_id):
+                loop.keep_note(due, note := due.write())
+                calls.append(("note", due.write, note))
+            opening = loop.begin(task_id, observation, {}, {}).opening
+            resume = functools.partial(_memory_on_resume, strategy, model, list(loop.memory), opening)
+            calls.append(("recall", resume, opening.memory))
+            loop.record(_ended(opening, ending))
+    for method, again, first in reversed(calls):
+        if (second := again()) != first:
+            raise AssertionError(
+                f"{strategy.name}.{method} gave {first!r:.80} and then {second!r:.80} for the same trials. {_STATE}"
+            )
+
+
+def _memory_on_resume(strategy: Strategy, model: Model, history: Sequence[Trial], opening: Trial) -> str:
+    loop = _loop(strategy, model, history)
+    return loop.begin(opening.task_id, opening.observation, {}, {}).opening.memory
+
+
+def _loop(strategy: Strategy, model: Model, history: Sequence[Trial]) -> TrialLoop:
+    return TrialLoop(
+        [strategy],
+        Rules(3),
+        evaluator=Role("evaluator", lambda trial: trial.verdict),
+        reflector=Role("reflector", lambda trial: f"A reflection on trial {trial.number}."),
+        window=3,
+        model=model,
+        history=history,
+    )
+
+
+def _ended(opening: Trial, ending: str) -> Trial:
+    if ending == "gave-up":
+        return replace(opening, end_reason="gave-up", verdict=Verdict(False, 0.0))
+    actions = ["look", f"answer {opening.number}"][-opening.number :]
+    steps = tuple(Step(action, action, "Nothing happens.") for action in actions)
+    return replace(opening, steps=steps, verdict=Verdict(ending == "passed", feedback="Wrong." * (ending == "failed")))
+
+
+def _reply(messages: Sequence[Message]) -> str:
+    return f"A reply, {text_hash(json.dumps(list(messages)))}."
