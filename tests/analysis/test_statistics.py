@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
+from benchmarks import stream_calibration
 from benchmarks.statistics_calibration import TASK_MIXES, Setting, simulate
 from reflexion_gym import Arm, Reply, Usage, Verdict, load_run
 from reflexion_gym.analysis import statistics
@@ -133,3 +134,9 @@ def test_an_unfinished_run_does_not_count_only_its_easy_tasks(tmp_path):
     summary = load_run(tmp_path).summary()
     assert (summary["arms"]["retry"]["of"], summary["arms"]["retry"]["unfinished"]) == (1, 2)
     assert summary["finding"].startswith("This run is unfinished.")
+
+
+@pytest.mark.parametrize("sway", stream_calibration.SWAYS)
+def test_correlated_streams_seldom_give_a_winner_where_tasks_alone_would(sway):
+    winners = stream_calibration.simulate(stream_calibration.Setting(100, 6, sway), 300)
+    assert winners.by_stream <= 0.05 < winners.by_task_alone

@@ -6,6 +6,7 @@ import pytest
 from reflexion_gym import FatalModelError, Model, ReflexionWarning, evaluate, register_agent, register_env
 from reflexion_gym.agents import ReActAgent
 from tests.conftest import ROOT
+from tests.experiment import streaming
 from tests.toys import GuessEnv, comparable, hashed_reply, run_guess
 
 
@@ -72,3 +73,12 @@ def test_the_budget_is_shared_and_threads_can_finish_the_run(server, model, tmp_
 def test_a_fatal_error_reaches_the_driver(cluster, closed_url, tmp_path):
     with pytest.raises(FatalModelError, match="Cannot reach"):
         run_guess(tmp_path, model=Model("openai:m", base_url=closed_url), executor="ray", workers=1)
+
+
+@pytest.mark.parametrize(("seed", "batch"), [(0, 1), (1, 3)])
+def test_streams_are_the_same_as_on_one_thread(server, model, tmp_path, seed, batch):
+    server.respond = streaming.reply
+    options = {"model": model, "arms": streaming.arms(), "env_args": {"tasks": 7}, "repeats": 2, "seed": seed}
+    expected, calls = run_guess(tmp_path / "thread", workers=1, batch=batch, **options), len(server.requests)
+    run = run_guess(tmp_path / "ray", executor="ray", workers=3, batch=batch, **options)
+    assert (streaming.whole(run), run.errors, len(server.requests)) == (streaming.whole(expected), [], 2 * calls)
