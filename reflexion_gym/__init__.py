@@ -47,9 +47,11 @@ if TYPE_CHECKING:
     from reflexion_gym.strategies.strategy import Strategy
     from reflexion_gym.tasks.function_env import FunctionEnv
     from reflexion_gym.tasks.task_env import Outcome, TaskEnv
+    from reflexion_gym.tasks.text_env import as_text_env
     from reflexion_gym.wrappers.playing import play
     from reflexion_gym.wrappers.reflexion import ReflexionWrapper
     from reflexion_gym.wrappers.retrying import RetryResult, areflect_and_retry, reflect_and_retry
+    from reflexion_gym.wrappers.self_reflection import SelfReflectionWrapper
     from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 
 __version__ = "0.1.0"
@@ -89,6 +91,8 @@ _LAZY = {
     "tasks.task_env": ("Outcome", "TaskEnv"),
     "wrappers.reflexion": ("ReflexionWrapper",),
     "wrappers.retrying": ("RetryResult", "areflect_and_retry", "reflect_and_retry"),
+    "tasks.text_env": ("as_text_env",),
+    "wrappers.self_reflection": ("SelfReflectionWrapper",),
     "wrappers.stop_on_loop": ("StopOnLoop",),
 }
 
@@ -118,6 +122,7 @@ __all__ = [
     "Run",
     "RunFolderError",
     "ScriptedModel",
+    "SelfReflectionWrapper",
     "ServiceError",
     "Step",
     "StopOnLoop",
@@ -130,6 +135,7 @@ __all__ = [
     "Usage",
     "Verdict",
     "areflect_and_retry",
+    "as_text_env",
     "compare_runs",
     "distill",
     "evaluate",

@@ -32,14 +32,15 @@ class ChatAgent(ABC):
         self._last_reply = self._asked = ""
         self._omitted = 0
 
+    @classmethod
     @abstractmethod
-    def _action(self, reply: str, info: Info, dialect: Dialect) -> str:
+    def _action(cls, reply: str, info: Info, dialect: Dialect) -> str:
         """What the env gets of the model's reply."""
 
     def __call__(self, observation: str, info: Info) -> str:
         if info.get("step") == 0 or not self._opening:
             self._opening = self._opening_messages(observation, info)
-            self._asked = f"{info.get('instructions', '')}\n{observation.removeprefix(info.get('memory', ''))}"
+            self._asked = what_was_asked(observation, info)
             self._steps, self._omitted, steps = [], 0, []
         else:
             steps = [*self._steps, (self._last_reply, observation)]
@@ -49,9 +50,15 @@ class ChatAgent(ABC):
             self._omitted,
         )
         # Kept only now, so that a call that raised can simply be made again.
-        dialect = Dialect(one_step=self._one_step, asked=self._asked)
-        self._steps, self._last_reply = steps, _own_part(reply_in(completion), dialect)
-        return marked_if(completion.cut_off, self._action(self._last_reply, info, dialect))
+        self._steps, (self._last_reply, action) = steps, self._read(reply_in(completion), info, self._asked)
+        return marked_if(completion.cut_off, action)
+
+    @classmethod
+    def _read(cls, reply: str, info: Info, asked: str) -> tuple[str, str]:
+        """What the chat keeps of a reply, and what the env gets."""
+        dialect = Dialect(one_step=cls._one_step, asked=asked)
+        kept = _own_part(reply, dialect)
+        return kept, cls._action(kept, info, dialect)
 
     @classmethod
     def _opening_messages(cls, observation: str, info: Info) -> list[Message]:
@@ -63,10 +70,18 @@ class ChatAgent(ABC):
     def _messages(self, steps: list[tuple[str, str]], omit: int) -> list[Message]:
         system, task = self._opening
         messages = [system, {**task, "content": with_gap(task["content"], omit)}]
-        for reply, observation in steps[omit:]:
-            messages.append({"role": "assistant", "content": reply or "(no reply)"})
-            messages.append({"role": "user", "content": f"Observation: {observation}"})
-        return messages
+        return messages + [message for step in steps[omit:] for message in step_messages(*step)]
+
+
+def step_messages(reply: str, observation: str) -> list[Message]:
+    return [
+        {"role": "assistant", "content": reply or "(no reply)"},
+        {"role": "user", "content": f"Observation: {observation}"},
+    ]
+
+
+def what_was_asked(opening: str, info: Info) -> str:
+    return f"{info.get('instructions', '')}\n{opening.removeprefix(info.get('memory', ''))}"
 
 
 def picks_out_commands(info: Info) -> bool:

@@ -33,3 +33,7 @@ class CodeAgent:
             {"role": "system", "content": info.get("instructions") or cls.prompt},
             {"role": "user", "content": observation + (_REMINDER if info.get("memory") else "")},
         ]
+
+    @classmethod
+    def _read(cls, reply: str, info: Info, asked: str) -> tuple[str, str]:
+        return reply, reply

@@ -20,7 +20,8 @@ class CoTAgent(ChatAgent):
     _one_step = True
     prompt = _default_instructions + _first_turn
 
-    def _action(self, reply: str, info: Info, dialect: Dialect) -> str:
+    @classmethod
+    def _action(cls, reply: str, info: Info, dialect: Dialect) -> str:
         if not picks_out_commands(info):
             return answer_alone(reply, dialect)
         reasoning, answer = split_answer(reply)

@@ -21,7 +21,8 @@ Action: one command"""
     _first_turn = "\n\nReply with your first Thought and Action only, then stop and wait for the observation."
     prompt = _default_instructions + _first_turn
 
-    def _action(self, reply: str, info: Info, dialect: Dialect) -> str:
+    @classmethod
+    def _action(cls, reply: str, info: Info, dialect: Dialect) -> str:
         if info.get("unparsed"):
             return answer_alone(reply, dialect)
         command = None if picks_out_commands(info) else restated_command(reply, dialect) or labelled_action(reply)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from reflexion_gym.agents.chat import reply_in, with_gap
+from reflexion_gym.agents.chat import reply_in, step_messages, with_gap
 from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Message
@@ -57,8 +57,7 @@ def assistant_message(text: str, calls: tuple[ToolCall, ...]) -> Message:
 def _exchange(completion: Completion, observation: str) -> list[Message]:
     calls = completion.tool_calls
     if not calls:
-        said = assistant_message(completion.text or "(no reply)", ())
-        return [said, {"role": "user", "content": f"Observation: {observation}"}]
+        return step_messages(completion.text, observation)
     answers = [
         {"role": "tool", "tool_call_id": call.id, "content": _NOT_RUN if position else observation}
         for position, call in enumerate(calls)

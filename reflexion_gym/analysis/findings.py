@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from reflexion_gym.analysis import statistics
 from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.scores import Figures
+from reflexion_gym.core.openings import OTHER_OPENING
+from reflexion_gym.store.index import opens_differently
 from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.text import misreading
 
@@ -105,6 +107,8 @@ def _arm_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
         )
     if arm["repeats_itself"] and arm["strategy"] in ("retry", "warming"):
         yield f"{name} looks deterministic: every retry repeated the first trial, so beating it proves little."
+    if (others := sum(map(opens_differently, results.chains(name).values()))) and not results.manifest.wording_varies:
+        yield f"This concerns {others} of {name}'s tasks: {OTHER_OPENING}"
     if arm["empty_actions"]:
         yield f"{arm['empty_actions']} of {name}'s actions were empty. Check that its model really answers."
     rules = results.rules[name]

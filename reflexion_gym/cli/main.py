@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import reflexion_gym
-from reflexion_gym.cli import demo, distill, download, export, importing, listing, play, report, run, show, table
+from reflexion_gym.cli import demo, distill, download, export, importing, listing, play, report, run, serve, show, table
 from reflexion_gym.cli.output import BAD_INPUT, say
 from reflexion_gym.core.errors import ReflexionError
 
@@ -25,6 +25,7 @@ app.command("show")(show.show)
 app.command("export")(export.export)
 app.command("distill")(distill.distill)
 app.command("play")(play.play)
+app.command("serve")(serve.serve)
 app.command("list")(listing.list_all)
 app.command("download")(download.download)
 

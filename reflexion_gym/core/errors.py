@@ -76,6 +76,12 @@ def require_count(name: str, value: object, minimum: int = 1) -> int:
     return int(value.__index__())
 
 
+def require_action(action: object) -> str:
+    if not isinstance(action, str):
+        raise TypeError(f"An action must be a str, not {type(action).__name__}.")
+    return action
+
+
 def require_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise ConfigError(f"{name} must be true or false, not {value!r}.")

@@ -27,7 +27,7 @@ from reflexion_gym.store.migrations import format_2_fingerprint
 from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
 from reflexion_gym.tasks.function_env import check_of
 from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
-from reflexion_gym.tasks.task_sources import context_of, task_source
+from reflexion_gym.tasks.task_sources import context_of, task_source, wording_varies
 
 _PACKAGES = ("reflexion-gym", "gymnasium", "openai", "genai-prices", "alfworld", "textworld", "transformers", "ray")
 _ADDRESSES = ("base_url", "api_key_env", "server")  # where things are, as opposed to what they are
@@ -70,6 +70,7 @@ def describe_run(
         arms={arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms},
         editions=list(_editions(plan, roles, env_source, check_of(base), old)),
         caveat=getattr(base, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else ""),
+        wording_varies=wording_varies(env),
         lesson_overlap=_lesson_overlap(plan, env, task_ids),
         task_count=len(getattr(base, "task_ids", task_ids)),
         tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},

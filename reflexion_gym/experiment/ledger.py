@@ -12,10 +12,11 @@ from typing import NamedTuple, TypeVar
 
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.core.event_loop import wait_for
+from reflexion_gym.core.openings import OTHER_OPENING
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.store.folder import RunFolder
-from reflexion_gym.store.index import Chain
+from reflexion_gym.store.index import Chain, opens_differently
 from reflexion_gym.store.journal import read_journal
 from reflexion_gym.store.manifest import SPENDING
 from reflexion_gym.store.records import ClosingNote, Job, RunTrial, as_object, note_to_json, to_json, usage_in
@@ -64,7 +65,7 @@ class Ledger:
         self._lock = threading.RLock()
         self._on_trial, self._telling = on_trial, threading.Lock()
         self._stopping = threading.Event()
-        self._closed = False
+        self._closed, self._watches_openings = False, not self._manifest.wording_varies
         self.stop_reason: BaseException | None = None
         self.tallies = {arm: Tally() for arm in self._manifest.arms}
         self._tokens, self._dollars = 0, 0.0
@@ -155,6 +156,10 @@ class Ledger:
             self.tallies[trial.arm].take_back(trial.job)
             chain = self._index.add(offset, trial)
             self._tally(trial.arm, chain, chain[-1:])
+            is_news = self._watches_openings and opens_differently(chain)
+            self._watches_openings &= not is_news
+        if is_news:
+            warnings.warn(OTHER_OPENING, ReflexionWarning, stacklevel=1)
         if self._on_trial is not None:
             try:
                 with self._telling:  # One at a time, since few trackers are safe in threads.

@@ -10,10 +10,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from reflexion_gym.core.errors import ReflexionError
+from reflexion_gym.core.errors import ReflexionError, require_action
 from reflexion_gym.core.event_loop import holding_the_loop, is_on_the_loop, wait_for
 from reflexion_gym.core.roles import Info, ToolSchema
-from reflexion_gym.loop.episode import require_action
 from reflexion_gym.loop.role import Role
 
 # Takes an action, and gives the observation, the info and whether the trial has ended.

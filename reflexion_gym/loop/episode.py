@@ -63,9 +63,3 @@ class Episode:
     def _trial(self, reason: EndReason, success: bool) -> Trial:
         score = sum(step.reward or 0.0 for step in self.steps)
         return replace(self.opening, steps=tuple(self.steps), end_reason=reason, success=success, score=score)
-
-
-def require_action(action: object) -> str:
-    if not isinstance(action, str):
-        raise TypeError(f"An action must be a str, not {type(action).__name__}.")
-    return action

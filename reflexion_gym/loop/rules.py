@@ -6,7 +6,7 @@ import bisect
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, cast
 
 Select = Literal["last", "best", "vote"]
 UNJUDGED_ENDS = ("gave-up", "cut-off")  # They leave nothing that an evaluator could pass.
@@ -46,11 +46,14 @@ class Rules(NamedTuple):
         return trials if self.tokens is None else within(trials, self.tokens)
 
     def is_solved(self, trials: Sequence[Scored]) -> bool:
-        """With an oracle any trial counts, and without one only the selected one."""
         trials = self.counted(trials)
-        if self.oracle or not trials:
-            return any(trial.success for trial in trials)
-        return self._selected(trials).success
+        return bool(trials) and self.deciding(trials).success
+
+    def deciding(self, trials: Sequence[T]) -> T:
+        """The trial that stands for the task: with an oracle the first success, and otherwise the selected one."""
+        scored: Sequence[Any] = trials
+        won = next((trial for trial in scored if trial.success), None) if self.oracle else None
+        return cast(T, won or self._selected(scored))
 
     def _selected(self, trials: Sequence[Scored]) -> Scored:
         """Of equal scores the latest wins, and of equal votes the earliest."""

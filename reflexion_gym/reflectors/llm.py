@@ -31,25 +31,35 @@ class LLMReflector:
     def __init__(self, model: ModelLike | None, *, prompt: str | None = None) -> None:
         self._is_default = prompt is None
         self.prompt = GENERAL_PROMPT if prompt is None else prompt
-        check_template(self.prompt, _VARIABLES)
+        check_prompt(self.prompt)
         self.model = as_model(model, "The llm reflector")
 
     def __call__(self, trial: Trial) -> str:
-        prompt = trial.context.get("reflection_prompt", GENERAL_PROMPT) if has_default_prompt(self) else self.prompt
-        check_template(prompt, _VARIABLES)
+        prompt = None if has_default_prompt(self) else self.prompt
 
         def ask(omit: int) -> Completion:
-            values = {
-                "instructions": trial.instructions,
-                "task": trial.observation,
-                "reflections": "\n".join(trial.reflections[-_EARLIER_REFLECTIONS_SHOWN:]) or "None.",
-                "transcript": format_steps(trial, omit=omit),
-                "feedback": format_feedback(trial),
-                "trial": trial.number,
-            }
-            return self.model([{"role": "user", "content": fill_template(prompt, values)}])
+            return self.model([{"role": "user", "content": request_for_note(trial, prompt, omit)}])
 
         return complete_within_context(ask, len(trial.steps) - 1)[0].text.strip()
+
+
+def check_prompt(prompt: str) -> None:
+    check_template(prompt, _VARIABLES)
+
+
+def request_for_note(trial: Trial, prompt: str | None, omit: int = 0) -> str:
+    """The filled prompt, without the oldest `omit` steps."""
+    template: str = trial.context.get("reflection_prompt", GENERAL_PROMPT) if prompt is None else prompt
+    check_prompt(template)
+    values = {
+        "instructions": trial.instructions,
+        "task": trial.observation,
+        "reflections": "\n".join(trial.reflections[-_EARLIER_REFLECTIONS_SHOWN:]) or "None.",
+        "transcript": format_steps(trial, omit=omit),
+        "feedback": format_feedback(trial),
+        "trial": trial.number,
+    }
+    return fill_template(template, values)
 
 
 def has_default_prompt(reflector: LLMReflector) -> bool:

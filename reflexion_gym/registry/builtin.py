@@ -33,6 +33,12 @@ def register_builtins() -> None:
         "reflexion_gym.envs.textworld.env:TextWorldEnv",
         recipe=Recipe(split="data", stop_on_loop=True, end_reveals_success=True),
     )
+    for name, module, recipe in (
+        ("ReasoningGym", "reasoning_gym", Recipe(agent="cot")),
+        ("GEM", "gem", Recipe(end_reveals_success=True)),
+        ("TextArena", "textarena", Recipe(end_reveals_success=True)),
+    ):
+        register_env(f"Reflexion-{name}-v0", f"reflexion_gym.envs.suites.{module}:{name}Env", recipe=recipe)
 
     register_agent("react", "reflexion_gym.agents.react:ReActAgent")
     register_agent("cot", "reflexion_gym.agents.cot:CoTAgent")

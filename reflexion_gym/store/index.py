@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     usage: Usage | None
     known_tokens: int  # of the roles whose usage is known
     seconds: float
+    opening: int  # a hash, to notice a retry of another task
     actions: int  # a hash, to notice trials that repeat each other
     steps: int
     empty_actions: int
@@ -69,6 +70,7 @@ class Index:
             total_usage(trial.usage.values()),
             trial.known_tokens,
             trial.seconds,
+            hash(trial.observation),
             hash(tuple(step.action for step in trial.steps)),
             len(trial.steps),
             sum(not step.action.strip() and not step.cut_off for step in trial.steps),
@@ -112,6 +114,10 @@ class Index:
         before = None if entry.offset_before is None else from_json(read_line(self.path, entry.offset_before))
         arm = self.manifest.arms[trial.arm]
         return with_memory(trial, before, arm.strategy, arm.window)
+
+
+def opens_differently(chain: Chain) -> bool:
+    return any(entry.opening != chain[0].opening for entry in chain)
 
 
 def _ballot(trial: RunTrial) -> int | None:

@@ -83,6 +83,7 @@ class Manifest(BaseModel):
     arms: dict[str, ArmRecord]
     editions: list[Edition]
     caveat: str
+    wording_varies: bool = False
     lesson_overlap: dict[str, int]
     task_count: int
     tasks: dict[str, str | None]

@@ -20,6 +20,7 @@ from reflexion_gym.core.errors import (
     DataError,
     DataNotFoundError,
     ReflexionWarning,
+    require_action,
     require_count,
     unknown_name,
 )
@@ -157,8 +158,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         return observation, self._info("", True, False, "")
 
     def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
-        if not isinstance(action, str):
-            raise TypeError(f"An action must be a str, not {type(action).__name__}.")
+        require_action(action)
         if not self._running:
             raise ResetNeeded("No episode is running. Call reset() first.")
         command, understood, (observation, done, success, score, feedback) = self._carry_out(action)

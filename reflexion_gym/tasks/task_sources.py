@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from reflexion_gym.core.errors import ConfigError, unknown_name
+from reflexion_gym.core.errors import ConfigError, require_count, unknown_name
 from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
@@ -101,8 +101,21 @@ def context_of(env: gym.Env[str, str]) -> dict[str, Any]:
     return context if isinstance(context, dict) else {}
 
 
+def wording_varies(env: gym.Env[str, str]) -> bool:
+    return env.has_wrapper_attr("wording_varies") and bool(env.get_wrapper_attr("wording_varies"))
+
+
 def tools_of(env: gym.Env[str, str]) -> Sequence[ToolSchema]:
     return getattr(env.unwrapped, "tool_schemas", None) or ()
+
+
+def first_task_ids(env: gym.Env[str, str], limit: int | None) -> list[str]:
+    """An env without ids has one task for each seed, so it needs a `limit`."""
+    listed = getattr(env.unwrapped, "task_ids", None)
+    if listed is None and limit is None:
+        raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit=.")
+    limit = None if limit is None else require_count("limit", limit)
+    return list(map(seeded_task_id, range(limit or 0)) if listed is None else listed[:limit])
 
 
 def seeded_task_id(seed: int) -> str:

@@ -13,13 +13,20 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 from gymnasium.error import ResetNeeded
 
-from reflexion_gym.core.errors import ConfigError, ReflexionWarning, TaskOverError, require_count, require_signature
+from reflexion_gym.core.errors import (
+    ConfigError,
+    ReflexionWarning,
+    TaskOverError,
+    require_action,
+    require_count,
+    require_signature,
+)
 from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Evaluator, Info, Reflector
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.core.spaces import TextSpace, may_be_a_sample
+from reflexion_gym.core.spaces import may_be_a_sample
 from reflexion_gym.core.trial import Step, Trial
-from reflexion_gym.loop.episode import Episode, SuccessTest, require_action
+from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.loop.role import build_role
 from reflexion_gym.loop.rules import Rules
 from reflexion_gym.loop.trial_loop import TrialLoop
@@ -32,6 +39,7 @@ from reflexion_gym.strategies.named import StrategyLike, parts_of, wants_reflect
 from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, require_no_reflexion_inside
 from reflexion_gym.tasks.task_sources import context_of, task_key, task_source
 from reflexion_gym.text import misreading
+from reflexion_gym.wrappers.recorded import RecordedArguments
 
 _STRAY_SAMPLES = 4
 
@@ -76,10 +84,9 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     ) -> None:
         history = tuple(history)
         given = {name: value for name, value in locals().items() if name not in ("self", "env")}
-        self._saved_kwargs = _RecordedArguments(given)
+        self._saved_kwargs = _recorded(given)
         require_no_reflexion_inside(env, "A second ReflexionWrapper")
-        gym.Wrapper.__init__(self, env)
-        self.observation_space = TextSpace()
+        MemoryWrapper.__init__(self, env)
         if success is not None:
             require_signature("success", success, "observation", "reward", "info")
         if on_trial is not None:
@@ -111,7 +118,6 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         self._task_id: str | None = None
         self._episode: Episode | None = None
         self._unjudged: Trial | None = None
-        self._warned: set[str] = set()
         self._actions, self._strays, self._misread = 0, 0, Counter[object]()
 
     @property
@@ -153,6 +159,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
 
         observation, info = self._tasks.open(task_id, seed, options)
         self._episode = episode = self._loop.begin(task_id, observation, info, context_of(self.env), given)
+        self._check_opening(observation, self.memory.trials(task_id))
         if was_learned_on(self._lessons, task_id, observation, episode.opening.context):
             self._warn_once(LEARNED_HERE)
         return episode.prompt, episode.info(info)
@@ -243,26 +250,16 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if self._task_id and self._episode is None and self._unjudged is None:
             self._loop.write_notes(self._task_id)
 
-    def _warn_once(self, message: str, topic: str = "") -> None:
-        if (topic or message) not in self._warned:
-            self._warned.add(topic or message)
-            warnings.warn(message, ReflexionWarning, stacklevel=3)
 
-
-class _RecordedArguments(dict[str, Any]):
-    """Gymnasium deep-copies these whenever it reads `env.spec`, and a user's client would not survive that."""
-
-    def __init__(self, arguments: dict[str, Any]) -> None:
-        super().__init__(arguments)
-        if isinstance(self["store"], os.PathLike):
-            self["store"] = os.fspath(self["store"])
-        reflector = self["reflector"]
-        plain = type(reflector) is LLMReflector and has_default_prompt(reflector) and is_only_a_spec(reflector.model)
-        if plain and self["model"] is None:  # By name, so that `spec.to_json()` works.
-            self.update(reflector="llm", model=reflector.model.spec)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> _RecordedArguments:
-        return _RecordedArguments(self)
+def _recorded(arguments: dict[str, Any]) -> RecordedArguments:
+    """With plain values where they mean the same, so that `spec.to_json()` works."""
+    if isinstance(arguments["store"], os.PathLike):
+        arguments["store"] = os.fspath(arguments["store"])
+    reflector = arguments["reflector"]
+    plain = type(reflector) is LLMReflector and has_default_prompt(reflector) and is_only_a_spec(reflector.model)
+    if plain and arguments["model"] is None:
+        arguments.update(reflector="llm", model=reflector.model.spec)
+    return RecordedArguments(arguments)
 
 
 def _checked_reflections(reflections: object) -> tuple[str, ...] | None:

@@ -7,7 +7,12 @@ from reflexion_gym import FunctionEnv, Outcome, TaskEnv
 from reflexion_gym.testing import check_task_env
 from tests.toys import DiceEnv
 
-BUILT_IN = [(env_id, {}) for env_id in gym.registry if env_id.startswith("Reflexion-")]
+# The adapters of other suites have no sample, and tests of their own.
+BUILT_IN = [
+    (name, {})
+    for name, spec in gym.registry.items()
+    if name.startswith("Reflexion-") and "suites" not in spec.entry_point
+]
 
 
 @pytest.mark.parametrize(("env_id", "options"), [*BUILT_IN, ("Reflexion-HotPotQA-v0", {"context": "gold"})], ids=str)

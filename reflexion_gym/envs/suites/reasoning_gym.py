@@ -1,0 +1,83 @@
+"""`Reflexion-ReasoningGym-v0`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from reflexion_gym.agents.chat import answer_alone
+from reflexion_gym.core.errors import ConfigError, unknown_name
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.envs.suites.seeded import SeededSuite, ending
+from reflexion_gym.tasks.task_env import Outcome
+from reflexion_gym.text.replies import spoken
+from reflexion_gym.text.statements import Dialect
+
+_TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
+
+
+class ReasoningGymEnv(SeededSuite):
+    """Generated puzzles from Reasoning Gym (Stojanovski et al., 2025). It needs the extra `reasoning-gym`.
+
+    ## Actions
+    The answer alone, or a whole reply with the answer after `Action:`, after `Answer:` or in `<answer>` tags.
+
+    ## Rewards
+    The dataset's own score, which may give partial credit. Only a score of 1 is a success.
+
+    ## Episode end
+    After one step.
+
+    ## Arguments
+    - `dataset`: the name of a Reasoning Gym dataset.
+    - `options`: its settings, such as `{"max_terms": 8}`.
+    - `count`: the number of tasks.
+    - `split`: `test` or `train`, which have different seeds.
+    - `shard`, `render_mode`: see `TaskEnv`.
+    """
+
+    package, extra = "reasoning_gym", "reasoning-gym"
+    instructions = "Solve the puzzle. Give your final answer in the form that it asks for, without any remark."
+    max_steps = 1
+
+    def __init__(
+        self, *, dataset: str = "chain_sum", options: Mapping[str, Any] | None = None, count: int = 100, **kwargs: Any
+    ) -> None:
+        super().__init__(count, options, **kwargs)
+        if dataset not in (known := self._suite.factory.DATASETS):
+            raise unknown_name("dataset", dataset, sorted(known))
+        self._name = dataset
+        try:
+            self._suite.create_dataset(dataset, size=1, seed=0, **self._options)
+        except (TypeError, ValueError, AssertionError) as error:
+            raise ConfigError(f"Reasoning Gym refuses the options of {dataset}: {error}. Correct them.") from None
+
+    def _deal(self, seed: int) -> tuple[Any, dict[str, Any]]:
+        def generate() -> tuple[Any, dict[str, Any]]:
+            dataset = self._suite.create_dataset(self._name, size=1, seed=seed, **self._options)
+            return dataset, dataset[0]
+
+        return self._randomness.deal(seed, generate)
+
+    def start(self, task: int) -> str:
+        self._dataset, self._entry = self._deal(task)
+        return str(self._entry["question"])
+
+    def parse(self, action: str) -> str:
+        reply = spoken(action)
+        if tagged := _TAGGED.findall(reply):
+            return str(tagged[-1]).strip()
+        return str(answer_alone(reply, Dialect(one_step=True, asked=self._first_observation)))
+
+    def act(self, command: str) -> Outcome:
+        try:
+            score = float(self._dataset.score_answer(command, self._entry))
+        except Exception:  # noqa: BLE001
+            # Many scorers trip over an answer of the wrong form. One that also trips over the right answer is broken.
+            self._dataset.score_answer(self._entry["answer"], self._entry)
+            score = 0.0
+        return ending("Your answer was submitted.", score >= 1, score, "The answer was not right.")
+
+    def fingerprint(self, task: int) -> str:
+        return text_hash(self._deal(task)[1]["question"])

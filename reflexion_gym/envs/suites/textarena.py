@@ -1,0 +1,88 @@
+"""`Reflexion-TextArena-v0`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from reflexion_gym.core.errors import ConfigError, unknown_name
+from reflexion_gym.envs.suites.seeded import SeededSuite, ending
+from reflexion_gym.tasks.task_env import Outcome
+from reflexion_gym.text.replies import labelled_action
+from reflexion_gym.text.statements import Dialect, turn_of
+
+
+class TextArenaEnv(SeededSuite):
+    """The single-player games of TextArena (Guertler et al., 2025). It needs the extra `textarena`.
+
+    ## Actions
+    A move in square brackets, as TextArena wants it, or after `Action:`.
+
+    ## Observations
+    What the game has said since the last move. Its closing remark is left out, because it can name the solution.
+
+    ## Rewards
+    The game's own, held between 0 and 1. Only 1 is a success.
+
+    ## Episode end
+    When the game ends, which most do at a second invalid move in a row.
+
+    ## Arguments
+    - `game`: a TextArena id, such as `TowerOfHanoi-v0`. The word games download word lists when they are made.
+    - `options`: arguments for `textarena.make`.
+    - `count`: the number of tasks. A task is a seed, so in a small game several tasks can be alike.
+    - `split`: `test` or `train`, which have different seeds.
+    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    """
+
+    package = extra = "textarena"
+    max_steps = 1000
+
+    def __init__(
+        self,
+        *,
+        game: str = "GuessTheNumber-v0",
+        options: Mapping[str, Any] | None = None,
+        count: int = 100,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(count, options, **kwargs)
+        if game not in (known := self._suite.envs.registration.ENV_REGISTRY):
+            raise unknown_name("game", game, sorted(known))
+        # Its wrappers repeat the whole history in each observation, and a chat already holds that.
+        raw = f"{game.removesuffix('-train')}-raw"
+        self._name = raw if raw in known else game
+        try:
+            self.start(0)
+        except (TypeError, ValueError, AssertionError) as error:
+            raise ConfigError(f"TextArena cannot start {game} for one player: {error}. Choose another.") from None
+
+    def start(self, task: int) -> str:
+        def open_game() -> None:
+            self._game = self._suite.make(self._name, **self._options)
+            self._game.reset(num_players=1, seed=task)
+
+        self._randomness.deal(task, open_game)
+        return self._news()
+
+    def parse(self, action: str) -> str:
+        reply = turn_of(action, Dialect(asked=self._first_observation))
+        move = labelled_action(reply) or reply
+        return move if "[" in move or "\n" in move or "[" not in self._first_observation else f"[{move}]"
+
+    def act(self, command: str) -> Outcome:
+        with self._randomness.playing():
+            done, _ = self._game.step(action=command)
+        if not done:
+            return Outcome(self._news())
+        rewards, players = self._game.close()
+        won, how = rewards[0] >= 1, players[0]
+        if how.get("invalid_move"):
+            return ending("The game ended at an invalid move.", False, rewards[0], str(how["reason"]))
+        return ending("You won." if won else "The game is over.", won, rewards[0])
+
+    def _news(self) -> str:
+        _, messages = self._game.get_observation()
+        if isinstance(messages, str):
+            return messages
+        return "\n".join(text for sender, text, _ in messages if sender == self._suite.GAME_ID)

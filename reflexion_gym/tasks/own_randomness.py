@@ -1,0 +1,70 @@
+"""Many envs seed and draw from the global `random` and `numpy.random`. Here each gets a state of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+_State = tuple[Any, Any]
+
+_turn = threading.RLock()
+_MOST_DEALS = 6
+
+
+class OwnRandomness:
+    """Swaps one env's state into the global generators for the length of a call, and the caller's back after it."""
+
+    def __init__(self) -> None:
+        self._state = _seeded(None)
+        self._draws = True
+
+    def deal(self, seed: int | None, reset: Callable[[], T]) -> T:
+        """Calls `reset` with the generators seeded, so that it deals the same task whether it seeds them or not."""
+        start, previous = self._state if seed is None else _seeded(seed), None
+        for _ in range(_MOST_DEALS):
+            self._state = start
+            with self._swapped_in():
+                dealt = reset()
+            end = _comparable(self._state)
+            self._draws = end != _comparable(start)
+            # Another thread may have drawn in between. Two deals that end in one state were both undisturbed.
+            if seed is None or not self._draws or end == previous or threading.active_count() == 1:
+                break
+            previous = end
+        return dealt
+
+    def playing(self) -> contextlib.AbstractContextManager[None]:
+        """Envs that drew nothing in `reset` take their steps side by side."""
+        return self._swapped_in() if self._draws else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _swapped_in(self) -> Iterator[None]:
+        with _turn:
+            callers = _swap(self._state)
+            try:
+                yield
+            finally:
+                self._state = _swap(callers)
+
+
+def _seeded(seed: int | None) -> _State:
+    # Not the seed itself, so that an env's own random.seed(seed) shows as a change.
+    generator = random.Random(None if seed is None else f"task/{seed}")
+    return generator.getstate(), np.random.RandomState(generator.getrandbits(32)).get_state()
+
+
+def _swap(state: _State) -> _State:
+    old = random.getstate(), np.random.get_state()
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+    return old
+
+
+def _comparable(state: _State) -> object:
+    return state[0], state[1][1].tobytes(), state[1][2]

@@ -1,0 +1,71 @@
+"""Run by `tox -e verifiers`, since OpenEnv and verifiers cannot share an environment."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.chat_server import completion
+
+
+def reply(request):
+    said = [message["content"] for message in request["messages"]]
+    riddle = int(re.search(r"Riddle (\d+)", str(said))[1])
+    if "Write the note" in said[0]:
+        return "Count again."
+    if len(said) == 2:
+        return "Action: wait"
+    return f"Action: {0 if riddle != 1 or 'Count again.' not in said[1] else 1}"
+
+
+@pytest.fixture
+def vf_eval(server, monkeypatch, tmp_path):
+    programs = Path(sys.executable).parent
+    monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
+
+    def run(respond, *arguments):
+        def answer(request):
+            response = completion(respond(request))
+            response.body.update(created=0, model="m")
+            return response
+
+        server.respond = answer
+        env = ["--env.taskset.name", "tests.integrations.shops:Watched", "--env.taskset.max-trials", "2"]
+        model = ["-m", "m", "--client.base-url", server.url, "--no-rich", "-o", tmp_path]
+        command = [programs / "vf-eval", "reflexion-gym-verifiers", *env, *model, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        files = list(tmp_path.rglob("traces.jsonl"))
+        assert files, result.stdout + result.stderr
+        return [json.loads(line) for line in files[0].read_text().splitlines()]
+
+    return run
+
+
+def test_its_own_command_scores_our_tasks(vf_eval, server):
+    episodes = vf_eval(reply, "-n", "3", "-r", "1")
+    outcomes = {
+        episode["task"]["data"]["name"]: [
+            (trace["info"]["phase"], trace["rewards"]["reflexion"]["score"]) for trace in episode["traces"]
+        ]
+        for episode in episodes
+    }
+    assert outcomes == {
+        "t0": [("act", 1)],
+        "t1": [("act", 1), ("reflect", 1), ("act", 1)],
+        "t2": [("act", 0), ("reflect", 0), ("act", 0)],
+    }
+    retries = [request["messages"] for request in server.requests if "- Count again." in str(request)]
+    assert sorted(map(len, retries)) == [2, 2, 4, 4]
+    assert {messages[0]["content"] for messages in retries} == {"Say a digit."}
+    assert "GOLD" not in str(server.requests) + str(episodes)
+
+
+def test_an_outage_is_an_error_and_no_reward(vf_eval):
+    (episode,) = vf_eval(lambda request: "Action: break", "-n", "1", "-r", "1")
+    assert not episode["ok"]
+    assert "ServiceError" in str(episode["errors"])
+    assert not [trace for trace in episode["traces"] if trace["rewards"]]
