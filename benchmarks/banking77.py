@@ -24,11 +24,13 @@ from reflexion_gym.strategies import Examples, Placebo
 
 SEED, INTENTS, MESSAGES_PER_INTENT, ORDERS = 77, 20, 10, 6
 EXAMPLES = 2  # On two cores each one costs most of a second a call.
-TOKENS_PER_TASK = 750  # Enough for a first attempt, a reflection and a retry.
+TOKENS_PER_TASK = 820  # Enough for a first attempt, a reflection and a retry.
 REFLECTION_CHARACTERS = 110  # the mean in the pilot
 # Without this the model starts a sentence, and the grammar turns its first letter into some intent.
-_NAME_ALONE = "Do not answer the customer. Reply with the name of one intent, exactly as written above, and nothing else."
-_ASK_FOR_A_NOTE = "That is wrong. In one short sentence, say what the customer really wants."
+_NAME_ALONE = (
+    "Do not answer the customer. Reply with the name of one intent, exactly as written above, and nothing else."
+)
+_ASK_FOR_A_NOTE = 'That is wrong. Write one short sentence, not a name, that begins "The customer wants".'
 
 
 def chosen_rows(file: Path, per_intent: int) -> list[dict[str, str]]:
