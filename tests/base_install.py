@@ -1,5 +1,6 @@
 """Run by `tox -e base` only, in an environment without any extra."""
 
+import importlib
 import importlib.util
 import json
 
@@ -56,6 +57,20 @@ def test_missing_extras_name_their_install_command(tmp_path):
         Model("hf:some/model")
     with pytest.raises(MissingExtraError, match=r'pip install "\.\[ray\]"'):
         run_guess(tmp_path, executor="ray")
+
+
+@pytest.mark.parametrize("extra", ["openenv", "trl", "verifiers"])
+def test_an_integration_names_its_extra(extra):
+    with pytest.raises(MissingExtraError, match=rf"\[{extra}\]"):
+        importlib.import_module(f"reflexion_gym.integrations.{extra}")
+
+
+@pytest.mark.parametrize(
+    ("name", "extra"), [("ReasoningGym", "reasoning-gym"), ("GEM", "gem"), ("TextArena", "textarena")]
+)
+def test_a_suite_names_its_extra(name, extra):
+    with pytest.raises(MissingExtraError, match=rf"\[{extra}\]"):
+        gym.make(f"Reflexion-{name}-v0")
 
 
 def test_unknown_rules_name_the_file_and_the_extra(tmp_path):

@@ -113,3 +113,8 @@ def cli(*arguments, status=0, **options):
     assert "Traceback" not in result.stderr, result.stderr
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def script_in(page, title):
+    """A code block of the manual that has a file name, and so needs more than the page's other blocks."""
+    return (ROOT / "docs" / page).read_text().partition(f'```python title="{title}"\n')[2].partition("```")[0]

@@ -18,7 +18,9 @@ def test_import_loads_no_domain_sdk_or_network_code():
     code = "import sys, gymnasium; before = set(sys.modules); import reflexion_gym; print(*set(sys.modules) - before)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "reflexion_gym.registry" in loaded
-    unwanted = r"openai|pydantic|requests|urllib\.request|rich|typer|reflexion_gym\.(envs|models|experiment)"
+    unwanted = (
+        r"openai|pydantic|requests|urllib\.request|rich|typer|reflexion_gym\.(envs|models|experiment|integrations)"
+    )
     assert not [name for name in loaded if re.match(unwanted, name)]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sysconfig
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from reflexion_gym.wrappers.self_reflection import SelfReflectionWrapper
 os.environ.setdefault("PRIME_RUNS_MODE", "disabled")  # Otherwise it uploads the results.
 os.environ.setdefault("OPENAI_AGENTS_DISABLE_TRACING", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Where it finds no uv, it downloads one. The extra installs uv, perhaps in an environment that is not activated.
+os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
 try:
     import verifiers.v1 as vf
     from verifiers.v1.harnesses.null.harness import NullHarnessConfig
@@ -29,7 +32,7 @@ __all__ = ["ReflexionEnv", "ReflexionTaskset"]
 
 
 class TasksetConfig(vf.TasksetConfig):  # type: ignore[misc]
-    name: str = "alfworld"
+    source: str = "alfworld"
     """An env's id, its short name, or module:attribute."""
     args: dict[str, Any] = Field(default_factory=dict)
     """The env's arguments."""
@@ -54,9 +57,9 @@ class Task(vf.Task[TaskData]):  # type: ignore[misc]
 class ReflexionTaskset(vf.Taskset[Task, TasksetConfig]):  # type: ignore[misc]
     def load(self) -> Iterator[Task]:
         config = self.config
-        with plan_env(config.name, config.args, measuring=True).make() as env:
+        with plan_env(config.source, config.args, measuring=True).make() as env:
             task_ids = first_task_ids(env, config.limit)
-        shared = {"env_name": config.name, "env_args": config.args, "max_trials": config.max_trials}
+        shared = {"env_name": config.source, "env_args": config.args, "max_trials": config.max_trials}
         return (Task(TaskData(name=task_id, prompt=None, **shared), config.task) for task_id in task_ids)
 
 
@@ -69,6 +72,8 @@ class PlayerConfig(vf.AgentConfig):  # type: ignore[misc]
 
 class EnvConfig(vf.EnvConfig):  # type: ignore[misc]
     player: PlayerConfig = PlayerConfig()
+    train_every_chat: bool = False
+    """For training. verifiers averages over trainable traces, so a long episode would weigh more in a score."""
 
 
 class ReflexionEnv(vf.Env[EnvConfig]):  # type: ignore[misc]
@@ -88,6 +93,7 @@ class ReflexionEnv(vf.Env[EnvConfig]):  # type: ignore[misc]
                 if not chat.trace.ok:
                     raise ModelError("The model gave no reply, so this episode has no reward. Its trace has the cause.")
         for trace in traces:
+            trace.agent.trainable &= self.config.train_every_chat or trace is traces[-1]
             trace.record_reward("reflexion", reward)
             trace.record_metric("success", float(info["success"]))
             trace.record_metric("trials", float(info["trial"]))

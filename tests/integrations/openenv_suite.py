@@ -13,7 +13,7 @@ import requests
 
 import reflexion_gym.integrations.openenv as ours
 from reflexion_gym import ConfigError
-from tests.conftest import cli, command
+from tests.conftest import cli, command, script_in
 from tests.toys import GuessEnv
 
 GenericEnvClient = pytest.importorskip("openenv").GenericEnvClient
@@ -63,6 +63,12 @@ def test_alfworld_is_won_without_reflection_turns():
         assert env.reset(seed=2).observation["text"] == opening
         last = [env.step({"message": step}) for step in local.unwrapped.solution()][-1]
         assert (last.reward, last.done, last.observation["info"]["success"]) == (1, True, True)
+
+
+def test_the_manuals_client_plays(capsys):
+    with served("alfworld", "--split", "sample", "--reflect") as url:
+        exec(script_in("rl.md", "client.py").replace("http://127.0.0.1:8000", url), {})
+    assert capsys.readouterr().out.endswith("act 0.0 False\n")
 
 
 def test_the_limits_hold_and_nothing_private_leaves():

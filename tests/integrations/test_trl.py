@@ -9,6 +9,7 @@ import pytest
 
 from reflexion_gym import Outcome, ServiceError, TaskEnv
 from reflexion_gym.tasks.tools import tool_schema
+from tests.conftest import script_in
 from tests.models.test_huggingface import NAME
 
 pytestmark = pytest.mark.slow
@@ -111,6 +112,11 @@ def test_rollouts_train_exactly_the_policys_tokens(credit, tmp_path):
     retries = [text for text in (trainer.processing_class.decode(context) for context, _ in sampled) if "notes" in text]
     assert retries
     assert not [text for text in retries if "Why?" in text or text.count("FROM THE ENV") > 1]
+
+
+def test_the_manuals_script_trains(capsys):
+    exec(script_in("rl.md", "train.py"), {})
+    assert "train_loss" in capsys.readouterr().out
 
 
 def calling_tools(trainer):

@@ -1,7 +1,6 @@
 """Run by `tox -e verifiers`, since OpenEnv and verifiers cannot share an environment."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.chat_server import completion
+from benchmarks.chat_server import Response, completion
 
 
 def reply(request):
@@ -23,18 +22,18 @@ def reply(request):
 
 
 @pytest.fixture
-def vf_eval(server, monkeypatch, tmp_path):
+def vf_eval(server, tmp_path):
     programs = Path(sys.executable).parent
-    monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
 
     def run(respond, *arguments):
         def answer(request):
-            response = completion(respond(request))
-            response.body.update(created=0, model="m")
-            return response
+            choice = {"index": 0, "delta": {"role": "assistant", "content": respond(request)}, "finish_reason": "stop"}
+            chunk = {**completion("").body, "object": "chat.completion.chunk", "created": 0, "model": "m"}
+            events = f"data: {json.dumps(chunk | {'choices': [choice]})}\n\ndata: [DONE]\n\n"
+            return Response(200, events, (("Content-Type", "text/event-stream"),))
 
         server.respond = answer
-        env = ["--env.taskset.name", "tests.integrations.shops:Watched", "--env.taskset.max-trials", "2"]
+        env = ["--env.taskset.source", "tests.integrations.shops:Watched", "--env.taskset.max-trials", "2"]
         model = ["-m", "m", "--client.base-url", server.url, "--no-rich", "-o", tmp_path]
         command = [programs / "vf-eval", "reflexion-gym-verifiers", *env, *model, *arguments]
         result = subprocess.run(command, capture_output=True, text=True, timeout=300)
@@ -58,10 +57,17 @@ def test_its_own_command_scores_our_tasks(vf_eval, server):
         "t1": [("act", 1), ("reflect", 1), ("act", 1)],
         "t2": [("act", 0), ("reflect", 0), ("act", 0)],
     }
+    scored = [[trace["agent"].get("trainable", True) for trace in episode["traces"]] for episode in episodes]
+    assert [sum(each) for each in scored] == [1, 1, 1]  # So its mean is one over episodes.
     retries = [request["messages"] for request in server.requests if "- Count again." in str(request)]
     assert sorted(map(len, retries)) == [2, 2, 4, 4]
     assert {messages[0]["content"] for messages in retries} == {"Say a digit."}
     assert "GOLD" not in str(server.requests) + str(episodes)
+
+
+def test_for_training_every_chat_counts(vf_eval):
+    (episode,) = vf_eval(lambda request: "Action: 3", "-n", "1", "-r", "1", "--env.train-every-chat", "true")
+    assert [trace["agent"].get("trainable", True) for trace in episode["traces"]] == [True] * 3
 
 
 def test_an_outage_is_an_error_and_no_reward(vf_eval):
