@@ -55,13 +55,13 @@ def server(kind: str, data: Path | None) -> Iterator[tuple[str, int]]:
 
 
 async def steps_a_second(url: str) -> float:
-    """With a reset every 50 steps, whose time counts."""
+    """With a reset every 40 steps, whose time counts."""
     async with GenericEnvClient(base_url=url) as env:
         await env.reset()
         start = time.perf_counter()
         for step in range(1, STEPS + 1):
-            await env.step({"message": COMMANDS[step % len(COMMANDS)]})
-            if step % 50 == 0:
+            result = await env.step({"message": COMMANDS[step % len(COMMANDS)]})
+            if result.done or step % 40 == 0:
                 await env.reset()
         return STEPS / (time.perf_counter() - start)
 

@@ -33,7 +33,7 @@ def sways(rng: np.random.Generator, setting: Setting) -> np.ndarray:
     if sway == "per stream":
         return np.repeat(rng.uniform(-0.25, 0.25, (streams, 1)), tasks, axis=1)
     if sway == "drifting":
-        return np.clip(rng.normal(0, 0.25 / tasks**0.5, (streams, tasks)).cumsum(axis=1), -0.25, 0.25)
+        return rng.normal(0, 0.25 / tasks**0.5, (streams, tasks)).cumsum(axis=1).clip(-0.25, 0.25)
     # Memory helps a little, but in a third of the streams a note at a random place spoils all that follow.
     spoilt = (rng.random((streams, 1)) < 1 / 3) & (np.arange(tasks) >= rng.integers(0, tasks + 1, (streams, 1)))
     return 0.05 - 0.3 * spoilt

@@ -10,15 +10,37 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_PACKAGES = ("numpy", "sortedcontainers")
+from reflexion_gym.core.errors import ConfigError
+
+MORE_PACKAGES = "REFLEXION_GYM_CODE_PACKAGES"
+_PACKAGES = (
+    *("numpy", "scipy", "sortedcontainers", "PIL"),
+    *("pandas", "dateutil", "pytz", "six", "tzdata"),
+    *("pytest", "_pytest", "exceptiongroup", "iniconfig", "packaging", "pluggy", "py", "pygments", "tomli"),
+    "typing_extensions",
+)
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
 _DEVICES = ("/dev/urandom", "/dev/zero")
+_TIME_ZONES = "/usr/share/zoneinfo"
 _INSTALLED = ("site-packages", "dist-packages")
 
 
 def offered_packages() -> dict[str, str]:
-    specs = {name: importlib.util.find_spec(name) for name in _PACKAGES}
-    return {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
+    more = os.environ.get(MORE_PACKAGES, "").replace(",", " ").split()
+    specs = {name: importlib.util.find_spec(name) if name.isidentifier() else None for name in (*_PACKAGES, *more)}
+    found = {name: spec.origin for name, spec in specs.items() if spec and spec.has_location and spec.origin}
+    for name in more:
+        if name not in found or name == "reflexion_gym":
+            raise ConfigError(f"{MORE_PACKAGES} names {name!r}, which cannot be offered. Install it, or take it out.")
+    return found
+
+
+def _files_of(origin: str) -> list[str]:
+    """Wheels keep their C libraries beside the package."""
+    if os.path.basename(origin) != "__init__.py":
+        return [origin]
+    folder = os.path.dirname(origin)
+    return [folder, f"{folder.replace('/PIL', '/pillow')}.libs"]
 
 
 def library_paths() -> list[str]:
@@ -28,10 +50,10 @@ def library_paths() -> list[str]:
 def python_paths() -> list[str]:
     base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
     standard = [sysconfig.get_path(name, vars=base) for name in ("stdlib", "platstdlib")]
-    # Interpreters such as conda's bring their own C libraries. Wheels keep theirs beside the package.
+    # Interpreters such as conda's bring their own C libraries.
     own_libraries = [] if sys.base_prefix == "/usr" else Path(sys.base_prefix, "lib").glob("lib*.so*")
-    packages = [os.path.dirname(origin) + suffix for origin in offered_packages().values() for suffix in ("", ".libs")]
-    return sorted({*library_paths(), *readable([*standard, *own_libraries]), *packages})
+    packages = [path for origin in offered_packages().values() for path in _files_of(origin)]
+    return sorted({*library_paths(), *readable([*standard, *own_libraries, _TIME_ZONES]), *packages})
 
 
 def readable(paths: Iterable[str | Path]) -> list[str]:

@@ -4,37 +4,94 @@ from __future__ import annotations
 
 import builtins
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from reflexion_gym.core.errors import DataError, ReflexionError
 from reflexion_gym.sandbox.host import Limits, run_confined
-from reflexion_gym.sandbox.report import WRONG, Failure, Report, ending
+from reflexion_gym.sandbox.paths import MORE_PACKAGES
+from reflexion_gym.sandbox.report import LARGEST_MB, WRONG, Failure, Report, ending
 
 _BUILTIN_ERRORS = frozenset(name for name in vars(builtins) if name.endswith(("Error", "Exception", "Iteration")))
+# Signs that a test uses files or changes its process. It then gets a new one, in the program's folder.
+_OUTWARD = (
+    *("open(", "os.", "import os", "from os", "Path", "file", "tmp", "temp", "glob", "shutil", "sqlite", "save"),
+    *("load(", "loadtxt", "csv", "pytest", "patch", "sys.", "logging", "asyncio", "async ", "thread", "class Test"),
+)
+_UNPICKLING = ("pickle.load(", "read_pickle(", "allow_pickle=True", "joblib.load(")
+_REMEDY = (
+    "Change the test to compare plain values, or pass plain_run=True (--env-arg plain_run=true) to run tests and "
+    "program in one process, where a program can cheat."
+)
 
 
 def run_python(
-    program: str, tests: Sequence[str], *, names: Sequence[str], preamble: str, limits: Limits, trusted: bool = False
+    program: str,
+    tests: Sequence[str],
+    *,
+    names: Sequence[str],
+    preamble: str,
+    limits: Limits,
+    trusted: bool = False,
+    plain: bool = False,
 ) -> Report:
-    """Both sides run `preamble` first. Of the program, the tests see only `names`.
+    """Both sides run `preamble` first, and the program must define `names`. If `plain`, there is only one side.
 
-    `trusted` tests are a task's own. They are confined too, but may share a process with earlier ones.
+    `trusted` tests are a task's own. They are confined too, but may share a process with earlier ones. Where their
+    verdict could differ from that of a plain run, a plain run is made as well. It can turn a pass into a failure. If
+    only it passes, there is no verdict, since it can be fooled.
     """
     job = {"program": program, "preamble": preamble, "tests": list(tests), "names": list(names), "trusted": trusted}
-    finished = run_confined({"kind": "python", "trusted": trusted}, json.dumps(job), limits)
-    lines = [json.loads(line) for line in finished.results.splitlines(keepends=True) if line.endswith("\n")]
+    if trusted and not plain and any(call in test for test in tests for call in _UNPICKLING):
+        raise DataError(f"The task's test unpickles a file, by which a program could take it over. {_REMEDY}")
+    report, doubt = _run(job | {"plain": plain}, limits)
+    if not (trusted and doubt):
+        return report
+    try:
+        plainly = _run(job | {"plain": True}, limits)[0]
+    except ReflexionError:  # The program can cause that there.
+        return report
+    if report.first_failure and not plainly.first_failure:
+        raise DataError(
+            f"The program passes only where it could fool the tests, so it has no verdict: {doubt}. {_REMEDY}"
+        )
+    return report if report.first_failure else plainly
+
+
+def _run(job: dict[str, Any], limits: Limits) -> tuple[Report, str]:
+    """The report, and why it may differ from that of a plain run."""
+    texts = (job["preamble"], *job["tests"])
+    stays = job["trusted"] and not job["plain"] and not any(sign in text for text in texts for sign in _OUTWARD)
+    finished = run_confined({"kind": "python", "stays": stays, "plain": job["plain"]}, json.dumps(job), limits)
+    lines, (checker, candidate) = list(_lines(finished.results)), finished.causes
     if not lines:
-        raise ReflexionError(f"The checker did not start ({finished.causes[0]}). Raise memory_mb or cpu_seconds.")
+        raise ReflexionError(f"The checker did not start ({checker}). Raise memory_mb or cpu_seconds.")
     for status, detail, _ in lines:
         if status == "broken-task":
-            raise DataError(f"The task's own prompt or test does not work: {detail}. Correct the task.")
-    checker, candidate = finished.causes
-    outcomes = [_failure(*line, died_of=candidate, limits=limits) for line in lines[1:]]
-    if checker and len(outcomes) <= len(tests):  # Cut off in mid-test, by a limit or by what it was sent.
-        outcomes.append(ending(checker, limits))
-    elif len(outcomes) <= len(tests) and not any(outcomes):
-        outcomes.append(ending("exit", limits))
-    return Report(outcomes[0], outcomes[1:])
+            hint = f", or install that package and name it in {MORE_PACKAGES}" * ("ModuleNotFound" in detail)
+            raise DataError(f"The task's own prompt or test does not work: {detail}. Correct the task{hint}.")
+        if status == "tests-too-large" and job["trusted"]:
+            raise DataError(f"The task's test passes the program more than {LARGEST_MB} MB at once. {_REMEDY}")
+    doubts = [
+        reason
+        for status, reason, _ in lines
+        if status == "doubt" or (status == "doubt-if-slow" and "cpu" in finished.causes)
+    ]
+    lines = [line for line in lines[1:] if not line[0].startswith("doubt")]
+    outcomes = [_failure(*line, died_of=candidate, limits=limits) for line in lines]
+    if len(outcomes) <= len(job["tests"]) and (checker or not any(outcomes)):  # Cut off in mid-test.
+        outcomes.append(ending(checker or "exit", limits))
+    is_cheating = any(status in ("agrees", "protocol") for status, _, _ in lines)
+    return Report(outcomes[0], outcomes[1:]), "" if is_cheating or not doubts else doubts[-1]
+
+
+def _lines(results: str) -> Iterator[tuple[str, str, str]]:
+    for line in results.splitlines(keepends=True):
+        try:
+            status, detail, error = map(str, json.loads(line))
+        except (ValueError, TypeError):  # It was cut short, or in a plain run the program wrote it.
+            continue
+        yield status, detail, error
 
 
 def _failure(status: str, detail: str, error: str, *, died_of: str, limits: Limits) -> Failure | None:
@@ -45,6 +102,8 @@ def _failure(status: str, detail: str, error: str, *, died_of: str, limits: Limi
             return Failure(WRONG, detail)
         case "undefined":
             return Failure(f"does not define {detail}")
+        case "raised" if error in ("SystemExit", "MemoryError"):
+            return ending("exit" if error == "SystemExit" else "memory", limits)
         case "raised" if error == "EOFError":
             return Failure("raised EOFError, as input() has nothing to read", detail)
         case "raised" if error in _BUILTIN_ERRORS:

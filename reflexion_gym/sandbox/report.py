@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from reflexion_gym.sandbox.guest.crossing.channel import LARGEST_MESSAGE
 from reflexion_gym.sandbox.host import Limits
 
 
@@ -26,6 +27,7 @@ class Report(NamedTuple):
 
 
 WRONG = "gave a wrong result"
+LARGEST_MB = LARGEST_MESSAGE >> 20
 
 
 def ending(cause: str, limits: Limits) -> Failure:
@@ -39,6 +41,10 @@ def ending(cause: str, limits: Limits) -> Failure:
         "process": "tried to start a child process, which is not allowed",
         "threads": "started too many threads",
         "protocol": "tampered with the channel for its results",
+        "agrees": "gave an object that agrees with whatever it is compared with",
+        "too-large": f"gave back more than the limit of {LARGEST_MB} MB at once",
+        "tests-too-large": f"was to get more than the limit of {LARGEST_MB} MB at once",
+        "unfit": "used a value that cannot pass between it and the tests",
         "crash": "crashed, by a stack overflow or an invalid memory access",
         "killed": "was killed",
     }

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import zlib
 
 import gymnasium as gym
 import pytest
@@ -19,10 +18,11 @@ torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transfo
 
 
 class Coin(TaskEnv):
-    """Two steps. Whether a retry wins follows from the text, so that an untrained model earns mixed rewards."""
+    """Two steps. Trials without tools win by turns, so that an untrained model earns mixed rewards in each group."""
 
     instructions, tool_schemas = "Talk.", (tool_schema("say", "Say a word.", word="Any word."),)
     broken = False
+    luck = itertools.cycle([False, False, False, True, True, False, True])
 
     def load_tasks(self, split, data):
         return {"a": "Hi.", "b": "Hello."}
@@ -35,7 +35,7 @@ class Coin(TaskEnv):
         if self.broken:
             raise ServiceError("down")
         self.heard.append(command)
-        won = "yes" in command or ("say" not in command and zlib.crc32(str(self.heard).encode()) % 3 == 0)
+        won = "yes" in command or ("say" not in command and len(self.heard) == 2 and next(self.luck))
         return Outcome("FROM THE ENV", len(self.heard) == 2, won)
 
 

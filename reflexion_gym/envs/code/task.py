@@ -28,10 +28,12 @@ class Brief(NamedTuple):
     def function_name(self) -> str:
         return self.entry_point.rpartition(".")[2]
 
-    def run(self, program: str, tests: Sequence[str], *, trusted: bool = False) -> Report:
+    def run(self, program: str, tests: Sequence[str], *, trusted: bool = False, plain: bool = False) -> Report:
         limits = Limits(self.cpu_seconds, self.memory_mb)
         if self.language == "python":
-            return run_python(program, tests, names=self.names, preamble=self.preamble, limits=limits, trusted=trusted)
+            return run_python(
+                program, tests, names=self.names, preamble=self.preamble, limits=limits, trusted=trusted, plain=plain
+            )
         checks = [check for test in tests for check in parse_checks(test, self.entry_point)]
         return run_rust(program, checks, preamble=self.preamble, limits=limits)
 

@@ -3,75 +3,128 @@
 from __future__ import annotations
 
 import ast
-import builtins
+import contextlib
+import copy
+import os
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any
 
-from .wire import Channel, encode
+from .crossing.channel import TooLarge
+from .crossing.kinds import Parts, attributes, pairs, set_attributes
+from .crossing.peer import Peer
+from .surroundings import Imitation
 
-_FILE = "solution.py"
+PROGRAM_FILE = "solution.py"
 
 
-class Candidate:
+class Candidate(Peer):
     def __init__(self) -> None:
         module = sys.modules["solution"] = types.ModuleType("solution")
-        self._namespace = vars(module)
-        self._handles: dict[int, Any] = {}
-        self._objects: dict[int, Any] = {}  # those of the test's helper classes, in the message at hand
-        self._channel = Channel(self._decode)
+        super().__init__(1, vars(module))
+        self.operations |= {"load": self._load, "fetch": self._fetch, "unlike": _unlike}
+        self._watched: dict[str, Any] = {}
+        self._imitation = Imitation()
 
     def serve(self) -> None:
-        operations: dict[str, Any] = {"load": self._load, "call": self._call}
-        operations |= {"get": getattr, "set": setattr, "truth": bool, "items": list, "length": len}
+        request = self.receive()
         while True:
-            self._objects = {}
-            try:
-                operation, arguments, states = self._channel.receive()
-            except EOFError:
-                return
-            try:
-                for thing, state in states:
-                    vars(thing).update(state)
-                result = operations[operation](*arguments)
-                # A function that returns nothing may have worked in place.
-                changed = arguments[1:] if operation == "call" and result is None else None
-                self._channel.send("ok", encode(result, self._handle), encode(changed, self._handle))
-            except BaseException as error:  # noqa: BLE001
-                self._channel.send("raised", type(error).__name__, _describe(error))
+            answer = self.perform(*request)
+            del request  # so that the arguments need not be kept alike any longer
+            with self.turn:
+                self.send(*answer)
+                del answer
+                request = self.receive()
 
-    def _load(self, preamble: str, program: str, names: list[str]) -> dict[str, Any]:
-        if not program.startswith(preamble):
-            exec(compile(preamble, "preamble.py", "exec", dont_inherit=True), self._namespace)
-        for name in names:
-            self._namespace.pop(name, None)  # The preamble's stub is no solution.
-        source: Any = program
-        if "\nassert" in program:  # The model's own examples are not what is graded.
-            source = ast.parse(program, _FILE)
-            source.body = [node for node in source.body if not isinstance(node, ast.Assert)]
-        exec(compile(source, _FILE, "exec", dont_inherit=True), self._namespace)
-        return {name: self._namespace[name] for name in names if name in self._namespace}
+    def send(self, kind: str, content: Parts) -> None:
+        try:
+            super().send(kind, content)
+        except Exception as error:  # noqa: BLE001
+            self._give_up(error)
 
-    def _call(self, function: Any, positional: list[Any], named: dict[str, Any]) -> Any:
-        return function(*positional, **named)
+    def receive(self) -> tuple[str, Parts]:
+        try:
+            return super().receive()
+        except Exception as error:  # noqa: BLE001
+            self._give_up(error)
+            raise
 
-    def _handle(self, value: Any) -> Any:
-        self._handles[id(value)] = value
-        return {"handle": [id(value), type(value).__name__]}
+    def _give_up(self, error: Exception) -> None:
+        with contextlib.suppress(Exception):
+            self.channel.send(({TooLarge: "too-large", MemoryError: "memory"}.get(type(error), "unfit"), (), []))
+        os._exit(0)
 
-    def _decode(self, tag: str, content: Any) -> Any:
-        if tag == "handle":
-            return self._handles[content]
-        if tag == "builtin":
-            return getattr(builtins, content)
-        number, class_name = content
-        if number not in self._objects:
-            self._objects[number] = object.__new__(self._namespace.get(class_name) or type(class_name, (), {}))
-        return self._objects[number]
+    def explain(self, error: BaseException) -> str:
+        return explain(error)
+
+    def news(self) -> Parts | None:
+        """The program's variables that the tests read, where they have been set anew."""
+        new = {
+            name: self.namespace.get(name) for name, old in self._watched.items() if self.namespace.get(name) is not old
+        }
+        self._watched |= new
+        return tuple(new.items()) or None
+
+    def hear(self, news: Any) -> None:
+        self._imitation.adopt(*news)
+
+    def _load(self, preamble: str, program: str, names: Parts, twins: Parts) -> tuple[Parts, Parts]:
+        self.twins = frozenset(twins)
+        defined = run_program(self.namespace, preamble, program, names)
+        return tuple(defined), tuple(self.namespace.get(name) for name in names)
+
+    def _fetch(self, *names: str) -> Parts:
+        self._watched |= {name: self.namespace[name] for name in names if not callable(self.namespace[name])}
+        return tuple(self.namespace[name] for name in names)
 
 
-def _describe(error: BaseException) -> str:
+def run_program(namespace: dict[str, Any], preamble: str, program: str, names: Sequence[str]) -> list[str]:
+    """Returns the names that the program has defined."""
+    if not program.startswith(preamble):
+        exec(compile(preamble, "preamble.py", "exec", dont_inherit=True), namespace)
+    for name in names:
+        namespace.pop(name, None)  # The preamble's stub is no solution.
+    given = dict(namespace)
+    source: Any = program
+    if "\nassert" in program:  # The model's own examples are not what is graded.
+        source = ast.parse(program, PROGRAM_FILE)
+        source.body = [node for node in source.body if not isinstance(node, ast.Assert)]
+    exec(compile(source, PROGRAM_FILE, "exec", dont_inherit=True), namespace)
+    return [name for name, value in namespace.items() if name not in given or given[name] is not value]
+
+
+def line_in_program(error: BaseException) -> int | None:
     line, entry = None, error.__traceback__
     while entry:
-        line, entry = entry.tb_lineno if entry.tb_frame.f_code.co_filename == _FILE else line, entry.tb_next
-    return str(error)[:300] + (f" (line {line})" if line else "")
+        line, entry = entry.tb_lineno if entry.tb_frame.f_code.co_filename == PROGRAM_FILE else line, entry.tb_next
+    return line
+
+
+def explain(error: BaseException) -> str:
+    try:
+        message = str(error)[:300]
+    except Exception:  # noqa: BLE001
+        message = ""
+    return message + (f" (line {line})" if (line := line_in_program(error)) else "")
+
+
+def _unlike(thing: Any, place: int = 1, depth: int = 0) -> Any:
+    """A copy in which all that can be changed is, or else the thing itself."""
+    match thing:
+        case bool():
+            return not thing
+        case int() | float():
+            return thing + 7919 * place**2
+        case str():
+            return thing + "zq"
+        case list() | tuple() | set() | frozenset() if type(thing).__module__ == "builtins":
+            return type(thing)([*(_unlike(each, place, depth) for each in thing), *["zq"] * (not thing)])
+        case dict() if type(thing) is dict:
+            return {**thing, "zq": 1}
+    if depth > 3 or type(thing).__module__ != "solution" or (other := copy.copy(thing)) is thing:
+        return thing
+    old = dict(pairs(attributes(thing)))
+    new = [_unlike(value, number, depth + 1) for number, value in enumerate(old.values(), place)]
+    set_attributes(other, (*old, *new))
+    return thing if all(a is b for a, b in zip(new, old.values(), strict=True)) else other

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import socket
 import tempfile
 
 _ALLOW, _KILL, _ERRNO = 0x7FFF0000, 0x80000000, 0x00050000
@@ -22,10 +23,10 @@ _HARMLESS = """
     alarm setitimer getitimer nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times
     poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 sched_yield sched_getaffinity
     getpid getppid gettid getuid geteuid getgid getegid getrlimit getrusage getrandom getcpu uname sysinfo
-    recvmsg landlock_restrict_self exit exit_group
+    recvmsg recvfrom sendto getsockname landlock_restrict_self exit exit_group
 """
 _FOR_COMPILERS = """
-    clone fork vfork execve wait4 waitid socketpair recvfrom sendmsg link linkat
+    clone fork vfork execve wait4 waitid socketpair sendmsg link linkat
     fallocate copy_file_range sendfile
 """
 _FILE_CONTROLS = (0, 1, 2, 3, 4, 1030)  # duplicate, get and set flags; not F_SETOWN, which sends signals
@@ -59,6 +60,8 @@ def compile_filter(*, may_exec: bool = False, may_spawn: bool = False) -> bytes:
     for name, commands in (("fcntl", _FILE_CONTROLS), ("ioctl", _DEVICE_CONTROLS)):
         for command in commands:
             rule(_ALLOW, name, (1, _EQUAL, command, 0))
+    if not may_spawn:  # asyncio wakes itself through such a pair, which can reach nothing else.
+        rule(_ALLOW, "socketpair", (0, _EQUAL, socket.AF_UNIX, 0), (1, _MASKED_EQUAL, 0xF, socket.SOCK_STREAM))
     rule(_ALLOW, "prlimit64", (0, _EQUAL, 0, 0))
     rule(_ERRNO | errno.ENOSYS, "clone3")  # Its flags cannot be inspected. The C library then uses clone.
     if may_spawn:

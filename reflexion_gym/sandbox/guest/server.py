@@ -62,17 +62,22 @@ class Server:
     def _python(self, request: dict[str, Any], scratch: str, job: int, results: int, output: int) -> list[str]:
         cpu, memory, null = request["cpu_seconds"], request["memory_bytes"], self._null
         calls, answers = os.pipe(), os.pipe()
-        candidate = self._spares.pop(0) if self._spares else Child(self._confinement)
+        candidate = self._spare()
         self._start(
             candidate,
             Orders(scratch, cpu, memory),
             [null, output, output, calls[0], answers[1]],
             self._setup["python_paths"],
         )
+        files = [job, null, null, answers[0], calls[1], results]
         # The checker decodes what the candidate encodes, and may run a reference solution besides.
-        orders = Orders("/", 3 * cpu, 2 * memory, checks=True, stays=request["trusted"])
-        checker = self._checker_for(orders)
-        checker.start(orders, [job, null, null, answers[0], calls[1], results], self._checker_rules)
+        limits = (cpu, memory) if request["plain"] else (3 * cpu, 2 * memory)
+        if request["stays"]:
+            checker = self._checker_for(orders := Orders("/", *limits, checks=True, stays=True))
+            checker.start(orders, files, self._checker_rules)
+        else:  # It shares the program's folder, as tests may hand over files.
+            checker, orders = self._spare(), Orders(scratch, *limits, checks=True)
+            self._start(checker, orders, files, self._setup["python_paths"])
         for descriptor in (*calls, *answers):
             os.close(descriptor)
         self._spares += [Child(self._confinement) for _ in range(_SPARES - len(self._spares))]
@@ -94,9 +99,12 @@ class Server:
             causes += self._wait([binary], orders.cpu_seconds, scratch) or []
         return causes
 
+    def _spare(self) -> Child:
+        return self._spares.pop(0) if self._spares else Child(self._confinement)
+
     def _checker_for(self, orders: Orders) -> Child:
         """One that has held a task's own tests serves again, but only for such tests: it remembers them."""
-        if orders.stays and self._idle_checker:
+        if self._idle_checker:
             (its_orders, checker), self._idle_checker = self._idle_checker, None
             if its_orders == orders and not has_ended(checker):
                 return checker

@@ -1,0 +1,177 @@
+"""The program as the tests see it: in another process, or for a plain run in their own."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import re
+import symtable
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from importlib import import_module
+from typing import Any
+
+from .candidate import explain, line_in_program, run_program
+from .crossing.kinds import Parts
+from .crossing.stand_ins import is_stand_in
+from .link import Link
+from .surroundings import Surroundings
+
+_ALIASES = {"np": "numpy", "numpy": "numpy", "pd": "pandas", "pandas": "pandas", "pytest": "pytest"}
+# Tests that use these can see or change more of the program's process than is passed on.
+_LOOKING_CLOSER = {
+    *("inspect", "__code__", "globals", "gc", "weakref", "threading", "ThreadPoolExecutor"),
+    *("patch", "monkeypatch", "environ", "chdir", "assertLogs", "caplog", "capfd", "doctest", "getcontext"),
+}
+
+
+class PlainProgram:
+    """It shares the tests' namespace, so it can fool them."""
+
+    over, was_used = "", True
+    returned: Sequence[Any] = ()
+
+    def __init__(self, namespace: dict[str, Any], job: dict[str, Any]) -> None:
+        self._namespace, self._job, self._is_loading = namespace, job, True
+
+    def load(self, identifiers: Collection[str], undoing: contextlib.ExitStack) -> Collection[str]:
+        self._namespace["__name__"] = "solution"
+        defined = run_program(self._namespace, "", self._job["program"], self._job["names"])
+        self._is_loading, self.was_used = False, not set(identifiers).isdisjoint(defined)
+        return defined
+
+    def begin_test(self) -> None:
+        pass
+
+    def explanation_of(self, error: BaseException) -> str | None:
+        """`None` if it did not come from the program."""
+        return explain(error) if self._is_loading or line_in_program(error) else None
+
+    def close(self) -> None:
+        pass
+
+
+class SeparateProgram:
+    def __init__(self, namespace: dict[str, Any], job: dict[str, Any], report: Callable[[str, str], None]) -> None:
+        self._namespace, self._job = namespace, job
+        self._link = Link(namespace, report)
+        self._fetched: dict[str, Any] = {}
+        self._on_offer: set[str] = set()
+        self._turns_before = 0
+
+    @property
+    def over(self) -> str:
+        return self._link.over
+
+    @property
+    def returned(self) -> Sequence[Any]:
+        return self._link.returned
+
+    @property
+    def was_used(self) -> bool:
+        return self._link.turns > self._turns_before or not all(map(is_stand_in, self._fetched.values()))
+
+    def load(self, identifiers: Collection[str], undoing: contextlib.ExitStack) -> Collection[str]:
+        """Gives the tests all that they lack. What the preamble has finished, and every builtin, stays theirs."""
+        link, namespace, job = self._link, self._namespace, self._job
+        names, text = tuple(job["names"]), "\n".join(job["tests"])
+        given = [name for name, value in namespace.items() if getattr(value, "__module__", "") == "tests"]
+        stubs = _stubs(job["preamble"]) if any(isinstance(namespace[n], type) or n not in names for n in given) else ()
+        in_both = set(re.findall(r"^class (\w+)", text, re.MULTILINE)) if "class " in text else set()
+        in_both &= set(re.findall(r"^class (\w+)", job["program"], re.MULTILINE))
+        link.twins = frozenset(
+            {name for name in given if isinstance(namespace[name], type)} - {*stubs, *names} | in_both
+        )
+        link.holder = names[0] if f"{names[0]}()." in text else ""
+        link.referee.functions = {names[0]} - (
+            {*stubs} - {link.holder} if isinstance(namespace.get(names[0]), type) else set()
+        )
+        link.expected_errors = set(identifiers)
+        for word in sorted(_LOOKING_CLOSER.intersection(identifiers)):
+            link.doubt(f"the tests use {word}, which does not fully reach the program's process")
+        if "seed" in identifiers and "random" in job["program"]:
+            link.doubt("the tests and the program draw from one seeded generator")
+
+        defined, values = link.ask("load", job["preamble"], job["program"], names, tuple(link.twins))
+        self._keep(names, values)
+        theirs = {name for name in defined if type(name) is str and not name.startswith("__")}
+        self._on_offer = theirs - {*namespace, *vars(builtins)} | (theirs & {*stubs} - {*names})
+        if self._on_offer.intersection(identifiers):
+            self._fetch(sorted(self._on_offer.intersection(_read_globals(job["tests"]))), text)
+        namespace["__getattr__"] = self._import
+        surroundings = Surroundings(text, identifiers, undoing)
+        link.on_send, link.on_variable = lambda: surroundings.news(self._replaced()), self._update
+        return theirs
+
+    def begin_test(self) -> None:
+        self._link.returned, self._link.raised, self._turns_before = [], None, self._link.turns
+
+    def explanation_of(self, error: BaseException) -> str | None:
+        raised = self._link.raised
+        if raised and raised[0] is error:
+            return raised[1]
+        if isinstance(error, AttributeError) and self._link.is_twin(type(getattr(error, "obj", None))):
+            self._link.doubt("the tests use the prompt's version of a class, and the program has added to it")
+        return None
+
+    def close(self) -> None:
+        self._link.over = self._link.over or "closed"
+        self._link.channel.close()
+
+    def _keep(self, names: Sequence[str], values: Parts) -> None:
+        self._fetched |= (new := dict(zip(names, values, strict=True)))
+        self._namespace |= new
+
+    def _fetch(self, names: Sequence[str], text: str = "") -> None:
+        self._keep(names, self._link.ask("fetch", *names))
+        for name in names:
+            is_module = name in _ALIASES or name in sys.stdlib_module_names
+            if is_module and f"{name}." in text and (name in _ALIASES or is_stand_in(self._fetched[name])):
+                # The tests count on the program's import, and must not get a forged `math.isclose`.
+                self._namespace[name] = import_module(_ALIASES.get(name, name))
+
+    def _import(self, name: str) -> Any:
+        """For `from solution import name`."""
+        if name not in self._on_offer:
+            raise AttributeError(name)
+        self._fetch([name])
+        return self._namespace[name]
+
+    def _update(self, name: str, value: Any) -> None:
+        if self._namespace.get(name) is self._fetched[name] and not callable(self._fetched[name]):
+            self._keep([name], (value,))
+
+    def _replaced(self) -> Parts:
+        now = self._namespace
+        return tuple(
+            ("solution", name, now[name]) for name, old in self._fetched.items() if now.get(name, old) is not old
+        )
+
+
+def _read_globals(tests: Sequence[str]) -> Iterator[str]:
+    for test in tests:
+        with contextlib.suppress(SyntaxError):
+            scopes = [top := symtable.symtable(test, "test.py", "exec")]
+            for scope in scopes:
+                scopes += scope.get_children()
+                for symbol in scope.get_symbols():
+                    if symbol.is_referenced() and (scope is top or symbol.is_global()):
+                        yield symbol.get_name()
+
+
+def _stubs(preamble: str) -> set[str]:
+    """The functions and classes that the prompt leaves for the program to write."""
+
+    def is_empty(node: ast.stmt) -> bool:
+        match node:
+            case ast.Pass() | ast.Expr(value=ast.Constant()):
+                return True
+        return isinstance(node, ast.Raise) and "NotImplementedError" in ast.unparse(node)
+
+    def is_stub(node: ast.stmt) -> bool:
+        if isinstance(node, ast.ClassDef):
+            return any(map(is_stub, node.body)) or (not node.bases and all(map(is_empty, node.body)))
+        return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and all(map(is_empty, node.body))
+
+    return {getattr(node, "name", "") for node in ast.parse(preamble).body if is_stub(node)}
