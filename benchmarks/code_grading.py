@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from reflexion_gym.envs.code.env import LeetCodeHardEnv
-from reflexion_gym.envs.code.formats import read_tasks
+from reflexion_gym.envs.code.task_files import read_tasks
 from reflexion_gym.files.rows import read_rows
 
 WITH_REFERENCES = (

@@ -96,12 +96,14 @@ def _method(schema: ToolSchema, as_call: bool) -> Callable[..., str]:
         return self._step(str(arguments["action"]))
 
     Parameter = inspect.Parameter
+    hints = {name: _TYPES.get(str(each.get("type")), str) for name, each in properties.items()}
     parameters = [
-        Parameter(n, Parameter.KEYWORD_ONLY, default=Parameter.empty if n in required else None) for n in properties
+        Parameter(name, Parameter.KEYWORD_ONLY, default=Parameter.empty if name in required else None, annotation=hint)
+        for name, hint in hints.items()
     ]
     call.__signature__ = inspect.Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *parameters])  # type: ignore[attr-defined]
     call.__name__ = tool["name"]
-    call.__annotations__ = {name: _TYPES.get(str(each.get("type")), str) for name, each in properties.items()}
+    call.__annotations__ = hints
     described = "".join(f"\n    {name}: {each.get('description') or name}" for name, each in properties.items())
     call.__doc__ = (tool.get("description") or tool["name"]) + (described and f"\n\nArgs:{described}")
     return call

@@ -41,10 +41,15 @@ class Stored:
         return self
 
 
-def open_stored(kind: type[Opened], sources: Sequence[Path], build: Callable[[Path], None]) -> Opened:
-    """`build` fills a folder from `sources`. It is called again only when one of them has changed."""
+def open_stored(
+    kind: type[Opened], sources: Sequence[Path], build: Callable[[Path], None], variant: Sequence[object] = ()
+) -> Opened:
+    """`build` fills a folder from `sources`. It is called again only when one of them has changed.
+
+    `variant` tells apart several ways of reading the same sources.
+    """
     versions = [file_version(path) for path in sources]
-    name = f"{kind.__name__.lower()}-{_digest([str(path.resolve()) for path in sources])}"
+    name = f"{kind.__name__.lower()}-{_digest([*(str(path.resolve()) for path in sources), *variant])}"
     folder = _root(f"{name}-{_digest([_LAYOUT, versions])}")
 
     def announced(partial: Path) -> None:

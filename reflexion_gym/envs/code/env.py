@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from reflexion_gym.core.errors import DataError, DataNotFoundError, require_count, unknown_name
+from reflexion_gym.core.errors import DataError, DataNotFoundError, require_count, require_flag, unknown_name
 from reflexion_gym.core.roles import Info
-from reflexion_gym.envs.code.formats import read_tasks
 from reflexion_gym.envs.code.programs import MAX_ACTION_CHARACTERS, holds_program, program_in
 from reflexion_gym.envs.code.sample import sample_tasks
 from reflexion_gym.envs.code.sources import FILES, MBPP_TEST_IDS
 from reflexion_gym.envs.code.task import CodeTask
+from reflexion_gym.envs.code.task_files import FIELDS, read_tasks
+from reflexion_gym.files.fields import chosen_columns
 from reflexion_gym.files.locations import data_folders
 from reflexion_gym.net.download import fetch
 from reflexion_gym.sandbox.host import require_sandbox
@@ -50,6 +51,8 @@ class CodeEnv(TaskEnv[CodeTask]):
     - `language`: `python` (the default) or `rust`. With `data=`, the file's language is the default.
     - `split`: see docs/code.md. `auto` is the benchmark's first split, else `sample` with a warning.
     - `data`: a file of tasks in any of the benchmarks' formats, or a folder that holds the split's file.
+    - `columns`: the file's own names for `prompt`, `test`, `entry_point` or `task_id`, as in `{"test": "checks"}`.
+    - `plain_run`: run Python tests in the program's own process, where a program can fool them.
     - `cpu_seconds`, `memory_mb`: limits for one program on all its tests.
     - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
     """
@@ -63,6 +66,8 @@ class CodeEnv(TaskEnv[CodeTask]):
         language: str | None = None,
         split: str = "auto",
         data: DataPath | None = None,
+        columns: Mapping[str, str] | None = None,
+        plain_run: bool = False,
         cpu_seconds: int | None = None,
         memory_mb: int | None = None,
         shard: tuple[int, int] | None = None,
@@ -71,7 +76,8 @@ class CodeEnv(TaskEnv[CodeTask]):
     ) -> None:
         if language is not None and language not in _LANGUAGES:
             raise unknown_name("language", language, _LANGUAGES)
-        self._language = language
+        self._language, self._columns = language, chosen_columns(columns, FIELDS)
+        self._plain_run = require_flag("plain_run", plain_run)
         self._limits = {} if cpu_seconds is None else {"cpu_seconds": require_count("cpu_seconds", cpu_seconds)}
         if memory_mb is not None:
             self._limits["memory_mb"] = require_count("memory_mb", memory_mb, _LEAST_MEMORY_MB)
@@ -84,10 +90,14 @@ class CodeEnv(TaskEnv[CodeTask]):
             raise DataError(f"{data} holds {' and '.join(sorted(found))} tasks. Drop language={self._language!r}.")
         if any(task.visible_only for task in tasks.values()):
             self.caveat = "These tasks are graded on their visible examples only, which overstates success."
+        if self._plain_run and "python" in found:
+            self.caveat = f"{self.caveat} The tests ran in the program's own process, so it could fool them.".strip()
         return tasks
 
     def start(self, task: CodeTask) -> str:
         # Before the agent is paid for a program that could not be run.
+        if obstacle := task.obstacle():
+            raise DataError(f"This task cannot be graded: {obstacle}. Correct its test, or leave it out.")
         require_sandbox()
         if task.brief.language == "rust":
             require_rust()
@@ -107,7 +117,7 @@ class CodeEnv(TaskEnv[CodeTask]):
             return Outcome(
                 _SUBMITTED, True, feedback=f"No program of up to {MAX_ACTION_CHARACTERS:,} characters was found."
             )
-        report = self._brief.run(command, [self._task.hidden_test], trusted=True)
+        report = self._brief.run(command, [self._task.hidden_test], trusted=True, plain=self._plain_run)
         if report.first_failure is None:
             return Outcome(_SUBMITTED, True, True, feedback="All hidden tests passed.")
         if report.load_failure is None:
@@ -134,7 +144,7 @@ class CodeEnv(TaskEnv[CodeTask]):
         path = benchmark_or_sample(self, self.benchmark, find, fall_back=split == "auto" and not data)
         if path is None:
             return sample_tasks(language)
-        tasks = read_tasks(path, hard_only=hard_only)
+        tasks = read_tasks(path, hard_only=hard_only, chosen=self._columns)
         if (self.benchmark, self.split) == ("MBPP", "test"):
             return {str(number): tasks[str(number)] for number in MBPP_TEST_IDS if str(number) in tasks}
         return tasks

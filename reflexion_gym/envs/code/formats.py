@@ -4,55 +4,30 @@ from __future__ import annotations
 
 import ast
 import builtins
-import functools
 import re
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from reflexion_gym.core.errors import DataError
 from reflexion_gym.envs.code import evalplus
 from reflexion_gym.envs.code.examples import leetcode_examples, python_examples, rust_examples
 from reflexion_gym.envs.code.task import Brief, CodeTask
-from reflexion_gym.files.rows import read_rows
-from reflexion_gym.files.writing import Version, file_version
-from reflexion_gym.sandbox.rust_checks import parse_checks
-from reflexion_gym.text.python_syntax import names_used, parse
+from reflexion_gym.envs.code.written_tests import names_bound
+from reflexion_gym.text.python_syntax import definitions, names_used, parse
 
 Row = Mapping[str, Any]
 
 # EvalPlus runs up to a thousand inputs per task, and one LeetCode reference needs 37 s.
 _LONG_TEST_SECONDS = 120
 _RUST_STUB = re.compile(r"^(?:pub )?fn (\w+)[^{}]*\{\s*\Z", re.MULTILINE)
+_DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)
+_BODIES = ("\n    pass", "\n        pass")  # for a prompt that ends in the signature of a function or a method
+# HumanEvalPack offers these to every task, and a lone rustc has none of them.
+_OTHER_CRATES = re.compile(r"^use (?:rand|regex|md5)\b.*;\n", re.MULTILINE)
+_OTHER_LANGUAGES = ("c", "cpp", "csharp", "go", "java", "javascript", "js", "kotlin", "php", "ruby", "typescript")
 # The preamble's `from math import *` would make every pow(base, exponent, modulus) an error.
 _RESTORE_POW = "\nfrom builtins import pow\n"
 _LEETCODE_IMPORTS = "from typing import *\n"
-
-
-def read_tasks(path: Path, *, hard_only: bool) -> dict[str, CodeTask]:
-    return _read_tasks(path, hard_only, file_version(path))
-
-
-@functools.lru_cache(maxsize=8)
-def _read_tasks(path: Path, hard_only: bool, version: Version) -> dict[str, CodeTask]:
-    tasks: dict[str, CodeTask] = {}
-    for row in read_rows(path):
-        try:
-            task_id = str(row["task_id"] if row.get("task_id") is not None or "name" not in row else row["name"])
-            if task_id in tasks:
-                raise ValueError(f"its id {task_id!r} is used twice")
-            if not hard_only or (row.get("meta") or row).get("difficulty", "Hard") == "Hard":
-                tasks[task_id] = task_from(row)
-        except DataError as error:
-            raise DataError(f"{error} docs/code.md lists the formats.") from None
-        except (KeyError, ValueError, TypeError, AttributeError, IndexError) as error:
-            cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
-            cause = "a field is empty or not in its usual form" if isinstance(error, IndexError) else cause
-            raise DataError(f"{row.place}, is no usable task: {cause}. docs/code.md lists the formats.") from None
-    if not tasks:
-        raise DataError(f"{path} holds no {'Hard ' * hard_only}task. Give another file.")
-    return tasks
 
 
 def task_from(row: Row) -> CodeTask:
@@ -61,22 +36,62 @@ def task_from(row: Row) -> CodeTask:
             raise ValueError(f"its {field} must be a list of text")
     if "base_input" in row and not row.get("canonical_solution"):
         raise ValueError("it has inputs, but no canonical_solution to give the expected values")
-    if "starter_code" in row or "()." in str(row.get("entry_point")):
+    if (language := str(row.get("language")).lower()) in _OTHER_LANGUAGES:
+        raise ValueError(f"its language is {language}, and only Python and Rust are graded")
+    if row.get("starter_code") or "()." in str(row.get("entry_point")):
         return _leetcode(row)
+    if row.get("test_list") and _is_start_of_code(_text(row, "prompt", "")) and not row.get("test"):
+        return _completion(row, "\n".join(row["test_list"]))
     if "test_list" in row or "assertion" in row:
         return _mbpp(row)
     if not (_text(row, "test", "").strip() or row.get("visible_tests") or row.get("base_input")):
-        raise ValueError("it has no tests")
-    return _rust(row) if _RUST_STUB.search(_text(row, "prompt")) else _python_function(row)
+        raise ValueError('it has no tests. If they have another name, give it as in columns={"test": "my_tests"}')
+    return _completion(row, _text(row, "test", ""))
 
 
-def _python_function(row: Row) -> CodeTask:
+def _is_start_of_code(prompt: str) -> bool:
+    return bool(_RUST_STUB.search(prompt) or (_DEFINITION.search(prompt) and _preamble(prompt)))
+
+
+def _preamble(prompt: str) -> str | None:
+    return next((text for text in (prompt, *(prompt.rstrip() + end for end in _BODIES)) if parse(text)), None)
+
+
+def _completion(row: Row, test: str) -> CodeTask:
+    prompt = _text(row, "prompt" if "prompt" in row or "text" not in row else "text")
+    for rust in (prompt, prompt + _text(row, "declaration", "")):  # HumanEval-X keeps the signature apart.
+        if _RUST_STUB.search(rust):
+            return _rust(row, _OTHER_CRATES.sub("", rust), test.strip())
+    is_prose = prompt.strip() and not _DEFINITION.match(prompt.lstrip()) and not _preamble(prompt)
+    return _described(row, prompt, test) if is_prose and test.strip() else _python_function(row, prompt, test)
+
+
+def _described(row: Row, prompt: str, test: str) -> CodeTask:
+    """A task in words, with a script of tests."""
+    reference = _text(row, "code" if "code" in row else "canonical_solution", "")
+    name = _text(row, "entry_point", "") or next(iter(_called_and_undefined(test)), "")
+    if not name.isidentifier():
+        raise ValueError("its tests do not show which function they call, so it needs an entry_point")
+    statement = prompt.strip() + f"\nName it `{name}`." * (not re.search(rf"\b{name}\b", prompt))
+    return CodeTask(statement, Brief("python", name, "", "", [name], []), _calling_check(test, name), reference)
+
+
+def _called_and_undefined(test: str) -> list[str]:
+    if (tree := parse(test)) is None:
+        raise ValueError("its test is not valid Python")
+    functions = [node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    given = {*names_bound(tree), *definitions(test), *functions, *vars(builtins)}
+    names = re.findall(r"from solution import (\w+)", test) + re.findall(r"(?m)^\s*check\((\w+)\)", test)
+    calls = sorted((node for node in ast.walk(tree) if isinstance(node, ast.Call)), key=lambda node: node.lineno)
+    return names + [call.func.id for call in calls if isinstance(call.func, ast.Name) and call.func.id not in given]
+
+
+def _python_function(row: Row, prompt: str, test: str) -> CodeTask:
     """HumanEval, its MultiPL-E and EvalPlus forms, and the paper's LeetCode problems."""
-    prompt, test, visible = _text(row, "prompt"), _text(row, "test", ""), row.get("visible_tests") or []
-    name = _text(row, "entry_point")
+    visible, name = row.get("visible_tests") or [], _text(row, "entry_point", "")
     if not name.isidentifier():  # The paper's LeetCode files have the URL's last part there.
-        name = "".join(re.findall(r"^def (\w+)", prompt, re.MULTILINE)[-1:])
-    preamble = next((text for text in (prompt, prompt.rstrip() + "\n    pass") if parse(text)), None)
+        name = "".join(_DEFINITION.findall(prompt)[-1:])
+    preamble = _preamble(prompt)
     if not name or preamble is None or not prompt.strip():
         raise ValueError("its prompt is not the start of a Python or Rust function")
     reference = prompt + solution if (solution := _text(row, "canonical_solution", "")) else ""
@@ -93,12 +108,8 @@ def _python_function(row: Row) -> CodeTask:
     return CodeTask(_fenced(prompt, "python"), brief, test, reference)
 
 
-def _rust(row: Row) -> CodeTask:
-    prompt, visible = _text(row, "prompt"), row.get("visible_tests") or []
-    name = _RUST_STUB.findall(prompt)[0]
-    test = _text(row, "test", "").strip()
-    if not parse_checks(test or "\n".join(visible), name):
-        raise ValueError("its test has no assertion")
+def _rust(row: Row, prompt: str, test: str) -> CodeTask:
+    name, visible = _RUST_STUB.findall(prompt)[0], row.get("visible_tests") or []
     imports = "\n".join(re.findall(r"^use .*;", prompt, re.MULTILINE))
     brief = Brief("rust", name, prompt, imports, [name], visible or rust_examples(prompt, name))
     solution = _text(row, "canonical_solution", "")
@@ -172,12 +183,13 @@ def _leetcode(row: Row) -> CodeTask:
 
 
 def _calling_check(test: str, entry_point: str) -> str:
-    """Some tests only define `check`, or pytest's `test_...` functions."""
-    if "assert" not in test:
+    """Some tests only define `check`. The sandbox finds test cases itself, but a task's hash covers these calls."""
+    if "assert" not in test and "raise" not in test:
         raise ValueError("its test has no assertion")
-    calls = [f"{name}()" for name in re.findall(r"^def (test\w*)\(\)", test, re.MULTILINE)]
-    if not calls and re.search(r"^def check\(", test, re.MULTILINE):
-        calls = [f"check({entry_point})"]
+    is_simple = "pytest" not in test and "unittest" not in test and "__main__" not in test
+    calls = [f"{name}()" for name in re.findall(r"^def (test\w*)\(\)", test, re.MULTILINE) if is_simple]
+    if (check := re.search(r"^def check\((\)?)", test, re.MULTILINE)) and len(re.findall(r"\bcheck\(", test)) == 1:
+        calls.append("check()" if check[1] else f"check({entry_point})")
     return "\n".join([test, *(call for call in calls if f"\n{call.partition('(')[0]}(" not in test)])
 
 

@@ -91,7 +91,8 @@ def code_blocks(reply: str) -> list[str]:
 
 
 def _definition(brief: Brief) -> re.Pattern[str]:
-    return re.compile(rf"\b{'def' if brief.language == 'python' else 'fn'} +{re.escape(brief.function_name)}\s*[(<]")
+    keyword = "(?:def|class)" if brief.language == "python" else "fn"
+    return re.compile(rf"\b{keyword} +{re.escape(brief.function_name)}\s*[(<:]")
 
 
 def _unwrapped(reply: str, defines: re.Pattern[str]) -> str:

@@ -44,3 +44,12 @@ class CodeTask(NamedTuple):
     hidden_test: str
     reference: str = ""  # for checking the grader; it never decides a verdict
     visible_only: bool = False  # whether the hidden test is just the statement's examples
+
+    def obstacle(self) -> str:
+        """Why it cannot be graded, where that shows without running anything."""
+        if self.brief.language == "python":
+            return ""
+        try:
+            return "" if parse_checks(self.hidden_test, self.brief.entry_point) else "its test has no assertion"
+        except ValueError as error:
+            return f"its test would put the answer within the program's reach ({error})"

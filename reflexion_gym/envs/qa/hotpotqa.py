@@ -12,8 +12,10 @@ import numpy as np
 from reflexion_gym.core.errors import ConfigError, DataError, DataNotFoundError, ReflexionWarning, unknown_name
 from reflexion_gym.envs.qa import prompts
 from reflexion_gym.envs.qa.env import QAEnv, open_source, sample_questions
+from reflexion_gym.envs.qa.question_forms import FIELDS
 from reflexion_gym.envs.qa.questions import Question, open_questions
 from reflexion_gym.envs.qa.scoring import exact_match, f1_score
+from reflexion_gym.files.fields import chosen_columns
 from reflexion_gym.files.locations import data_folders, find_files
 from reflexion_gym.net.download import RemoteFile, fetch
 from reflexion_gym.tasks.task_env import DataPath, benchmark_or_sample, data_path
@@ -62,6 +64,7 @@ class HotPotQAEnv(QAEnv):
       address, or a folder of text files.
     - `split`: `paper`, `dev`, `train`, `sample`, or `auto` (`paper` where it can be had, else `sample`).
     - `data`: a file of questions (docs/qa.md lists the formats), or a folder that holds the split's file.
+    - `columns`: the file's own names for `question`, `answer`, `context` or `id`, as in `{"answer": "label"}`.
     - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
     """
 
@@ -74,6 +77,7 @@ class HotPotQAEnv(QAEnv):
         source: DataPath = "offline",
         split: str = "auto",
         data: DataPath | None = None,
+        columns: Mapping[str, str] | None = None,
         shard: tuple[int, int] | None = None,
         max_steps: int | None = None,
         render_mode: str | None = None,
@@ -86,7 +90,7 @@ class HotPotQAEnv(QAEnv):
             raise ConfigError(f'context="{context}" searches nothing. Drop source=, or use context="search".')
         if context != "search" and max_steps not in (None, 1):
             raise ConfigError(f'context="{context}" has one step. Drop max_steps=, or use context="search".')
-        self._setting = context
+        self._setting, self._columns = context, chosen_columns(columns, FIELDS)
         self._source = None if source == "offline" else open_source(source)
         super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
         if context != "search":
@@ -103,7 +107,7 @@ class HotPotQAEnv(QAEnv):
         files = benchmark_or_sample(
             self, "HotPotQA", lambda: _files(self.split, place), fall_back=split == "auto" and not place
         )
-        self._set = open_questions(files) if files else sample_questions()
+        self._set = open_questions(files, self._columns) if files else sample_questions()
         questions = self._choose(self._set.questions, files[0]) if files else self._set.questions
         self._require_paragraphs(questions)
         if self._setting == "search" and self._source is None:

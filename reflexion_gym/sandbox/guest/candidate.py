@@ -46,7 +46,7 @@ class Candidate(Peer):
     def receive(self) -> tuple[str, Parts]:
         try:
             return super().receive()
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             self._give_up(error)
             raise
 

@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from .candidate import explain, line_in_program, run_program
-from .crossing.kinds import Parts
+from .crossing.kinds import VALUE_BASES, Parts
 from .crossing.stand_ins import is_stand_in
 from .link import Link
 from .surroundings import Surroundings
@@ -127,7 +127,7 @@ class SeparateProgram:
         self._keep(names, self._link.ask("fetch", *names))
         for name in names:
             is_module = name in _ALIASES or name in sys.stdlib_module_names
-            if is_module and f"{name}." in text and (name in _ALIASES or is_stand_in(self._fetched[name])):
+            if is_module and f"{name}." in text and type(self._fetched[name]) not in (*VALUE_BASES, type):
                 # The tests count on the program's import, and must not get a forged `math.isclose`.
                 self._namespace[name] = import_module(_ALIASES.get(name, name))
 

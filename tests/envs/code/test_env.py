@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from benchmarks.code_grading import REGRADES, disagreements, failing_references
 from reflexion_gym import ConfigError, DataError, DataNotFoundError, ReflexionWarning
-from reflexion_gym.envs.code.formats import read_tasks
 from reflexion_gym.envs.code.sample import _SAMPLES
 from reflexion_gym.envs.code.sources import FILES
+from reflexion_gym.envs.code.task_files import read_tasks
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 
@@ -256,7 +256,7 @@ def test_a_users_file_is_read_however_it_was_saved(content, tmp_path):
         ([ROW, ROW], "line 2.*used twice"),
         ([{**ROW, "test": ""}], "line 1.*no tests"),
         ([{**ROW, "test": "f(1)"}], "no assertion"),
-        ([{"prompt": "x"}], "line 1.*no column 'task_id'"),
+        ([{"prompt": "x"}], "line 1.*no tests"),
         ([{**ROW, "prompt": ""}], "not the start of"),
         ([{**ROW, "prompt": 3}], "prompt must be text"),
         ([ROW, '{"task_id": '], "line 2, is not valid JSON"),
@@ -289,7 +289,7 @@ def test_pytest_style_tests_are_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "test", ["if __name__ == '__main__': assert f(1) == 2", "assert f(1) ==", "import pytest\nassert f(1) == 2"]
+    "test", ["def never(): assert f(1) == 2", "assert f(1) ==", "import hypothesis\nassert f(1) == 2"]
 )
 def test_a_test_that_does_not_work_gives_no_verdict(tmp_path, test):
     with pytest.raises(DataError, match="Correct the task"):

@@ -4,9 +4,9 @@ import json
 import gymnasium as gym
 import pytest
 
-from reflexion_gym.envs.code.formats import read_tasks
 from reflexion_gym.envs.code.self_tests import valid_tests
 from reflexion_gym.envs.code.task import Brief
+from reflexion_gym.envs.code.task_files import read_tasks
 from reflexion_gym.files.rows import read_rows
 
 pytestmark = pytest.mark.usefixtures("sandbox")

@@ -5,8 +5,8 @@ import pytest
 
 from reflexion_gym import Arm, Model, ReflexionWrapper, ScriptedModel, evaluate
 from reflexion_gym.envs.code.examples import leetcode_examples, python_examples
-from reflexion_gym.envs.code.formats import read_tasks
 from reflexion_gym.envs.code.self_tests import valid_tests
+from reflexion_gym.envs.code.task_files import read_tasks
 from reflexion_gym.files.rows import read_rows
 from tests.envs.code.test_env import ENV, ROW
 
