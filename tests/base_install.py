@@ -55,6 +55,8 @@ def test_missing_extras_name_their_install_command(tmp_path):
         gym.make("Reflexion-WebShop-v0", split="sample", nouns="spacy")
     with pytest.raises(MissingExtraError, match=r'pip install "\.\[local\]"'):
         Model("hf:some/model")
+    with pytest.raises(MissingExtraError, match=r'pip install "\.\[litellm\]"'):
+        Model("anthropic:some-model")
     with pytest.raises(MissingExtraError, match=r'pip install "\.\[ray\]"'):
         run_guess(tmp_path, executor="ray")
 

@@ -46,7 +46,9 @@ def isolated(monkeypatch, tmp_path_factory):
     """No test sees the user's keys, data or network, or waits long between retries."""
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "OLLAMA_", "ALFWORLD_", "REFLEXION_GYM_", "RAY_ADDRESS")):
+        if name.startswith(
+            ("OPENAI_", "ANTHROPIC_", "GEMINI_", "OLLAMA_", "ALFWORLD_", "REFLEXION_GYM_", "RAY_ADDRESS")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / ".cache"))

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Message
+from reflexion_gym.core.turns import Turns
 from reflexion_gym.core.usage import Completion, Usage
 
 T = TypeVar("T")
@@ -63,6 +64,11 @@ class Meter:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    @property
+    def turns(self) -> Turns:
+        """Those that the whole run shares."""
+        return Turns()
 
 
 class Tab(Meter):

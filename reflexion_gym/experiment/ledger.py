@@ -14,6 +14,7 @@ from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.core.event_loop import wait_for
 from reflexion_gym.core.openings import OTHER_OPENING
 from reflexion_gym.core.secrets import redact
+from reflexion_gym.core.turns import Turns
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.store.folder import RunFolder
 from reflexion_gym.store.index import Chain, opens_differently
@@ -59,7 +60,7 @@ class Tally:
             self.charge(usage, -1)
 
 
-class Ledger:
+class Ledger(Turns):
     def __init__(self, folder: RunFolder, budget: Budget, on_trial: Callable[[RunTrial], object] | None = None) -> None:
         self._folder, self._budget, self._index, self._manifest = folder, budget, folder.index, folder.manifest
         self._lock = threading.RLock()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter, Request, at_work, metered_by
+from reflexion_gym.core.turns import Turns
 from reflexion_gym.core.usage import Completion, Reply, Usage, marked_if, total_usage, usage_beyond, whole_usage
 from reflexion_gym.experiment.ledger import Ledger, Stopped
 from reflexion_gym.loop.role import Role
@@ -146,6 +147,10 @@ class RoleMeter(Meter):
 
     def sleep(self, seconds: float) -> None:
         self._books.ledger.sleep(seconds)
+
+    @property
+    def turns(self) -> Turns:
+        return self._books.ledger
 
     def _pay(self, key: str, model: str | None, send: Callable[[], Completion]) -> StoredReply:
         self.may_spend()

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from reflexion_gym.core.errors import ConfigError, FatalModelError, MissingExtraError, ReflexionError, RunFolderError
 from reflexion_gym.core.secrets import redact
+from reflexion_gym.core.timed_thread import Overdue, TimedThread
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.experiment.arms import ArmPlan
 from reflexion_gym.experiment.ledger import Ledger
@@ -17,7 +18,6 @@ from reflexion_gym.experiment.plan import Plan
 from reflexion_gym.experiment.role_meter import Books
 from reflexion_gym.experiment.schedule import Work
 from reflexion_gym.experiment.stage import Stage, without_calls
-from reflexion_gym.experiment.timed_thread import Overdue, TimedThread
 from reflexion_gym.loop.rules import Rules
 from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.faults import is_fatal_sdk_error

@@ -46,7 +46,8 @@ def with_usual_names(row: Row, fields: Mapping[str, Field], chosen: Chosen) -> R
                 f"{row.place}: {' and '.join(map(repr, present))} could each be the {field}. "
                 f'Say which, as in columns={{"{field}": "{present[0]}"}} (--env-arg).'
             )
-        found |= {field: row[name] for name in present[:1]}
+        if present:
+            found[field] = row[present[0]]
     return Row.at(row.place, {**row, **{fields[field].usual[0]: value for field, value in found.items()}})
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
+import json
 import os
 import re
 import zlib
@@ -16,13 +17,6 @@ from reflexion_gym.core.errors import DataError, DataNotFoundError
 _GZIP = b"\x1f\x8b"
 _ZIP = b"PK\x03\x04"
 _CHUNK_BYTES = 16 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 # Accented letters and typographic marks in UTF-8. As Windows-1252 they would be nonsense such as "Ã©".
 _UTF8_TEXT = re.compile(rb"\xc3[\xa0-\xbf]|\xe2\x80[\x90-\xa6]|(?:[\xd0\xd1][\x80-\xbf]|[\xe3-\xed][\x80-\xbf]{2}){2}")
 
@@ -38,7 +32,8 @@ def text_chunks(path: Path, *, max_bytes: int, chunk_bytes: int = _CHUNK_BYTES) 
     try:
         for raw in _byte_chunks(path, max_bytes, chunk_bytes):
             if decoder is None:
-                decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(path, raw))(), True)
+                encoding = _encoding(path, _whole_characters(raw) if len(raw) == chunk_bytes else raw)
+                decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
             text = decoder.decode(raw)
             line += text.count("\n")
             yield text
@@ -69,15 +64,16 @@ def _byte_chunks(path: Path, max_bytes: int, chunk_bytes: int) -> Iterator[bytes
 
 
 def _encoding(path: Path, start: bytes) -> str:
+    from bs4.dammit import UnicodeDammit
+
     if start.startswith(_ZIP):
         raise DataError(f"{path} is a workbook or a zip archive. Save it as CSV, or unpack it.")
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    if b"\0" in start[:2]:
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "utf-8" if _UTF8_TEXT.search(start) else "cp1252"  # A mixed file must fail, not turn into nonsense.
-    return "utf-8"
+    # A file that mixes UTF-8 with Windows-1252 must fail, and not turn into nonsense.
+    accepted = [json.detect_encoding(start), *(() if _UTF8_TEXT.search(start) else ["cp1252"])]
+    found = UnicodeDammit(start, user_encodings=accepted).original_encoding
+    return found if found in accepted else accepted[0]
+
+
+def _whole_characters(piece: bytes) -> bytes:
+    """In every encoding that we read, a character begins where two ASCII bytes do at a multiple of four."""
+    return piece[: next((end for end in range(len(piece) - 4, 0, -4) if piece[end : end + 2].isascii()), None)]

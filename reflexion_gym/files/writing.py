@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
+from reflexion_gym.files.locks import kernel_lock, this_host
 
 Version = tuple[int, int]
 
@@ -55,26 +56,29 @@ def saving(path: Path, *, encoding: str = "utf-8") -> Iterator[IO[str]]:
 
 
 @contextlib.contextmanager
-def creating(target: Path) -> Iterator[None]:
-    """Lets one process at a time create `target`."""
-    from filelock import FileLock
-
+def creating(target: Path) -> Iterator[bool]:
+    """Lets one process at a time create `target`, where locks work, and gives whether they do."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.with_name(f".{target.name}.lock")):
-        yield
+    with kernel_lock(target.with_name(f".{target.name}.lock")) as is_locked:
+        yield is_locked
 
 
 def create_folder(target: Path, fill: Callable[[Path], None]) -> None:
     """Unless `target` exists, has `fill` write a new folder, which then takes that name."""
     if target.is_dir():
         return
-    partial = target.with_name(f".{target.name}.part")
-    with creating(target):
-        if not target.is_dir():
-            shutil.rmtree(partial, ignore_errors=True)  # from a process that was killed
-            try:
-                partial.mkdir()
-                fill(partial)
-                partial.rename(target)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+    with creating(target) as is_locked:
+        if target.is_dir():
+            return
+        # On NFS the lock may not hold for other hosts, or at all.
+        partial = target.with_name(f".{target.name}.{this_host() if is_locked else secrets.token_hex(6)}.part")
+        shutil.rmtree(partial, ignore_errors=True)  # from a process that was killed
+        try:
+            partial.mkdir()
+            fill(partial)
+            partial.rename(target)
+        except OSError:
+            if not target.is_dir():
+                raise
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)

@@ -8,12 +8,24 @@ from typing import Any, Literal, NamedTuple
 
 from reflexion_gym.net.backoff import retry_after
 
-Kind = Literal["transient", "unreachable", "quota", "key", "model", "overflow", "rejected"]
+Kind = Literal["transient", "unreachable", "quota", "key", "model", "overflow", "blocked", "rejected"]
 
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|maximum context length|maximum model length|prompt is too long"
-    r"|exceeds? (?:the )?(?:available |model's |maximum )?context"
+    r"context_length_exceeded|exceed_context_size|context ?window ?exceeded"  # codes
+    r"|maximum (?:context|model|prompt) length|(?:prompt|input) (?:is )?too long"  # vLLM, xAI, Anthropic, Bedrock
+    r"|(?:exceeds?|longer than|greater than) (?:the )?(?:available |model's |maximum )?context"  # llama.cpp, SGLang
+    r"|input token count.{0,30} exceeds|context length of only"  # Gemini, LM Studio
+    r"|`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)"  # Text Generation Inference
+    r"|reduce the length of the messages|exceeded model token limit|too many (?:input )?tokens:"  # Groq, Kimi, Cohere
 )
+# Gemini words a passing rate limit as "exceeded your current quota", so only codes and narrower words count.
+_SPENT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit_(?:exceeded|reached)|usage_limit_exceeded"  # OpenAI
+    r"|credit balance is too low|reached your specified (?:workspace )?api usage limits"  # Anthropic
+    r"|billing_(?:error|hard_limit|not_active)|insufficient (?:balance|credits)|(?:budget|key) limit exceeded"
+    r"|budget_exceeded|used all available credits|requestsperday"
+)
+_BLOCKED = re.compile(r"moderation|flagged|guardrail|content_?(?:filter|policy)|content management|safety_check")
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|invalid model|unknown model|not a valid model|model .{0,80}(?:not found|not exist)"
 )
@@ -27,6 +39,7 @@ class Fault(NamedTuple):
 
 def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     """`body` is parsed JSON or text. Gateways also send errors with status 200."""
+    body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
     error = body.get("error", body) if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {"message": error}
     if status == 200 and str(fields.get("code")).isdigit():
@@ -36,9 +49,14 @@ def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     if message.startswith("<"):
         message = "a web page, not JSON"
     detail = f"HTTP {status}: {message}"
-    if "insufficient_quota" in said or status == 402:
+    if status == 402 and (retry_after(headers) is not None or "openrouter_in_flight_budget" in said):
+        return Fault("transient", detail, retry_after(headers))
+    # A moderation error quotes the prompt, which may hold any words.
+    if status in (400, 403, 422, 451) and _BLOCKED.search(said) and "limit_source" not in said:
+        return Fault("blocked", detail)
+    if _SPENT.search(said) or status == 402:
         return Fault("quota", detail)
-    if status in (401, 403) or "invalid_api_key" in said:
+    if status in (401, 403) or re.search(r"invalid_api_key|api_key_invalid|api key not valid|incorrect api key", said):
         return Fault("key", detail)
     if fields.get("code") in ("tool_use_failed", "output_parse_failed"):  # The fault is in one sample.
         return Fault("transient", detail)
@@ -51,8 +69,21 @@ def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     return Fault("transient", detail, retry_after(headers))
 
 
+def connection_fault(error: BaseException) -> Fault:
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    connected = not any(type(each).__name__ in ("ConnectError", "ConnectTimeout", "ProxyError") for each in causes)
+    shown = next((each for each in causes if type(each).__module__.startswith("httpx")), error)
+    return Fault("transient" if connected else "unreachable", f"{type(shown).__name__}: {shown}")
+
+
 def is_fatal_sdk_error(error: BaseException) -> bool:
-    """For agents that call the OpenAI SDK themselves."""
-    refused = getattr(error, "status_code", None) in (401, 403)
-    hopeless = getattr(error, "code", None) in ("insufficient_quota", "model_not_found")
-    return type(error).__module__.startswith("openai") and (refused or hopeless)
+    """For agents that call a provider's SDK themselves. Frameworks may raise a subclass of its errors."""
+    packages = {base.__module__.partition(".")[0] for base in type(error).__mro__}
+    if packages.isdisjoint({"openai", "anthropic"}) or not isinstance(
+        status := getattr(error, "status_code", None), int
+    ):
+        return False
+    headers = getattr(getattr(error, "response", None), "headers", {})
+    return classify(status, getattr(error, "body", None) or str(error), headers).kind in ("quota", "key", "model")

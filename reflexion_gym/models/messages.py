@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reflexion_gym.core.usage import Completion, ToolCall, Usage
+from reflexion_gym.models.prices import Tokens
 from reflexion_gym.text.replies import last_word
 
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length")
@@ -30,6 +31,26 @@ def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion 
     if text is None and not (cut_off or calls):
         return None
     return Completion(text or "", usage, calls, cut_off, bool(thinking))
+
+
+def tokens_of(reported: Any) -> Tokens | None:
+    """`None` if the server counted nothing."""
+    if not isinstance(reported, dict):
+        return None
+    details = reported.get("prompt_tokens_details")
+    counts = {**reported, **(details if isinstance(details, dict) else {})}
+
+    def count(*names: str) -> int:
+        return max((counts[name] for name in names if isinstance(counts.get(name), int)), default=0)
+
+    tokens_in, tokens_out = reported.get("prompt_tokens"), reported.get("completion_tokens")
+    if not (isinstance(tokens_in, int) and (isinstance(tokens_out, int) or count("total_tokens"))):
+        return None
+    # Gemini and xAI count thinking only in the total.
+    tokens_out = max(count("completion_tokens"), count("total_tokens") - tokens_in)
+    read = count("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
+    written = count("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+    return Tokens(tokens_in, tokens_out, read, written) if tokens_in or tokens_out else None
 
 
 def _tool_calls(message: Mapping[str, Any]) -> tuple[ToolCall, ...]:

@@ -22,16 +22,22 @@ _PROVIDERS = {
     "openai": "reflexion_gym.models.openai:OpenAIProvider",
     "ollama": "reflexion_gym.models.ollama:OllamaProvider",
     "hf": "reflexion_gym.models.huggingface:HuggingFaceProvider",
+    "litellm": "reflexion_gym.models.litellm:LiteLLMProvider",
 }
+# Short forms of litellm:PROVIDER/NAME.
+_THROUGH_LITELLM = {name: name for name in ("anthropic", "azure", "bedrock", "gemini")} | {"vertex": "vertex_ai"}
 
 
 class Model:
     """A callable `(messages, **sampling) -> Completion`.
 
-    `spec` is `openai:NAME`, `ollama:NAME`, `hf:NAME`, or a callable of your own. `temperature` and `max_tokens`
-    are sent only if set, and win over a caller's sampling. `stop=` is cut on our side, and so is thinking.
+    `spec` is `openai:NAME`, `ollama:NAME`, `hf:NAME`, or a callable of your own. With the extra `litellm` it may also
+    begin with `anthropic:`, `gemini:`, `bedrock:`, `azure:`, `vertex:` or `litellm:PROVIDER/`.
+
+    `temperature` and `max_tokens` are sent only if set, and win over a caller's sampling.
+    `stop=` is cut on our side, and so is thinking.
     `tools=` offers function schemas, and the answer then has `tool_calls`.
-    `price` is US dollars per million input and output tokens. `timeout` is in seconds per request.
+    `price` is US dollars per million input and output tokens. `timeout` is in seconds, for one whole request.
     """
 
     def __init__(
@@ -107,7 +113,7 @@ ModelLike = Model | str | ChatModel
 
 def as_model(model: ModelLike | None, needed_by: str) -> Model:
     if model is None:
-        raise ConfigError(f'{needed_by} needs a model. Pass model="openai:gpt-4o-mini" (or --model), for example.')
+        raise ConfigError(f'{needed_by} needs a model. Pass one as model= (--model), such as "openai:NAME".')
     return model if isinstance(model, Model) else Model(model)
 
 
@@ -137,8 +143,15 @@ def is_only_a_spec(model: Model) -> bool:
 
 def has_no_price(model: Model) -> bool:
     """Whether calls to a hosted model will come without a cost."""
-    provider, _, name = str(model.spec).partition(":")
-    return provider == "openai" and model._settings.price is None and not has_list_price(name)
+    provider, name = _split(model.spec)
+    seller, _, name = name.partition("/") if provider == "litellm" else (provider, "", name)
+    return provider in ("openai", "litellm") and model._settings.price is None and not has_list_price(seller, name)
+
+
+def _split(spec: object) -> tuple[str, str]:
+    provider, _, name = str(spec).partition(":")
+    is_short = name and provider in _THROUGH_LITELLM
+    return ("litellm", f"{_THROUGH_LITELLM[provider]}/{name}") if is_short else (provider, name)
 
 
 def _rebuild(spec: str | ChatModel, settings: ModelSettings) -> Model:
@@ -148,10 +161,11 @@ def _rebuild(spec: str | ChatModel, settings: ModelSettings) -> Model:
 def _provider_for(spec: object, settings: ModelSettings) -> Provider:
     if callable(spec):
         return _OwnModel(spec, settings)
-    provider, _, name = str(spec).partition(":")
+    provider, name = _split(spec)
     if provider not in _PROVIDERS or not name:
         raise ConfigError(
-            f"{spec!r} is not a model. Write openai:NAME (for any compatible server), ollama:NAME or hf:NAME."
+            f"{spec!r} is not a model. Write openai:NAME (for any compatible server), ollama:NAME, hf:NAME, "
+            f"{':NAME, '.join(_THROUGH_LITELLM)}:NAME or litellm:PROVIDER/NAME."
         )
     built: Provider = load_attribute(_PROVIDERS[provider])(name, settings)
     return built

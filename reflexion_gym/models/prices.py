@@ -3,26 +3,52 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
+
+# LiteLLM's names for providers, where genai-prices has others.
+_PROVIDER_IDS = {
+    "bedrock": "aws",
+    "gemini": "google",
+    "vertex_ai": "google",
+    "fireworks_ai": "fireworks",
+    "together_ai": "together",
+    "xai": "x-ai",
+}
 
 
-def list_price(name: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
-    """US dollars for a call to OpenAI's model of this name, or `None` if it lists no such model."""
-    if not has_list_price(name):
+class Tokens(NamedTuple):
+    """Those read from and written to the provider's cache are part of `input`, and thinking is part of `output`."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+def list_price(provider: str, name: str, tokens: Tokens) -> float | None:
+    """US dollars for a call, or `None` if the provider lists no such model."""
+    if not has_list_price(provider, name):
         return None
     import genai_prices
 
+    read = min(tokens.cache_read, tokens.input)
     usage = genai_prices.Usage(
-        input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=min(cached_tokens, input_tokens)
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=read,
+        cache_write_tokens=min(tokens.cache_write, tokens.input - read),
     )
-    return float(genai_prices.calc_price(usage, name, provider_id="openai").total_price)
+    return float(genai_prices.calc_price(usage, name, provider_id=_PROVIDER_IDS.get(provider, provider)).total_price)
 
 
 @functools.cache
-def has_list_price(name: str) -> bool:
+def has_list_price(provider: str, name: str) -> bool:
     import genai_prices
 
     try:
-        genai_prices.calc_price(genai_prices.Usage(input_tokens=1), name, provider_id="openai")
+        genai_prices.calc_price(
+            genai_prices.Usage(input_tokens=1), name, provider_id=_PROVIDER_IDS.get(provider, provider)
+        )
     except LookupError:
         return False
     return True

@@ -53,8 +53,7 @@ def fetch(remote: RemoteFile, folders: list[Path]) -> Path:
         raise _not_found(remote, target, "REFLEXION_GYM_OFFLINE is set")
     try:
         with creating(target):
-            if not target.is_file():
-                _download(remote, target)
+            _download(remote, target)
     except DataError:
         raise
     except OSError as error:
@@ -63,33 +62,19 @@ def fetch(remote: RemoteFile, folders: list[Path]) -> Path:
 
 
 def _download(remote: RemoteFile, target: Path) -> None:
+    import pooch
     import requests
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
 
     if time.monotonic() - _unreachable_at.get(remote.url, float("-inf")) < _REMEMBER_FAILURE_SECONDS:
         raise OSError("no connection")
+    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=_CHUNK, timeout=(_CONNECT_SECONDS, _STALL_SECONDS))
     try:
-        response = requests.get(remote.url, stream=True, timeout=(_CONNECT_SECONDS, _STALL_SECONDS))
+        pooch.retrieve(remote.url, remote.sha256, target.name, target.parent, downloader=downloader)
     except (requests.ConnectionError, requests.Timeout):
         _unreachable_at[remote.url] = time.monotonic()
         raise OSError("no connection") from None
-    partial = target.with_name(f".{target.name}.part")
-    try:
-        with response:
-            if not response.ok:
-                raise OSError(f"HTTP {response.status_code}")
-            size = response.headers.get("Content-Length", "")
-            bar = Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True))
-            with bar, open(partial, "wb") as file:
-                task = bar.add_task(remote.name, total=int(size) if size.isdigit() else None)
-                for chunk in response.iter_content(_CHUNK):
-                    bar.advance(task, file.write(chunk))
-        if file_sha256(partial) != remote.sha256:
-            raise OSError("what arrived has the wrong SHA-256")
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    except ValueError:
+        raise OSError("what arrived has the wrong SHA-256") from None
 
 
 def _not_found(remote: RemoteFile, target: Path, cause: str) -> DataNotFoundError:

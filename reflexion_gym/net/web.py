@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.secrets import server_of
+from reflexion_gym.core.timed_thread import Overdue, within
 from reflexion_gym.net.backoff import retry_after, seconds_to_wait
 
 if TYPE_CHECKING:
@@ -36,8 +37,9 @@ def get(
     import requests
 
     try:
-        response = requests.get(url, params=params, headers=headers, timeout=(_CONNECT_SECONDS, _READ_SECONDS))
-    except requests.Timeout:
+        timeout = _CONNECT_SECONDS, _READ_SECONDS
+        response = within(2 * _READ_SECONDS, lambda: requests.get(url, params, headers=headers, timeout=timeout))
+    except (requests.Timeout, Overdue):
         raise TryAgain("no answer in time") from None
     except requests.RequestException as error:
         raise TryAgain(f"no connection, {type(error).__name__}") from None

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-import filelock
-
 from reflexion_gym.core.errors import RunFolderError
+from reflexion_gym.files.locks import InUse, sole_use
 from reflexion_gym.store.index import Index
 from reflexion_gym.store.journal import Journal, read_journal
 from reflexion_gym.store.manifest import (
@@ -35,7 +34,6 @@ _JOURNALS = (TRIALS, ERRORS, UNJUDGED, SPENDING, NOTES)
 _CACHE = "cache"
 _RESERVE = ".reserve"
 _RESERVE_BYTES_PER_WORKER = 1 << 19
-_NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class RunFolder:
@@ -114,18 +112,10 @@ def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_s
 
 
 def lock_folder(path: Path, cleanup: contextlib.ExitStack) -> None:
-    """The kernel holds this lock, so it ends with its process."""
     try:
-        cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=0))
-    except filelock.Timeout:
-        raise RunFolderError(
-            f"Another process is running in {path}. Wait for it, or choose another out folder."
-        ) from None
-    except NotImplementedError:
-        pass  # The journals still notice a second writer.
-    except OSError as error:
-        if error.errno not in _NO_LOCKS_HERE:
-            raise
+        cleanup.enter_context(sole_use(path))
+    except InUse as user:
+        raise RunFolderError(f"{user} is running in {path}. Wait for it, or choose another out folder.") from None
 
 
 def _cannot_write(path: Path, error: OSError) -> RunFolderError:

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from benchmarks.chat_server import error
+from benchmarks.chat_server import error, serving
 from reflexion_gym import (
     Arm,
     DataError,
@@ -87,9 +87,9 @@ def test_a_signal_stops_cleanly_and_repeats_no_call(server, tmp_path, number, st
     _, errors = process.communicate(timeout=60)
     assert (process.returncode, "Traceback" in errors, "to go on" in errors) == (status, False, True)
     assert len(server.requests) < calls
-    server.respond = hashed_reply
-    cli(*options)
-    assert (comparable(load_run(tmp_path / "stopped")), len(server.requests)) == (expected, calls)
+    with serving(hashed_reply) as elsewhere:
+        cli(*arguments(elsewhere, tmp_path / "stopped"), "--workers", 1)
+    assert (comparable(load_run(tmp_path / "stopped")), len(server.requests + elsewhere.requests)) == (expected, calls)
 
 
 def test_a_second_process_is_refused(server, tmp_path):

@@ -1,4 +1,4 @@
-"""Requests to a wiki, within Wikimedia's rules for robots: a contact, three at a time, and pauses when asked."""
+"""Requests to a wiki, within Wikimedia's rules for robots: a contact, one at a time, and pauses between them."""
 
 from __future__ import annotations
 
@@ -11,20 +11,19 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-import filelock
 import requests
 
 from reflexion_gym.core.errors import ConfigError, ServiceError
 from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.secrets import server_of
-from reflexion_gym.files.writing import replacing
+from reflexion_gym.files.locks import InUse, kernel_lock
 from reflexion_gym.net.download import is_offline
 from reflexion_gym.net.web import LONGEST_WAIT_SECONDS, TryAgain, get, with_retries
 
 Result = TypeVar("Result")
 
 CONTACT_VARIABLE = "REFLEXION_GYM_CONTACT"
-_CONCURRENT_REQUESTS = 3
+_GAP_SECONDS = 0.3  # Wikimedia allows 200 requests a minute.
 _TRIES = 6
 _PAUSE_SECONDS = 5.0  # when the site asks for a pause and does not say how long
 _POLL_SECONDS = 0.02
@@ -38,14 +37,22 @@ class WikiSite:
         headers = {"User-Agent": self._user_agent()}
 
         def attempt() -> Result:
-            with self._slot():
-                try:
-                    return read(self._checked(get(self._site + path, params=parameters, headers=headers)))
-                except TryAgain as failure:
-                    if failure.wait is None and failure.overloaded:
-                        failure.wait = _PAUSE_SECONDS
-                    self._pause_everyone(failure.wait)
-                    raise
+            meter, pause = current_meter(), _GAP_SECONDS
+            while not meter.turns.take_turn(self._site):
+                meter.sleep(_POLL_SECONDS)
+            try:
+                with self._turn_among_processes():
+                    try:
+                        return read(self._checked(get(self._site + path, params=parameters, headers=headers)))
+                    except TryAgain as failure:
+                        if failure.wait is None and failure.overloaded:
+                            failure.wait = _PAUSE_SECONDS
+                        pause = min(max(pause, failure.wait or 0), LONGEST_WAIT_SECONDS)
+                        raise
+                    finally:
+                        self._pause_everyone(pause)
+            finally:
+                meter.turns.end_turn(self._site, pause)
 
         return with_retries(self._site, attempt, tries=_TRIES)
 
@@ -78,8 +85,8 @@ class WikiSite:
         return f".{urlsplit(self._site).hostname}".endswith(".wikipedia.org")
 
     @contextlib.contextmanager
-    def _slot(self) -> Iterator[None]:
-        """Lock files, so that the limit and the pauses hold for all threads and processes that share the cache."""
+    def _turn_among_processes(self) -> Iterator[None]:
+        """So that the limits hold also for other runs that share the cache."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -87,19 +94,15 @@ class WikiSite:
                 f"Cannot write to {self._folder}: {error.strerror}. Point XDG_CACHE_HOME elsewhere."
             ) from None
         while True:
-            for number in range(0 if self._is_paused() else _CONCURRENT_REQUESTS):
-                with (
-                    contextlib.suppress(filelock.Timeout),
-                    filelock.FileLock(self._folder / f".slot{number}", timeout=0),
-                ):
+            with contextlib.suppress(InUse), kernel_lock(self._folder / ".slot0", timeout=0):
+                if not self._is_paused():
                     yield
                     return
             current_meter().sleep(_POLL_SECONDS)
 
-    def _pause_everyone(self, seconds: float | None) -> None:
-        if seconds:
-            with contextlib.suppress(OSError), replacing(self._folder / ".paused") as file:
-                file.write(str(time.time() + min(seconds, LONGEST_WAIT_SECONDS)))
+    def _pause_everyone(self, seconds: float) -> None:
+        with contextlib.suppress(OSError):
+            (self._folder / ".paused").write_text(str(time.time() + seconds))
 
     def _is_paused(self) -> bool:
         try:

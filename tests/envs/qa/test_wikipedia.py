@@ -1,10 +1,12 @@
 """The live client, against a local server that replays Wikipedia's recorded replies, errors and pages."""
 
 import gzip
+import itertools
 import json
+import os
+import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import gymnasium as gym
@@ -15,6 +17,12 @@ from reflexion_gym import ConfigError, ReflexionWarning, ServiceError, evaluate
 from reflexion_gym.envs.qa import wiki_site
 
 ENV = "Reflexion-HotPotQA-v0"
+GAP_SECONDS = wiki_site._GAP_SECONDS
+
+
+@pytest.fixture(autouse=True)
+def without_gaps(monkeypatch):
+    monkeypatch.setattr(wiki_site, "_GAP_SECONDS", 0)
 
 
 class Replay:
@@ -160,11 +168,22 @@ def test_wikipedia_itself_is_not_asked_without_a_contact(monkeypatch):
         opened("wikipedia").step("Search[Chess]")
 
 
-def test_three_requests_at_a_time(wiki):
-    wiki.delay = 0.1
-    with ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(lambda number: search(wiki, f"page {number}"), range(8)))
-    assert 1 < wiki.busiest <= 3
+@pytest.mark.parametrize("executor", ["threads", pytest.param("ray", marks=pytest.mark.slow)])
+def test_a_whole_run_keeps_to_wikimedias_rates(wiki, executor, monkeypatch, tmp_path):
+    if executor == "ray":
+        pytest.importorskip("ray")
+    monkeypatch.setattr(wiki_site, "_GAP_SECONDS", GAP_SECONDS)
+    wiki.delay, source = 0.05, wiki.url
+
+    def make_env():  # As on a cluster, the workers share no cache.
+        os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=tmp_path)
+        return gym.make("reflexion_gym:Reflexion-HotPotQA-v0", split="sample", source=source, max_steps=1)
+
+    options = {"arms": ["retry"], "max_trials": 1, "limit": 4, "workers": 3, "executor": executor, "progress": False}
+    assert not evaluate(make_env, agent=lambda seen, info: f"Search[page {info['task_id']}]", **options).errors
+    times = [seen[0] for seen in wiki.seen]
+    assert (len(times), wiki.busiest) == (8, 1)
+    assert min(later - earlier for earlier, later in itertools.pairwise(times)) >= 60 / 200
 
 
 def test_an_outage_is_no_failed_trial(closed_url, tmp_path):

@@ -74,7 +74,11 @@ class Packing:
             return self._lend(number) if is_own or peer.lends_libraries else number
         if isinstance(value, types.ModuleType):
             return self._introduce(value, "named", value.__name__, "")
-        if not peer.lends_libraries and (name := _public_name(value)) and name[0].partition(".")[0] not in (*peer.own_modules, "guest"):
+        if (
+            not peer.lends_libraries
+            and (name := _public_name(value))
+            and name[0].partition(".")[0] not in (*peer.own_modules, "guest")
+        ):
             return self._introduce(value, "named", *name)
         if cls in _ROUTINES:
             return self._lend(self._introduce(value, "routine", cls is types.FunctionType))

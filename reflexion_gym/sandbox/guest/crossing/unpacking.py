@@ -44,7 +44,8 @@ class Unpacking:
             if how == "stand_in":
                 table.for_good.add(number)
         # What is held comes before its holder, and sets and dicts come last, as they need their keys whole.
-        for number, held in sorted(contents[::-1], key=lambda each: isinstance(table.objects[each[0]], _HASHING)):
+        contents.reverse()
+        for number, held in sorted(contents, key=lambda each: isinstance(table.objects[each[0]], _HASHING)):
             thing, (kind, _) = table.objects[number], table.kept_alike[number]
             kind.fill(thing, self._all(held))
             table.kept_alike[number] = kind, kind.contents(thing)

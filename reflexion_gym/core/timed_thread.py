@@ -44,3 +44,12 @@ class TimedThread:
                 result.set_result(work())
             except BaseException as error:  # noqa: BLE001
                 result.set_exception(error)
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """A deadline for all of `work`. An HTTP client's timeout holds only for each read."""
+    thread = TimedThread()
+    try:
+        return thread.run(work, seconds)
+    finally:
+        thread.end_with(lambda: None, 0)

@@ -1,0 +1,84 @@
+"""`litellm:PROVIDER/NAME`: Anthropic, Gemini, Bedrock, Azure, Vertex and the rest, through LiteLLM."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import threading
+from typing import Any
+
+from reflexion_gym.core.errors import ConfigError, missing_extra
+from reflexion_gym.core.secrets import remember_secret, remember_url_secrets, server_of
+from reflexion_gym.models.faults import Fault, classify, connection_fault
+from reflexion_gym.models.prices import Tokens, list_price
+from reflexion_gym.models.remote import Answer, RemoteProvider, checked_url
+from reflexion_gym.models.settings import ModelSettings
+
+# Otherwise it fetches files from GitHub, and reads any .env file into the environment.
+_STAY_LOCAL = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+_CREDENTIALS = {"bedrock": "AWS_SECRET_ACCESS_KEY", "vertex_ai": "GOOGLE_APPLICATION_CREDENTIALS"}
+_importing = threading.Lock()
+
+
+class LiteLLMProvider(RemoteProvider):
+    how_to_connect = "Check the connection, and base_url (--base-url) if you gave one."
+    how_to_get_model = "Check the model's name."
+
+    def __init__(self, name: str, settings: ModelSettings) -> None:
+        super().__init__(name, settings)
+        self._provider, _, self._model = name.partition("/")
+        if not self._model:
+            raise ConfigError(f"litellm:{name} names no provider. Write litellm:PROVIDER/{name}.")
+        if importlib.util.find_spec("litellm") is None:
+            raise missing_extra("litellm", f"The provider {self._provider}")
+        self._url = settings.base_url and checked_url(settings.base_url)
+        if self._url:
+            remember_url_secrets(self._url, model=self._model)
+        self.server = server_of(self._url) if self._url else self._provider
+        self.key_variable = _CREDENTIALS.get(self._provider, f"{self._provider.upper()}_API_KEY")
+        remember_secret(os.environ.get(self.key_variable, ""))
+        self._key = self.find_key(is_needed=True) if settings.api_key_env else None  # Else LiteLLM finds its own.
+
+    def cost(self, tokens: Tokens) -> float | None:
+        return list_price(self._provider, self._model, tokens)
+
+    def prepare(self) -> None:
+        with _importing:
+            if self._provider not in _litellm().provider_list:
+                raise ConfigError(f"LiteLLM has no provider {self._provider!r}. Correct the model's name.")
+
+    def post(self, request: dict[str, Any]) -> Answer | Fault:
+        litellm, connection = _litellm(), {"api_base": self._url, "api_key": self._key}
+        try:
+            response = litellm.completion(**(connection | request), timeout=self._settings.timeout, max_retries=0)
+        except Exception as error:
+            if not isinstance(status := getattr(error, "status_code", None), int):
+                raise
+            if (fault := connection_fault(error)).kind == "unreachable":
+                return fault
+            headers = getattr(error, "litellm_response_headers", None) or {}
+            return classify(_status_sent(error) or status, str(error), headers)
+        answer: Answer = response.model_dump()
+        return answer if answer.get("choices") else Fault("transient", "a reply without choices")
+
+
+def _status_sent(error: BaseException | None) -> int | None:
+    """LiteLLM turns a status that it does not know, such as 402, into another."""
+    while error and type(error).__name__ != "HTTPStatusError":
+        error = error.__cause__ or error.__context__
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+@functools.cache
+def _litellm() -> Any:
+    for name, value in _STAY_LOCAL.items():
+        os.environ.setdefault(name, value)
+    import litellm
+
+    litellm.telemetry, litellm.suppress_debug_info = False, True
+    return litellm

@@ -1,0 +1,202 @@
+"""What all models behind a server share: retries, refused parameters, and errors that name the fix."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from reflexion_gym.core.errors import ConfigError, ContextOverflowError, FatalModelError, ModelError, ReflexionWarning
+from reflexion_gym.core.metering import current_meter
+from reflexion_gym.core.roles import Message
+from reflexion_gym.core.secrets import redact, remember_secret
+from reflexion_gym.core.timed_thread import Overdue, within
+from reflexion_gym.core.usage import Completion, Usage
+from reflexion_gym.models.faults import Fault
+from reflexion_gym.models.messages import completion_of, tokens_of
+from reflexion_gym.models.prices import Tokens
+from reflexion_gym.models.settings import ModelSettings
+from reflexion_gym.net.backoff import seconds_to_wait
+
+Answer = dict[str, Any]  # in the form of OpenAI's chat completions
+
+_RETRIES_BEFORE_FIRST_CONTACT = 2  # A server that never answered is most likely not there.
+_RETRIES_WITHOUT_CONTENT = 3
+_LONGEST_RETRY_AFTER_SECONDS = 900
+_NO_REASONING = {"reasoning_effort": "none"}
+
+
+class RemoteProvider(ABC):
+    key_variable: str
+    server: str  # its name in messages
+    how_to_connect = "Start the server, or correct base_url (--base-url)."
+    how_to_get_model = "Check the model's name, and that base_url (--base-url) ends in /v1 or the like."
+
+    def __init__(self, name: str, settings: ModelSettings) -> None:
+        self.name, self._settings = name, settings
+        self._has_answered = False
+        self._refused: set[tuple[str, str]] = set()  # sampling parameters that this model turned down, with values
+        self._temperatures: set[float] = set()  # those that it took
+        self._needed: dict[str, Any] = {}  # parameters that it asked for
+
+    @abstractmethod
+    def post(self, request: dict[str, Any]) -> Answer | Fault: ...
+
+    @abstractmethod
+    def cost(self, tokens: Tokens) -> float | None: ...
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Slow work, such as an import, that is no part of a request's time."""
+
+    def inspect(self, request: dict[str, Any], answer: Answer, usage: Usage | None) -> None:  # noqa: B027
+        """Raises if the answer is not one to this request."""
+
+    def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
+        failures = blanks = 0
+        while True:
+            parameters = self._parameters(sampling)
+            answer = self._post_in_time(request := {"model": self.name, "messages": list(messages), **parameters})
+            if not isinstance(answer, Fault):
+                choice, usage = answer["choices"][0], self._usage(answer.get("usage"))
+                self.inspect(request, answer, usage)
+                self._temperatures |= {parameters["temperature"]} if "temperature" in parameters else set()
+                completion = completion_of(choice, usage)
+                out_of_tries = blanks == min(_RETRIES_WITHOUT_CONTENT, self._settings.max_retries)
+                if completion is not None or (out_of_tries and usage and usage.output_tokens):
+                    return completion or Completion("", usage)
+                # A gateway's hiccup, or a model that has nothing to say. Only asking again tells which.
+                blanks += 1
+                if usage is not None:
+                    current_meter().charge(usage)
+                if out_of_tries:
+                    raise self._error(Fault("transient", "a reply without content"), blanks)
+            elif not (answer.kind == "rejected" and self._drop_rejected_parameter(answer, parameters)):
+                failures += 1
+                if not self._may_retry(answer, failures):
+                    raise self._error(answer, failures)
+                current_meter().sleep(seconds_to_wait(failures, answer.retry_after))
+
+    def find_key(self, *, is_needed: bool) -> str:
+        variable = self._settings.api_key_env or self.key_variable
+        if variable not in os.environ and not re.fullmatch(r"[A-Z][A-Z\d]{0,15}(?:_[A-Z\d]{1,15})*", variable):
+            raise ConfigError(
+                "api_key_env must name an environment variable that is set. It does not take the key itself."
+            )
+        key = os.environ.get(variable, "").strip()
+        if not key and (self._settings.api_key_env or is_needed):
+            raise FatalModelError(
+                f"No API key for {self.name}: set {variable}, or pass base_url (--base-url) for a server of your own."
+            )
+        if not (key.isascii() and key.isprintable()):
+            raise FatalModelError(f"{variable} holds characters that no key has. Set it to the key alone.")
+        remember_secret(key)
+        return key
+
+    def _parameters(self, sampling: Mapping[str, Any]) -> dict[str, Any]:
+        parameters = {name: value for name, value in sampling.items() if (name, repr(value)) not in self._refused}
+        refused = sampling.keys() - parameters.keys()
+        if "max_tokens" in refused:
+            parameters["max_completion_tokens"] = sampling["max_tokens"]
+        if "temperature" in refused and (
+            cooler := [each for each in set(self._temperatures) if each < sampling["temperature"]]
+        ):
+            parameters["temperature"] = max(cooler)
+            warnings.warn(
+                f"{self.name} takes no temperature above {max(cooler)}, so that is used.",
+                ReflexionWarning,
+                stacklevel=1,
+            )
+        return {**parameters, **self._needed, **(self._settings.extra_body or {})}
+
+    def _drop_rejected_parameter(self, fault: Fault, parameters: Mapping[str, Any]) -> bool:
+        """Drops or renames a parameter that the model turned down. One that the user fixed is never dropped."""
+        extra = self._settings.extra_body or {}
+        wants_no_reasoning = "reasoning_effort" in fault.detail and "none" in fault.detail
+        if wants_no_reasoning and "tools" in parameters and "reasoning_effort" not in parameters:
+            self._needed = _NO_REASONING
+            message = f'{self.name} takes tools only without reasoning, so reasoning_effort="none" is sent.'
+            warnings.warn(message, ReflexionWarning, stacklevel=1)
+            return True
+        for name in parameters:
+            if not re.search(rf"\b{re.escape(name)}\b", fault.detail):
+                continue
+            if name == "tools":  # Without them the run would measure another agent.
+                raise FatalModelError(
+                    redact(f"{self.name} rejects tools ({fault.detail}). Enable them on the server, or use react.")
+                )
+            renamed = name == "max_tokens" and "max_completion_tokens" in fault.detail
+            if name in extra or (not renamed and name in (*self._settings.fixed_sampling, "max_completion_tokens")):
+                other_way = f", or pass extra_body={json.dumps(_NO_REASONING)}" * (name == "temperature")
+                raise FatalModelError(
+                    redact(f"{self.name} rejects your {name} ({fault.detail}). Change or unset it{other_way}.")
+                )
+            self._refused.add((name, repr(parameters[name])))
+            self._temperatures -= {parameters[name]} if name == "temperature" else set()
+            return True
+        return False
+
+    def _post_in_time(self, request: dict[str, Any]) -> Answer | Fault:
+        self.prepare()
+        try:
+            answer = within(self._settings.timeout, lambda: self.post(_encodable(request)))
+        except Overdue:
+            return Fault("transient", f"no whole answer within the timeout of {self._settings.timeout:g} s")
+        self._has_answered |= not (isinstance(answer, Fault) and answer.kind == "unreachable")
+        return answer
+
+    def _usage(self, reported: Any) -> Usage | None:
+        if (tokens := tokens_of(reported)) is None:
+            return None
+        return self._settings.priced(Usage(tokens.input, tokens.output, self.cost(tokens)))
+
+    def _may_retry(self, fault: Fault, failures: int) -> bool:
+        allowed = self._settings.max_retries
+        if fault.kind == "unreachable" and not self._has_answered:
+            allowed = min(allowed, _RETRIES_BEFORE_FIRST_CONTACT)
+        too_long = (fault.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS
+        return fault.kind in ("transient", "unreachable") and failures <= allowed and not too_long
+
+    def _error(self, fault: Fault, failures: int) -> ModelError:
+        server, detail = self.server, redact(fault.detail)[:300]
+        if (fault.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS:
+            return FatalModelError(f"{server} asks for a pause of {fault.retry_after:.0f} s ({detail}). Resume then.")
+        match fault.kind:
+            case "unreachable":
+                return FatalModelError(f"Cannot reach {server} ({detail}). {self.how_to_connect}")
+            case "quota":
+                return FatalModelError(f"The account at {server} is out of quota ({detail}). Add credit, then resume.")
+            case "key":
+                variable = self._settings.api_key_env or self.key_variable
+                return FatalModelError(f"{server} refused access ({detail}). Set {variable} to a valid key.")
+            case "model":
+                return FatalModelError(f"{server} has no model {self.name!r} ({detail}). {self.how_to_get_model}")
+            case "overflow":
+                return ContextOverflowError(f"The prompt is too long for {self.name} ({detail}). Use a larger context.")
+            case "blocked":
+                return ModelError(f"{server} blocked this prompt ({detail}). Other tasks go on.")
+            case "rejected":
+                return ModelError(f"{server} rejected the request ({detail}).")
+        return ModelError(f"{server} failed {failures} times running ({detail}). Check the server, or try later.")
+
+
+def checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:  # The URL is not repeated, as it may hold a key.
+        raise ConfigError("base_url (--base-url) must be a whole URL, such as http://127.0.0.1:8000/v1.")
+    return url
+
+
+def _encodable(request: dict[str, Any]) -> dict[str, Any]:
+    """Replaces lone surrogates, which a str may hold and UTF-8 may not."""
+    cleaned: dict[str, Any] = json.loads(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
+    return cleaned
