@@ -71,7 +71,7 @@ def _encoding(path: Path, start: bytes) -> str:
     # A file that mixes UTF-8 with Windows-1252 must fail, and not turn into nonsense.
     accepted = [json.detect_encoding(start), *(() if _UTF8_TEXT.search(start) else ["cp1252"])]
     found = UnicodeDammit(start, user_encodings=accepted).original_encoding
-    return found if found in accepted else accepted[0]
+    return str(found) if found in accepted else accepted[0]
 
 
 def _whole_characters(piece: bytes) -> bytes:

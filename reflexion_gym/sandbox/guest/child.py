@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import _signal
 import contextlib
 import fcntl
-import json
+import marshal
 import os
 import random
 import signal
@@ -13,7 +14,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .candidate import Candidate
 from .checker import check
@@ -53,7 +54,7 @@ class Child:
         """`files` become its descriptors 0, 1, 2 and so on."""
         descriptors = [*files] if ruleset is None else [*files, ruleset]
         with contextlib.suppress(ConnectionError):  # It could not be confined, and `said` tells why.
-            socket.send_fds(self.control, [json.dumps([orders, len(files)]).encode()], descriptors)
+            socket.send_fds(self.control, [marshal.dumps((*orders, len(files)))], descriptors)
 
     def kill(self) -> None:
         for kill in (os.killpg, os.kill):
@@ -73,7 +74,7 @@ def _live(descriptor: int, confinement: Confinement, kind: str) -> None:
         os.setpgid(0, 0)
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGCHLD, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
+            _signal.signal(number, _signal.SIG_DFL)  # Its wrapper in `signal` is slow in a fresh fork.
         # The server may hold another job's tests and pipes right now.
         os.dup2(descriptor, _CONTROL, inheritable=False)
         os.set_inheritable(_CONTROL, False)
@@ -82,8 +83,6 @@ def _live(descriptor: int, confinement: Confinement, kind: str) -> None:
         control = socket.socket(fileno=_CONTROL)
         confinement.drop_privileges()
         confinement.restrict_calls(kind)
-        if kind == "python":
-            _warm_up()
         orders, ruleset = _receive(control)
         os.chdir(orders.folder)
         os.environ["TMPDIR"] = os.environ["HOME"] = tempfile.tempdir = orders.folder
@@ -120,7 +119,7 @@ def _receive(control: socket.socket) -> tuple[Orders, int | None]:
     message, descriptors, _, _ = socket.recv_fds(control, _MESSAGE_BYTES, _CONTROL)
     if not message:
         os._exit(0)
-    fields, count = json.loads(message)
+    *fields, count = marshal.loads(message)
     copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, _CONTROL + 1) for descriptor in descriptors]
     for descriptor in descriptors:
         os.close(descriptor)
@@ -130,10 +129,7 @@ def _receive(control: socket.socket) -> tuple[Orders, int | None]:
     return Orders(*fields), next(iter(copies[count:]), None)
 
 
-def _warm_up() -> None:
-    """A fresh fork faults in each page on first use. That is better done while it waits."""
-    namespace: dict[str, Any] = {}
-    source = "from typing import List\ndef f(x: List[int]):\n    return [str(i) for i in sorted(x)]"
-    exec(compile(source, "warm-up", "exec"), namespace)
-    json.loads(json.dumps({"": namespace["f"]([1, 2.0])}))
-    random.seed(0)
+def warm_up() -> None:
+    """What is set up on first use is better set up once, in the server."""
+    source = "from typing import *\ndef f(x: List[int], y: List[str]) -> List[float]:\n    return sorted(x)"
+    exec(compile(source, "warm-up", "exec"), {})

@@ -62,7 +62,8 @@ class Link(Peer):
         if self.turns == _MANY_TURNS:
             self.doubt("passing so many calls between the tests and the program took up its CPU time", "doubt-if-slow")
         try:
-            return super().send(kind, content)
+            super().send(kind, content)
+            return
         except BrokenPipeError:
             cause = "died"
         except TooLarge:
@@ -72,7 +73,7 @@ class Link(Peer):
         except Exception as error:  # noqa: BLE001
             self.doubt(f"a value of the tests could not be passed to the program ({error!r:.120})")
             cause = "unfit"
-        return self.end(cause)
+        self.end(cause)
 
     def receive(self) -> tuple[str, Parts]:
         cause = "protocol"

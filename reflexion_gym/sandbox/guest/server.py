@@ -20,13 +20,14 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from .child import Child, Orders
+from .child import Child, Orders, warm_up
 from .confine import Confinement
 from .watch import Watcher, has_ended, remove_scratch
 
 # Loaded once here, not in every child.
 _COMMON_MODULES = ("bisect", "copy", "functools", "heapq", "itertools", "math", "operator", "re", "string")
-_SPARES = 3  # so that the next is ready however short a job is
+# After a fork, the server faults in each page that it writes to. Forking several at once shares that cost.
+_FEWEST_SPARES, _MOST_SPARES = 2, 10
 _COMPILER_SECONDS = 30
 _COMPILER_BYTES = 4 << 30
 _BINARY_BYTES = 128 << 20
@@ -80,7 +81,8 @@ class Server:
             self._start(checker, orders, files, self._setup["python_paths"])
         for descriptor in (*calls, *answers):
             os.close(descriptor)
-        self._spares += [Child(self._confinement) for _ in range(_SPARES - len(self._spares))]
+        if len(self._spares) < _FEWEST_SPARES:
+            self._spares += [Child(self._confinement) for _ in range(_MOST_SPARES - len(self._spares))]
         causes = self._wait([checker, candidate], cpu, scratch)
         if causes is None:
             self._idle_checker = orders, checker
@@ -153,6 +155,7 @@ def main(descriptor: int) -> None:
     vars(builtins).update(exit=sys.exit, quit=sys.exit)  # as the site module would
     warnings.simplefilter("ignore")
     server = Server(host, setup)
+    warm_up()
     gc.freeze()  # A child's collector would otherwise copy every page.
     with contextlib.suppress(ConnectionError):
         server.serve()

@@ -7,7 +7,6 @@ import os
 import resource
 import select
 import signal
-import subprocess
 import time
 from collections.abc import Sequence
 
@@ -100,6 +99,8 @@ def remove_scratch(folder: str) -> None:
                 os.unlink(os.path.join(folder, name))
             os.rmdir(folder)
             return
+        import subprocess  # It would make each fork slower.
+
         # Unlike shutil, these cope with folders of any depth and mode.
         for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
             subprocess.run([*command, folder], check=False, stderr=subprocess.DEVNULL)
@@ -109,6 +110,8 @@ def has_ended(child: Child) -> bool:
     """Without reaping it, so that its id cannot pass to another process before we signal its group."""
     if hasattr(os, "waitid"):
         return os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    import subprocess
+
     return subprocess.run(["ps", "-o", "stat=", "-p", str(child.pid)], capture_output=True).stdout.strip()[:1] in b"Z"
 
 

@@ -48,7 +48,7 @@ class Packing:
     def _one(self, value: Any) -> Parts:
         if (number := self._table.numbers.get(id(value))) is not None:
             return (number,)
-        cls = type(value)
+        cls: type = type(value)
         key, kind, base = kind_of(cls)
         is_copy = kind is not None and (cls is base or not (base in VALUE_BASES or self._keeps_its_class(cls, base)))
         if not is_copy:
@@ -91,7 +91,7 @@ class Packing:
     def _instance(self, value: Any, cls: type) -> int:
         base, is_twin = value_base(cls), self._peer.is_twin(cls)
         if isinstance(value, BaseException):
-            given = (base.__reduce__(value)[1], attributes(value), value.__cause__)
+            given: Parts = (base.__reduce__(value)[1], attributes(value), value.__cause__)
             return self._lend(self._introduce(value, "error", cls, *given))
         given = base.__getnewargs__(value) if base in FIXED_BASES else ()
         number = self._introduce(value, "twin" if is_twin else "stand_in", cls, *given)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
-import threading
+from _thread import RLock
 from collections import deque
 from collections.abc import Callable
 from importlib import import_module
@@ -32,7 +32,7 @@ class Peer:
         StandInClass.peer = self
         self.table, self.namespace = Table(first_number), namespace
         self.twins: frozenset[str] = frozenset()  # the names of classes that both sides define
-        self.channel, self.turn = Channel(), threading.RLock()
+        self.channel, self.turn = Channel(), RLock()
         self._unpacking = Unpacking(self)
         self._depth_of_unpacking = 0
         self._forgotten: list[int] = []

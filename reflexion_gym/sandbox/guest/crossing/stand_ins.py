@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import abc
-import dataclasses
 import enum
 import types
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
-from .kinds import CHANGING_BASES, VALUE_BASES
+from .kinds import CHANGING_BASES, VALUE_BASES, load
 
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
 _OTHERS = """
@@ -41,7 +40,8 @@ def describe(cls: type) -> Description:
     inherited = {name for base in cls.__mro__ if base in VALUE_BASES for name in vars(base) if name[0] != "_"}
     written = [each for each in cls.__mro__[:-1] if each not in VALUE_BASES and not _is_builtin_error(each)]
     members = {name for each in written for name, value in vars(each).items() if value is not None}
-    fields = tuple(field.name for field in dataclasses.fields(cls)) if dataclasses.is_dataclass(cls) else None
+    is_dataclass = hasattr(cls, "__dataclass_fields__")
+    fields = tuple(field.name for field in load("dataclasses", "fields")(cls)) if is_dataclass else None
     known = tuple(members & (SPECIALS | inherited))
     return Description(cls.__module__, cls.__qualname__, cls.__mro__[1:-1], known, fields, cls.__hash__ is not None)
 
@@ -144,7 +144,7 @@ def imitate(original: Description, poses_as: type | None = None, also: Sequence[
     if base is not object or "__hash__" not in body or not original.hashable:
         body["__hash__"] = base.__hash__ if original.hashable else None
     if original.fields is not None:
-        form = dataclasses.make_dataclass("form", original.fields, init=False, repr=False, eq=False)
+        form = load("dataclasses", "make_dataclass")("form", original.fields, init=False, repr=False, eq=False)
         body["__dataclass_fields__"] = vars(form)["__dataclass_fields__"]
     local = frozenset(name for name in dir(base) if name[0] != "_" and name not in replaced)
     body |= {"__qualname__": original.name, "__module__": original.module, "__poses_as__": poses_as, "__local__": local}
