@@ -98,6 +98,8 @@ class Run:
         sentences = [each["sentence"] for each in compared]
         sentences = sentences or [findings.lone_arm_sentence(*each, config.tokens_per_task) for each in arms.items()]
         unfinished = any(arm["unfinished"] for arm in arms.values())
+        stopped = unfinished and config.stopped_by_budget
+        state = "This run is unfinished." + " Its budget stopped it. Raise the budget and resume to go on." * stopped
         return Summary(
             format=_SUMMARY_FORMAT,
             env=config.env.name,
@@ -106,12 +108,13 @@ class Run:
             max_trials=max(map(self._results.last_trial, arms)),
             tokens_per_task=config.tokens_per_task,
             finished=not unfinished,
+            stopped_by_budget=stopped,
             errors=len(self._results.errors),
             arms=arms,
             comparisons=compared,
             paid=amount_paid(self._folder) | ({"tokens": None, "cost": None} if config.imported else {}),
             notes=list(findings.notes(self._results, arms, compared)),
-            finding="\n".join(["This run is unfinished."] * unfinished + sentences),
+            finding="\n".join([state] * unfinished + sentences),
         )
 
     def to_pandas(self) -> Any:
@@ -129,6 +132,12 @@ class Run:
 
     def _planned_pairs(self) -> list[tuple[Side, Side]]:
         return [(self._results.side(a), self._results.side(b)) for a, b in baselines(self._results).items()]
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from reflexion_gym.report.notebook import notebook_html
+
+        return notebook_html(self)
 
     def __repr__(self) -> str:
         return f"load_run({str(self.path)!r})"

@@ -16,7 +16,8 @@ from reflexion_gym.store.records import Job
 
 Figures = dict[str, Any]
 _TOKEN_BUDGETS, _STRETCHES = 20, 5
-_NOT_IMPORTED = ("actions", "empty_actions", "not_understood", "cut_off", "false_passes", "false_fails", "seconds")
+_VERDICTS = ("true_passes", "true_fails", "false_passes", "false_fails")
+_NOT_IMPORTED = ("actions", "empty_actions", "not_understood", "cut_off", "seconds", *_VERDICTS)
 
 
 def trial_curve(results: Results, arm: str) -> list[Figures]:
@@ -73,12 +74,13 @@ def arm_figures(results: Results, arm: str) -> Figures:
     usage, errors = usage_of(chains.values()), sum(name == arm for name, _ in results.errors)
     retried = [chain for chain in chains.values() if len(chain) > 1 and chain[0].steps]
     ended = errors + sum(results.is_over(arm, job) for job in results.index.chains[arm])
+    solved = _solved(results, arm, results.outcomes(arm))
     figures = {
         "strategy": results.manifest.arms[arm].strategy,
         "scope": results.manifest.arms[arm].scope,
         "max_trials": results.limit(arm),
         "select": None if rules.oracle else rules.select,
-        **_solved(results, arm, results.outcomes(arm)),
+        **solved,
         "errors": errors,
         "unfinished": results.jobs_per_arm - ended,
         "trials": len(trials),
@@ -88,9 +90,12 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "empty_actions": sum(entry.empty_actions for entry in trials),
         "not_understood": sum(entry.not_understood for entry in trials),
         "cut_off": sum(entry.cut_off for entry in trials),
+        "true_passes": sum(entry.passed and entry.success for entry in trials),
+        "true_fails": sum(not entry.passed and not entry.success for entry in trials),
         "false_passes": sum(entry.passed and not entry.success for entry in trials),
         "false_fails": sum(entry.success and not entry.passed for entry in trials),
         "tokens": usage and usage.total_tokens,
+        "tokens_per_solved": round(usage.total_tokens / solved["solved"]) if usage and solved["solved"] else None,
         "known_tokens": sum(entry.known_tokens for entry in trials),
         "cost": usage and usage.cost,
         "seconds": round(sum(entry.seconds for entry in trials), 3),

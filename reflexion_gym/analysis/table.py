@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from reflexion_gym.analysis import statistics
@@ -17,10 +17,10 @@ from reflexion_gym.core.errors import unknown_name
 Row = dict[str, Any]
 
 _HEADER = ("Run", "Arm", "Measure", "Trials", "Solved", "Rate (%)", "Tokens", "Against", "Difference", "Only", "p")
-_TEXT_COLUMNS = ("Run", "Arm", "Measure", "Against")
+TEXT_COLUMNS = ("Run", "Arm", "Measure", "Against")
 _KEY = (
-    "Brackets hold 95% intervals. A difference is in points, paired by task. "
-    "Only gives the tasks that only the arm solved, and those that only the other did."
+    "Brackets hold 95% intervals. A difference is in percentage points, paired by task. "
+    "The column Only counts the tasks that only the arm solved, and then those that only its baseline solved."
 )
 _MARKDOWN_MARK = re.compile(r"[\\`*_\[\]<>|&~$#!]")
 _LATEX = {
@@ -40,13 +40,18 @@ def table_text(runs: Sequence[Run], format: str) -> str:
     writers: dict[str, Callable[[list[Row]], str]] = {"markdown": _markdown, "latex": _latex, "csv": _csv}
     if format not in writers:
         raise unknown_name("format", format, writers)
-    rows = [row for run, name in zip(runs, run_names(runs), strict=True) for row in _rows(name, run.summary())]
+    return writers[format](table_rows(zip(run_names(runs), (run.summary() for run in runs), strict=True)))
+
+
+def table_rows(summaries: Iterable[tuple[str, Figures]]) -> list[Row]:
+    """One for each arm of each named run, corrected for all of the table's comparisons."""
+    rows = [row for name, summary in summaries for row in _rows(name, summary)]
     tested = [row for row in rows if row["p_value"] is not None]
     for row, corrected in zip(tested, statistics.holm([row["p_value"] for row in tested]), strict=True):
         estimate = statistics.Estimate(row["difference"], row["difference_low"], row["difference_high"])
         row["p_corrected"] = corrected
         _, row["difference_low"], row["difference_high"] = statistics.fitted_to(estimate, corrected)
-    return writers[format](rows)
+    return rows
 
 
 def _rows(name: str, summary: Figures) -> Iterator[Row]:
@@ -76,7 +81,7 @@ def _rows(name: str, summary: Figures) -> Iterator[Row]:
         }
 
 
-def _grid(rows: list[Row]) -> tuple[list[list[str]], list[str]]:
+def table_grid(rows: list[Row]) -> tuple[list[list[str]], list[str]]:
     """The cells under their header, and the notes."""
     tested = sum(row["p_value"] is not None for row in rows)
     grid = [[*_HEADER, "p, corrected"], *map(_cells, rows)]
@@ -131,8 +136,8 @@ def _markdown(rows: list[Row]) -> str:
     def escaped(text: str) -> str:
         return _MARKDOWN_MARK.sub(r"\\\g<0>", _one_line(text))
 
-    (header, *body), notes = _grid(rows)
-    is_text = [name in _TEXT_COLUMNS for name in header]
+    (header, *body), notes = table_grid(rows)
+    is_text = [name in TEXT_COLUMNS for name in header]
     lines = [header, ["---" if text else "--:" for text in is_text]]
     lines += [[escaped(cell) if text else cell for cell, text in zip(cells, is_text, strict=True)] for cells in body]
     return "".join(
@@ -151,9 +156,9 @@ def _latex(rows: list[Row]) -> str:
         return " & ".join(cells) + r" \\"
 
     # To fit a page, what a run's rows would repeat stands above them.
-    (header, *body), notes = _grid(rows)
+    (header, *body), notes = table_grid(rows)
     header = [header[1], *header[4:]]
-    is_text = [name in _TEXT_COLUMNS for name in header]
+    is_text = [name in TEXT_COLUMNS for name in header]
     lines = [rf"\begin{{tabular}}{{{''.join('l' if text else 'r' for text in is_text)}}}", r"\hline"]
     lines.append(line(list(map(escaped, header))))
     for title, group in itertools.groupby(body, key=lambda cells: f"{cells[0]} ({cells[2]}, trials: {cells[3]})"):

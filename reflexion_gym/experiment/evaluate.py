@@ -66,6 +66,8 @@ def evaluate(spec: RunSpec) -> Run:
         for usage in setting_up.spent:
             ledger.paid(usage)
         _execute(spec, plan, roles, folder, ledger)
+        if isinstance(ledger.stop_reason, BudgetSpent):
+            folder.mark_stopped_by_budget()
     run = run_with_index(path, folder.index)
     if isinstance(ledger.stop_reason, BudgetSpent):
         _warn(f"Stopped early: {ledger.stop_reason}. Raise the budget and resume {path} to go on.")

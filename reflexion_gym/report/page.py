@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import json
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from reflexion_gym.analysis.run import Run, results_of, run_names
-from reflexion_gym.analysis.summary_text import MEASURES, dollars, seconds_spent, tokens_spent
-from reflexion_gym.core.errors import ReflexionWarning
+from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.analysis.summary_text import MEASURES
+from reflexion_gym.analysis.table import TEXT_COLUMNS, table_grid, table_rows
 from reflexion_gym.files.writing import saving
 from reflexion_gym.report.chart import chart
-from reflexion_gym.report.curves import COLOURS, run_curves
-from reflexion_gym.report.paper import PaperCurves, paper_curves
-from reflexion_gym.report.stories import task_rows
+from reflexion_gym.report.curves import ShownRun, joint_curves, shown_runs
+from reflexion_gym.report.styles import COLOURS
+from reflexion_gym.report.task_rows import task_rows
+from reflexion_gym.report.templates import ASSETS, template
 from reflexion_gym.store.folder import require_no_run_file
 
 FILE_NAME = "report.html"
-_FOLDER = Path(__file__).parent
+_SCRIPTS = ("elements.js", "story.js", "grid.js", "address.js")
 _REASONS = {
     "gave-up": "gave up",
     "cut-off": "was cut off at the token limit",
@@ -36,64 +33,45 @@ _REASONS = {
 
 def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False) -> None:
     require_no_run_file(path)
-    script = (_FOLDER / "report.js").read_text(encoding="utf-8")
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDER),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "dollars": dollars,
-        "percent": _percent,
-        "count": "{:,}".format,
-        "script_data": _script_data,
-    }
-    pieces = templates.get_template("report.html.jinja").generate(
-        runs=[_view(run, name, paper) for run, name in zip(runs, run_names(runs), strict=True)],
-        style=(_FOLDER / "report.css").read_text(encoding="utf-8"),
+    shown = shown_runs(runs, paper=paper)
+    script = "".join((ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    pieces = template("report").generate(
+        runs=list(map(_view, shown)),
+        joint=chart(joint_curves(shown), "trial"),
+        table=_table(shown),
+        text_columns=TEXT_COLUMNS,
+        style=(ASSETS / "report.css").read_text(encoding="utf-8"),
+        colours=COLOURS,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         reasons=_REASONS,
-        styles=len(COLOURS),
-        tokens_spent=tokens_spent,
-        seconds_spent=seconds_spent,
     )
     with saving(path) as file:
         file.writelines(pieces)
 
 
-def overlay(run: Run, asked: bool) -> PaperCurves | None:
-    found = paper_curves(results_of(run).manifest) if asked else None
-    if asked and found is None:
-        warnings.warn(f"The paper has no curve for the setting of {run.path}.", ReflexionWarning, stacklevel=1)
-    return found
+def _table(runs: Sequence[ShownRun]) -> dict[str, Any]:
+    """The cells of `reflexion-gym table`, each row by column."""
+    (header, *body), notes = table_grid(table_rows((each.name, each.summary) for each in runs))
+    return {"header": header, "rows": [dict(zip(header, cells, strict=True)) for cells in body], "notes": notes}
 
 
-def _view(run: Run, name: str, paper: bool) -> dict[str, Any]:
-    summary, papers = run.summary(), overlay(run, paper)
-    by_trial, by_tokens = run_curves(summary, "trial", papers), run_curves(summary, "tokens")
-    measures = {arm["measure"] for arm in summary["arms"].values()}
-    models = (role.model for arm in results_of(run).manifest.arms.values() for role in arm.roles.values())
+def _view(shown: ShownRun) -> dict[str, Any]:
+    results = results_of(shown.run)
+    measures = {arm["measure"] for arm in shown.summary["arms"].values()}
+    models = (role.model for arm in results.manifest.arms.values() for role in arm.roles.values())
     return {
-        "name": name,
-        "summary": summary,
-        "config": run.config,
+        "name": shown.name,
+        "summary": shown.summary,
+        "styles": shown.styles,
+        "config": shown.run.config,
+        "imported": results.manifest.imported,
         "models": list(dict.fromkeys(model["name"] for model in models if model)),
         "measures": [text for measure, text in MEASURES.items() if measure in measures],
-        "by_trial": chart(by_trial, by_tokens=False) if by_trial else None,
-        "by_tokens": chart(by_tokens, by_tokens=True) if by_tokens else None,
-        "credit": papers and papers.credit,
-        "rows": task_rows(results_of(run)),
+        "table": _table([shown]),
+        "by_trial": chart(shown.curves("trial"), "trial"),
+        "by_tokens": chart(shown.curves("tokens"), "tokens"),
+        "by_position": chart(shown.curves("position"), "position"),
+        "credit": shown.paper and shown.paper.credit,
+        "rows": task_rows(results),
     }
-
-
-def _script_data(value: Any) -> str:
-    """JSON in which no text can end the element that holds it."""
-    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
-
-
-def _percent(share: float) -> str:
-    """Nearly all never reads as all, nor nearly none as none."""
-    return f"{min(max(share, 0.001), 0.999):.1%}" if 0 < min(share, 1 - share) < 0.01 else f"{share:.0%}"

@@ -1,33 +1,40 @@
-"""The curves by trial as a figure for a paper."""
+"""The curves as a figure for a paper."""
 
 from __future__ import annotations
 
 import io
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reflexion_gym.analysis.findings import cautions
-from reflexion_gym.analysis.run import Run, results_of, run_names
+from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.errors import ConfigError, DataError, missing_extra
-from reflexion_gym.report.curves import COLOURS, Curve, run_curves
-from reflexion_gym.report.page import overlay
+from reflexion_gym.report import curves as drawing
+from reflexion_gym.report.curves import Axis, Curve, ShownRun
 
 _FORMATS = ("png", "pdf", "svg")
-_MARKERS = "os^Dv<"
-_DASHES = (":", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
-_PANEL_INCHES = (4.4, 3.7)
-_COLUMNS = 3
+_PANEL_INCHES, _INCHES_PER_CHARACTER, _INCHES_PER_LINE = (4.2, 3.3), 0.062, 0.1
+_COLUMNS = 2
 _CAPTION_WIDTH = 78
+_LABEL_GAP = 6  # in points of the rate
 # Publishers refuse Type 3 fonts, and a name with two $ is no formula.
 _STYLE = {
     "font.size": 9,
     "pdf.fonttype": 42,
     "text.parse_math": False,
+    "lines.scale_dashes": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+
+
+class _Panel(NamedTuple):
+    curves: list[Curve]
+    by: Axis
+    title: str
+    caption: str
 
 
 def write_plot(runs: Sequence[Run], path: Path, *, paper: bool = False) -> None:
@@ -36,16 +43,11 @@ def write_plot(runs: Sequence[Run], path: Path, *, paper: bool = False) -> None:
         raise ConfigError(f"{path} must end in .png, .pdf or .svg.")
     try:
         from matplotlib import rc_context
-        from matplotlib.figure import Figure
     except ImportError as error:
         raise missing_extra("plot", "--plot") from error
-    columns, rows = min(len(runs), _COLUMNS), -(-len(runs) // _COLUMNS)
     drawn = io.BytesIO()
     with rc_context(_STYLE):
-        figure = Figure(figsize=(_PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows), layout="constrained")
-        for position, (run, name) in enumerate(zip(runs, run_names(runs), strict=True), 1):
-            _draw_run(figure.add_subplot(rows, columns, position), run, name if len(runs) > 1 else "", paper)
-        figure.savefig(drawn, format=kind, dpi=300)
+        figure_of(drawing.shown_runs(runs, paper=paper)).savefig(drawn, format=kind, dpi=300)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(drawn.getvalue())
@@ -53,49 +55,95 @@ def write_plot(runs: Sequence[Run], path: Path, *, paper: bool = False) -> None:
         raise DataError(f"Cannot write {path}: {error.strerror}. Choose a place that you can write to.") from None
 
 
-def _draw_run(axes: Any, run: Run, name: str, paper: bool) -> None:
-    summary, papers = run.summary(), overlay(run, paper)
-    curves = run_curves(summary, "trial", papers)
-    lines = [_draw_curve(axes, curve) for curve in curves]
-    counted = min(arm["of"] for arm in summary["arms"].values())
-    axes.set(ylim=(0, 102), xlim=(0.7, summary["max_trials"] + 0.3), xlabel="Trial", ylabel="Tasks solved (%)")
-    axes.set_title(f"{name}{name and ': '}{summary['env']}, {summary['tasks']} tasks", fontsize=9)
+def figure_of(runs: Sequence[ShownRun]) -> Any:
+    from matplotlib.figure import Figure
+
+    panels = list(_panels(runs))
+    columns, rows = min(len(panels), _COLUMNS), -(-len(panels) // _COLUMNS)
+    longest = max((len(label) for panel in panels for label in drawing.labels(panel.curves)[0]), default=0)
+    width = _PANEL_INCHES[0] + _INCHES_PER_CHARACTER * longest
+    height = _PANEL_INCHES[1] + _INCHES_PER_LINE * max(panel.caption.count("\n") for panel in panels)
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    for position, panel in enumerate(panels, 1):
+        _draw_panel(figure.add_subplot(rows, columns, position), panel)
+    return figure
+
+
+def _panels(runs: Sequence[ShownRun]) -> Iterator[_Panel]:
+    def panel(curves: list[Curve], by: Axis, of: Sequence[ShownRun]) -> _Panel:
+        name = f"{of[0].name}: " if len(of) == 1 < len(runs) else ""
+        caveats = (f"{each.name}: {text}" if len(of) > 1 else text for each in of for text in _caveats(each) if text)
+        bars = "Bars are 95% intervals" + ", at each curve's end" * drawing.is_crowded(curves)
+        caption = textwrap.fill(" ".join([f"{bars}.", *caveats]), _CAPTION_WIDTH)
+        return _Panel(curves, by, f"{name}{of[0].summary['env']}, {of[0].summary['tasks']} tasks", caption)
+
+    if joint := drawing.joint_curves(runs):
+        yield panel(joint, "trial", runs)
+    for run in runs:
+        if not joint:
+            yield panel(run.curves("trial"), "trial", [run])
+        if along_streams := run.curves("position"):
+            yield panel(along_streams, "position", [run])
+
+
+def _caveats(shown: ShownRun) -> Iterator[str]:
+    """A figure travels without its report, so it carries its own."""
+    summary, manifest = shown.summary, results_of(shown.run).manifest
+    if not summary["finished"]:
+        counted = min(arm["of"] for arm in summary["arms"].values())
+        cause = ", as its budget stopped it" * summary["stopped_by_budget"]
+        yield f"The run is unfinished{cause}: {counted} are counted."
+    if summary["errors"]:
+        yield f"{summary['errors']} errors count as unsolved, and the intervals allow for them."
+    if summary["tokens_per_task"]:
+        yield f"Each arm has {summary['tokens_per_task']:,} tokens a task."
+    if manifest.stream_arms and summary["repeats"] == 1:
+        yield "One stream gives no interval."
+    for each in summary["comparisons"]:
+        if each["not_compared"]:
+            yield f"{each['a']} and {each['b']} are not comparable."
+        elif each["also_differs"]:
+            yield f"{each['a']} and {each['b']} also differ in {', '.join(each['also_differs'])}."
+    yield from (manifest.caveat, *cautions(manifest, len(shown.run.trials)), shown.paper.credit if shown.paper else "")
+
+
+def _draw_panel(axes: Any, panel: _Panel) -> None:
+    curves, (labels, measure) = panel.curves, drawing.labels(panel.curves)
+    counted = "First attempts solved (%)" if panel.by == "position" else f"Tasks solved (%){measure and ', '}{measure}"
+    axes.set(ylim=(-2, 102), xlabel=drawing.AXIS_TITLES[panel.by], ylabel=counted)
+    axes.set_title(panel.title, fontsize=9)
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     axes.grid(axis="y", linewidth=0.4, alpha=0.5)
-    axes.legend(lines, [curve.label for curve in curves], frameon=False, fontsize=7.5)
-    # A figure travels without its report, so it carries its own caveats.
-    caption = [
-        "Bands are 95% intervals.",
-        "" if summary["finished"] else f"The run is unfinished: {counted} are counted.",
-        f"{summary['errors']} errors count as unsolved, and the bands allow for them." if summary["errors"] else "",
-        f"Each arm has {summary['tokens_per_task']:,} tokens a task." if summary["tokens_per_task"] else "",
-        *(
-            f"{each['a']} and {each['b']} are not comparable."
-            for each in summary["comparisons"]
-            if each["not_compared"]
-        ),
-        *(
-            f"{each['a']} and {each['b']} also differ in {', '.join(each['also_differs'])}."
-            for each in summary["comparisons"]
-            if each["also_differs"] and not each["not_compared"]
-        ),
-        results_of(run).manifest.caveat,
-        *cautions(results_of(run).manifest, len(run.trials)),
-        papers.credit if papers else "",
-    ]
-    text = textwrap.fill(" ".join(filter(None, caption)), _CAPTION_WIDTH)
-    axes.annotate(
-        text, (0, 0), (0, -34), xycoords="axes fraction", textcoords="offset points", va="top", fontsize=6, color="0.3"
-    )
+    below = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "top"}
+    axes.annotate(panel.caption, (0, 0), (0, -34), fontsize=6, color="0.3", **below)
+    if not curves:
+        return
+    start, end, spacing = drawing.extent(curves)
+    axes.set_xlim(start, end)
+    shifts = drawing.side_steps(curves, spacing, (end - start) / 50)
+    gap = min(_LABEL_GAP, 100 / len(curves))
+    heights = drawing.spread_out([-100 * curve.points[-1].rate for curve in curves], gap, -100, 0)
+    for curve, label, shift, height in zip(curves, labels, shifts, heights, strict=True):
+        last = _draw_curve(axes, curve, shift, every_interval=not drawing.is_crowded(curves))
+        _draw_label(axes, curve, label, last, (end + (end - start) * 0.04, -height))
 
 
-def _draw_curve(axes: Any, curve: Curve) -> Any:
-    trials, *shares = zip(*curve.points, strict=True)
-    rates, lows, highs = ([100 * share for share in each] for each in shares)
-    if curve.is_papers:
-        return axes.plot(trials, rates, color="0.45", linestyle=_DASHES[curve.style], linewidth=1.1, marker=".")[0]
-    colour = COLOURS[curve.style % len(COLOURS)]
-    axes.fill_between(trials, lows, highs, color=colour, alpha=0.15, linewidth=0 if len(trials) > 1 else 8)
-    return axes.plot(
-        trials, rates, color=colour, marker=_MARKERS[curve.style % len(_MARKERS)], markersize=5, fillstyle="none"
-    )[0]
+def _draw_curve(axes: Any, curve: Curve, shift: float, *, every_interval: bool) -> tuple[float, float]:
+    """Gives the place where it ends."""
+    xs, rates = [point.x + shift for point in curve.points], [100 * point.rate for point in curve.points]
+    for point in curve.points if every_interval else curve.points[-1:]:
+        axes.vlines(point.x + shift, 100 * point.low, 100 * point.high, color=curve.style.colour, alpha=0.4)
+    dashes = (0, [0.7 * each for each in curve.style.dashes]) if curve.style.dashes else "-"
+    axes.plot(xs, rates, linestyle=dashes, linewidth=1.3, label=curve.name, **_marker(curve))
+    return xs[-1], rates[-1]
+
+
+def _draw_label(axes: Any, curve: Curve, label: str, last: tuple[float, float], place: tuple[float, float]) -> None:
+    axes.plot(*zip(last, place, strict=True), color="0.75", linewidth=0.5, clip_on=False, scalex=False, zorder=1)
+    axes.plot(*place, clip_on=False, scalex=False, **_marker(curve))
+    axes.annotate(label, place, (6, 0), textcoords="offset points", va="center", fontsize=7.5, annotation_clip=False)
+
+
+def _marker(curve: Curve) -> dict[str, Any]:
+    size = 7.5 if curve.style.marker == "*" else 5.5
+    return {"color": curve.style.colour, "marker": curve.style.marker, "markersize": size, "markeredgewidth": 0}

@@ -68,6 +68,11 @@ class RunFolder:
         except OSError:
             raise problem from None
 
+    def mark_stopped_by_budget(self) -> None:
+        self.manifest.stopped_by_budget = True
+        with contextlib.suppress(OSError):  # The run still reads as unfinished.
+            write_manifest(self.path, self.manifest)
+
     def _free_reserve(self) -> None:
         (self.path / _RESERVE).unlink(missing_ok=True)
 

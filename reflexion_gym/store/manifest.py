@@ -88,6 +88,7 @@ class Manifest(BaseModel):
     task_count: int
     tasks: dict[str, str | None]
     cache_folders: list[str] = []
+    stopped_by_budget: bool = False  # until the next resume
 
     def rules(self, arm: str) -> Rules:
         own = self.arms[arm]

@@ -3,14 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.browser import chromium, chromium_path
 from reflexion_gym import FunctionEnv, ReflexionWarning, Verdict, evaluate, load_run
-from reflexion_gym.report.page import write_report
 from reflexion_gym.report.paper import CURVES
 from reflexion_gym.report.plot import write_plot
 from tests.conftest import cli
+from tests.report.studies import HOSTILE, listed
 
-HOSTILE = "</script></pre><img src=x onerror=\"document.title='run'\"><b>{{ 7*7 }}</b>"
 # The answer in each trial, by task. "right" is true, and the evaluator passes it and "sly".
 ANSWERS = {"easy": ["right"], "fixed": ["a\nold\nz", "a\nright\nz"], "hard": ["no", "no"], HOSTILE: ["sly " + HOSTILE]}
 
@@ -38,32 +36,6 @@ def run(tmp_path):
     )
 
 
-@pytest.fixture
-def visit(tmp_path):
-    pytest.importorskip("playwright")
-    if not chromium_path():
-        pytest.skip("needs chromium on PATH")
-    problems = []
-
-    def open_report(*runs, **options):
-        write_report(runs, tmp_path / "page.html")
-        page = browser.new_page(**options)
-        page.set_default_timeout(20_000)
-        page.on("pageerror", problems.append)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda request: request.url.endswith("page.html") or problems.append(request.url))
-        page.goto((tmp_path / "page.html").as_uri())
-        return page
-
-    with chromium() as browser:
-        yield open_report
-    assert not problems
-
-
-def listed(page):
-    return page.locator(".grid tbody button > :first-child").all_text_contents()
-
-
 def test_the_setting_stands_beside_the_finding(tmp_path, visit):
     setting = {"env_args": {"split": "sample", "max_steps": 7}, "agent": "explorer", "arms": ["retry"], "limit": 2}
     facts = visit(evaluate("alfworld", **setting, out=tmp_path / "run")).locator(".facts li").all_text_contents()
@@ -75,7 +47,7 @@ def test_the_finding_the_filters_and_a_story(run, visit):
     assert page.locator(".finding").inner_text().strip() == run.summary()["finding"]
     verdicts = page.get_by_role("region", name="Verdict against truth").locator("td").all_text_contents()
     assert verdicts == ["2", "3", "1", "0", "1", "4", "1", "0"]
-    for label, expected in [("Never solved", ["hard", HOSTILE]), ("False pass", [HOSTILE]), ("Fixed by", ["fixed"])]:
+    for label, expected in [("Never solved", ["hard", HOSTILE]), ("False pass", [HOSTILE]), ("Fixed after", ["fixed"])]:
         page.locator(".filters button", has_text=label).click()
         assert listed(page) == expected
     page.locator(".grid tbody button").click()
@@ -92,7 +64,7 @@ def test_the_finding_the_filters_and_a_story(run, visit):
     assert page.locator(".reflection p").text_content() == f"My note. {HOSTILE}"
     assert (page.locator("img, pre b, p b, th b").count(), page.title()) == (0, "first · Reflexion report")
     page.keyboard.press("Escape")
-    page.locator(".filters button", has_text="All").click()
+    page.locator(".tasks .filters button", has_text="All").click()
     page.get_by_label("Search tasks").fill("ZEBRA2")
     assert listed(page) == ["hard"]
 

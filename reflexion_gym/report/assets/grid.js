@@ -1,0 +1,108 @@
+// One run's table of tasks. It shows what the address says, and changes only through `go`.
+
+const FILTERS = {
+  "": "All",
+  fixed: "Fixed after a note",
+  never: "Never solved",
+  "false-pass": "False pass",
+  "false-fail": "False fail",
+  "not-understood": "Not understood",
+  "cut-off": "Cut off",
+  error: "Errors",
+  uncounted: "Not counted",
+};
+const ALWAYS_OFFERED = ["", "fixed", "never"];
+const PAGE_ROWS = 200;
+
+class TaskGrid {
+  constructor(root) {
+    this.root = root;
+    this.run = root.dataset.run;
+    this.rows = JSON.parse(root.querySelector("script").textContent);
+    this.arms = JSON.parse(root.dataset.arms);
+    this.body = root.querySelector("tbody");
+    this.search = root.querySelector("input");
+    this.more = root.querySelector(".more");
+    for (const row of this.rows) row.text = `${row.id} ${row.gist} ${row.text}`.toLowerCase();
+    // A new search is one step for Back, however many letters it has.
+    this.search.addEventListener("input", () => go({ run: this.run, q: this.search.value }, { replace: !!this.query }));
+    this.more.addEventListener("click", () => this.focus(this.body.rows.length));
+    this.body.addEventListener("keydown", (event) => this.moveByKey(event));
+    this.filters = Object.entries(FILTERS).map(([tag, label]) => {
+      const count = this.rows.filter((row) => !tag || row.tags.includes(tag)).length;
+      return { tag, count, node: button(() => go({ run: this.run, filter: tag }), `${label} `, element("span", "muted", count)) };
+    });
+    root.querySelector(".filters").append(...this.filters.map((filter) => filter.node));
+    const used = Object.keys(CELLS).filter((letter) => this.rows.some((row) => row.cells.join("").includes(letter)));
+    root.querySelector(".legend").append(...used.map((letter) => element("li", "", cell(letter), CELLS[letter][1])));
+  }
+
+  narrow(tag, query) {
+    if (tag === this.tag && query === this.query) return;
+    [this.tag, this.query] = [tag, query];
+    if (this.search.value !== query) this.search.value = query;
+    for (const filter of this.filters) {
+      filter.node.setAttribute("aria-pressed", filter.tag === tag);
+      filter.node.hidden = !filter.count && filter.tag !== tag && !ALWAYS_OFFERED.includes(filter.tag);
+    }
+    const words = query.toLowerCase().split(/\s+/);
+    this.matches = this.rows.filter((row) => (!tag || row.tags.includes(tag)) && words.every((word) => row.text.includes(word)));
+    this.root.querySelector("[role=status]").textContent = `${this.matches.length} of ${this.rows.length} rows; one square per trial`;
+    this.body.replaceChildren();
+    this.extend(PAGE_ROWS);
+    this.makeTabStop(0);
+  }
+
+  extend(length) {
+    const lines = document.createDocumentFragment();
+    for (const row of this.matches.slice(this.body.rows.length, length)) lines.append(this.line(row));
+    this.body.append(lines);
+    this.more.hidden = this.body.rows.length === this.matches.length;
+  }
+
+  find(task, repeat) {
+    return this.rows.find((row) => row.id.toWellFormed() === task && row.repeat === Number(repeat));
+  }
+
+  addressOf(row) {
+    return { run: this.run, task: row.id, repeat: row.repeat || "" };
+  }
+
+  place(row) {
+    return [this.root.dataset.repeats > 1 && `repeat ${row.repeat}`, row.position && `position ${row.position}`].filter(Boolean);
+  }
+
+  line(row) {
+    const uncounted = row.tags.includes("uncounted");
+    const gist = [uncounted && "not counted", ...this.place(row), row.gist].filter(Boolean).join(" · ");
+    const name = element("button", "", element("span", "", row.id), element("span", "muted small", gist));
+    Object.assign(name, { title: row.id, type: "button", tabIndex: -1 });
+    const trials = row.cells.map((letters) => element("td", "", cells(letters)));
+    trials.forEach((node, index) => (node.dataset.arm = this.arms[index]));
+    const line = element("tr", uncounted ? "uncounted" : "", element("td", "", name), ...trials);
+    line.addEventListener("click", (event) => go({ ...this.addressOf(row), arm: event.target.closest("td")?.dataset.arm }));
+    return line;
+  }
+
+  // The grid is one stop for Tab, and the arrow keys move within it.
+  makeTabStop(position) {
+    for (const each of this.body.querySelectorAll("[tabindex='0']")) each.tabIndex = -1;
+    const stop = this.body.rows[position]?.querySelector("button");
+    if (stop) stop.tabIndex = 0;
+    return stop;
+  }
+
+  focus(position) {
+    if (position < 0 || position >= this.matches.length) return;
+    if (position >= this.body.rows.length) this.extend(position + PAGE_ROWS);
+    this.makeTabStop(position).focus();
+  }
+
+  moveByKey(event) {
+    const here = event.target.closest("tr").sectionRowIndex;
+    const target = { ArrowDown: here + 1, ArrowUp: here - 1, Home: 0, End: this.body.rows.length - 1 }[event.key];
+    if (target === undefined) return;
+    event.preventDefault();
+    this.focus(target);
+  }
+}
