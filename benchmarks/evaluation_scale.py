@@ -38,7 +38,7 @@ def throughput(out: Path) -> None:
     start = time.perf_counter()
     evaluate(
         ENV,
-        model=Model("openai:gpt-4o-mini", base_url=urls.get()),
+        model=Model("openai:stand-in", base_url=urls.get()),
         env_args={"split": "generated", "num_tasks": 2 * WORKERS, "max_steps": 10},
         stop_on_loop=False,
         max_trials=2,

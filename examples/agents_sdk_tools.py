@@ -1,6 +1,6 @@
-"""An agent of the OpenAI Agents SDK that plays any env with tools. It calls $OPENAI_MODEL at $OPENAI_BASE_URL.
+"""An agent of the OpenAI Agents SDK that plays any env with tools. It calls $MODEL at $OPENAI_BASE_URL.
 
-reflexion-gym run alfworld --agent agents_sdk_tools:Player --model openai:gpt-4o-mini
+reflexion-gym run alfworld --agent agents_sdk_tools:Player --model "$MODEL"
 """
 
 import json
@@ -13,7 +13,7 @@ from openai import AsyncOpenAI
 
 from reflexion_gym import Attempt, Reply, Usage
 
-model = OpenAIChatCompletionsModel(os.environ.get("OPENAI_MODEL", "gpt-4o-mini"), AsyncOpenAI())
+model = OpenAIChatCompletionsModel(os.environ["MODEL"].removeprefix("openai:"), AsyncOpenAI())
 
 
 class Player:

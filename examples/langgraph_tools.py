@@ -1,6 +1,6 @@
-"""A LangGraph agent that plays any env with tools. It calls $OPENAI_MODEL at $OPENAI_BASE_URL.
+"""A LangGraph agent that plays any env with tools. It calls $MODEL at $OPENAI_BASE_URL.
 
-reflexion-gym run hotpotqa --agent langgraph_tools:Player --model openai:gpt-4o-mini
+reflexion-gym run hotpotqa --agent langgraph_tools:Player --model "$MODEL"
 """
 
 import json
@@ -13,7 +13,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 
 from reflexion_gym import Attempt, Reply, Usage
 
-MODEL = os.environ.get("OPENAI_MODEL", "gpt-4o-mini")
+MODEL = os.environ["MODEL"].removeprefix("openai:")
 
 
 class Player:

@@ -12,7 +12,7 @@ _HINT = "When a question asks for dollars, divide cents by 100.0."
 
 def arguments(description: str | None, out: str) -> tuple[Model, argparse.Namespace]:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--model", help="such as openai:gpt-4o-mini; without it, a script answers")
+    parser.add_argument("--model", help="such as openai:NAME; without it, a script answers")
     parser.add_argument("--base-url")
     parser.add_argument("--limit", type=int, default=12, help="how many tasks")
     parser.add_argument("--out", type=Path, default=Path("runs", out))

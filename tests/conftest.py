@@ -53,6 +53,7 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / ".cache"))
     monkeypatch.setenv("REFLEXION_GYM_OFFLINE", "1")
+    monkeypatch.setenv("MODEL", "openai:m")  # as the manual and the examples expect
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.chdir(home)
     monkeypatch.setattr(backoff, "_FIRST_WAIT_SECONDS", 0.001)

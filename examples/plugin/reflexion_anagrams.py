@@ -2,7 +2,7 @@
 
 pip install ./examples/plugin
 reflexion-gym run anagrams --agent shuffler --evaluator dictionary --arm last-attempt --arm retry
-reflexion-gym run anagrams --model openai:gpt-4o-mini
+reflexion-gym run anagrams --model "$MODEL"
 """
 
 import itertools

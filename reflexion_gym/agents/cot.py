@@ -9,7 +9,7 @@ from reflexion_gym.text.statements import Dialect
 
 
 class CoTAgent(ChatAgent):
-    """For envs of one step. Should the env go on, so does the chat."""
+    """Reasons once and then answers, which suits any env of one step. If the env goes on, so does the chat."""
 
     _name = "cot"
     _default_instructions = "Solve the task."

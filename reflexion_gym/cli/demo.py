@@ -29,7 +29,7 @@ def demo(
     limit: Annotated[int | None, typer.Option(help="How many tasks: 60, or 6 with a model.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. By default a new one under runs/.")] = None,
 ) -> None:
-    """Watch Reflexion work, against plain retries. Offline and without a language model, unless you give one.
+    """Watch Reflexion work beside plain retries. It needs no key and no network, unless you give a model.
 
     Example: reflexion-gym demo
     """

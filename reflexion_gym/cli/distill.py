@@ -17,7 +17,7 @@ from reflexion_gym.store.folder import require_no_run_file
 
 def distill(
     folder: options.RunPath,
-    model: Annotated[str, typer.Option(help="openai:NAME, ollama:NAME or hf:NAME.")],
+    model: Annotated[str, typer.Option(help="The model, as in openai:NAME, anthropic:NAME, ollama:NAME or hf:NAME.")],
     out: Annotated[Path | None, typer.Option(help="The file. By default lessons.md in the run folder.")] = None,
     arm: options.OneArm = None,
     max_lessons: Annotated[int, typer.Option(help="Keep so many lessons.")] = 20,
@@ -29,7 +29,7 @@ def distill(
 ) -> None:
     """Turn a run's reflections into a short file of lessons for other tasks.
 
-    Example: reflexion-gym distill runs/first --model openai:gpt-4o-mini --out lessons.md
+    Example: reflexion-gym distill runs/first --model "$MODEL" --out lessons.md
     """
     out = out or folder / "lessons.md"
     require_no_run_file(out)

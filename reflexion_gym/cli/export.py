@@ -15,7 +15,7 @@ def export(
     folder: options.RunPath,
     format: Annotated[str, typer.Option(help="sft (successes), dpo (a failure and a success) or csv (every trial).")],
     out: Annotated[Path | None, typer.Option(help="The file. By default it goes into the run folder.")] = None,
-    memory: Annotated[str, typer.Option(help="keep or strip the notes that stood before the task.")] = "keep",
+    memory: Annotated[str, typer.Option(help="Whether to keep or strip the notes that a trial read.")] = "keep",
     arm: options.OneArm = None,
 ) -> None:
     """Write a run as chat JSONL for TRL's trainers, or as a table.

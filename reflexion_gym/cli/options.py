@@ -11,18 +11,22 @@ import typer
 from reflexion_gym.core.errors import ConfigError
 
 Env = Annotated[str, typer.Argument(metavar="ENV", help="An id, its short name (alfworld), or module:attribute.")]
-Split = Annotated[str | None, typer.Option(help="Which set of tasks.")]
+Split = Annotated[str | None, typer.Option(help="Which set of tasks to use, such as sample.")]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="A file or folder of tasks.")]
-EnvArgs = Annotated[list[str] | None, typer.Option("--env-arg", metavar="K=V", help="An env argument. Repeatable.")]
-ModelSpec = Annotated[str | None, typer.Option("--model", help="openai:NAME, ollama:NAME or hf:NAME.")]
+EnvArgs = Annotated[
+    list[str] | None, typer.Option("--env-arg", metavar="K=V", help="Pass an argument to the env. Repeatable.")
+]
+ModelSpec = Annotated[
+    str | None, typer.Option("--model", help="The model, as in openai:NAME, anthropic:NAME, ollama:NAME or hf:NAME.")
+]
 BaseUrl = Annotated[
     str | None, typer.Option(metavar="URL", help="A compatible server, such as http://127.0.0.1:8000/v1.")
 ]
-ApiKeyEnv = Annotated[str | None, typer.Option(help="The variable that holds the key.")]
-MaxTokens = Annotated[int | None, typer.Option(help="The limit for one reply.")]
+ApiKeyEnv = Annotated[str | None, typer.Option(help="The environment variable that holds the key.")]
+MaxTokens = Annotated[int | None, typer.Option(help="The most tokens in one reply.")]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 RunPaths = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders of runs.")]
-OneArm = Annotated[str | None, typer.Option(help="Only this arm.")]
+OneArm = Annotated[str | None, typer.Option(help="Use only this arm.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}

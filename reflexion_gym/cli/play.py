@@ -19,8 +19,8 @@ from reflexion_gym.wrappers.reflexion import ReflexionWrapper
 def play(
     env: options.Env,
     task: Annotated[str | None, typer.Option(metavar="ID", help="The task to play.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Or its position in the list.")] = None,
-    max_trials: Annotated[int | None, typer.Option(help="Trials on the task.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The position of the task to play, in place of --task.")] = None,
+    max_trials: Annotated[int | None, typer.Option(help="The most trials that the task gets.")] = None,
     reflector: Annotated[str | None, typer.Option(help="Who writes the notes. By default, you.")] = None,
     model: options.ModelSpec = None,
     base_url: options.BaseUrl = None,

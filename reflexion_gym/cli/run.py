@@ -33,16 +33,16 @@ def run(
         str | None, typer.Argument(metavar="ENV", help="An id, its short name, or module:attribute.")
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(help="A TOML file of these settings, arms and a sweep. Flags win.")
+        Path | None, typer.Option(help="A TOML file of settings, arms and a sweep. Flags override it.")
     ] = None,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Compare arms on an env's tasks; by default, reflection against plain retries.
+    """Compare arms on an env's tasks. By default they are reflection and plain retries.
 
     Exits with 1 if some tasks ended in errors, 2 for bad input or a fatal error, and 3 if a budget stopped it.
 
-    Example: reflexion-gym run alfworld --model openai:gpt-4o-mini --limit 20 --out runs/first
+    Example: reflexion-gym run alfworld --model "$MODEL" --limit 20 --out runs/first
     """
     pairs = {name: options.parse_pairs(str(f.name), flags[name]) for name, f in _FLAGS.items() if f.kind is dict}
     file, given = read_config(config) if config else {}, options.given(env=env, **flags | pairs)

@@ -55,7 +55,7 @@ def whole_usage(reported: Usage | None, seen: Sequence[Usage | None]) -> Usage |
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """`arguments` is the JSON text that the model wrote, which may be broken."""
+    """A model's call of a tool. `arguments` is the JSON text that the model wrote, which may be broken."""
 
     id: str
     name: str

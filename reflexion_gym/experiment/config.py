@@ -38,13 +38,14 @@ _SHORTHANDS = {
 @dataclass(frozen=True, kw_only=True)
 class _ModelOptions:
     base_url: Annotated[StrictStr | None, Flag(str, "A compatible server, such as http://127.0.0.1:8000/v1.")] = None
-    api_key_env: Annotated[StrictStr | None, Flag(str, "The variable that holds the key.")] = None
+    api_key_env: Annotated[StrictStr | None, Flag(str, "The environment variable that holds the key.")] = None
     temperature: Annotated[Number | None, Flag(float, "Fixes the temperature for all trials.")] = None
-    max_tokens: Annotated[Count | None, Flag(int, "The limit for one reply.")] = None
+    max_tokens: Annotated[Count | None, Flag(int, "The most tokens in one reply.")] = None
     timeout: Number | None = None
-    max_retries: Annotated[Whole | None, Flag(int, "Retries of a call that fails in passing.")] = None
+    max_retries: Annotated[Whole | None, Flag(int, "How often to repeat a call after a passing fault.")] = None
     price: Annotated[
-        tuple[Number, Number] | None, Flag(tuple[float, float], "Dollars per million tokens.", "IN OUT")
+        tuple[Number, Number] | None,
+        Flag(tuple[float, float], "US dollars for a million input and output tokens.", "IN OUT"),
     ] = None
     extra_body: Table | None = None
 
@@ -57,7 +58,7 @@ class _ModelTable(_ModelOptions):
 @dataclass(frozen=True, kw_only=True)
 class CommandSpec(_ModelOptions, RunSpec):
     env: StrictStr = ""
-    split: Annotated[StrictStr | None, Flag(str, "Which set of tasks.")] = None
+    split: Annotated[StrictStr | None, Flag(str, "Which set of tasks to use, such as sample.")] = None
     data: Annotated[StrictStr | None, Flag(str, "A file or folder of tasks.", "PATH")] = None
     evaluator_model: Annotated[StrictStr | None, Flag(str, "Another model for the evaluator.")] = None
     reflector_model: Annotated[StrictStr | None, Flag(str, "Another model for the reflector.")] = None

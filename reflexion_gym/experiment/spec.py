@@ -73,7 +73,7 @@ Models = Mapping[Annotated[str, _one_of("role", *ROLES)], Choice | None]
 Place = StrictStr | InstanceOf[os.PathLike]  # type: ignore[type-arg]
 ArmChoice = str | InstanceOf[Strategy]
 LessonsChoice = SkipValidation[Any]
-_BY_NAME = Flag(str, "A name from `list`, or module:attribute.")
+_BY_NAME = Flag(str, "A name that `reflexion-gym list` shows, or module:attribute for your own.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,40 +109,46 @@ class RunSpec:
     _: KW_ONLY
     agent: Annotated[AgentChoice | None, _BY_NAME] = None
     agent_factory: Function | None = None
-    model: Annotated[Choice | None, Flag(str, "openai:NAME, ollama:NAME or hf:NAME.")] = None
+    model: Annotated[
+        Choice | None, Flag(str, "The model, as in openai:NAME, anthropic:NAME, ollama:NAME or hf:NAME.")
+    ] = None
     models: Models | None = None
     arms: Annotated[
         Annotated[Sequence[ArmChoice] | Mapping[str, Arm | ArmChoice], PlainValidator(_arms)] | None,
-        Flag(list, "A strategy from `list`, a+b, module:attribute, or an arm of --config.", name="--arm"),
+        Flag(list, "An arm to run: a strategy's name, a+b, module:attribute, or an arm of --config.", name="--arm"),
     ] = None
-    max_trials: Annotated[Count | None, Flag(int, "Trials per task.")] = None
+    max_trials: Annotated[Count | None, Flag(int, "The most trials that a task gets.")] = None
     tokens_per_task: Annotated[Count | None, Flag(int, "Give every arm so many tokens for a task.")] = None
     repeats: Annotated[Count, Flag(int, "How often to run each task from scratch.")] = 1
-    batch: Annotated[Count, Flag(int, "With memory across tasks: how many tasks share the same past.")] = 1
+    batch: Annotated[Count, Flag(int, "How many tasks of a stream run at a time, with the same memory.")] = 1
     seed: Annotated[Whole, Flag(int, "Seeds the order of tasks, the envs and the agents without a model.")] = 0
-    limit: Annotated[Count | None, Flag(int, "Only the first so many tasks.")] = None
+    limit: Annotated[Count | None, Flag(int, "Run only the first so many tasks.")] = None
     shuffle: Annotated[bool, Flag(bool, "Take the tasks in a seeded order, so that --limit is a fair sample.")] = False
     task_ids: Annotated[
-        Annotated[Sequence[str], BeforeValidator(_task_ids)] | None, Flag(list, "Only this task.", "ID", "--task")
+        Annotated[Sequence[str], BeforeValidator(_task_ids)] | None, Flag(list, "Run only this task.", "ID", "--task")
     ] = None
-    env_args: Annotated[Mapping[str, Any] | None, Flag(dict, "An env argument.", "K=V", "--env-arg")] = None
-    agent_args: Annotated[Mapping[str, Any] | None, Flag(dict, "An agent argument.", "K=V", "--agent-arg")] = None
+    env_args: Annotated[Mapping[str, Any] | None, Flag(dict, "Pass an argument to the env.", "K=V", "--env-arg")] = None
+    agent_args: Annotated[
+        Mapping[str, Any] | None, Flag(dict, "Pass an argument to the agent.", "K=V", "--agent-arg")
+    ] = None
     evaluator: Annotated[Choice | None, _BY_NAME] = None
     reflector: Annotated[Choice | None, _BY_NAME] = None
     window: Annotated[Count | None, Flag(int, "How many reflections the agent reads.")] = None
     lessons: Annotated[LessonsChoice, Flag(str, "Also run each arm with these lessons.", "FILE")] = None
     stop_on_loop: Annotated[bool | None, Flag(bool, "End a trial that repeats itself.")] = None
     success: Function | None = None
-    workers: Annotated[Count | None, Flag(int, "Tasks at a time.")] = None
-    executor: Annotated[str, _one_of("executor", "threads", "ray"), Flag(str, "threads or ray.")] = "threads"
+    workers: Annotated[Count | None, Flag(int, "How many tasks run at the same time.")] = None
+    executor: Annotated[str, _one_of("executor", "threads", "ray"), Flag(str, "Where tasks run: threads or ray.")] = (
+        "threads"
+    )
     out: Annotated[Place | None, Flag(str, "The run folder. An existing run is resumed.", "PATH")] = None
     cache_dir: Annotated[Place | None, Flag(str, "Keep model replies here, not in the run folder.", "PATH")] = None
-    max_cost: Annotated[Limit | None, Flag(float, "Stop, resumably, at so many dollars.")] = None
-    max_tokens_total: Annotated[Limit | None, Flag(int, "Stop, resumably, at so many tokens.")] = None
-    trial_timeout: Annotated[Limit | None, Flag(float, "Seconds after which a trial is an error.")] = None
+    max_cost: Annotated[Limit | None, Flag(float, "Stop after so many US dollars. You can resume.")] = None
+    max_tokens_total: Annotated[Limit | None, Flag(int, "Stop after so many tokens. You can resume.")] = None
+    trial_timeout: Annotated[Limit | None, Flag(float, "Count a trial as an error after so many seconds.")] = None
     on_trial: Function | None = None
     progress: bool | None = True
-    assume_same: Annotated[bool, Flag(bool, "On a resume: edited code and arguments still behave the same.")] = False
+    assume_same: Annotated[bool, Flag(bool, "Say that code edited since the run began still behaves the same.")] = False
 
     def __post_init__(self) -> None:
         if self.agent is not None and self.agent_factory is not None:

@@ -23,8 +23,9 @@ _FILLER = (
 
 
 class Placebo(Strategy):
-    """It asks the reflector and keeps only the reflection's length, so it also costs the same.
+    """A control whose notes say nothing about the task.
 
+    It asks the reflector and keeps only the reflection's length, so it also costs the same.
     With `characters`, every note has that length and no reflector is asked.
     """
 

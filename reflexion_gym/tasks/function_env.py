@@ -30,28 +30,21 @@ _NAME = re.compile(r"[^\W\d][\w -]*")  # Other text in braces is a field only if
 
 
 class FunctionEnv(TaskEnv[Row]):
-    """One task per row. The agent answers once, and `check` scores the answer.
+    """Makes one task of each row of your data. The agent answers once, and your `check` scores the answer.
 
-    ## Actions
-    The answer. `check` gets it exactly as it was given.
+    The observation is the prompt, filled from the row. The reward is what `check` returns, and success is `True` or a
+    score of 1. Beside the keys of `TaskEnv`, `info` has `unparsed`, which tells the built-in agents to hand over their
+    answer alone.
 
-    ## Observations
-    The prompt, filled from the row. The answer is only confirmed.
-
-    ## Rewards
-    What `check` returns. Success is `True`, or a score of 1.
-
-    ## Info
-    Those of `TaskEnv`, and `unparsed`, which tells the built-in agents to hand over their answer alone.
-
-    ## Arguments
-    - `data`: a list of dicts, or a CSV, JSON, JSONL or Parquet file. Ids come from an `id` column, else from
-      row numbers. Columns answer to their names in any case and spacing.
-    - `prompt`: text in which `{column}` stands for the row's cell, or a function of the row.
-    - `check(row, answer)`: returns a bool, a score from 0 to 1, or a pair of that and feedback.
-    - `instructions`: how to answer, for all tasks.
-    - `split`: keep the rows with this value in their `split` column.
-    - `shard`, `render_mode`: see `TaskEnv`.
+    - `data` is a list of dicts, or a CSV, JSON, JSONL or Parquet file. Ids come from an `id` column, or else rows are
+      numbered from 1. Columns answer to their names in any case and spacing.
+    - `prompt` is a function of the row, or text in which `{column}` stands for the row's cell. `{{column}}` gives the
+      braces themselves.
+    - `check(row, answer)` gets the answer exactly as it was given. It returns a bool, a score from 0 to 1, or a pair of
+      that and feedback.
+    - `instructions` say how to answer. The agent finds them in `info["instructions"]`.
+    - `split` keeps the rows that have this value in their `split` column.
+    - `shard` and `render_mode` work as in every `TaskEnv`.
     """
 
     max_steps = 1

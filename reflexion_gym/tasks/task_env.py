@@ -49,25 +49,22 @@ class Outcome(NamedTuple):
 
 
 class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
-    """A set of text tasks with stable ids.
+    """A set of text tasks with stable ids. It is the base of every built-in env, and of yours.
 
     A subclass implements `load_tasks`, `start` and `act`. It may set `instructions` (how to act here),
     `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark),
     `tool_schemas` (its commands as tools, in OpenAI's form), `max_steps` and `max_action_length`. It may override
     `parse`, `understands`, `tool_command`, `extra_info` and `fingerprint`.
 
-    ## Choosing a task
-    `reset(seed=n)` picks `task_ids[n % len(task_ids)]`, `reset(options={"task_id": ...})` overrides that,
-    and a bare `reset()` takes the next.
+    `task_ids` lists the tasks in the order of `load_tasks`. `reset(seed=n)` picks `task_ids[n % len(task_ids)]`,
+    `reset(options={"task_id": ...})` overrides that, and a bare `reset()` takes the next task. After each `reset`
+    and `step`, `info` has `task_id`, `step`, `instructions`, `command`, `understood`, `success` and `feedback`.
+    An action that is no string raises `TypeError`, and a step after the end raises `ResetNeeded`.
 
-    ## Info
-    `task_id`, `step`, `instructions`, `command`, `understood`, `success` and `feedback`, on `reset` and on `step`.
-
-    ## Arguments
-    - `split`, `data`: passed to `load_tasks`.
-    - `shard=(i, n)`: keep every n-th task, from the i-th.
-    - `max_steps`: the episode is truncated after this many steps.
-    - `render_mode`: `"ansi"` returns the transcript and `"human"` prints it.
+    - `split` and `data` are passed to `load_tasks`.
+    - `shard=(i, n)` keeps every n-th task, from the i-th on.
+    - `max_steps` truncates the episode after so many steps, which is no success.
+    - With `render_mode="ansi"`, `render` returns the transcript, and with `"human"` it is printed.
     """
 
     metadata = {"render_modes": ["ansi", "human"], "render_fps": 1}  # noqa: RUF012

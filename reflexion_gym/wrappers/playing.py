@@ -20,12 +20,13 @@ def play(env: gym.Env[str, str], agent: Agent | Player) -> Trial:
     `agent` is a callable `(observation, info)`, or an object with `play(attempt)`. Either may be async.
     If it raises, the error is passed on, and a trial that had not ended is dropped.
 
-    >>> class Looker:
-    ...     def play(self, attempt):
-    ...         attempt.act("look")
-    >>> env = ReflexionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample"), lambda trial: "Do more than look.")
-    >>> play(env, Looker()).end_reason, play(env, Looker()).reflections
-    ('gave-up', ('Do more than look.',))
+    Examples:
+        >>> class Looker:
+        ...     def play(self, attempt):
+        ...         attempt.act("look")
+        >>> env = ReflexionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample"), lambda trial: "Do more.")
+        >>> play(env, Looker()).end_reason, play(env, Looker()).reflections
+        ('gave-up', ('Do more.',))
     """
     wrapper = memory_wrapper_in(env)
     if not isinstance(wrapper, ReflexionWrapper):

@@ -57,13 +57,14 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     `strategy` says what a trial is told: a name, a `Strategy` or a list of them. `store` is a file in which trials
     and notes outlast the process.
 
-    >>> env = gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1)
-    >>> env = ReflexionWrapper(env, lambda trial: f"{trial.steps[0].command} was not enough.")
-    >>> _ = env.reset()
-    >>> _ = env.step("look")
-    >>> observation, info = env.reset()
-    >>> info["trial"], observation.splitlines()[1]
-    (2, '- look was not enough.')
+    Examples:
+        >>> env = gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1)
+        >>> env = ReflexionWrapper(env, lambda trial: f"{trial.steps[0].command} was not enough.")
+        >>> _ = env.reset()
+        >>> _ = env.step("look")
+        >>> observation, info = env.reset()
+        >>> info["trial"], observation.splitlines()[1]
+        (2, '- look was not enough.')
     """
 
     def __init__(

@@ -60,14 +60,15 @@ def reflect_and_retry(
     The other arguments are `ReflexionWrapper`'s. An error in any role is never taken for a failure. It is raised,
     or with `on_error="return"` the result holds it beside the last answer so far, which is empty if there is none.
 
-    >>> result = reflect_and_retry(
-    ...     "Name a prime.",
-    ...     lambda prompt: "7" if "not prime" in prompt else "9",
-    ...     evaluator=lambda trial: Verdict(trial.answer == "7"),
-    ...     reflector=lambda trial: f"{trial.answer} is not prime.",
-    ... )
-    >>> result.answer, result.passed, len(result.trials)
-    ('7', True, 2)
+    Examples:
+        >>> result = reflect_and_retry(
+        ...     "Name a prime.",
+        ...     lambda prompt: "7" if "not prime" in prompt else "9",
+        ...     evaluator=lambda trial: Verdict(trial.answer == "7"),
+        ...     reflector=lambda trial: f"{trial.answer} is not prime.",
+        ... )
+        >>> result.answer, result.passed, len(result.trials)
+        ('7', True, 2)
     """
     calls = _calls(**locals())
     call = next(calls)

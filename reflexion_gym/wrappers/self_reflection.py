@@ -44,13 +44,14 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     one. Without it, the programming envs are judged by their hidden tests. The other arguments are those of
     `ReflexionWrapper`.
 
-    >>> env = SelfReflectionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1))
-    >>> env.reset()[1]["phase"]
-    'act'
-    >>> env.step("look")[4]["phase"]
-    'reflect'
-    >>> env.step("Looking is not enough.")[0].splitlines()[1]
-    '- Looking is not enough.'
+    Examples:
+        >>> env = SelfReflectionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1))
+        >>> env.reset()[1]["phase"]
+        'act'
+        >>> env.step("look")[4]["phase"]
+        'reflect'
+        >>> env.step("Looking is not enough.")[0].splitlines()[1]
+        '- Looking is not enough.'
     """
 
     def __init__(

@@ -22,10 +22,11 @@ class StopOnLoop(gym.Wrapper[str, str, str, str], gym.utils.RecordConstructorArg
     or after more than `max_steps` steps (inefficient planning). `None` turns either half off.
     `info["feedback"]` says which fired, and `info["stopped"]` is `"repetition"`, `"too-many-steps"` or `""`.
 
-    >>> env = StopOnLoop(gym.make("Reflexion-AlfWorld-v0", split="sample"))
-    >>> _ = env.reset()
-    >>> [env.step("fly")[4]["stopped"] for _ in range(4)]
-    ['', '', '', 'repetition']
+    Examples:
+        >>> env = StopOnLoop(gym.make("Reflexion-AlfWorld-v0", split="sample"))
+        >>> _ = env.reset()
+        >>> [env.step("fly")[4]["stopped"] for _ in range(4)]
+        ['', '', '', 'repetition']
     """
 
     def __init__(self, env: gym.Env[str, str], *, max_repeats: int | None = 3, max_steps: int | None = 30) -> None:

@@ -41,31 +41,29 @@ class AlfWorldEnv(TaskEnv[Game]):
     """Household tasks in a text game (Shridhar et al., 2021): find things, then clean, heat, cool or move them.
 
     ## Actions
-    A command such as `go to desk 1`, a call of one of `tool_schemas`, or a model's whole reply.
-    `think: ...` is
-    answered with `OK.` and costs a step. A command that is not possible gets `Nothing happens.`
+    An action is a command such as `go to desk 1`, a call of one of `tool_schemas`, or a model's whole reply. A command
+    that is not possible gets `Nothing happens.` The action `think: ...` gets `OK.` and costs a step.
 
     ## Observations
-    The game's text. The first lists the room's receptacles and states the task.
+    Each observation is the game's text. The first lists the room's receptacles and states the task.
 
-    ## Rewards
-    1 when the game is won, else 0.
-
-    ## Episode end
-    Terminated when the game is won. Truncated after `max_steps` steps, 49 by default.
+    ## Reward and end
+    A win gives 1 and ends the episode. Otherwise the episode is truncated after `max_steps` steps, 49 by default.
 
     ## Info
-    Those of `TaskEnv`, `admissible_commands` (a sorted list), `task_type` and `grammar` (`move` or `put`).
+    Beside the keys of `TaskEnv`, `info` has `admissible_commands`, `task_type` and `grammar` (`move` or `put`).
 
     ## Arguments
-    - `split`: `unseen` (the paper's 134 games), `seen`, `train`, `valid_train`, `sample` (60 games of our own),
-      `generated`, or `auto` (`unseen` where it can be had, else `sample` with a warning).
-    - `data`: an ALFWorld data folder, any folder or archive of `.tw-pddl` files, or one such file.
-    - `task_types`: some of `put`, `examine`, `clean`, `heat`, `cool` and `puttwo`.
-    - `engine`: `native`, `textworld`, or `auto` (native for every game whose rules it knows).
-    - `strict`: accept only the game's exact wording, as the stock engine does.
-    - `num_tasks`, `generator_seed`: how many games `split="generated"` has, and which.
-    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    - `split` chooses the games. `unseen` has the paper's 134, `seen` 140, `train` 3,553 and `valid_train` 200.
+      `sample` has 60 games of our own, and `generated` any number. The default, `auto`, takes `unseen` where it can be
+      had, and else `sample` with a warning.
+    - `data` is an ALFWorld data folder, any folder or archive of `.tw-pddl` files, or one such file.
+    - `task_types` keeps some of `put`, `examine`, `clean`, `heat`, `cool` and `puttwo`. The official names and numbers
+      work too.
+    - `engine` is `native`, `textworld`, or `auto`, which uses the native engine for every game whose rules it knows.
+    - `strict=True` accepts only the game's exact wording, as the stock engine does.
+    - `num_tasks` (1,000) and `generator_seed` (0) say how many games the split `generated` has, and which.
+    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     max_steps = 49

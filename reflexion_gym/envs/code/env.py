@@ -30,31 +30,33 @@ library. Do not repeat the task's description, and add no tests, no example call
 
 
 class CodeEnv(TaskEnv[CodeTask]):
-    """Write a function, which is then scored on hidden tests in a sandbox.
+    """Write a program, which is then scored on hidden tests in a sandbox. All three benchmarks share this class.
 
     ## Actions
-    A whole program, a bare function body, or prose with fenced code. `info["command"]` is the program as run.
+    An action is a whole program, a bare function body, or a reply with code in fences, tags or JSON. It may have up to
+    200,000 characters. `info["command"]` is the program as it was run.
 
     ## Observations
-    The task. The answer to an action only confirms it, whatever the result.
+    The first observation is the task. The second only confirms the submission, whatever its result.
 
-    ## Rewards
-    1 if all hidden tests pass, else 0. `feedback` names the kind of failure, and never a test or a value.
-
-    ## Episode end
-    After one step.
+    ## Reward and end
+    An episode has one step. It gives 1 if all hidden tests pass. The feedback names the kind of failure, and never a
+    test or a value.
 
     ## Info
-    Those of `TaskEnv`, `language` and `entry_point`.
+    Beside the keys of `TaskEnv`, `info` has `language` and `entry_point`.
 
     ## Arguments
-    - `language`: `python` (the default) or `rust`. With `data=`, the file's language is the default.
-    - `split`: see docs/code.md. `auto` is the benchmark's first split, else `sample` with a warning.
-    - `data`: a file of tasks in any of the benchmarks' formats, or a folder that holds the split's file.
-    - `columns`: the file's own names for `prompt`, `test`, `entry_point` or `task_id`, as in `{"test": "checks"}`.
-    - `plain_run`: run Python tests in the program's own process, where a program can fool them.
-    - `cpu_seconds`, `memory_mb`: limits for one program on all its tests.
-    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    - `language` is `python` or `rust`. The default is Python, or with `data` the file's language. Rust needs `rustc`
+      and `cc` on PATH, and no cargo.
+    - `split` chooses the tasks. The default, `auto`, takes the benchmark's first split where it can be had, and else
+      `sample` with a warning.
+    - `data` is a file of tasks, or a folder that holds the split's file.
+    - `columns` gives the file's own names for `prompt`, `test`, `entry_point` or `task_id`, as in `{"test": "checks"}`.
+    - `plain_run=True` runs Python tests in the program's own process, where a program can fool them.
+    - `cpu_seconds` limits one program on all its tests. It is 10, or 120 for EvalPlus and LeetCodeDataset.
+    - `memory_mb` limits its memory, and is 2,048.
+    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     benchmark: str
@@ -151,19 +153,19 @@ class CodeEnv(TaskEnv[CodeTask]):
 
 
 class HumanEvalEnv(CodeEnv):
-    """Functions from their docstrings (Chen et al., 2021). `CodeEnv` has the manual."""
+    """Functions from their docstrings (Chen et al., 2021). It works as `CodeEnv` says."""
 
     benchmark = "HumanEval"
 
 
 class MBPPEnv(CodeEnv):
-    """Short functions from one sentence (Austin et al., 2021). `CodeEnv` has the manual."""
+    """Short functions from one sentence (Austin et al., 2021). It works as `CodeEnv` says."""
 
     benchmark = "MBPP"
 
 
 class LeetCodeHardEnv(CodeEnv):
-    """LeetCode's Hard problems, scored offline. `CodeEnv` has the manual."""
+    """LeetCode's Hard problems, scored offline. It works as `CodeEnv` says."""
 
     benchmark = "LeetCodeHard"
 

@@ -40,26 +40,26 @@ class FeverEnv(QAEnv):
     """Say whether Wikipedia supports a claim, refutes it, or does not tell (Thorne et al., 2018).
 
     ## Actions
-    `Search[title]`, `Lookup[keyword]`, and `Finish[SUPPORTS]`, `Finish[REFUTES]` or `Finish[NOT ENOUGH INFO]`.
+    The agent can `Search[title]` and `Lookup[keyword]`. It ends with `Finish[SUPPORTS]`, `Finish[REFUTES]` or
+    `Finish[NOT ENOUGH INFO]`.
 
     ## Observations
-    The claim, then what each search or lookup found.
+    The first observation is the claim. Later ones are what each search or lookup found.
 
-    ## Rewards
-    1 for the right label, else 0. Evidence is not scored.
-
-    ## Episode end
-    Terminated by `Finish`. Truncated after `max_steps` steps, 7 by default.
+    ## Reward and end
+    `Finish` ends the episode, and gives 1 for the right label. Evidence is not scored. The episode is truncated after
+    `max_steps` steps, 7 by default.
 
     ## Info
-    Those of `TaskEnv`, and `f1`, which here equals the reward.
+    Beside the keys of `TaskEnv`, `info` has `f1`, which here equals the reward.
 
     ## Arguments
-    - `source`: `wikipedia` (the default), another wiki's address, or a folder of text files. The sample has
-      pages of its own, which are its default and are called `offline`.
-    - `split`: `paper` (ReAct's 500 claims), `dev`, `sample`, or `auto` (`paper` where it can be had, else `sample`).
-    - `data`: a file with a `claim` and a `label` in each row, or a folder that holds `paper_dev.jsonl`.
-    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    - `source` is `wikipedia` (the default), another wiki's address, or a folder of text files. The sample has pages of
+      its own, which are its default and are called `offline`.
+    - `split` is `paper` (ReAct's 500 claims), `dev` (9,999) or `sample` (12 of our own). The default, `auto`, takes
+      `paper` where it can be had, and else `sample` with a warning.
+    - `data` is a file with a `claim` and a `label` in each row, or a folder that holds `paper_dev.jsonl`.
+    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     max_steps = 7

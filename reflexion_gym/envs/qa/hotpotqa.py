@@ -43,29 +43,30 @@ class HotPotQAEnv(QAEnv):
     """Questions that take facts from two Wikipedia articles (Yang et al., 2018).
 
     ## Actions
-    `Search[title]`, `Lookup[keyword]` and `Finish[answer]`, or a model's whole reply; of several, the first.
-    Where there is no search, a bare answer will do.
+    The actions are `Search[title]`, `Lookup[keyword]` and `Finish[answer]`, alone or in a whole reply. If a reply
+    has several, the first counts. Where there is no search, a bare answer will do.
 
     ## Observations
-    The question, after its paragraphs if `context` gives any. Then what each search or lookup found.
+    The first observation is the question, after its paragraphs if `context` gives any. Later ones are what each search
+    or lookup found. The observation before the last step says that it is the last.
 
-    ## Rewards
-    1 for the official exact match, else 0. `feedback` says only right or wrong.
-
-    ## Episode end
-    Terminated by `Finish`. Truncated after `max_steps` steps, 6 by default. Without search it has one step.
+    ## Reward and end
+    `Finish` ends the episode, and gives 1 for the official exact match. The feedback says only right or wrong. The
+    episode is truncated after `max_steps` steps, 6 by default. Without search it has one step.
 
     ## Info
-    Those of `TaskEnv`, and `f1`, which is 0 until an answer is given.
+    Beside the keys of `TaskEnv`, `info` has `f1`, which is 0 until an answer is given.
 
     ## Arguments
-    - `context`: `search`, `distractor` (ten paragraphs are given), `gold` (the two that matter) or `none`.
-    - `source`: what is searched. `offline` (all paragraphs of the loaded file), `wikipedia`, another wiki's
+    - `context` says what the agent gets. With `search`, the default, it gets the three actions. With `distractor` it
+      gets the question's ten paragraphs, with `gold` the two that matter, and with `none` the question alone.
+    - `source` says what is searched: `offline` (the paragraphs of the loaded file), `wikipedia`, another wiki's
       address, or a folder of text files.
-    - `split`: `paper`, `dev`, `train`, `sample`, or `auto` (`paper` where it can be had, else `sample`).
-    - `data`: a file of questions (docs/qa.md lists the formats), or a folder that holds the split's file.
-    - `columns`: the file's own names for `question`, `answer`, `context` or `id`, as in `{"answer": "label"}`.
-    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    - `split` is `paper` (100 questions), `dev` (7,405), `train` (90,447) or `sample` (16 of our own). The default,
+      `auto`, takes `paper` where it can be had, and else `sample` with a warning.
+    - `data` is a file of questions, or a folder that holds the split's file.
+    - `columns` gives the file's own names for `question`, `answer`, `context` or `id`, as in `{"answer": "label"}`.
+    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     max_steps = 6

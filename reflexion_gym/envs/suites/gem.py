@@ -18,20 +18,18 @@ class GEMEnv(SeededSuite):
     """The games and question sets of GEM (Liu et al., 2025). It needs the extra `gem`.
 
     ## Actions
-    A move in `\\boxed{}`, as GEM wants it, or after `Action:`. Most games end at a move of the wrong form.
+    An action is a move in `\\boxed{}`, as GEM wants it, or after `Action:`. Most games end at a move of the wrong form.
 
-    ## Rewards
-    1 for a win. Otherwise it is the sum of GEM's rewards, held between 0 and 1, and paid at the end.
-
-    ## Episode end
-    When GEM ends it. A game is won if it says so, and any other env if its last reward is at least 1.
+    ## Reward and end
+    GEM ends the episode. A game is won if it says so, and any other env if its last reward is at least 1.
+    A win gives 1. Otherwise the reward is the sum of GEM's rewards, held between 0 and 1, and paid at the end.
 
     ## Arguments
-    - `game`: a GEM id, such as `game:Mastermind-v0-easy`. Some of them download their data when they are made.
-    - `options`: arguments for `gem.make`.
-    - `count`: the number of tasks. A task is a seed, so in a small game several tasks can be alike.
-    - `split`: `test` or `train`, which have different seeds.
-    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    - `game` is a GEM id, such as `game:Mastermind-v0-easy`. Some of them download their data when they are made.
+    - `options` are arguments for `gem.make`.
+    - `count` is the number of tasks. A task is a seed, so in a small game several tasks can be alike.
+    - `split` is `test` or `train`, which have different seeds.
+    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     package = extra = "gem"

@@ -21,20 +21,17 @@ class ReasoningGymEnv(SeededSuite):
     """Generated puzzles from Reasoning Gym (Stojanovski et al., 2025). It needs the extra `reasoning-gym`.
 
     ## Actions
-    The answer alone, or a whole reply with the answer after `Action:`, after `Answer:` or in `<answer>` tags.
+    An action is the answer alone, or a reply with the answer after `Action:`, after `Answer:` or in `<answer>` tags.
 
-    ## Rewards
-    The dataset's own score, which may give partial credit. Only a score of 1 is a success.
-
-    ## Episode end
-    After one step.
+    ## Reward and end
+    An episode has one step. The reward is the dataset's own score, which may give partial credit. Only 1 is a success.
 
     ## Arguments
-    - `dataset`: the name of a Reasoning Gym dataset.
-    - `options`: its settings, such as `{"max_terms": 8}`.
-    - `count`: the number of tasks.
-    - `split`: `test` or `train`, which have different seeds.
-    - `shard`, `render_mode`: see `TaskEnv`.
+    - `dataset` is the name of a Reasoning Gym dataset.
+    - `options` are its settings, such as `{"max_terms": 8}`.
+    - `count` is the number of tasks.
+    - `split` is `test` or `train`, which have different seeds.
+    - `shard` and `render_mode` work as in every `TaskEnv`.
     """
 
     package, extra = "reasoning_gym", "reasoning-gym"

@@ -16,23 +16,22 @@ class TextArenaEnv(SeededSuite):
     """The single-player games of TextArena (Guertler et al., 2025). It needs the extra `textarena`.
 
     ## Actions
-    A move in square brackets, as TextArena wants it, or after `Action:`.
+    An action is a move in square brackets, as TextArena wants it, or after `Action:`.
 
     ## Observations
-    What the game has said since the last move. Its closing remark is left out, because it can name the solution.
+    An observation is what the game has said since the last move. Its closing remark is left out, because it can name
+    the solution.
 
-    ## Rewards
-    The game's own, held between 0 and 1. Only 1 is a success.
-
-    ## Episode end
-    When the game ends, which most do at a second invalid move in a row.
+    ## Reward and end
+    The game ends the episode, which most do at a second invalid move in a row. The reward is the game's own, held
+    between 0 and 1. Only 1 is a success.
 
     ## Arguments
-    - `game`: a TextArena id, such as `TowerOfHanoi-v0`. The word games download word lists when they are made.
-    - `options`: arguments for `textarena.make`.
-    - `count`: the number of tasks. A task is a seed, so in a small game several tasks can be alike.
-    - `split`: `test` or `train`, which have different seeds.
-    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    - `game` is a TextArena id, such as `TowerOfHanoi-v0`. The word games download word lists when they are made.
+    - `options` are arguments for `textarena.make`.
+    - `count` is the number of tasks. A task is a seed, so in a small game several tasks can be alike.
+    - `split` is `test` or `train`, which have different seeds.
+    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     package = extra = "textarena"

@@ -44,24 +44,23 @@ class TextWorldEnv(TaskEnv[Path]):
     """Text adventures made with TextWorld (Côté et al., 2018). It needs the extra `alfworld`.
 
     ## Actions
-    One command, or a model's whole reply. Commands that act on the interpreter, such as `save`, are refused.
+    An action is one command, or a model's whole reply. Commands that act on the interpreter or reveal the game's
+    state, such as `save`, `restart` and `undo`, are refused.
 
     ## Observations
-    The game's text, without its banner and status line.
+    An observation is the game's text, without its banner and status line.
 
-    ## Rewards
-    1 for a win. For a loss, the share of the game's points that was earned.
-
-    ## Episode end
-    Terminated when the game is won or lost. Truncated after `max_steps` steps, 50 by default.
+    ## Reward and end
+    A win gives 1, and a loss gives the share of the game's points that was earned. Both end the episode. Otherwise it
+    is truncated after `max_steps` steps, 50 by default.
 
     ## Info
-    Those of `TaskEnv`, and `admissible_commands`.
+    Beside the keys of `TaskEnv`, `info` has `admissible_commands`.
 
     ## Arguments
-    - `data`: a game file (`.z8` with its `.json`, or `.tw-pddl`), or a folder of them. Ids are their paths.
-    - `split`: without `data`, `sample` (three small games that are generated on first use). With it, a subfolder.
-    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    - `data` is a game file (`.z8` with its `.json` beside it, or `.tw-pddl`), or a folder of them. Ids are their paths.
+    - `split` names a subfolder of `data`. Without `data` it is `sample`, three small games that are made on first use.
+    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     tool_schemas = _TOOLS

@@ -39,33 +39,35 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
     """Find and buy the product that a customer describes (Yao et al., 2022).
 
     ## Actions
-    `search[words]` on the search page, `click[label]` and `think[text]`, or a model's whole reply.
+    The actions are `search[words]` on the search page, `click[label]` and `think[text]`, alone or in a whole reply.
 
     ## Observations
-    The page as text, with what can be clicked in brackets. A purchase is only confirmed.
+    An observation is the page as the text that ReAct and Reflexion saw, with what can be clicked in brackets. A
+    purchase is only confirmed.
 
-    ## Rewards
-    Upstream's graded score, from 0 to 1. Success is 1. `feedback` names the kinds of requirement that were missed.
-
-    ## Episode end
-    Terminated by `click[Buy Now]`. Truncated after `max_steps` steps, 15 by default.
+    ## Reward and end
+    `click[Buy Now]` ends the episode. The reward is the original WebShop's score from 0 to 1, and only 1 is a success.
+    The feedback says whether the type, an attribute, an option or the price was missed, and names no product. The
+    episode is truncated after `max_steps` steps, 15 by default.
 
     ## Info
-    Those of `TaskEnv`, and `admissible_commands`: the page's clicks, or a search for the instruction.
+    Beside the keys of `TaskEnv`, `info` has `admissible_commands`. They are the page's clicks, or on the search page a
+    search for the instruction.
 
     ## Arguments
-    - `split`: `small` (the official 1,000 products); `paper`, `test`, `dev` or `train` (the full catalogue);
-      `sample`; or `auto` (`small` where it can be had, else `sample`).
-    - `data`: a folder of files in upstream's format.
-    - `server`: the address of a running upstream WebShop, to play there.
-    - `goals`: `synthetic` (the default for `small` and `data`) or `human`.
-    - `results_per_page`: 3 as in the paper, up to 10. Above 3, paging works.
-    - `keep_impossible`: keep the goals that no purchase can fully meet.
-    - `price_seed`: seeds the prices within a range, and the goals' price caps.
-    - `nouns`: `simple`, `spacy`, or a function from a title to its nouns.
-    - `strict`: accept only the exact wording, as the paper's client does.
-    - `download`: allow the 5.5 GB download of the full catalogue.
-    - `shard`, `max_steps`, `render_mode`: see `TaskEnv`.
+    - `split` is `small` (the official 1,000 products), `sample`, or one of the full catalogue's: `paper`, `test`, `dev`
+      or `train`. The default, `auto`, takes `small` where it can be had, and else `sample` with a warning.
+    - `data` is a folder of files in the original's format.
+    - `server` is the address of a running WebShop to play against.
+    - `goals` is `synthetic` or `human`. The first is the default for `small` and for `data`.
+    - `results_per_page` is 3 as in the paper, where all of the top ten can be clicked and paging is off. From 4 to 10,
+      paging works.
+    - `keep_impossible=True` keeps the goals that no purchase can fully meet.
+    - `price_seed` seeds the goals' price caps and the prices within a range. The original draws them at each start.
+    - `nouns` says how the reward finds a title's nouns: `simple`, `spacy`, or a function of the title.
+    - `strict=True` accepts only the exact wording. By default we correct case, spacing and quotes.
+    - `download=True` allows the 5.5 GB download of the full catalogue.
+    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     max_steps = 15

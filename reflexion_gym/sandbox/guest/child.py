@@ -54,7 +54,7 @@ class Child:
         """`files` become its descriptors 0, 1, 2 and so on."""
         descriptors = [*files] if ruleset is None else [*files, ruleset]
         with contextlib.suppress(ConnectionError):  # It could not be confined, and `said` tells why.
-            socket.send_fds(self.control, [marshal.dumps((*orders, len(files)))], descriptors)
+            socket.send_fds(self.control, [marshal.dumps((*orders, len(files)))], descriptors)  # type: ignore[arg-type, unused-ignore]
 
     def kill(self) -> None:
         for kill in (os.killpg, os.kill):

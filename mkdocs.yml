@@ -1,0 +1,55 @@
+site_name: reflexion_gym
+site_dir: build/site
+use_directory_urls: false  # so that the site opens from a folder, without a server
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false  # It would be fetched from Google.
+  features: [content.code.copy, navigation.sections, navigation.footer]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - concepts.md
+      - own-agent.md
+      - strategies.md
+      - extending.md
+      - models.md
+      - evaluation.md
+      - long-runs.md
+      - report.md
+      - tables.md
+      - lessons.md
+      - rl.md
+  - Envs: [alfworld.md, qa.md, webshop.md, code.md, suites.md]
+  - Reference: [api.md, statistics.md, replies.md, files.md, run-format.md, sandbox.md]
+  - About the project: [results.md, benchmarks.md, architecture.md, contributing.md]

@@ -1,0 +1,73 @@
+"""Builds the site, and follows the README and the tutorial from a fresh install. `tox -e manual` runs it."""
+
+import html
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import gymnasium as gym
+import pytest
+
+import reflexion_gym
+from reflexion_gym import agents, load_run, strategies, testing
+from reflexion_gym.registry.loading import load_attribute
+from tests.conftest import ROOT
+from tests.manual.following import follow
+
+TEST_COMMAND = re.compile(r"^pip install tox && tox\b.*\n", re.MULTILINE)
+USERS_HOME = os.path.expanduser("~")
+
+
+@pytest.fixture
+def clone(tmp_path):
+    for name in ("reflexion_gym", "reflexion_gym_verifiers"):
+        shutil.copytree(ROOT / name, tmp_path / "clone" / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path / "clone")
+    return tmp_path / "clone"
+
+
+@pytest.fixture
+def shell(server):
+    """A reader's variables. pip keeps its settings and its cache, and the checkout is out of reach."""
+    server.respond = lambda request: "Action: Finish[7]"
+    kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "XDG_CACHE_HOME")}
+    return kept | {"OPENAI_BASE_URL": server.url, "HOME": USERS_HOME}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_tutorial_works_from_its_first_line_to_its_last(source, clone, shell, server, tmp_path):
+    if source == "wheel":
+        build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, clone]
+        subprocess.run(build, env=shell, check=True)
+    else:
+        commit = "git init -q && git add . && git -c user.name=test -c user.email=test@example.org commit -qm test"
+        subprocess.run(commit, shell=True, cwd=clone, check=True)
+    shell["SOURCE"] = str(next(tmp_path.glob("*.whl"))) if source == "wheel" else f"git+{clone.as_uri()}"
+    (folder := tmp_path / "empty").mkdir()
+    follow((ROOT / "docs" / "tutorial.md").read_text(), folder, shell)
+    summaries = [load_run(run).summary() for run in (folder / "runs").iterdir()]
+    assert len(summaries) == 6 and all(each["finished"] and not each["errors"] for each in summaries)
+    assert any("Your earlier guesses show" in str(request) for request in server.requests)
+
+
+def test_the_readme_works_in_a_clone(clone, shell, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    shell["PATH"] = f"{tmp_path / 'venv' / 'bin'}{os.pathsep}{shell['PATH']}"
+    text, found = TEST_COMMAND.subn("", (ROOT / "README.md").read_text())  # .ci/run runs that line.
+    assert found == 1
+    assert "than retry" in follow(text, clone, shell).stdout
+    assert (clone / "runs" / "first" / "report.html").exists()
+
+
+def test_the_site_builds_with_no_broken_link_and_with_every_docstring(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    pages = {page.name: page.read_text() for page in tmp_path.glob("*.html")}
+    assert not re.findall(r'<(?:script|link|img)[^>]*(?:src|href)="https?:', "".join(pages.values()))
+    for module in (reflexion_gym, agents, strategies, testing):
+        assert [name for name in module.__all__ if f'id="{module.__name__}.{name}"' not in pages["api.html"]] == []
+    text = html.unescape("".join(pages.values()))
+    for spec in (spec for name, spec in gym.registry.items() if name.startswith("Reflexion-")):
+        assert load_attribute(spec.entry_point).__doc__.partition(".")[0] in text
