@@ -1,15 +1,9 @@
+# The manual's site, which Zensical builds from this file.
 site_name: reflexion_gym
 site_dir: build/site
 use_directory_urls: false  # so that the site opens from a folder, without a server
-strict: true
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false  # It would be fetched from Google.
   features: [content.code.copy, navigation.sections, navigation.footer]
 

@@ -101,6 +101,7 @@ class Trial:
 
     @property
     def passed(self) -> bool:
+        """Whether the evaluator passed it."""
         return self.verdict is not None and self.verdict.passed
 
     @property

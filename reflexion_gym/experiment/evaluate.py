@@ -53,9 +53,11 @@ def _taking_fields_of(kind: Callable[P, RunSpec]) -> Callable[[Callable[[RunSpec
 def evaluate(spec: RunSpec) -> Run:
     """Runs every arm on every task, writes each trial to `out` as it ends, and returns the `Run`.
 
+    Call it as `evaluate(env, **settings)`. docs/evaluation.md describes every setting.
+
     The same call with the same `out` resumes. A task that fails with an error is recorded apart and the others
     go on. A spent budget ends the run early, with a warning. Ctrl-C, SIGTERM and fatal model errors are raised
-    once the calls in flight are saved. docs/evaluation.md describes every argument.
+    once the calls in flight are saved.
     """
     budget, setting_up = Budget(spec.max_cost, spec.max_tokens_total), Tab(Meter())
     with metered_by(setting_up):

@@ -123,6 +123,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
 
     @property
     def memory(self) -> EpisodicMemory:
+        """All trials so far. Iterate over it, or ask for one task's with `trials(task_id)`."""
         return self._loop.memory
 
     @memory.setter

@@ -29,8 +29,9 @@ _TASK = "task"
 
 @dataclass(frozen=True)
 class RetryResult:
-    """`answer` is the last attempt's, whether or not it passed. The truth is unknown here, so trials hold none.
+    """What `reflect_and_retry` returns.
 
+    `answer` is the last attempt's, whether or not it passed. The truth is unknown here, so the trials hold none.
     `error` is what ended the retries early, with `on_error="return"`.
     """
 

@@ -62,9 +62,9 @@ def test_the_readme_works_in_a_clone(clone, shell, tmp_path):
     assert (clone / "runs" / "first" / "report.html").exists()
 
 
-def test_the_site_builds_with_no_broken_link_and_with_every_docstring(tmp_path):
-    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
-    pages = {page.name: page.read_text() for page in tmp_path.glob("*.html")}
+def test_the_site_builds_with_no_broken_link_and_with_every_docstring():
+    subprocess.run([sys.executable, "-m", "zensical", "build", "--clean", "--strict"], cwd=ROOT, check=True)
+    pages = {page.name: page.read_text() for page in ROOT.glob("build/site/*.html")}
     assert not re.findall(r'<(?:script|link|img)[^>]*(?:src|href)="https?:', "".join(pages.values()))
     for module in (reflexion_gym, agents, strategies, testing):
         assert [name for name in module.__all__ if f'id="{module.__name__}.{name}"' not in pages["api.html"]] == []

@@ -36,9 +36,11 @@ class Lessons:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, count: int = 3) -> Lessons:
+        """Reads a lessons file."""
         return cls(read_lessons(Path(path).expanduser()), count=count)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the lessons as a Markdown file that you can edit."""
         with saving(Path(path).expanduser()) as file:
             file.write(str(self))
 
