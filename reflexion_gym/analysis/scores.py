@@ -40,9 +40,9 @@ def position_curves(results: Results) -> dict[str, list[Figures]]:
         for start in range(0, tasks, size):
             jobs = (Job(task_id, repeat) for repeat, order in orders.items() for task_id in order[start : start + size])
             if outcomes := {job: first[job] for job in jobs if job in first}:
-                curve.append(
-                    {"from": start + 1, "position": min(start + size, tasks), **_solved(results, arm, outcomes)}
-                )
+                # A task falls into a stretch in any number of streams, so here each attempt weighs the same.
+                solved = _solved(results, arm, outcomes, pooled=True)
+                curve.append({"from": start + 1, "position": min(start + size, tasks), **solved})
     return curves
 
 
@@ -128,11 +128,11 @@ def _reach(results: Results, arm: str) -> float:
     return min([*stopped, rules.tokens or math.inf])
 
 
-def _solved(results: Results, arm: str, outcomes: Outcomes) -> Figures:
+def _solved(results: Results, arm: str, outcomes: Outcomes, *, pooled: bool = False) -> Figures:
     """An outcome that an error has left `unknown` is in `of` and not in `solved`, so it never raises the rate."""
     worst = {job: solved is True for job, solved in outcomes.items()}
     best = {job: solved is not False for job, solved in outcomes.items()}
-    estimate = statistics.rate_with_unknowns(clusters(worst), clusters(best)) if outcomes else None
+    estimate = statistics.rate_with_unknowns(clusters(worst), clusters(best), pooled=pooled) if outcomes else None
     return {
         "measure": results.manifest.arms[arm].measure,
         "solved": sum(worst.values()),

@@ -82,10 +82,10 @@ def paired_difference(clusters: Clusters) -> tuple[Estimate, float]:
     return fitted_to(Estimate(value, max(low, -1.0), min(high, 1.0)), p_value), p_value
 
 
-def rate_with_unknowns(worst: Clusters, best: Clusters) -> Estimate:
+def rate_with_unknowns(worst: Clusters, best: Clusters, *, pooled: bool = False) -> Estimate:
     """Unknown outcomes are failures in `worst`, which gives the figure, and successes in `best`."""
-    estimate = rate(worst)
-    return estimate if worst == best else estimate._replace(high=max(estimate.high, rate(best).high))
+    estimate = rate(worst, pooled=pooled)
+    return estimate if worst == best else estimate._replace(high=max(estimate.high, rate(best, pooled=pooled).high))
 
 
 def difference_with_unknowns(worst: Clusters, best: Clusters) -> tuple[Estimate, float]:

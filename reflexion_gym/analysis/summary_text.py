@@ -33,9 +33,10 @@ def summary_text(summary: Mapping[str, Any]) -> str:
 
     reasons = dict.fromkeys(reason for arm in arms.values() for reason in arm["failures"])
     stretches = sorted({(point["from"], point["position"]) for arm in arms.values() for point in arm["by_position"]})
+    budgets = values_of("by_tokens", "tokens", _TOKEN_ROWS) if has_retries(summary) else []
     sections = [
         series("by_trial", "trial", "solved by trial {}", values_of("by_trial", "trial", _TRIAL_ROWS)),
-        series("by_tokens", "tokens", "solved within {:,} tokens", values_of("by_tokens", "tokens", _TOKEN_ROWS)),
+        series("by_tokens", "tokens", "solved within {:,} tokens", budgets),
         [
             [f"first attempts at tasks {first} to {last}", *cells]
             for first, last in stretches
@@ -72,6 +73,11 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         summary["finding"],
     ]
     return "\n\n".join(blocks)
+
+
+def has_retries(summary: Mapping[str, Any]) -> bool:
+    """Without any, a curve by tokens shows only how long the prompts were."""
+    return bool(summary["max_trials"] > 1 or summary["tokens_per_task"])
 
 
 def dollars(amount: float | None) -> str:

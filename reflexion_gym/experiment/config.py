@@ -72,7 +72,7 @@ def read_config(path: Path) -> Table:
                 f"This version reads format = {_FORMAT}, as a number. Upgrade reflexion_gym, or correct the file."
             )
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}. Correct it there.") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     check_config({name: value for name, value in settings.items() if name != "sweep"}, str(path))

@@ -67,4 +67,6 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     except (KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:  # noqa: BLE001 (a panic in the reader's Rust code is no Exception)
-        raise DataError(f"{path} is a Parquet file that is cut short or damaged ({error!s:.80}).") from None
+        raise DataError(
+            f"{path} is a Parquet file that is cut short or damaged ({error!s:.80}). Fetch it again."
+        ) from None

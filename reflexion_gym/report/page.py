@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.analysis.summary_text import MEASURES
+from reflexion_gym.analysis.summary_text import MEASURES, has_retries
 from reflexion_gym.analysis.table import TEXT_COLUMNS, table_grid, table_rows
 from reflexion_gym.files.writing import saving
 from reflexion_gym.report.chart import chart
@@ -70,7 +70,7 @@ def _view(shown: ShownRun) -> dict[str, Any]:
         "measures": [text for measure, text in MEASURES.items() if measure in measures],
         "table": _table([shown]),
         "by_trial": chart(shown.curves("trial"), "trial"),
-        "by_tokens": chart(shown.curves("tokens"), "tokens"),
+        "by_tokens": chart(shown.curves("tokens"), "tokens") if has_retries(shown.summary) else None,
         "by_position": chart(shown.curves("position"), "position"),
         "credit": shown.paper and shown.paper.credit,
         "rows": task_rows(results),

@@ -236,7 +236,7 @@ def data_path(data: object, split: str) -> Path | None:
     if data is None:
         return None
     if split == "sample" or not isinstance(data, str | os.PathLike):
-        raise ConfigError('data must be a path, and does not go with split="sample".')
+        raise ConfigError('data must be a path. With split="sample", leave data out.')
     if not (path := Path(data).expanduser()).exists():
         raise DataNotFoundError(f"{path} does not exist. Check data=.")
     return path

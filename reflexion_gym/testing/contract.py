@@ -104,7 +104,7 @@ def _check_episode(env: gym.Env[str, str], task_id: str, actions: Iterator[str],
         _require(info["step"] == number, 'info["step"] must count the steps.')
         _require(isinstance(reward, float) and 0 <= reward <= 1, f"A reward must be a float in [0, 1], not {reward!r}.")
         _require(ended or not reward, "A reward must come on the last step only.")
-        _require(terminated or not info["success"], "Success must end the episode. Running out of steps is none.")
+        _require(terminated or not info["success"], "Success must terminate the episode, and not truncate it.")
         _check_no_answer_is_given_away(env, task_id, observation, info, opening)
         if ended:
             with _raising(ResetNeeded, "A step after the end must raise ResetNeeded."):

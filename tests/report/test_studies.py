@@ -162,7 +162,7 @@ def test_a_stream_shows_its_curve_its_notes_and_how_its_memory_changed(tmp_path,
     figure = page.locator("figure", has_text="along the stream")
     assert_told_apart(figure, 2)
     assert figure.locator("td:nth-child(3)").all_text_contents() == [
-        f"{point['rate']:.0%}" for curve in run.curve(by="position").values() for point in curve
+        f"{point['solved'] / point['of']:.0%}" for curve in run.curve(by="position").values() for point in curve
     ]
     order = listed(page)
     page.locator(".grid tbody button").nth(3).click()

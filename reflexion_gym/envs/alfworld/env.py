@@ -91,7 +91,7 @@ class AlfWorldEnv(TaskEnv[Game]):
         if split != "generated" and (num_tasks is not None or generator_seed):
             raise ConfigError('num_tasks and generator_seed belong to split="generated". Pass that, or drop them.')
         if data is not None and (split in _OUR_SPLITS or not isinstance(data, str | os.PathLike)):
-            raise ConfigError('data must be a path, and does not go with split="sample" or "generated".')
+            raise ConfigError('data must be a path. With split="sample" or "generated", leave data out.')
         if engine == "textworld":
             require_stock_engine('engine="textworld"')
         self._engine, self._strict = engine, require_flag("strict", strict)

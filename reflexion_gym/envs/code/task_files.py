@@ -42,7 +42,7 @@ def _read_tasks(path: Path, hard_only: bool, chosen: Chosen, version: Version) -
                 raise ValueError(f"its id {task_id!r} is used twice")
             if not hard_only or (row.get("meta") or row).get("difficulty", "Hard") == "Hard":
                 tasks[task_id] = task = task_from(row)
-                ungradable += [f"{row.place}, is no usable task: {reason}"] if (reason := task.obstacle()) else []
+                ungradable += [f"{row.place}, cannot be used: {reason}"] if (reason := task.obstacle()) else []
         except DataError as error:
             raise DataError(f"{error} docs/code.md lists the formats.") from None
         except (KeyError, ValueError, TypeError, AttributeError, IndexError, SyntaxError) as error:
@@ -50,7 +50,7 @@ def _read_tasks(path: Path, hard_only: bool, chosen: Chosen, version: Version) -
             cause = (
                 "a field is empty or not in its usual form" if isinstance(error, IndexError | SyntaxError) else cause
             )
-            raise DataError(f"{row.place}, is no usable task: {cause}. docs/code.md lists the formats.") from None
+            raise DataError(f"{row.place}, cannot be used: {cause}. docs/code.md lists the formats.") from None
     if not tasks:
         raise DataError(f"{path} holds no {'Hard ' * hard_only}task. Give another file.")
     if len(ungradable) == len(tasks):

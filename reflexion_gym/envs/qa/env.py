@@ -96,4 +96,4 @@ def open_source(source: DataPath) -> Source:
         return Wikipedia(ENGLISH if source == "wikipedia" else str(source))
     if isinstance(source, str | os.PathLike) and (folder := Path(source).expanduser()).is_dir():
         return open_text_folder(folder)
-    raise ConfigError(f'source must be "offline", "wikipedia", a wiki\'s address or a folder, and {source!r} is none.')
+    raise ConfigError(f'source must be "offline", "wikipedia", a wiki\'s address or a folder, not {source!r}.')

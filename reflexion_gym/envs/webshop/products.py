@@ -74,9 +74,7 @@ def read_products(files: Files) -> Iterator[Product]:
     seen: set[str] = set()
     for row in json_rows(files.products, text_chunks(files.products, max_bytes=_LARGEST_CATALOGUE), unique_keys=False):
         if "asin" not in row:
-            raise DataError(
-                f"{row.place}, has no asin, so this is no file of products. docs/webshop.md has the format."
-            )
+            raise DataError(f"{row.place}, has no asin, which every product needs. docs/webshop.md has the format.")
         asin = str(row["asin"])
         if asin != "nan" and len(asin) <= _LONGEST_ASIN and asin not in seen:
             seen.add(asin)

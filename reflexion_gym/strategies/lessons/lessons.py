@@ -71,7 +71,7 @@ def as_lessons(lessons: LessonsLike | None) -> LessonSource | None:
     if isinstance(lessons, str | os.PathLike):
         return Lessons.load(lessons)
     if lessons is not None and not hasattr(lessons, "recall"):
-        raise ConfigError(f"lessons must be a file or have a method recall(text), which {lessons!r:.80} has not.")
+        raise ConfigError(f"lessons must be a file, or an object with a method recall(text), not {lessons!r:.80}.")
     return lessons
 
 
