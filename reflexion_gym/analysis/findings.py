@@ -89,8 +89,8 @@ def _stream_notes(results: Results, comparisons: Sequence[Figures]) -> Iterator[
     yield (
         f"The memory of {', '.join(arms)} carries across tasks, so the tasks of one repeat are not independent. Each "
         f"repeat is one stream, in its own order. This run has {streams}."
-        + f" An interval takes 2, and a winner at least {needed}. Resume with repeats={needed} (--repeats) or more."
-        * (streams < needed)
+        + f" An interval takes 2, and a winner at least {needed}." * (streams < needed)
+        + f" Resume with repeats={needed} (--repeats) or more." * (results.manifest.repeats < needed)
     )
     for arm in (arm for arm in arms if arm in results.arms_with_errors):
         yield f"{arm} met errors, so the tasks that came after them were played without those trials and notes."

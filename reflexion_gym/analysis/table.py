@@ -20,7 +20,8 @@ _HEADER = ("Run", "Arm", "Measure", "Trials", "Solved", "Rate (%)", "Tokens", "A
 TEXT_COLUMNS = ("Run", "Arm", "Measure", "Against")
 _KEY = (
     "Brackets hold 95% intervals. A difference is in percentage points, paired by task. "
-    "The column Only counts the tasks that only the arm solved, and then those that only its baseline solved."
+    "The column Only counts the tasks that only the arm solved, and then those that only its baseline solved, "
+    "once for each repeat."
 )
 _MARKDOWN_MARK = re.compile(r"[\\`*_\[\]<>|&~$#!]")
 _LATEX = {

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from reflexion_gym.analysis.run import load_runs
 from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import UNFINISHED, exit_status, print_summary, printable, resumable, say
@@ -71,7 +72,7 @@ def _sweep(settings: dict[str, Table], out: Path, as_json: bool) -> int:
     summaries = {run.path.name: run.summary() for run in runs}
     if runs:
         print(json.dumps(summaries, indent=1) if as_json else printable(table_text(runs, "markdown")))
-        add_report(runs, out)
+        add_report(load_runs([out]), out)  # also the runs that a flag has left out this time
     statuses = [*map(exit_status, summaries.values()), *[UNFINISHED] * (len(settings) - len(runs))]
     if left := statuses.count(UNFINISHED):
         say(f"warning: The budget is spent, with {left} of {len(settings)} runs unfinished. Raise it and resume.")

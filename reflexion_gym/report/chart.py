@@ -7,7 +7,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from reflexion_gym.report.curves import AXIS_TITLES, Axis, Curve, extent, is_crowded, labels, side_steps, spread_out
+from reflexion_gym.report.curves import (
+    AXIS_TITLES,
+    Axis,
+    Curve,
+    extent,
+    is_crowded,
+    labels,
+    reaches_end,
+    side_steps,
+    spread_out,
+)
 
 _LEFT, _TOP, _PLOT_HEIGHT, _FOOT = 40, 12, 230, 42
 _LINE_HEIGHT, _CHARACTER_WIDTH, _LEADER, _SIDE_STEP = 15, 6.4, 32, 7
@@ -76,6 +86,7 @@ def _layout(curves: Sequence[Curve], by: Axis, size: _Size) -> dict[str, Any]:
                 "band": " ".join(line(xs, highs) + line(xs, lows)[::-1]) if has_band else "",
                 "marks": marks[-1:] if by == "tokens" else marks,
                 "label": name,
+                "has_leader": reaches_end(curve, curves),
                 "label_y": round(label_y, 1),
             }
         )

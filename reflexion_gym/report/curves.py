@@ -66,7 +66,7 @@ def shown_runs(runs: Sequence[Run], *, paper: bool = False) -> list[ShownRun]:
 def joint_curves(runs: Sequence[ShownRun]) -> list[Curve]:
     """Those of several runs on one pair of axes, which is fair only if they have finished the same tasks."""
     manifests = [results_of(each.run).manifest for each in runs]
-    settings = {(manifest.env.name, frozenset(manifest.tasks)) for manifest in manifests}
+    settings = {(manifest.env.name, frozenset(manifest.tasks.items())) for manifest in manifests}
     if len(runs) == 1 or len(settings) > 1 or any(each.paper or not each.summary["finished"] for each in runs):
         return []
     curves = [curve._replace(name=f"{each.name}: {curve.name}") for each in runs for curve in each.curves("trial")]
@@ -91,6 +91,11 @@ def extent(curves: Sequence[Curve]) -> tuple[float, float, float]:
     places = sorted({point.x for curve in curves for point in curve.points})
     spacing = places[1] - places[0] if len(places) > 1 else 1
     return places[0] - spacing / 2, places[-1] + spacing / 2, spacing
+
+
+def reaches_end(curve: Curve, curves: Sequence[Curve]) -> bool:
+    """Only such a curve gets a line to its label, which for any other would look like a plateau."""
+    return all(curve.points[-1].x >= other.points[-1].x for other in curves)
 
 
 def side_steps(curves: Sequence[Curve], spacing: float, most: float) -> list[float]:

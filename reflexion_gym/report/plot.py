@@ -75,7 +75,9 @@ def _panels(runs: Sequence[ShownRun]) -> Iterator[_Panel]:
         caveats = (f"{each.name}: {text}" if len(of) > 1 else text for each in of for text in _caveats(each) if text)
         bars = "Bars are 95% intervals" + ", at each curve's end" * drawing.is_crowded(curves)
         caption = textwrap.fill(" ".join([f"{bars}.", *caveats]), _CAPTION_WIDTH)
-        return _Panel(curves, by, f"{name}{of[0].summary['env']}, {of[0].summary['tasks']} tasks", caption)
+        repeats = {each.summary["repeats"] for each in of}
+        times = f", {max(repeats)} repeats" * (len(repeats) == 1 < max(repeats))
+        return _Panel(curves, by, f"{name}{of[0].summary['env']}, {of[0].summary['tasks']} tasks{times}", caption)
 
     if joint := drawing.joint_curves(runs):
         yield panel(joint, "trial", runs)
@@ -92,7 +94,7 @@ def _caveats(shown: ShownRun) -> Iterator[str]:
     if not summary["finished"]:
         counted = min(arm["of"] for arm in summary["arms"].values())
         cause = ", as its budget stopped it" * summary["stopped_by_budget"]
-        yield f"The run is unfinished{cause}: {counted} are counted."
+        yield f"The run is unfinished{cause}: {counted} of {results_of(shown.run).jobs_per_arm} are counted."
     if summary["errors"]:
         yield f"{summary['errors']} errors count as unsolved, and the intervals allow for them."
     if summary["tokens_per_task"]:
@@ -125,7 +127,8 @@ def _draw_panel(axes: Any, panel: _Panel) -> None:
     heights = drawing.spread_out([-100 * curve.points[-1].rate for curve in curves], gap, -100, 0)
     for curve, label, shift, height in zip(curves, labels, shifts, heights, strict=True):
         last = _draw_curve(axes, curve, shift, every_interval=not drawing.is_crowded(curves))
-        _draw_label(axes, curve, label, last, (end + (end - start) * 0.04, -height))
+        place = (end + (end - start) * 0.04, -height)
+        _draw_label(axes, curve, label, last if drawing.reaches_end(curve, curves) else place, place)
 
 
 def _draw_curve(axes: Any, curve: Curve, shift: float, *, every_interval: bool) -> tuple[float, float]:

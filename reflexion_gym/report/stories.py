@@ -8,16 +8,18 @@ from typing import Any
 
 from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Step
+from reflexion_gym.loop.rules import Rules
 from reflexion_gym.store.calls import pack
 from reflexion_gym.store.records import RunTrial
 
 # By the truth, then the verdict. elements.js gives each letter its look.
 _CELLS = {(True, True): "S", (False, False): "F", (False, True): "P", (True, False): "N"}
-ERROR_CELL = "E"
+ERROR_CELL, _OVER_THE_LIMIT = "E", "O"
 
 
-def cell(trial: RunTrial) -> str:
-    return _CELLS[bool(trial.success), trial.passed]
+def cells(chain: Sequence[RunTrial], rules: Rules) -> str:
+    counted = "".join(_CELLS[bool(trial.success), trial.passed] for trial in rules.counted(chain))
+    return counted.ljust(len(chain), _OVER_THE_LIMIT)
 
 
 def told(chain: Sequence[RunTrial], before_in_stream: RunTrial | None) -> Iterator[dict[str, Any]]:
@@ -25,7 +27,6 @@ def told(chain: Sequence[RunTrial], before_in_stream: RunTrial | None) -> Iterat
         is_code = "language" in trial.context or (len(trial.steps) == 1 and "\n" in trial.answer.strip())
         known = [usage.total_tokens for usage in trial.usage.values() if usage]
         yield {
-            "cell": cell(trial),
             "notes": _notes_read(trial, earlier),
             "memory": _memory(trial, earlier or before_in_stream),
             "steps": [_step(step, is_code=is_code) for step in trial.steps],

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from reflexion_gym.analysis.results import Results
-from reflexion_gym.report.stories import ERROR_CELL, cell, told
+from reflexion_gym.report.stories import ERROR_CELL, cells, told
 from reflexion_gym.store.records import Job, RunTrial
 
 _SEARCHED_CHARACTERS = 2000
@@ -35,14 +35,14 @@ def task_rows(results: Results) -> Iterator[dict[str, Any]]:
             ],
         }
         latest |= {(arm, job.repeat): chain[-1] for arm, chain in by_arm.items() if chain and results.is_stream(arm)}
-        holds = _conditions(results, by_arm) | {"error": any(errors.values()), "uncounted": job not in counted}
+        holds = _conditions(results, job, by_arm) | {"error": any(errors.values()), "uncounted": job not in counted}
         yield {
             "id": job.task_id,
             "repeat": job.repeat,
             "position": position,
             "text": " ".join(opening.lower().split())[:_SEARCHED_CHARACTERS],
             "gist": _gist(opening),
-            "cells": ["".join(map(cell, by_arm[arm])) + ERROR_CELL * bool(errors[arm]) for arm in arms],
+            "cells": [cells(by_arm[arm], results.rules[arm]) + ERROR_CELL * bool(errors[arm]) for arm in arms],
             "tags": [tag for tag in holds if holds[tag]],
             "story": base64.b64encode(gzip.compress(json.dumps(story).encode(), 6, mtime=0)).decode(),
         }
@@ -56,14 +56,15 @@ def _in_order(results: Results) -> list[tuple[Job, int | None]]:
     return [(Job(id, repeat), None) for id in manifest.tasks for repeat in repeats]
 
 
-def _conditions(results: Results, by_arm: Mapping[str, list[RunTrial]]) -> dict[str, bool]:
+def _conditions(results: Results, job: Job, by_arm: Mapping[str, list[RunTrial]]) -> dict[str, bool]:
     """By filter, whether the row belongs to it."""
     rules, trials = results.rules, [trial for chain in by_arm.values() for trial in chain]
     steps = [step for trial in trials for step in trial.steps]
     is_over = all(rules[arm].is_over(chain) for arm, chain in by_arm.items())
     return {
-        "fixed": any(_was_fixed(rules[arm].counted(chain), oracle=rules[arm].oracle) for arm, chain in by_arm.items()),
-        "never": is_over and not any(trial.success for trial in trials),
+        "fixed": any(_was_fixed(results, arm, job, chain) for arm, chain in by_arm.items()),
+        "never": is_over
+        and not any(each.success for arm, chain in by_arm.items() for each in rules[arm].counted(chain)),
         "false-pass": any(trial.passed and not trial.success for trial in trials),
         "false-fail": any(trial.success and not trial.passed for trial in trials),
         "not-understood": any(step.understood is False and not step.cut_off for step in steps),
@@ -71,13 +72,12 @@ def _conditions(results: Results, by_arm: Mapping[str, list[RunTrial]]) -> dict[
     }
 
 
-def _was_fixed(chain: Sequence[RunTrial], *, oracle: bool) -> bool:
-    """Whether a first attempt was wrong, and an attempt that counts was right after reading a note on it."""
-    counted = chain if oracle else chain[-1:]
-    return any(trial.success and _read_a_note(trial) for trial in counted) and not chain[0].success
-
-
-def _read_a_note(trial: RunTrial) -> bool:
+def _was_fixed(results: Results, arm: str, job: Job, chain: Sequence[RunTrial]) -> bool:
+    """Whether a first attempt was wrong, and the attempt that counts was right after reading a note."""
+    rules, entries = results.rules[arm], results.index.chain(arm, job)
+    if not rules.is_solved(entries) or chain[0].success:
+        return False
+    trial = chain[entries.index(rules.deciding(rules.counted(entries)))]
     return bool(trial.reflections) or any(recall.note for recall in trial.recalls)
 
 

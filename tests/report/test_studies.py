@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reflexion_gym import Model, ReflexionWarning, load_run
+from reflexion_gym import Arm, Model, ReflexionWarning, Reply, Usage, load_run
 from reflexion_gym.analysis.importing.folders import import_runs
 from reflexion_gym.analysis.run import load_runs
 from reflexion_gym.report.curves import shown_runs, spread_out
@@ -117,7 +117,8 @@ def test_two_runs_share_a_chart_only_if_they_share_their_tasks(tmp_path, visit):
     page.locator(".tasks").last.locator("tbody button").first.click()
     title(visit(address=page.url), "second · t0")
 
-    page = visit(first, run_guess(tmp_path / "other", env_args={"tasks": 6}))
+    same_ids = {f"t{number}": number + 1 for number in range(4)}
+    page = visit(first, run_guess(tmp_path / "other", env_args={"data": same_ids}))
     looks = [each for figure in page.locator(".compared figure").all() for each in assert_told_apart(figure, 2)]
     assert (page.locator(".joint").count(), len({each["colour"] for each in looks})) == (0, 4)
     page.get_by_role("link", name="other").click()
@@ -154,6 +155,18 @@ def test_a_run_that_its_budget_stopped_says_so_until_it_is_resumed(tmp_path, vis
     page.locator(".filters button", has_text="Not counted").click()
     assert listed(page) == [f"t{number}" for number in range(counted, 10)]
     assert "stopped_by_budget" not in run_guess(tmp_path / "run", **setting).config
+
+
+def test_only_the_trials_that_count_look_like_wins(tmp_path, visit):
+    def right_at_last(observation, info):
+        return Reply("0" if info["trial"] == 3 else "1", usage=Usage(100, 10))
+
+    setting = {"agent": right_at_last, "limit": 1, "env_args": {"max_steps": 1}}
+    page = visit(run_guess(tmp_path / "tokens", tokens_per_task=250, **setting))
+    assert page.locator(".grid td").last.text_content() == "✕✕\N{EN DASH}"
+    assert page.locator(".filters button:visible").all_text_contents()[1:] == ["Fixed after a note 0", "Never solved 1"]
+    page = visit(run_guess(tmp_path / "vote", arms={"reflexion": Arm(evaluator="none", select="vote")}, **setting))
+    assert page.locator(".filters button", has_text="Fixed").text_content() == "Fixed after a note 0"
 
 
 def test_a_stream_shows_its_curve_its_notes_and_how_its_memory_changed(tmp_path, visit):
@@ -226,6 +239,9 @@ def test_a_sweep_has_the_figures_of_its_table(tmp_path, visit):
         line.replace("\\", "")[2:-2].split(" | ") for line in lines
     ]
     assert (len(rows), page.locator(".compared figure").count()) == (12, 6)
+    assert page.locator(".all-runs").evaluate("card => card.scrollWidth <= card.clientWidth")
+    cli("run", "--config", tmp_path / "sweep.toml", "--out", tmp_path / "sweep", "--window", 1)
+    assert "6 runs side by side" in (tmp_path / "sweep" / "report.html").read_text()
 
 
 def test_an_imported_run_says_that_it_has_no_transcripts(tmp_path, visit):

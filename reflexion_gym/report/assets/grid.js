@@ -47,7 +47,6 @@ class TaskGrid {
     }
     const words = query.toLowerCase().split(/\s+/);
     this.matches = this.rows.filter((row) => (!tag || row.tags.includes(tag)) && words.every((word) => row.text.includes(word)));
-    this.root.querySelector("[role=status]").textContent = `${this.matches.length} of ${this.rows.length} rows; one square per trial`;
     this.body.replaceChildren();
     this.extend(PAGE_ROWS);
     this.makeTabStop(0);
@@ -58,6 +57,8 @@ class TaskGrid {
     for (const row of this.matches.slice(this.body.rows.length, length)) lines.append(this.line(row));
     this.body.append(lines);
     this.more.hidden = this.body.rows.length === this.matches.length;
+    const shown = this.more.hidden ? "" : `, of which the first ${this.body.rows.length} are shown`;
+    this.root.querySelector("[role=status]").textContent = `${this.matches.length} of ${this.rows.length} rows${shown}; one square per trial`;
   }
 
   find(task, repeat) {

@@ -17,7 +17,7 @@ function storyParts(grid, row, story, arm) {
     story.opening && titled("inset", "Task", element("pre", "", story.opening.trim())),
     story.instructions && folded("Instructions", () => [element("pre", "", story.instructions)]),
     tabs,
-    ...armStory(story.arms[arm], imported),
+    ...armStory(story.arms[arm], row.cells[arm], imported),
   ].filter(Boolean);
 }
 
@@ -36,23 +36,23 @@ function note([title, text]) {
   return titled("reflection", title, element("p", "", text));
 }
 
-function armStory({ trials, error }, imported) {
+function armStory({ trials, error }, letters, imported) {
   const parts = trials.flatMap((trial, index) => [
     ...trial.notes.map(note),
-    element("article", "trial", heading(trial, index + 1), ...(imported ? [] : trialParts(trial, index + 1))),
+    element("article", "trial", heading(trial, index + 1, letters[index]), ...(imported ? [] : trialParts(trial, index + 1))),
     ...trial.closing.map(note),
   ]);
   if (error) parts.push(titled("inset", "Error", element("pre", "", error)));
   return parts.length ? parts : [element("p", "muted", "This arm has not played the task yet.")];
 }
 
-function heading(trial, number) {
+function heading(trial, number, letter) {
   const facts = [
     trial.steps.length > 1 && `${trial.steps.length} steps`,
     trial.score > 0 && trial.score < 1 && `score ${trial.score.toFixed(2)}`,
     trial.tokens && `${trial.tokens.toLocaleString("en")} tokens`,
   ];
-  const badge = element("span", `badge ${trial.cell}`, CELLS[trial.cell][1]);
+  const badge = element("span", `badge ${letter}`, CELLS[letter][1]);
   return element("h3", "", `Trial ${number}`, badge, element("span", "muted small", facts.filter(Boolean).join(" · ")));
 }
 
