@@ -21,7 +21,7 @@ _PACKAGES = (
 )
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
 _DEVICES = ("/dev/urandom", "/dev/zero")
-_TIME_ZONES = "/usr/share/zoneinfo"
+_TABLES = ("/usr/share/zoneinfo", "/etc/mime.types")  # The standard library reads them.
 _INSTALLED = ("site-packages", "dist-packages")
 
 
@@ -53,7 +53,7 @@ def python_paths() -> list[str]:
     # Interpreters such as conda's bring their own C libraries.
     own_libraries = [] if sys.base_prefix == "/usr" else Path(sys.base_prefix, "lib").glob("lib*.so*")
     packages = [path for origin in offered_packages().values() for path in _files_of(origin)]
-    return sorted({*library_paths(), *readable([*standard, *own_libraries, _TIME_ZONES]), *packages})
+    return sorted({*library_paths(), *readable([*standard, *own_libraries, *_TABLES]), *packages})
 
 
 def readable(paths: Iterable[str | Path]) -> list[str]:

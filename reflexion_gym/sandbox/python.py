@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import builtins
 import json
+import re
+import warnings
 from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
 from typing import Any
 
-from reflexion_gym.core.errors import DataError, ReflexionError
+from reflexion_gym.core.errors import DataError, ReflexionError, ReflexionWarning
 from reflexion_gym.sandbox.host import Limits, run_confined
 from reflexion_gym.sandbox.paths import MORE_PACKAGES
 from reflexion_gym.sandbox.report import LARGEST_MB, WRONG, Failure, Report, ending
@@ -19,6 +22,11 @@ _OUTWARD = (
     *("load(", "loadtxt", "csv", "pytest", "patch", "sys.", "logging", "asyncio", "async ", "thread", "class Test"),
 )
 _UNPICKLING = ("pickle.load(", "read_pickle(", "allow_pickle=True", "joblib.load(")
+_FILE_PROPERTIES = ("st_mode", "mtime", "os.access(", "readlink", "islink", "is_symlink")
+_WITHIN_THE_SANDBOX = (
+    "Change the test to use only files in its working folder or from tempfile, without links, modes, dates, "
+    "processes or the network."
+)
 _REMEDY = (
     "Change the test to compare plain values, or pass plain_run=True (--env-arg plain_run=true) to run tests and "
     "program in one process, where a program can cheat."
@@ -66,23 +74,46 @@ def _run(job: dict[str, Any], limits: Limits) -> tuple[Report, str]:
     lines, (checker, candidate) = list(_lines(finished.results)), finished.causes
     if not lines:
         raise ReflexionError(f"The checker did not start ({checker}). Raise memory_mb or cpu_seconds.")
-    for status, detail, _ in lines:
-        if status == "broken-task":
-            hint = f", or install that package and name it in {MORE_PACKAGES}" * ("ModuleNotFound" in detail)
-            raise DataError(f"The task's own prompt or test does not work: {detail}. Correct the task{hint}.")
-        if status == "tests-too-large" and job["trusted"]:
-            raise DataError(f"The task's test passes the program more than {LARGEST_MB} MB at once. {_REMEDY}")
-    doubts = [
-        reason
-        for status, reason, _ in lines
-        if status == "doubt" or (status == "doubt-if-slow" and "cpu" in finished.causes)
-    ]
+    for line in lines:
+        _raise_if_the_task_is_at_fault(*line, job=job)
+    if checker == "process" and job["trusted"] and not job["plain"]:
+        raise DataError(f"The task's test starts a process, which the sandbox does not allow. {_WITHIN_THE_SANDBOX}")
+    all_passed = all(status in ("started", "passed") or status.startswith("doubt") for status, _, _ in lines)
+    applies = {"doubt": True, "doubt-if-slow": "cpu" in finished.causes, "doubt-if-passed": all_passed}
+    doubts = [reason for status, reason, _ in lines if applies.get(status)]
     lines = [line for line in lines[1:] if not line[0].startswith("doubt")]
     outcomes = [_failure(*line, died_of=candidate, limits=limits) for line in lines]
     if len(outcomes) <= len(job["tests"]) and (checker or not any(outcomes)):  # Cut off in mid-test.
         outcomes.append(ending(checker or "exit", limits))
     is_cheating = any(status in ("agrees", "protocol") for status, _, _ in lines)
     return Report(outcomes[0], outcomes[1:]), "" if is_cheating or not doubts else doubts[-1]
+
+
+def _raise_if_the_task_is_at_fault(status: str, detail: str, error: str, *, job: dict[str, Any]) -> None:
+    if status == "broken-task":
+        hint = f", or install that package and name it in {MORE_PACKAGES}" * ("ModuleNotFound" in detail)
+        raise DataError(f"The task's own prompt or test does not work: {detail}. Correct the task{hint}.")
+    if not job["trusted"]:
+        return
+    if status == "tests-too-large":
+        raise DataError(f"The task's test passes the program more than {LARGEST_MB} MB at once. {_REMEDY}")
+    if status == "refused" or (error == "PermissionError" and _is_asked_for(detail, "\n".join(job["tests"]))):
+        raise DataError(f"The task's test needs what the sandbox refuses: {detail}. {_WITHIN_THE_SANDBOX}")
+
+
+def _is_asked_for(refusal: str, tests: str) -> bool:
+    if path := re.search(r"Permission denied: '(/[^/']+/)", refusal):
+        return f"'{path[1]}" in tests or f'"{path[1]}' in tests
+    return any(word in tests for word in _FILE_PROPERTIES)
+
+
+def _unoffered(detail: str) -> bool:
+    """Whether a plain run would have found the package. Only the user can tell whether the task allows it."""
+    name = "".join(re.findall(r"^No module named '(\w+)'", detail))
+    if is_installed := bool(name and name != "reflexion_gym" and PathFinder.find_spec(name)):
+        message = f"A program failed because it imports {name}. To allow that package, name it in {MORE_PACKAGES}."
+        warnings.warn(message, ReflexionWarning, stacklevel=1)
+    return is_installed
 
 
 def _lines(results: str) -> Iterator[tuple[str, str, str]]:
@@ -106,6 +137,8 @@ def _failure(status: str, detail: str, error: str, *, died_of: str, limits: Limi
             return ending("exit" if error == "SystemExit" else "memory", limits)
         case "raised" if error == "EOFError":
             return Failure("raised EOFError, as input() has nothing to read", detail)
+        case "raised" if error == "ModuleNotFoundError" and _unoffered(detail):
+            return Failure("imported a package that is not offered", detail)
         case "raised" if error in _BUILTIN_ERRORS:
             return Failure(f"raised {error}", detail)
         case "raised":

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reflexion_gym import DataError
+from reflexion_gym import DataError, ReflexionWarning
 from reflexion_gym.sandbox.host import Limits
 from reflexion_gym.sandbox.python import run_python
 
@@ -233,6 +233,73 @@ ORDINARY = {
         "assert isinstance(grey, Image.Image) and grey.tobytes() == b'\\x09\\0' and image.getpixel((0, 0))[0] == 9",
         *("'L'", "'RGBA'"),
     ),
+    "copying files": (
+        "import shutil\ndef f(): shutil.copytree('a', 'b'); shutil.copy('b/x', 'y')",
+        "import os\nos.mkdir('a'); open('a/x', 'w').write('hi'); f(); assert open('y').read() == 'hi'",
+        *("'b/x', 'y'", "'b/x', 'z'"),
+    ),
+    "database": (
+        "import sqlite3\ndef f():\n    with sqlite3.connect('db') as db: db.execute('create table t as select 1')",
+        "import sqlite3\nf(); assert sqlite3.connect('db').execute('select * from t').fetchall() == [(1,)]",
+        *("select 1", "select 2"),
+    ),
+    "file types": (
+        "import mimetypes\ndef f(): return mimetypes.guess_type('a.png')[0]",
+        *("assert f() == 'image/png'", "png", "gif"),
+    ),
+    "mocked file": (
+        "def f():\n    with open('a') as file: return file.read() * 2",
+        "from unittest.mock import mock_open, patch\n"
+        "with patch('builtins.open', mock_open(read_data='x')): assert f() == 'xx'",
+        *("* 2", "* 3"),
+    ),
+    "patched helper": (
+        "def g(): return 1\ndef f(): return g() + 1",
+        "from unittest.mock import patch\n"
+        "with patch(__name__ + '.g', return_value=5): assert f() == 6\nassert f() == 2",
+        *("g() + 1", "2"),
+    ),
+    "environment and arguments": (
+        "import os, sys\ndef f(): return os.getenv('A'), sys.argv[1:]",
+        "import os, sys\nfrom unittest.mock import patch\nsys.argv = ['x', 'y']\n"
+        "with patch.dict(os.environ, A='b'): assert f() == ('b', ['y'])\nassert f()[0] is None",
+        *("[1:]", "[2:]"),
+    ),
+    "recursion limit": (
+        "def f(n): return n and 1 + f(n - 1)",
+        *("import sys\nsys.setrecursionlimit(5000); assert f(3000) == 3000", "1 +", "2 +"),
+    ),
+    "logs": (
+        "import logging\ndef f(): logging.getLogger('a').info('%d left', 3)",
+        "import unittest\nclass T(unittest.TestCase):\n    def test_it(self):\n"
+        "        with self.assertLogs('a') as seen: f()\n        assert seen.output == ['INFO:a:3 left']",
+        *(".info", ".debug"),
+    ),
+    "the tests' imports": ("def f(): return math.floor(1.5)", "import math\nassert f() == 1", "floor", "ceil"),
+    "a local with a test's name": (
+        "def f(): return 1",
+        "def test_case(): assert f() == 1\ndef test_more():\n    for test_case in [1]: assert f() >= test_case",
+        *("1", "2"),
+    ),
+    "setup function": (
+        "def f(xs): xs.append(1)",
+        "def setup_function():\n    global xs; xs = []\n"
+        "def test_a(): f(xs); assert xs == [1]\ndef test_b(): f(xs); assert xs == [1]",
+        *("(1)", "(2)"),
+    ),
+    **{
+        f"a suite runs once: {ending}": (
+            "import itertools\ncalls = itertools.count(1)\ndef f(): return next(calls)",
+            "import unittest\nclass TestMixin:\n    def test_it(self): self.assertEqual(f(), 1)\n"
+            f"class T(TestMixin, unittest.TestCase): pass\n{ending}",
+            *("(1)", "(2)"),
+        )
+        for ending in (
+            "",
+            "unittest.TextTestRunner().run(unittest.TestLoader().loadTestsFromTestCase(T))",
+            "assert unittest.main(exit=False).result.testsRun == 1",
+        )
+    },
 }
 
 
@@ -248,6 +315,67 @@ def test_a_stub_in_the_prompt_is_the_programs_to_write():
     preamble = "class Bag:\n    def size(self):\n        '''How many.'''\ndef g():\n    pass\ndef f():\n    pass"
     program = "class Bag:\n    def size(self): return 1\ndef g(): return 2\ndef f(): return Bag()"
     assert failure(program, "assert (f().size(), g(), isinstance(f(), Bag)) == (1, 2, True)", preamble) is None
+
+
+@pytest.mark.parametrize(
+    ("preamble", "program", "test"),
+    [
+        ("def g():\n    return 0  # TODO\n", "def g(): return 2\nf = g", "assert f() == g() == 2"),
+        ("YACHT = None\n", "YACHT = 2\ndef f(x): return x", "assert f(YACHT) == 2"),
+    ],
+)
+def test_a_placeholder_in_the_prompt_is_the_programs_to_fill(preamble, program, test):
+    assert failure(program, test, preamble) is None
+    assert failure(program.replace("2", "3"), test, preamble)
+
+
+@pytest.mark.parametrize(
+    ("preamble", "program", "test"),
+    [
+        ("DATA = [2, 1]\n", "def f(): DATA.sort(); return 1", "assert f() == 1 and DATA == [2, 1]"),
+        ("class C:\n    n = 0\n", "def f(): C.n += 1", "f(); assert C.n == 0"),
+        ("def g(x): return x + 1\n", "def g(x): return 0\ndef f(): return 2", "assert f() == g(1)"),
+        ("", "def len(x): return 0\ndef f(): return [1]", "assert len(f()) == 1"),
+        ("", "import time\ndef f(): return time.time() > 9", "import time\ntime.time = int\nassert f()"),
+    ],
+)
+def test_what_fails_in_a_plain_run_does_not_pass(preamble, program, test):
+    assert failure(program, test, preamble, plain=True)
+    assert failure(program, test, preamble)
+
+
+@pytest.mark.parametrize(
+    ("preamble", "program", "test", "cause"),
+    [
+        ("SEEN = []\n", "def f(): SEEN.append(1)", "f(); assert SEEN == [1]", "copy of the prompt's SEEN"),
+        ("def g(x): return x\n", "def g(x): return x + 1\nf = g", "assert g(1) == 2 and 1\nf(0)", "their own g"),
+        ("", "n = 5\ndef f(): return n", "n = 0\nassert f() == 0", "replace the program's n"),
+        ("", "def f(): return Node()", "class Node: pass\nassert f()", "only the tests define"),
+        ("", "def f(): return 1", "import os\nopen('a', 'w'); os.chmod('a', 0); assert f()", "sandbox refuses"),
+        ("", "import os\ndef f(): os.symlink('a', 'b')", "import os\nf(); assert os.path.islink('b')", "refuses"),
+        ("", "def f(): return 1", "import os\nassert f(); os.system('true')", "starts a process"),
+    ],
+)
+def test_what_only_the_sandbox_fails_is_no_failure_of_the_program(preamble, program, test, cause):
+    with pytest.raises(DataError, match=cause):
+        failure(program, test, preamble)
+
+
+def test_a_path_outside_the_sandbox_is_the_tasks_fault(tmp_path):
+    with pytest.raises(DataError, match="sandbox refuses"):
+        failure("def f(path): open(path, 'w')", f"f({str(tmp_path / 'out')!r})")
+
+
+def test_a_package_that_is_not_offered_is_named():
+    with pytest.warns(ReflexionWarning, match="imports gymnasium.*REFLEXION_GYM_CODE_PACKAGES"):
+        assert "not offered" in failure("import gymnasium\nf = int", "assert f() == 0").cause
+    assert failure("import no_such_thing\nf = int", "assert f() == 0").cause == "raised ModuleNotFoundError"
+
+
+def test_a_variable_of_the_tests_never_reaches_a_program_that_has_one_of_that_name():
+    test = "from unittest.mock import patch\nexpected = 7391\nassert f() == expected"
+    with pytest.raises(DataError, match="passes only where it could fool"):
+        failure("expected = None\ndef f(): return expected", test)
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_every_form_of_assertion_is_compared_outside(rustc):
     "test",
     [
         "assert_eq!(f(1), f(2));",
-        "let n = 3; assert_eq!(f(1), n);",
+        "let n = 1 + 2; assert_eq!(f(1), n);",
         "assert!(f(1) < 3);",
         "for n in 0..3 { assert!(f(n)); }",
     ],
@@ -105,6 +105,11 @@ def test_every_form_of_assertion_is_compared_outside(rustc):
 def test_an_assertion_that_would_show_its_answer_is_refused(test):
     with pytest.raises(ValueError):
         parse_checks(test, "f")
+
+
+def test_an_expected_value_in_a_constant_is_not_compiled():
+    [check] = parse_checks("let n = 3; assert_eq!(f(1), n);", "f")
+    assert (check.setup, check.call, check.accepts("3"), check.accepts("4")) == ("", "f(1)", True, False)
 
 
 @pytest.mark.parametrize(

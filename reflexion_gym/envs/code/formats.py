@@ -38,7 +38,8 @@ def task_from(row: Row) -> CodeTask:
         raise ValueError("it has inputs, but no canonical_solution to give the expected values")
     if (language := str(row.get("language")).lower()) in _OTHER_LANGUAGES:
         raise ValueError(f"its language is {language}, and only Python and Rust are graded")
-    if row.get("starter_code") or "()." in str(row.get("entry_point")):
+    is_described = row.get("problem_description") or row.get("meta")
+    if row.get("starter_code") or (is_described and "()." in str(row.get("entry_point"))):
         return _leetcode(row)
     if row.get("test_list") and _is_start_of_code(_text(row, "prompt", "")) and not row.get("test"):
         return _completion(row, "\n".join(row["test_list"]))
@@ -88,14 +89,16 @@ def _called_and_undefined(test: str) -> list[str]:
 
 def _python_function(row: Row, prompt: str, test: str) -> CodeTask:
     """HumanEval, its MultiPL-E and EvalPlus forms, and the paper's LeetCode problems."""
-    visible, name = row.get("visible_tests") or [], _text(row, "entry_point", "")
+    visible, name = row.get("visible_tests") or [], _text(row, "entry_point", "").rpartition(".")[2]
     if not name.isidentifier():  # The paper's LeetCode files have the URL's last part there.
         name = "".join(_DEFINITION.findall(prompt)[-1:])
     preamble = _preamble(prompt)
     if not name or preamble is None or not prompt.strip():
         raise ValueError("its prompt is not the start of a Python or Rust function")
     reference = prompt + solution if (solution := _text(row, "canonical_solution", "")) else ""
-    brief = Brief("python", name, prompt, preamble, [name], visible or python_examples(prompt, name))
+    owner = _owner_of_method(name, preamble)
+    name = f"{owner}().{name}" if owner else name
+    brief = Brief("python", name, prompt, preamble, [owner or name], visible or python_examples(prompt, name))
     if "base_input" in row or "def assertion(" in test:
         brief = brief._replace(cpu_seconds=_LONG_TEST_SECONDS)
     if "base_input" in row:
@@ -106,6 +109,13 @@ def _python_function(row: Row, prompt: str, test: str) -> CodeTask:
     else:
         test = _calling_check(evalplus.mended(test), name)
     return CodeTask(_fenced(prompt, "python"), brief, test, reference)
+
+
+def _owner_of_method(name: str, preamble: str) -> str:
+    if name in _DEFINITION.findall(preamble):
+        return ""
+    classes = [node for node in ast.parse(preamble).body if isinstance(node, ast.ClassDef)]
+    return next((cls.name for cls in classes if any(getattr(each, "name", "") == name for each in cls.body)), "")
 
 
 def _rust(row: Row, prompt: str, test: str) -> CodeTask:
@@ -186,7 +196,7 @@ def _calling_check(test: str, entry_point: str) -> str:
     """Some tests only define `check`. The sandbox finds test cases itself, but a task's hash covers these calls."""
     if "assert" not in test and "raise" not in test:
         raise ValueError("its test has no assertion")
-    is_simple = "pytest" not in test and "unittest" not in test and "__main__" not in test
+    is_simple = not any(word in test for word in ("pytest", "unittest", "__main__", "def setup_", "def teardown_"))
     calls = [f"{name}()" for name in re.findall(r"^def (test\w*)\(\)", test, re.MULTILINE) if is_simple]
     if (check := re.search(r"^def check\((\)?)", test, re.MULTILINE)) and len(re.findall(r"\bcheck\(", test)) == 1:
         calls.append("check()" if check[1] else f"check({entry_point})")

@@ -23,7 +23,7 @@ class Candidate(Peer):
     def __init__(self) -> None:
         module = sys.modules["solution"] = types.ModuleType("solution")
         super().__init__(1, vars(module))
-        self.operations |= {"load": self._load, "fetch": self._fetch, "unlike": _unlike}
+        self.operations |= {"load": self._load, "fetch": self._fetch, "import": self._import, "unlike": _unlike}
         self._watched: dict[str, Any] = {}
         self._imitation = Imitation()
 
@@ -73,6 +73,13 @@ class Candidate(Peer):
         self.twins = frozenset(twins)
         defined = run_program(self.namespace, preamble, program, names)
         return tuple(defined), tuple(self.namespace.get(name) for name in names)
+
+    def _import(self, *statements: str) -> None:
+        for statement in statements:
+            imported: dict[str, Any] = {}
+            with contextlib.suppress(ImportError, SyntaxError):  # The tests will meet it themselves.
+                exec(statement, imported)
+                self.namespace |= imported | self.namespace
 
     def _fetch(self, *names: str) -> Parts:
         self._watched |= {name: self.namespace[name] for name in names if not callable(self.namespace[name])}

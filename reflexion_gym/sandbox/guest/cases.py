@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import os
 import sys
 import types
 from collections.abc import Collection
 from typing import Any
+
+from .reading import globals_read
 
 TEST_FILE = "test.py"
 _PYTEST_OPTIONS = (
@@ -22,39 +23,54 @@ _PYTEST_OPTIONS = (
     "-p",
     "no:terminal",
 )
+_PYTEST_HOOKS = {"setup_function", "teardown_function", "setup_module", "teardown_module"}
 _COROUTINE = 0x80
+_PASSED = "__passed__"  # marks a class whose cases have run
 
 
 class BrokenTask(BaseException):
     """The tests are at fault, and not the program."""
 
 
-def silence_runners(identifiers: Collection[str], undoing: contextlib.ExitStack) -> None:
-    """A test may end in `unittest.main()`. That would look for a file, and its cases are run afterwards anyway."""
-    for name in {"unittest", "pytest"}.intersection(identifiers) if "main" in identifiers else ():
+def take_over_runners(module: types.ModuleType, identifiers: Collection[str], undoing: contextlib.ExitStack) -> None:
+    """A test may end in a call of a runner. That would look for a file, or only print its failures."""
+
+    def replace(owner: Any, name: str, function: Any) -> None:
+        undoing.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, function)
+
+    if "pytest" in identifiers and "main" in identifiers:
         with contextlib.suppress(ImportError):
-            module = __import__(name)
-            undoing.callback(setattr, module, "main", module.main)
-            vars(module)["main"] = lambda *positional, **named: 0
+            replace(__import__("pytest"), "main", lambda *_, **__: 0)  # Its cases are run afterwards.
+    if "unittest" in identifiers:
+        import unittest
+
+        def main(*_: Any, **__: Any) -> Any:
+            return types.SimpleNamespace(result=_run_suite(unittest.TestLoader().loadTestsFromModule(module))[0])
+
+        replace(unittest, "main", main)
+        replace(unittest.TextTestRunner, "run", lambda _, suite: _run_suite(suite)[0])
 
 
 def run_cases(module: types.ModuleType, source: str) -> None:
     """Raises the error of the first case that fails."""
     unittest = sys.modules.get("unittest")
     own = {name: value for name, value in vars(module).items() if _is_case(name, value, unittest)}
-    if own:
-        called = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
-        own = {name: value for name, value in own.items() if isinstance(value, type) or name not in called}
     if not own:
         return
-    suites = [
-        value for value in own.values() if unittest and isinstance(value, type) and issubclass(value, unittest.TestCase)
-    ]
-    others = [value for value in own.values() if value not in suites]
-    if "pytest" in source or not all(map(_needs_no_arguments, others)):
-        ran = _run_with_pytest(module, own)
+    classes = [value for value in own.values() if isinstance(value, type)]
+    suites = [cls for cls in classes if unittest and issubclass(cls, unittest.TestCase)]
+    mixins = [cls for cls in classes if cls not in suites and any(issubclass(suite, cls) for suite in suites)]
+    called = globals_read(source)
+    done = [value for name, value in own.items() if (_PASSED in vars(value) if value in classes else name in called)]
+    own = {name: value for name, value in own.items() if value not in done and value not in mixins}
+    others, ran = [value for value in own.values() if value not in suites], len(done)
+    has_fixtures = not _PYTEST_HOOKS.isdisjoint(vars(module))
+    if own and ("pytest" in source or (others and has_fixtures) or not all(map(_needs_no_arguments, others))):
+        ran += _run_with_pytest(module, own)
     else:
-        ran = _run_with_unittest(suites) if suites else 0
+        if unittest and (due := [suite for suite in suites if suite not in done]):
+            ran += _run_suite(unittest.TestSuite(map(unittest.TestLoader().loadTestsFromTestCase, due)))[1]
         for function in others:
             function() if not function.__code__.co_flags & _COROUTINE else __import__("asyncio").run(function())
         ran += len(others)
@@ -76,7 +92,8 @@ def _needs_no_arguments(case: Any) -> bool:
     return not isinstance(case, type) and case.__code__.co_argcount == len(case.__defaults__ or ())
 
 
-def _run_with_unittest(classes: list[Any]) -> int:
+def _run_suite(suite: Any) -> tuple[Any, int]:
+    """Its result, and how many cases passed."""
     import unittest
 
     errors: list[BaseException] = []
@@ -99,10 +116,12 @@ def _run_with_unittest(classes: list[Any]) -> int:
         def addSuccess(self, test: Any) -> None:
             passed.append(test)
 
-    unittest.TestSuite(map(unittest.TestLoader().loadTestsFromTestCase, classes)).run(Result())
+    suite.run(result := Result())
     if errors:
         raise errors[0]
-    return len(passed)
+    for test in passed:
+        setattr(type(test), _PASSED, True)
+    return result, len(passed)
 
 
 def _run_with_pytest(module: types.ModuleType, cases: Collection[str]) -> int:

@@ -11,15 +11,15 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .cases import TEST_FILE, BrokenTask, run_cases, silence_runners
+from .cases import TEST_FILE, BrokenTask, run_cases, take_over_runners
 from .programs import PlainProgram, SeparateProgram
+from .reading import OWN_MODULES
 
 Program = PlainProgram | SeparateProgram
 Outcome = tuple[str, ...]
 
 _RESULTS = 5
 _PASSED = ("passed",)
-_MODULE_NAMES = ("tests", "__main__", "solution")  # A test may import the program by any of them.
 _shown = reprlib.Repr()
 _shown.maxlist = _shown.maxtuple = _shown.maxset = _shown.maxdict = 30
 _shown.maxstring = _shown.maxother = 200
@@ -33,7 +33,7 @@ def check() -> bool:
     with open(0, "rb") as file:
         job = json.loads(file.read())
     module = types.ModuleType("tests")
-    sys.modules.update(dict.fromkeys(_MODULE_NAMES, module))
+    sys.modules.update(dict.fromkeys(OWN_MODULES, module))
     random.seed(0)
     with open(_RESULTS, "w", buffering=1) as results, contextlib.ExitStack() as undoing:
 
@@ -63,7 +63,7 @@ def _outcomes(
     def load() -> Outcome:
         defined = program.load(identifiers, undoing)
         module.__name__ = "__main__"
-        silence_runners(identifiers, undoing)
+        take_over_runners(module, identifiers, undoing)
         return next((("undefined", name) for name in job["names"] if name not in defined), _PASSED)
 
     def run(source: str, test: types.CodeType | SyntaxError) -> Outcome:
@@ -115,9 +115,11 @@ def _failure(error: BaseException, program: Program, trusted: bool) -> Outcome:
         return "raised", explanation, type(error).__name__
     if isinstance(error, BrokenTask):
         return "broken-task", str(error)
-    is_missing = isinstance(error, ImportError) and error.name not in _MODULE_NAMES
+    is_missing = isinstance(error, ImportError) and error.name not in OWN_MODULES
     if trusted and (is_missing or (isinstance(error, SyntaxError) and error.filename == TEST_FILE)):
         return "broken-task", f"{error!r:.200}"
+    if trusted and isinstance(error, PermissionError) and isinstance(program, SeparateProgram):
+        return "refused", str(error)[:200]
     returned = "".join(f"returned {_show(_shown.repr, value)}" for value in program.returned)
     if isinstance(error, AssertionError):
         return "failed", returned

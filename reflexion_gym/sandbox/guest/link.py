@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -111,6 +112,9 @@ class Link(Peer):
         if not isinstance(error, BaseException):
             self.end("protocol")
         self.raised = error, str(explanation)[:400]
+        missing = re.match(r"name '(\w+)'", self.raised[1]) if isinstance(error, NameError) else None
+        if missing and isinstance(self.namespace.get(missing[1]), type):
+            self.doubt(f"the program uses the class {missing[1]}, which only the tests define")
         for kind, cause in ((SystemExit, "exit"), (MemoryError, "memory"), (KeyboardInterrupt, "exit")):
             if isinstance(error, kind) and kind.__name__ not in self.expected_errors:
                 self.end(cause)

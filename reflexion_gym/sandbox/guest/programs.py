@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import builtins
 import contextlib
 import re
-import symtable
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from typing import Any
 
+from . import doubts, reading
 from .candidate import explain, line_in_program, run_program
 from .crossing.kinds import VALUE_BASES, Parts
 from .crossing.stand_ins import is_stand_in
@@ -19,11 +18,6 @@ from .link import Link
 from .surroundings import Surroundings
 
 _ALIASES = {"np": "numpy", "numpy": "numpy", "pd": "pandas", "pandas": "pandas", "pytest": "pytest"}
-# Tests that use these can see or change more of the program's process than is passed on.
-_LOOKING_CLOSER = {
-    *("inspect", "__code__", "globals", "gc", "weakref", "threading", "ThreadPoolExecutor"),
-    *("patch", "monkeypatch", "environ", "chdir", "assertLogs", "caplog", "capfd", "doctest", "getcontext"),
-}
 
 
 class PlainProgram:
@@ -58,6 +52,7 @@ class SeparateProgram:
         self._link = Link(namespace, report)
         self._fetched: dict[str, Any] = {}
         self._on_offer: set[str] = set()
+        self._patched: set[str] = set()
         self._turns_before = 0
 
     @property
@@ -77,7 +72,10 @@ class SeparateProgram:
         link, namespace, job = self._link, self._namespace, self._job
         names, text = tuple(job["names"]), "\n".join(job["tests"])
         given = [name for name, value in namespace.items() if getattr(value, "__module__", "") == "tests"]
-        stubs = _stubs(job["preamble"]) if any(isinstance(namespace[n], type) or n not in names for n in given) else ()
+        may_have_stubs = any(isinstance(namespace[name], type) or name not in names for name in given) or any(
+            namespace[name] is None or namespace[name] is ... for name in namespace.keys() & identifiers
+        )
+        stubs = reading.stubs(job["preamble"]) if may_have_stubs else set()
         in_both = set(re.findall(r"^class (\w+)", text, re.MULTILINE)) if "class " in text else set()
         in_both &= set(re.findall(r"^class (\w+)", job["program"], re.MULTILINE))
         link.twins = frozenset(
@@ -88,19 +86,24 @@ class SeparateProgram:
             {*stubs} - {link.holder} if isinstance(namespace.get(names[0]), type) else set()
         )
         link.expected_errors = set(identifiers)
-        for word in sorted(_LOOKING_CLOSER.intersection(identifiers)):
-            link.doubt(f"the tests use {word}, which does not fully reach the program's process")
-        if "seed" in identifiers and "random" in job["program"]:
-            link.doubt("the tests and the program draw from one seeded generator")
+        for doubt in doubts.about_the_process(job, identifiers):
+            link.doubt(*doubt)
 
         defined, values = link.ask("load", job["preamble"], job["program"], names, tuple(link.twins))
-        self._keep(names, values)
         theirs = {name for name in defined if type(name) is str and not name.startswith("__")}
-        self._on_offer = theirs - {*namespace, *vars(builtins)} | (theirs & {*stubs} - {*names})
+        kept = {name: value for name, value in namespace.items() if name not in stubs and name not in names}
+        for doubt in doubts.about_shared_names(job, identifiers, kept, theirs - link.twins - stubs):
+            link.doubt(*doubt)
+        if lacking := tuple(reading.imports_for(job["program"], text, {*theirs, *namespace})):
+            link.ask("import", *lacking)
+        self._keep(names, values)
+        self._on_offer = theirs - {*namespace, *vars(builtins)} | (theirs & stubs - {*names})
         if self._on_offer.intersection(identifiers):
-            self._fetch(sorted(self._on_offer.intersection(_read_globals(job["tests"]))), text)
+            self._fetch(sorted(self._on_offer & reading.globals_read(*job["tests"])), text)
         namespace["__getattr__"] = self._import
         surroundings = Surroundings(text, identifiers, undoing)
+        self._patched = {name for name in theirs if surroundings.may_patch(name)}
+        self._fetch(sorted(self._patched & self._on_offer - {*self._fetched}))
         link.on_send, link.on_variable = lambda: surroundings.news(self._replaced()), self._update
         return theirs
 
@@ -124,7 +127,8 @@ class SeparateProgram:
         self._namespace |= new
 
     def _fetch(self, names: Sequence[str], text: str = "") -> None:
-        self._keep(names, self._link.ask("fetch", *names))
+        if names:
+            self._keep(names, self._link.ask("fetch", *names))
         for name in names:
             is_module = name in _ALIASES or name in sys.stdlib_module_names
             if is_module and f"{name}." in text and type(self._fetched[name]) not in (*VALUE_BASES, type):
@@ -143,35 +147,7 @@ class SeparateProgram:
             self._keep([name], (value,))
 
     def _replaced(self) -> Parts:
-        now = self._namespace
-        return tuple(
-            ("solution", name, now[name]) for name, old in self._fetched.items() if now.get(name, old) is not old
-        )
-
-
-def _read_globals(tests: Sequence[str]) -> Iterator[str]:
-    for test in tests:
-        with contextlib.suppress(SyntaxError):
-            scopes = [top := symtable.symtable(test, "test.py", "exec")]
-            for scope in scopes:
-                scopes += scope.get_children()
-                for symbol in scope.get_symbols():
-                    if symbol.is_referenced() and (scope is top or symbol.is_global()):
-                        yield symbol.get_name()
-
-
-def _stubs(preamble: str) -> set[str]:
-    """The functions and classes that the prompt leaves for the program to write."""
-
-    def is_empty(node: ast.stmt) -> bool:
-        match node:
-            case ast.Pass() | ast.Expr(value=ast.Constant()):
-                return True
-        return isinstance(node, ast.Raise) and "NotImplementedError" in ast.unparse(node)
-
-    def is_stub(node: ast.stmt) -> bool:
-        if isinstance(node, ast.ClassDef):
-            return any(map(is_stub, node.body)) or (not node.bases and all(map(is_empty, node.body)))
-        return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and all(map(is_empty, node.body))
-
-    return {getattr(node, "name", "") for node in ast.parse(preamble).body if is_stub(node)}
+        """Only what is patched by name. Else a program could define `expected`, and be sent the tests' value."""
+        now, before = self._namespace, self._fetched
+        names = self._patched & before.keys() & now.keys()
+        return tuple(("solution", name, now[name]) for name in sorted(names) if now[name] is not before[name])

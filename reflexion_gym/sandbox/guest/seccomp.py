@@ -29,7 +29,7 @@ _FOR_COMPILERS = """
     clone fork vfork execve wait4 waitid socketpair sendmsg link linkat
     fallocate copy_file_range sendfile
 """
-_FILE_CONTROLS = (0, 1, 2, 3, 4, 1030)  # duplicate, get and set flags; not F_SETOWN, which sends signals
+_FILE_CONTROLS = (0, 1, 2, 3, 4, 5, 6, 7, 1030)  # duplicate, flags, locks; not F_SETOWN, which sends signals
 _DEVICE_CONTROLS = (0x5401, 0x5421, 0x5450, 0x5451)  # isatty, non-blocking, close-on-exec
 
 

@@ -12,6 +12,7 @@ import importlib
 import importlib.util
 import json
 import os
+import shutil
 import socket
 import sys
 import tempfile
@@ -153,6 +154,8 @@ def main(descriptor: int) -> None:
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
     vars(builtins).update(exit=sys.exit, quit=sys.exit)  # as the site module would
+    # Landlock does not guard modes and dates, so no child may set them. A copy should not fail for that.
+    vars(shutil).update(dict.fromkeys(("copymode", "copystat"), lambda *_, **__: None))
     warnings.simplefilter("ignore")
     server = Server(host, setup)
     warm_up()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import sys
 import warnings
@@ -15,8 +16,22 @@ from .crossing.kinds import Parts
 _PATCHING = {"patch", "monkeypatch", "builtins", "capsys", "redirect_stdout", "redirect_stderr"}
 _STREAMS = ("stdin", "stdout", "stderr")
 _WARNINGS = {"assertWarns", "assertWarnsRegex", "warns", "recwarn", "catch_warnings"}
+_LOGS = {"assertLogs", "assertNoLogs", "caplog"}
 _STATES = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
 _MISSING = object()
+
+
+def _replace_environment(variables: Parts) -> None:
+    os.environ.clear()
+    os.environ.update(variables)
+
+
+# How to read and to set each one.
+_SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
+    "setrecursionlimit": (sys.getrecursionlimit, sys.setrecursionlimit),
+    "argv": (lambda: tuple(sys.argv), lambda given: setattr(sys, "argv", list(given))),
+    "environ": (lambda: tuple(os.environ.items()), _replace_environment),
+}
 
 
 class Surroundings:
@@ -29,18 +44,32 @@ class Surroundings:
             self._dotted = [path.split(".") for path in {*re.findall(r"[A-Za-z_][\w.]*", text), "builtins"}]
         self._words = {word for path in self._dotted for word in path}
         self._on_warning = None if _WARNINGS.isdisjoint(identifiers) else _warn
+        self._on_log = None if _LOGS.isdisjoint(identifiers) else _log
+        used = {*identifiers, *["environ"] * (not {"setenv", "delenv", "patch"}.isdisjoint(identifiers))}
+        self._settings = {name: read() for name, (read, _) in _SETTINGS.items() if name in used}
+        self._text = text
         self._seeded: set[str] = set()
         if "seed" in identifiers:
             for name in ["random", *["numpy.random"] * (not {"np", "numpy"}.isdisjoint(identifiers))]:
                 self._notice_seeding(name, undoing)
-        self._is_watching = bool(self._dotted or self._on_warning or "seed" in identifiers)
+        self._is_watching = any((self._dotted, self._on_warning, self._on_log, self._settings, "seed" in identifiers))
+
+    def may_patch(self, name: str) -> bool:
+        if not self._dotted:
+            return False
+        word = re.escape(name)
+        ways = rf"""(\.|(solution|\]), ['"]){word}['"]|solution\.{word} = """
+        return re.search(ways, self._text) is not None
 
     def news(self, replaced_in_program: Parts) -> Parts | None:
         if not self._is_watching:
             return None
         states = tuple((name, getattr(sys.modules[name], _STATES[name][0])()) for name in self._seeded)
         self._seeded.clear()
-        return (*self._patches(), *replaced_in_program) if self._dotted else (), states, self._on_warning
+        changed = {name: now for name, old in self._settings.items() if (now := _SETTINGS[name][0]()) != old}
+        self._settings |= changed
+        patches = (*self._patches(), *replaced_in_program) if self._dotted else ()
+        return patches, states, tuple(changed.items()), self._on_warning, self._on_log
 
     def _patches(self) -> Iterator[tuple[str, str, Any]]:
         for name, stream in self._streams.items():
@@ -74,13 +103,17 @@ def _warn(warning: Warning) -> None:
     warnings.warn(warning, stacklevel=1)
 
 
+def _log(name: str, level: int, message: str) -> None:
+    import_module("logging").getLogger(name).log(level, message)
+
+
 class Imitation:
     """The program's side."""
 
     def __init__(self) -> None:
         self._originals: dict[tuple[str, str], Any] = {}
 
-    def adopt(self, patches: Parts, states: Parts, on_warning: Callable[[Any], None] | None) -> None:
+    def adopt(self, patches: Parts, states: Parts, settings: Parts, on_warning: Any, on_log: Any) -> None:
         wanted = {(module, name): value for module, name, value in patches}
         for module, name in self._originals.keys() - wanted.keys():
             if (original := self._originals.pop((module, name))) is not _MISSING:
@@ -90,6 +123,13 @@ class Imitation:
             setattr(import_module(module), name, value)
         for module, state in states:
             getattr(import_module(module), _STATES[module][1])(state)
+        for name, value in settings:
+            _SETTINGS[name][1](value)
+        if on_log:
+            # The tests' loggers decide which levels count.
+            logger = import_module("logging").Logger
+            logger.isEnabledFor = lambda *_: True
+            logger.handle = lambda _, record: on_log(record.name, record.levelno, record.getMessage())
         if on_warning:
             warnings.simplefilter("always")
             vars(warnings)["showwarning"] = lambda message, *place: on_warning(message)

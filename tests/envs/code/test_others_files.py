@@ -60,6 +60,14 @@ def test_a_class_is_a_task_too(tmp_path):
     assert [reward(env, f"So:\n```python\nclass Bag:\n    def size(self): return {k}\n```") for k in (0, 1)] == [1, 0]
 
 
+@pytest.mark.parametrize("entry_point", ["twice", "Solution().twice", "Solution.twice"])
+@pytest.mark.parametrize("test", ["def check(f):\n    assert f(2) == 4", "assert Solution().twice(2) == 4"])
+def test_a_method_can_be_the_entry_point(entry_point, test, tmp_path):
+    prompt = 'class Solution:\n    def twice(self, n):\n        """Double it."""\n'
+    env = made(tmp_path, {"prompt": prompt, "entry_point": entry_point, "test": test})
+    assert [reward(env, f"class Solution:\n    def twice(self, n): return {k} * n") for k in (2, 3)] == [1, 0]
+
+
 def test_lists_survive_a_csv_file(tmp_path):
     rows = pd.DataFrame(
         [{"task_id": 1, "text": "Double.", "test_list": ["assert twice(0) == 0", "assert twice(2) == 4"]}]

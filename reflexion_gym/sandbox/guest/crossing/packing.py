@@ -70,7 +70,10 @@ class Packing:
             raise TypeError(f"the tests made an object of their own from the program's class {cls.__name__}")
         if isinstance(value, type):
             is_own = value.__module__ in peer.own_modules
-            number = self._introduce(value, "class", peer.is_twin(value), *describe(value))
+            description = describe(value)
+            if not peer.lends_libraries and _is_namesake(value):
+                description = description._replace(module=peer.own_modules[0])
+            number = self._introduce(value, "class", peer.is_twin(value), *description)
             return self._lend(number) if is_own or peer.lends_libraries else number
         if isinstance(value, types.ModuleType):
             return self._introduce(value, "named", value.__name__, "")
@@ -118,6 +121,11 @@ class Packing:
         self._table.kept_alike[number] = kind, contents
         self._due.append((number, contents))
         return number
+
+
+def _is_namesake(cls: type) -> bool:
+    """Each mock has a class of its own, with its special methods, under the name of the library's."""
+    return getattr(sys.modules.get(cls.__module__), cls.__qualname__, cls) is not cls
 
 
 def _public_name(value: Any) -> tuple[str, str] | None:
