@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,7 +53,7 @@ for inputs in json.loads({inputs!r}):
         expected = solve(*copy.deepcopy(inputs))
     except Exception:
         continue
-    actual, checked = {name}(*inputs), checked + 1
+    actual, checked = {candidate}(*inputs), checked + 1
     if {name!r} == "find_zero":
         assert actual == expected or abs(reference["poly"](*inputs, actual)) <= atol
     elif {as_set!r}:
@@ -72,9 +73,12 @@ def mended(test: str) -> str:
 def against_reference(row: Mapping[str, Any], reference: str, example: str) -> str:
     """Expected values come from running the reference. `example` shows how results are to be compared."""
     name = row["entry_point"]
-    return _AGAINST_REFERENCE.format(
+    # The test has variables of its own, and two HumanEval functions are called `solve`.
+    is_taken = re.search(rf"\b{re.escape(name)}\b", _AGAINST_REFERENCE) and name != "find_zero"
+    return f"_candidate = {name}" * bool(is_taken) + _AGAINST_REFERENCE.format(
         reference=reference,
         name=name,
+        candidate="_candidate" if is_taken else name,
         atol=row.get("atol") or 0,
         example=example,
         inputs=json.dumps([*row["base_input"], *(row.get("plus_input") or ())]),

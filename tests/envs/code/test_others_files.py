@@ -152,3 +152,10 @@ def test_question_sets(row, tmp_path):
 def test_a_questions_columns_can_be_mapped(tmp_path):
     row = {"question": "Q?", "answer": "A long explanation.", "short": False}
     assert reward(made(tmp_path, row, env="HotPotQA", context="none", columns={"answer": "short"}), "no") == 1
+
+
+@pytest.mark.parametrize("name", ["twice", "solve", "same", "expected", "reference", "checked"])
+def test_a_function_may_have_any_name_in_a_file_of_inputs(name, tmp_path):
+    row = {"prompt": f'def {name}(n):\n    """Double it."""\n', "canonical_solution": "    return 2 * n\n"}
+    env = made(tmp_path, row | {"entry_point": name, "base_input": [[1], [2]]})
+    assert [reward(env, f"def {name}(n): return {k} * n") for k in (2, 3)] == [1, 0]
