@@ -20,6 +20,8 @@ SHARED = Path(os.environ.get("REFLEXION_GYM_SHARED") or ROOT.parent / "shared")
 os.environ.setdefault("RUSTUP_HOME", str(Path.home() / ".rustup"))
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 
+collect_ignore_glob = ["*_suite.py"]  # Each has a tox env of its own, which names its file.
+
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 

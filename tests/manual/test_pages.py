@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import reflexion_gym
 from tests.conftest import ROOT, cli
 
 ALL_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,7 +26,9 @@ def test_links_in_the_docs_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
         assert path.exists(), target
-        if anchor:
+        if target == "api.md" and anchor:  # Its headings come from the docstrings.
+            assert anchor.removeprefix("reflexion_gym.") in reflexion_gym.__all__
+        elif anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
