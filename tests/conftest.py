@@ -19,6 +19,8 @@ SHARED = Path(os.environ.get("REFLEXION_GYM_SHARED") or ROOT.parent / "shared")
 # Before HOME is replaced, so that Rust is found and the test model is downloaded once.
 os.environ.setdefault("RUSTUP_HOME", str(Path.home() / ".rustup"))
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+if os.environ.get("PYTEST_XDIST_WORKER"):  # Torch's threads spin while they wait for a core that another worker holds.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 collect_ignore_glob = ["*_suite.py"]  # Each has a tox env of its own, which names its file.
 
