@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainValidator, SkipValidation, StrictStr
@@ -58,7 +58,7 @@ def _arms(given: Any) -> dict[str, Arm]:
 
 def _arm(name: str, arm: Any) -> Arm:
     if isinstance(arm, Arm):
-        arm = {field.name: getattr(arm, field.name) for field in fields(Arm)}
+        arm = {each.name: getattr(arm, each.name) for each in fields(Arm)}
     if not isinstance(arm, str | Strategy | Mapping):
         raise ConfigError(
             f"The arm {name!r} must be an Arm, a Strategy or a strategy's name, not {type(arm).__name__}."
@@ -103,10 +103,10 @@ class Arm:
     select: Annotated[str, _one_of("select", "last", "best", "vote")] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunSpec:
-    env: SkipValidation[str | Function]
-    _: KW_ONLY
+    # Not the marker KW_ONLY, which get_type_hints refuses on Python 3.10.
+    env: SkipValidation[str | Function] = field(kw_only=False)
     agent: Annotated[AgentChoice | None, _BY_NAME] = None
     agent_factory: Function | None = None
     model: Annotated[
