@@ -135,9 +135,9 @@ class Run:
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        from reflexion_gym.report.notebook import notebook_html
+        from reflexion_gym.charts.notebook import notebook_html  # Only a notebook needs Jinja here.
 
-        return notebook_html(self)
+        return notebook_html(self.summary())
 
     def __repr__(self) -> str:
         return f"load_run({str(self.path)!r})"

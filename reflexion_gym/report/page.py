@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.analysis.summary_text import MEASURES, has_retries
+from reflexion_gym.analysis.summary_text import MEASURES, dollars, has_retries, seconds_spent, tokens_spent
 from reflexion_gym.analysis.table import TEXT_COLUMNS, table_grid, table_rows
+from reflexion_gym.charts.layout import chart
+from reflexion_gym.charts.styles import COLOURS
+from reflexion_gym.charts.templates import templates
 from reflexion_gym.files.writing import saving
-from reflexion_gym.report.chart import chart
-from reflexion_gym.report.curves import ShownRun, joint_curves, shown_runs
-from reflexion_gym.report.styles import COLOURS
+from reflexion_gym.report.shown_runs import ShownRun, joint_curves, shown_runs
 from reflexion_gym.report.task_rows import task_rows
-from reflexion_gym.report.templates import ASSETS, template
 from reflexion_gym.store.folder import require_no_run_file
 
 FILE_NAME = "report.html"
+_ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("elements.js", "story.js", "grid.js", "address.js")
 _REASONS = {
     "gave-up": "gave up",
@@ -34,13 +39,13 @@ _REASONS = {
 def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False) -> None:
     require_no_run_file(path)
     shown = shown_runs(runs, paper=paper)
-    script = "".join((ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    pieces = template("report").generate(
+    script = "".join((_ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    pieces = _template().generate(
         runs=list(map(_view, shown)),
         joint=chart(joint_curves(shown), "trial"),
         table=_table(shown),
         text_columns=TEXT_COLUMNS,
-        style=(ASSETS / "report.css").read_text(encoding="utf-8"),
+        style=(_ASSETS / "report.css").read_text(encoding="utf-8"),
         colours=COLOURS,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -48,6 +53,24 @@ def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False) -> Non
     )
     with saving(path) as file:
         file.writelines(pieces)
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = templates(_ASSETS)
+    environment.filters |= {
+        "count": "{:,}".format,
+        "dollars": dollars,
+        "script_data": _script_data,
+        "seconds_spent": seconds_spent,
+        "tokens_spent": tokens_spent,
+    }
+    return environment.get_template("report.html.jinja")
+
+
+def _script_data(value: Any) -> str:
+    """JSON in which no text can end the element that holds it."""
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _table(runs: Sequence[ShownRun]) -> dict[str, Any]:

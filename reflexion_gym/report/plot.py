@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.analysis.findings import cautions
 from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.charts import curves as drawing
+from reflexion_gym.charts.curves import Axis, Curve
 from reflexion_gym.core.errors import ConfigError, DataError, missing_extra
-from reflexion_gym.report import curves as drawing
-from reflexion_gym.report.curves import Axis, Curve, ShownRun
+from reflexion_gym.report.shown_runs import ShownRun, joint_curves, shown_runs
 
 _FORMATS = ("png", "pdf", "svg")
 _PANEL_INCHES, _INCHES_PER_CHARACTER, _INCHES_PER_LINE = (4.2, 3.3), 0.062, 0.1
@@ -47,7 +48,7 @@ def write_plot(runs: Sequence[Run], path: Path, *, paper: bool = False) -> None:
         raise missing_extra("plot", "--plot") from error
     drawn = io.BytesIO()
     with rc_context(_STYLE):
-        figure_of(drawing.shown_runs(runs, paper=paper)).savefig(drawn, format=kind, dpi=300)
+        figure_of(shown_runs(runs, paper=paper)).savefig(drawn, format=kind, dpi=300)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(drawn.getvalue())
@@ -79,7 +80,7 @@ def _panels(runs: Sequence[ShownRun]) -> Iterator[_Panel]:
         times = f", {max(repeats)} repeats" * (len(repeats) == 1 < max(repeats))
         return _Panel(curves, by, f"{name}{of[0].summary['env']}, {of[0].summary['tasks']} tasks{times}", caption)
 
-    if joint := drawing.joint_curves(runs):
+    if joint := joint_curves(runs):
         yield panel(joint, "trial", runs)
     for run in runs:
         if not joint:

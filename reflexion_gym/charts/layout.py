@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from reflexion_gym.report.curves import (
+from reflexion_gym.charts.curves import (
     AXIS_TITLES,
     Axis,
     Curve,

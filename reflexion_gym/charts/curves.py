@@ -1,15 +1,11 @@
-"""Runs and their curves, in the one form that the report, the plot and the notebook draw."""
+"""Curves, in the one form that the report, the plot and the notebook draw."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from reflexion_gym.analysis.run import Run, Summary, results_of, run_names
-from reflexion_gym.core.errors import ReflexionWarning
-from reflexion_gym.report.paper import PaperCurves, paper_curves
-from reflexion_gym.report.styles import COLOURS, Style, paper_style, styles_by_arm
+from reflexion_gym.charts.styles import Style
 
 Axis = Literal["trial", "tokens", "position"]
 AXIS_TITLES = {"trial": "Trial", "tokens": "Token budget per task", "position": "Position in the stream"}
@@ -35,42 +31,13 @@ class Curve(NamedTuple):
         return self.style.css_class == "paper"
 
 
-class ShownRun(NamedTuple):
-    name: str
-    run: Run
-    summary: Summary
-    styles: dict[str, Style]
-    paper: PaperCurves | None
-
-    def curves(self, by: Axis) -> list[Curve]:
-        curves = [
-            Curve(name, arm["measure"], [_point(each, by) for each in points], self.styles[name])
-            for name, arm in self.summary["arms"].items()
-            if (points := arm[f"by_{by}"])
-        ]
-        if self.paper and curves and by == "trial":
-            for number, (name, solved) in enumerate(self.paper.solved.items()):
-                rates = enumerate((count / self.paper.tasks for count in solved[: self.summary["max_trials"]]), 1)
-                points = [Point(trial, rate, rate, rate, str(trial)) for trial, rate in rates]
-                curves.append(Curve(f"paper, another model: {name}", "oracle", points, paper_style(number)))
-        return curves
-
-
-def shown_runs(runs: Sequence[Run], *, paper: bool = False) -> list[ShownRun]:
-    summaries = [run.summary() for run in runs]
-    styles = styles_by_arm([summary["arms"] for summary in summaries])
-    papers = [_papers_curves(run) if paper else None for run in runs]
-    return [ShownRun(*each) for each in zip(run_names(runs), runs, summaries, styles, papers, strict=True)]
-
-
-def joint_curves(runs: Sequence[ShownRun]) -> list[Curve]:
-    """Those of several runs on one pair of axes, which is fair only if they have finished the same tasks."""
-    manifests = [results_of(each.run).manifest for each in runs]
-    settings = {(manifest.env.name, frozenset(manifest.tasks.items())) for manifest in manifests}
-    if len(runs) == 1 or len(settings) > 1 or any(each.paper or not each.summary["finished"] for each in runs):
-        return []
-    curves = [curve._replace(name=f"{each.name}: {curve.name}") for each in runs for curve in each.curves("trial")]
-    return curves if len(curves) <= len(COLOURS) else []
+def arm_curves(summary: Mapping[str, Any], by: Axis, styles: Mapping[str, Style]) -> list[Curve]:
+    """Returns a curve for each arm that has points on that axis."""
+    return [
+        Curve(name, arm["measure"], [_point(each, by) for each in points], styles[name])
+        for name, arm in summary["arms"].items()
+        if (points := arm[f"by_{by}"])
+    ]
 
 
 def labels(curves: Sequence[Curve]) -> tuple[list[str], str]:
@@ -127,10 +94,3 @@ def _point(figures: Mapping[str, Any], by: Axis) -> Point:
     first, last = figures.get("from", figures[by]), figures[by]
     place = f"{first:,} to {last:,}" if first < last else f"{last:,}"
     return Point((first + last) / 2, figures["rate"], low, high, place)
-
-
-def _papers_curves(run: Run) -> PaperCurves | None:
-    found = paper_curves(results_of(run).manifest)
-    if found is None:
-        warnings.warn(f"The paper has no curve for the setting of {run.path}.", ReflexionWarning, stacklevel=1)
-    return found

@@ -1,0 +1,1 @@
+"""Curves and SVG charts, drawn from the plain data of a summary. Notebooks, the report and plots share them."""
