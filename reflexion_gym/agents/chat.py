@@ -45,9 +45,11 @@ class ChatAgent(ABC):
         else:
             steps = [*self._steps, (self._last_reply, observation)]
         completion, self._omitted = complete_within_context(
-            lambda omit: self.model(self._messages(steps, omit), temperature=temperature_for(info)),
+            self.model,
+            lambda omit: self._messages(steps, omit),
             len(steps) - 1,  # Without the latest step the model would not know what it is answering.
             self._omitted,
+            temperature=temperature_for(info),
         )
         # Kept only now, so that a call that raised can simply be made again.
         self._steps, (self._last_reply, action) = steps, self._read(reply_in(completion), info, self._asked)

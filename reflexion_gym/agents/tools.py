@@ -34,13 +34,15 @@ class ToolAgent:
         instructions = f"{attempt.info.get('instructions', '')}\n\n{self.prompt}".strip()
         task, steps, omitted = attempt.observation, list[list[Message]](), 0
 
-        def ask(omit: int) -> Completion:
+        def messages_without(omit: int) -> list[Message]:
             messages = [{"role": "system", "content": instructions}, {"role": "user", "content": with_gap(task, omit)}]
-            messages += [message for step in steps[omit:] for message in step]
-            return self.model(messages, tools=attempt.tool_schemas, temperature=temperature_for(attempt.info))
+            return messages + [message for step in steps[omit:] for message in step]
 
         while not attempt.done:
-            completion, omitted = complete_within_context(ask, len(steps) - 1, omitted)
+            sampling = {"tools": attempt.tool_schemas, "temperature": temperature_for(attempt.info)}
+            completion, omitted = complete_within_context(
+                self.model, messages_without, len(steps) - 1, omitted, **sampling
+            )
             trace = completion.text if completion.tool_calls else ""
             observation = attempt.act(Reply(reply_in(completion), trace=trace, cut_off=completion.cut_off))
             steps.append(_exchange(completion, observation))

@@ -6,12 +6,13 @@ import contextlib
 import itertools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
 from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import DataError, require_count
-from reflexion_gym.core.metering import Meter, Request, metered_by
+from reflexion_gym.core.metering import Meter, OpenCall, Request
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.files.writing import saving
 from reflexion_gym.models.model import ModelLike, as_model
@@ -52,7 +53,8 @@ def distill(
         raise DataError(f"{run.path} has no reflection on a failure. Run an arm that reflects, with at least 2 trials.")
     chosen = sorted(cases, key=lambda case: not case.fixed)[:max_reflections]
     # Two functions of one name may answer differently, so only named models are cached.
-    with metered_by(_KeptReplies(run.path / "cache" / "distill") if isinstance(asked.spec, str) else Meter()):
+    meter = _KeptReplies(run.path / "cache" / "distill") if isinstance(asked.spec, str) else Meter()
+    with in_context(CallContext(meter)):
         lessons = lessons_from(chosen, openings, asked)
     if not lessons:
         raise DataError(f"The model found no lesson in the {len(chosen)} reflections of {run.path}. Try another model.")
@@ -63,11 +65,13 @@ class _KeptReplies(Meter):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def call(self, request: Request, send: Callable[[], Completion]) -> Completion:
-        path = self._folder / f"{request.digest()}.json"
+    @contextlib.contextmanager
+    def open_call(self, request: Request) -> Iterator[OpenCall]:
+        path, call = self._folder / f"{request.digest()}.json", OpenCall()
         with contextlib.suppress(OSError, ValueError):
-            return Completion(str(json.loads(path.read_bytes())))
-        completion = send()
-        with contextlib.suppress(DataError), saving(path) as file:  # The run may be someone else's, and read-only.
-            json.dump(completion.text, file)
-        return completion
+            call.completion = Completion(str(json.loads(path.read_bytes())))
+        was_kept = call.completion is not None
+        yield call
+        if not was_kept:
+            with contextlib.suppress(DataError), saving(path) as file:  # The run may be someone else's, and read-only.
+                json.dump(call.answer.text, file)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from reflexion_gym.analysis import statistics
 from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.scores import Figures
-from reflexion_gym.core.openings import OTHER_OPENING
+from reflexion_gym.core.errors import OTHER_OPENING
 from reflexion_gym.store.index import opens_differently
 from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.text import misreading

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import unknown_name
-from reflexion_gym.loop.rules import within
+from reflexion_gym.core.rules import within
 from reflexion_gym.store.index import Chain, Index
 from reflexion_gym.store.journal import JsonObject, read_journal
 from reflexion_gym.store.manifest import ERRORS

@@ -17,9 +17,9 @@ from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.analysis.summary_text import summary_text
 from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
 from reflexion_gym.store.index import Entry, Index
-from reflexion_gym.store.journal import read_journal
+from reflexion_gym.store.journal import read_journal, usage_in
 from reflexion_gym.store.manifest import MANIFEST, SPENDING, read_manifest
-from reflexion_gym.store.records import RunTrial, usage_in
+from reflexion_gym.store.records import RunTrial
 
 _SUMMARY_FORMAT = 1
 

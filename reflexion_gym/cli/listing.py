@@ -11,7 +11,7 @@ from reflexion_gym.experiment.plan import plan_env
 from reflexion_gym.loop.role import ROLES
 from reflexion_gym.registry.envs import env_ids, recipe_of, short_name
 from reflexion_gym.registry.roles import role_names
-from reflexion_gym.registry.strategies import PRESETS, strategy_factories
+from reflexion_gym.registry.strategies import RESERVED_NAMES, strategy_factories
 
 
 def list_all(
@@ -35,5 +35,5 @@ def list_all(
         print(f"  {short_name(env_id):<14}{env_id:<28}{defaults}")
     for role in ROLES:
         print(f"{role}s: {', '.join(role_names(role))}")
-    print(f"arms: {', '.join(dict.fromkeys([*PRESETS, *strategy_factories()]))}")
+    print(f"arms: {', '.join(dict.fromkeys([*RESERVED_NAMES, *strategy_factories()]))}")
     print("models: openai:NAME, ollama:NAME, hf:NAME")

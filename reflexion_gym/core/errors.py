@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -56,13 +57,37 @@ class ReflexionWarning(UserWarning):
     """Something that may make a result mean less than it seems to."""
 
 
+OTHER_OPENING = (
+    "A retry opened differently from the first trial, so a note on one task may have been read on another. Make the "
+    "env deal the same task for the same reset(seed=...), or give it task_ids. If it only words the same task "
+    "differently, set env.wording_varies = True."
+)
+_PASSED_ON = "_reflexion_gym_passes_it_on"
+
+
+@contextlib.contextmanager
+def passed_on_unchanged() -> Iterator[None]:
+    """Marks an error of the block as one of the user's role, so that the strategy that called it is not blamed."""
+    try:
+        yield
+    except Exception as error:
+        vars(error)[_PASSED_ON] = True
+        raise
+
+
+def is_passed_on_unchanged(error: Exception) -> bool:
+    return _PASSED_ON in vars(error)
+
+
 def missing_extra(extra: str, needed_for: str) -> MissingExtraError:
+    """Returns the error for an extra that is not installed, with the command that installs it."""
     return MissingExtraError(
         f'{needed_for} needs the "{extra}" extra. In your clone of reflexion_gym, run: pip install ".[{extra}]"'
     )
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> ConfigError:
+    """Returns the error for a name that is none of the known ones, with the nearest as a suggestion."""
     names = list(known)
     close = difflib.get_close_matches(str(name), names, n=1)
     suggestion = f" Did you mean {close[0]!r}?" if close else ""

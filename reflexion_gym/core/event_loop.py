@@ -1,33 +1,39 @@
-"""The one event loop on which all async roles of a process run, since an async client belongs to its first loop."""
+"""Waiting for async roles from plain code. They all run on one event loop, as an async client belongs to its first."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import inspect
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from reflexion_gym.core.errors import ConfigError
 
+T = TypeVar("T")
+
 _THREAD_NAME = "reflexion_gym event loop"
-_MOST_THREADS = 1024  # for asyncio.to_thread, whose usual few would hold up many workers
-_loop_is_held = ContextVar("loop is held", default=False)
+_MOST_THREADS = 1024  # The usual few would hold up many workers.
+_loop_is_held = contextvars.ContextVar("loop is held", default=False)
 _starting = threading.Lock()
 _awaited: dict[threading.Thread, Future[Any]] = {}
+_this_thread = threading.local()
 
 
-def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] = lambda future: None) -> Any:
-    """The result itself, or what awaiting it gives. `meanwhile` runs on this thread once the awaiting has begun."""
+def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] | None = None) -> Any:
+    """Returns the result, or what awaiting it gives. `meanwhile` runs on this thread once the awaiting has begun."""
     if not inspect.isawaitable(result):
         return result
+    caller: _AsyncCaller | None = getattr(_this_thread, "caller", None)
+    if caller is not None and meanwhile is None:
+        return caller.wait_for(result)
     if _loop_is_held.get():
-        getattr(result, "close", lambda: None)()
+        _discard(result)
         raise ConfigError("An async agent called attempt.act, which blocks other async roles. Await attempt.aact.")
     if is_on_the_loop():
         raise ConfigError("An async role cannot wait for another in plain code. Make that call with asyncio.to_thread.")
@@ -36,7 +42,8 @@ def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] = lambda futu
     future = asyncio.run_coroutine_threadsafe(_outcome(result), loop)
     _awaited[threading.current_thread()] = future
     try:
-        meanwhile(future)
+        if meanwhile is not None:
+            meanwhile(future)
         value, error = future.result()
     finally:
         future.cancel()  # after Ctrl-C
@@ -46,13 +53,19 @@ def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] = lambda futu
     return value
 
 
+async def in_thread(work: Callable[[], T]) -> T:
+    """Returns the result of plain `work`. What it waits for is awaited by the calling task, on its own loop."""
+    return await _AsyncCaller().run(work)
+
+
 def is_on_the_loop() -> bool:
+    """Returns whether the calling code runs on our event loop."""
     return threading.current_thread().name == _THREAD_NAME
 
 
 @contextlib.contextmanager
 def holding_the_loop(holds: bool) -> Iterator[None]:
-    """For work that the loop's thread waits for, and that would therefore wait for the loop in vain."""
+    """Marks work that the loop's thread waits for, and that would therefore wait for the loop in vain."""
     token = _loop_is_held.set(holds)
     try:
         yield
@@ -65,6 +78,57 @@ def cancel_what_is_awaited_by(thread: threading.Thread) -> None:
         future.cancel()
 
 
+class _AsyncCaller:
+    """A task that runs plain work in a thread, and awaits on that thread's behalf."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._requests: asyncio.Queue[tuple[Awaitable[Any], Future[Any]] | None] = asyncio.Queue()
+        self._answer: Future[Any] = Future()
+        self._has_left = False
+        self._lock = threading.Lock()
+
+    async def run(self, work: Callable[[], T]) -> T:
+        context = contextvars.copy_context()
+        running = self._loop.run_in_executor(_threads(os.getpid()), lambda: context.run(self._work, work))
+        running.add_done_callback(lambda _: self._requests.put_nowait(None))
+        try:
+            while request := await self._requests.get():
+                awaitable, answer = request
+                try:
+                    answer.set_result(await awaitable)
+                except Exception as error:  # noqa: BLE001
+                    answer.set_exception(error)
+            return running.result()
+        finally:  # If the task was cancelled, the thread must not wait for it.
+            running.cancel()
+            with self._lock:
+                self._has_left = True
+                self._answer.cancel()
+
+    def wait_for(self, awaitable: Awaitable[Any]) -> Any:
+        with self._lock:
+            if self._has_left:
+                _discard(awaitable)
+                raise asyncio.CancelledError
+            self._answer = Future()
+            self._loop.call_soon_threadsafe(self._requests.put_nowait, (awaitable, self._answer))
+        return self._answer.result()
+
+    def _work(self, work: Callable[[], T]) -> T:
+        _this_thread.caller = self
+        try:
+            return work()
+        finally:
+            _this_thread.caller = None
+
+
+def _discard(awaitable: Awaitable[Any]) -> None:
+    """Keeps Python from warning that a coroutine was never awaited."""
+    if inspect.iscoroutine(awaitable):
+        awaitable.close()
+
+
 async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
     try:
         return await awaitable, None
@@ -73,7 +137,14 @@ async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None
 
 
 @functools.cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """Returns this process's pool. A forked child needs its own."""
+    return ThreadPoolExecutor(_MOST_THREADS)
+
+
+@functools.cache
 def _running_loop(process: int) -> asyncio.AbstractEventLoop:
+    """Returns this process's event loop, which runs on a thread of its own."""
     loop = asyncio.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
 

@@ -14,9 +14,10 @@ import sys
 import sysconfig
 import threading
 import types
+import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _OUR_PACKAGE = __name__.partition(".")[0]
 _CREDENTIAL = re.compile(r"api_?key|password|secret|authorization|(?:^_?|access_|auth_|api_|hf_)token$", re.IGNORECASE)
@@ -24,30 +25,66 @@ _PLAIN = (str, bytes, numbers.Number, range, type(None))
 _LIBRARY_DEPTH = 3
 _DEEPEST = 60
 _LARGEST_FILE_READ = 16 << 20
-# A run changes the objects that it uses, such as a model that counts its calls. That is no change of the user's.
-_before_the_run: dict[str, str] = {}
+
+
+class _Change(NamedTuple):
+    """The digests of something before and after a run that used it."""
+
+    before: str
+    after: str
+
+
+# A run changes what it uses, such as a model that counts its calls, and that is no change of the user's. What it did
+# holds only for that very object, or for that very run folder.
+_changed_objects: dict[int, _Change] = {}  # by id, for as long as the object lives
+_changed_in_folder: dict[tuple[Path, str], str] = {}  # the digest before, by the folder and the digest after
 
 
 class Fingerprints:
     """The digests of one run's objects, each as it was when the run first met it."""
 
-    def __init__(self) -> None:
-        self._taken: dict[int, tuple[object, str]] = {}
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder and folder.resolve()
+        self._parts: dict[int, tuple[object, str]] = {}
+        self._models: dict[int, tuple[object, str]] = {}
         self._lock = threading.Lock()
 
-    def of(self, thing: object) -> str:
+    def of(self, part: object) -> str:
+        """Returns the digest of a role, a strategy or an env, by which a resume of this folder notices an edit."""
+        digest = _digest(part)
+        if self._folder is not None:
+            digest = _changed_in_folder.get((self._folder, digest), digest)
+        return self._parts.setdefault(id(part), (part, digest))[1]
+
+    def of_model(self, function: object) -> str:
+        """Returns the digest of a user's own model, under which its replies are cached for any run."""
         with self._lock:
-            if id(thing) not in self._taken:
-                digest = _digest(thing)
-                self._taken[id(thing)] = thing, _before_the_run.get(digest, digest)
-            return self._taken[id(thing)][1]
+            if id(function) not in self._models:
+                digest = _digest(function)
+                change = _changed_objects.get(id(_owner_of(function)))
+                self._models[id(function)] = function, change.before if change and change.after == digest else digest
+            return self._models[id(function)][1]
 
     def close(self) -> None:
-        for thing, digest in list(self._taken.values()):
-            _before_the_run[_digest(thing)] = digest
+        """Remembers what the run has changed. A new `fingerprint` is always the user's own word."""
+        for part, before in self._parts.values():
+            if self._folder is not None:
+                _changed_in_folder[self._folder, _digest(part)] = before
+        for function, before in list(self._models.values()):
+            owner = _owner_of(function)
+            if isinstance(_attribute(owner, "fingerprint"), str):
+                continue
+            with contextlib.suppress(TypeError):  # Without a weak reference, its id could pass to another object.
+                weakref.finalize(owner, _changed_objects.pop, id(owner), None)
+                _changed_objects[id(owner)] = _Change(before, _digest(function))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fingerprints, ()  # Another process has objects of its own.
+
+
+def _owner_of(function: object) -> object:
+    """Returns the object behind a bound method, which is made anew on each use, or else the function itself."""
+    return function.__self__ if isinstance(function, types.MethodType) else function
 
 
 def _digest(thing: object) -> str:
@@ -75,9 +112,11 @@ class _Walk:
             return
         if not isinstance(value, tuple | frozenset):  # Whether two equal constants are one object is chance.
             self._seen[id(value)] = value
-        library_depth += _package_of(value) != "builtins" and not self._is_users(value)
+        is_users = self._is_users(value)
+        if not is_users and _package_of(value) != "builtins":
+            library_depth += 1
         for part in self._parts(value, library_depth):
-            yield from self.pieces(part, depth + 1, 0 if self._is_users(value) else library_depth)
+            yield from self.pieces(part, depth + 1, 0 if is_users else library_depth)
         yield ")"
 
     def _parts(self, value: Any, library_depth: int) -> list[Any]:
@@ -132,7 +171,7 @@ class _Walk:
         state |= {name: _attribute(value, name) for name in slots if name[:2] != "__"}
         if not self._is_users(value) and not dataclasses.is_dataclass(value):
             state = {name: each for name, each in state.items() if name[:1] != "_"}
-        return [type(value), state]
+        return [type(value), state | (_attribute(value, "_computed_settings") or {})]
 
     def _is_users(self, value: Any) -> bool:
         package = _package_of(value)
@@ -153,13 +192,13 @@ def _package_of(value: Any) -> str:
 
 @functools.cache
 def _is_installed(file: str | None) -> bool:
-    """Whether it belongs to Python, to a library or to us."""
+    """Returns whether the file belongs to Python, to a library or to us."""
     folders = (sysconfig.get_path("stdlib"), str(Path(__file__).parent.parent))
     return file is not None and (bool(re.search(r"(?:site|dist)-packages", file)) or file.startswith(folders))
 
 
 def _attribute(value: Any, name: str) -> Any:
-    """Past `__getattr__`, which makes up attributes in a mock and may connect in a lazy client."""
+    """Returns an attribute or `None`. It avoids `__getattr__`, which may make one up or connect a lazy client."""
     try:
         return (type if isinstance(value, type) else object).__getattribute__(value, name)
     except Exception:  # noqa: BLE001
@@ -167,7 +206,7 @@ def _attribute(value: Any, name: str) -> Any:
 
 
 def _settings(table: Mapping[Any, Any]) -> list[Any]:
-    """In any order, and without keys, so that a new key is no new version."""
+    """Returns the names and values in a fixed order, and without credentials, so that a new key is no new version."""
     items = sorted(table.items(), key=lambda item: repr(item[0]) if isinstance(item[0], _PLAIN) else "")
     return [part for name, value in items if not _is_credential(name, value) for part in (name, value)]
 
@@ -184,7 +223,7 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 
 
 def _file_digest(path: Path) -> str:
-    """A file is known by its content, so that it may move."""
+    """Returns a digest of a file's content, so that it may move."""
     with contextlib.suppress(OSError):
         if path.is_file():
             size = path.stat().st_size

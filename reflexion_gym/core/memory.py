@@ -1,68 +1,59 @@
-"""The episodic memory of a Reflexion agent."""
+"""`EpisodicMemory`: the log of trials, seen task by task."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.log import LoggedTrial
 from reflexion_gym.core.trial import Trial
 
 
 class EpisodicMemory:
     """Judged trials by task. Iterating gives every trial, task by task."""
 
-    def __init__(self, history: Iterable[Trial] = ()) -> None:
-        self._trials: dict[str, tuple[Trial, ...]] = {}
+    def __init__(self) -> None:
+        self._chains: dict[str, list[LoggedTrial]] = {}
         self._maybe_open: OrderedDict[str, None] = OrderedDict()
-        for trial in history:
-            self._add(trial)
 
     def trials(self, task_id: str) -> tuple[Trial, ...]:
-        return self._trials.get(task_id, ())
+        """Returns the task's trials, oldest first."""
+        return tuple(entry.with_closing_notes() for entry in self._chain(task_id))
 
     def reflections(self, task_id: str) -> tuple[str, ...]:
-        """All that were written for the task before its latest finished trial."""
-        trials = self.trials(task_id)
-        return trials[-1].reflections if trials else ()
+        """Returns the reflections that were written for the task before its latest finished trial."""
+        chain = self._chain(task_id)
+        return chain[-1].trial.reflections if chain else ()
 
     @property
     def task_ids(self) -> tuple[str, ...]:
-        return tuple(self._trials)
+        """The tasks that have a trial, in the order in which they were begun."""
+        return tuple(self._chains)
 
     def __iter__(self) -> Iterator[Trial]:
-        return (trial for trials in self._trials.values() for trial in trials)
+        return (trial for task_id in self._chains for trial in self.trials(task_id))
 
     def __len__(self) -> int:
-        return sum(map(len, self._trials.values()))
+        return sum(map(len, self._chains.values()))
 
-    def _add(self, trial: Trial) -> None:
-        if not isinstance(trial, Trial) or trial.verdict is None:
-            raise ConfigError(f"history must hold Trial objects that have a verdict, not {trial!r:.80}.")
-        earlier = self.trials(trial.task_id)
-        if trial.number != len(earlier) + 1:
-            raise ConfigError(
-                f"history has trial {trial.number} of {trial.task_id!r} where trial {len(earlier) + 1} belongs. "
-                "Give each task's trials once and in order, from one arm and one repeat."
-            )
-        self._trials[trial.task_id] = (*earlier, trial)
-        self._maybe_open.setdefault(trial.task_id)
+    # Users get this object too, so what only the loop may call is private.
 
-    def _amend(self, old: Trial, new: Trial) -> None:
-        if old.task_id in self._trials:
-            self._trials[old.task_id] = tuple(new if trial is old else trial for trial in self._trials[old.task_id])
+    def _chain(self, task_id: str) -> Sequence[LoggedTrial]:
+        return self._chains.get(task_id, ())
+
+    def _add(self, entry: LoggedTrial) -> None:
+        self._chains.setdefault(entry.trial.task_id, []).append(entry)
+        self._maybe_open.setdefault(entry.trial.task_id)
 
     def _forget(self, task_id: str) -> None:
-        self._trials.pop(task_id, None)
+        self._chains.pop(task_id, None)
         self._maybe_open.pop(task_id, None)
 
     def _first_open(self, is_over: Callable[[str], bool]) -> str | None:
-        """The earliest task that is not over. One that is over stays so, and is not looked at again."""
-        while (task_id := next(iter(self._maybe_open), None)) is not None and is_over(task_id):
+        """Returns the earliest task that is not over. One that is over stays so, and is not looked at again."""
+        while self._maybe_open:
+            task_id = next(iter(self._maybe_open))
+            if not is_over(task_id):
+                return task_id
             del self._maybe_open[task_id]
-        return task_id
-
-    def _copy(self) -> EpisodicMemory:
-        twin = EpisodicMemory()
-        twin._trials, twin._maybe_open = self._trials.copy(), self._maybe_open.copy()
-        return twin
+        return None

@@ -1,28 +1,21 @@
-"""The hook through which a run caches, counts and stops every call of a `Model`, whoever makes it."""
+"""`Meter`: what allows, counts and perhaps caches each call of a `Model`."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import json
-import threading
-import time
-import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Message
-from reflexion_gym.core.turns import Turns
 from reflexion_gym.core.usage import Completion, Usage
-
-T = TypeVar("T")
 
 
 class Request(NamedTuple):
-    """`function` is the user's own model, whose name does not say what it will answer."""
+    """What a `Model` is about to send. `function` is the user's own model, whose name does not say what it answers."""
 
     model: Mapping[str, Any]
     messages: Sequence[Message]
@@ -30,52 +23,52 @@ class Request(NamedTuple):
     function: object = None
 
     def digest(self, *place: Any) -> str:
-        """Stored replies are found by this, so it must never change."""
+        """Returns the key under which the reply is stored. It must never change, or stored replies would be lost."""
         asked = {"model": self.model, "messages": self.messages, "sampling": self.sampling}
         text = json.dumps([*place, asked] if place else asked, sort_keys=True, default=json_stand_in)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+@dataclass
+class OpenCall:
+    """A call under way. Unless the meter had a stored `completion`, the caller asks the model and puts it here."""
+
+    completion: Completion | None = None
+
+    @property
+    def answer(self) -> Completion:
+        assert self.completion is not None
+        return self.completion
+
+
 class Meter:
-    """Outside a run, calls simply go through."""
+    """The meter outside a run, which lets every call through and counts nothing."""
 
-    account: object = None  # Meters of one run have the same.
+    account: object = None  # The meters of one run share it.
 
-    def call(self, request: Request, send: Callable[[], Completion]) -> Completion:
+    @contextlib.contextmanager
+    def open_call(self, request: Request) -> Iterator[OpenCall]:
+        """Allows one call, and charges it when the block ends."""
         self.may_spend()
-        completion = send()
-        self.charge(completion.usage)
-        return completion
-
-    def once_per_task(self, memo: dict[Any, T], task: Hashable, work: Callable[[], T]) -> T:
-        """The result of `work`, whose model calls are paid for once per task."""
-        if task not in memo:
-            memo[task] = work()
-        return memo[task]
+        call = OpenCall()
+        yield call
+        self.charge(call.answer.usage)
 
     def may_spend(self) -> None:
         """Raises once the run has stopped."""
 
     def charge(self, usage: Usage | None) -> None:
-        """Notes a payment, such as for a reply that could not be used."""
+        """Notes a payment, such as one for a reply that could not be used."""
 
     def lose_count(self) -> None:
-        """Notes that a call may have been this meter's, or another's."""
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    @property
-    def turns(self) -> Turns:
-        """Those that the whole run shares."""
-        return Turns()
+        """Makes this meter's total unknown, since a call may have been its own or another's."""
 
 
-class Tab(Meter):
-    """Collects payments, for its owner to pass on."""
+class UsageCollector(Meter):
+    """A meter that collects payments in `spent`, for its owner to pass on. `outer` says whether it may spend."""
 
-    def __init__(self, outer: Meter) -> None:
-        self._outer = outer
+    def __init__(self, outer: Meter | None = None) -> None:
+        self._outer = outer or Meter()
         self.spent: list[Usage | None] = []
 
     def may_spend(self) -> None:
@@ -83,62 +76,3 @@ class Tab(Meter):
 
     def charge(self, usage: Usage | None) -> None:
         self.spent.append(usage)
-
-
-class _OneOfSeveral(Meter):
-    """For a call from a thread that one of several trials started. The budget counts it, though no trial can."""
-
-    def __init__(self, meters: Sequence[Meter]) -> None:
-        self._meters = meters
-        self._one_per_run = {id(meter.account): meter for meter in meters}.values()
-
-    def may_spend(self) -> None:
-        for meter in self._one_per_run:
-            meter.may_spend()
-
-    def charge(self, usage: Usage | None) -> None:
-        for meter in self._meters:
-            meter.lose_count()
-        for meter in self._one_per_run:
-            meter.charge(usage)
-        warnings.warn(
-            "A Model was called from a thread that the run did not start. The budget counts it, but its trial is "
-            "unknown. Start such threads with contextvars.copy_context().run, or set workers=1.",
-            ReflexionWarning,
-            stacklevel=1,
-        )
-
-
-_meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
-_at_work: list[tuple[Meter, Meter | None]] = []  # each with the meter that it interrupts
-
-
-def current_meter(otherwise: Meter | None = None) -> Meter:
-    """A new thread does not inherit its meter, so its calls go to those that are at work."""
-    if meter := _meter.get() or otherwise:
-        return meter
-    working = [] if threading.current_thread() is threading.main_thread() else _at_work.copy()
-    interrupted = {outer for _, outer in working}
-    meters = [meter for meter, _ in working if meter not in interrupted]
-    return meters[0] if len(meters) == 1 else _OneOfSeveral(meters) if meters else Meter()
-
-
-@contextlib.contextmanager
-def metered_by(meter: Meter) -> Iterator[None]:
-    token = _meter.set(meter)
-    try:
-        yield
-    finally:
-        _meter.reset(token)
-
-
-@contextlib.contextmanager
-def at_work(meter: Meter) -> Iterator[None]:
-    """`metered_by`, also for threads that start meanwhile."""
-    outer = _meter.get()
-    _at_work.append(entry := (meter, None if outer is meter else outer))
-    try:
-        with metered_by(meter):
-            yield
-    finally:
-        _at_work.remove(entry)

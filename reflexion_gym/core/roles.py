@@ -13,7 +13,7 @@ Message = dict[str, Any]
 ToolSchema = dict[str, Any]
 
 Agent = Callable[[str, Info], str]
-Evaluator = Callable[[Trial], Verdict]
+Evaluator = Callable[[Trial], Verdict | bool]
 Reflector = Callable[[Trial], str]
 ChatModel = Callable[..., Completion | str]
 
@@ -26,5 +26,7 @@ class Player(Protocol):
 
 
 class LessonSource(Protocol):
+    """What `lessons=` takes."""
+
     def recall(self, text: str) -> Sequence[str]:
-        """The few lessons that bear most on a task's opening text."""
+        """Returns the few lessons that bear most on a task's opening text."""

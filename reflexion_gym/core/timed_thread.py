@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import queue
 import threading
 from collections.abc import Callable
@@ -14,11 +16,11 @@ T = TypeVar("T")
 
 
 class Overdue(Exception):
-    pass
+    """The work did not end in time. It may still be running."""
 
 
 class TimedThread:
-    """Always the same thread, since an env may be bound to the one that made it."""
+    """Runs work under a time limit, always on the same thread, since an env may be bound to the one that made it."""
 
     def __init__(self) -> None:
         self._waiting: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
@@ -26,14 +28,17 @@ class TimedThread:
         self._thread.start()
 
     def run(self, work: Callable[[], T], seconds: float) -> T:
-        self._waiting.put((work, result := Future[T]()))
+        """Returns the work's result, or raises `Overdue`. The work sees the caller's context variables."""
+        result = Future[T]()
+        self._waiting.put((_in_this_context(work), result))
         if not wait([result], min(seconds, threading.TIMEOUT_MAX)).done:
             raise Overdue
         return result.result()
 
     def end_with(self, work: Callable[[], object], seconds: float) -> None:
+        """Ends the thread after one last piece of work, and waits so many seconds for that."""
         cancel_what_is_awaited_by(self._thread)
-        self._waiting.put((work, Future()))
+        self._waiting.put((_in_this_context(work), Future()))
         self._waiting.put(None)
         self._thread.join(seconds)
 
@@ -46,8 +51,12 @@ class TimedThread:
                 result.set_exception(error)
 
 
+def _in_this_context(work: Callable[[], T]) -> Callable[[], T]:
+    return functools.partial(contextvars.copy_context().run, work)
+
+
 def within(seconds: float, work: Callable[[], T]) -> T:
-    """A deadline for all of `work`. An HTTP client's timeout holds only for each read."""
+    """Returns the work's result, or raises `Overdue`. An HTTP client's timeout holds only for each read."""
     thread = TimedThread()
     try:
         return thread.run(work, seconds)

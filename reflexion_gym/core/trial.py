@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from reflexion_gym.core.transcript import format_feedback, format_steps
 
@@ -12,7 +12,7 @@ EndReason = Literal["finished", "step-limit", "loop", "abandoned", "gave-up", "c
 
 
 class _ReadOnlyDict(dict[str, Any]):
-    """Unlike `MappingProxyType`, this survives pickle, deepcopy and JSON."""
+    """A dict that cannot be changed. Unlike `MappingProxyType`, it survives pickle, deepcopy and JSON."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("A trial's context cannot be changed.")
@@ -49,13 +49,25 @@ class Verdict:
     feedback: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+class MemoryItem(NamedTuple):
+    """A piece of a memory's text, such as one lesson, and the ids of the trials that it came from."""
+
+    text: str
+    origins: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Recall:
-    """What one strategy gave a trial: its `note` on the trial before, and its part of the `memory` text."""
+    """What one strategy gave a trial: its `note` on the trial before, its part of the `memory`, and the `items`."""
 
     strategy: str
     note: str
     memory: str
+    items: tuple[MemoryItem, ...] = field(default=(), compare=False, repr=False)
+
+    def __setstate__(self, state: Any) -> None:
+        """Restores a pickled one. An earlier release pickled a list of the first three fields."""
+        vars(self).update(state if isinstance(state, dict) else zip(self.__match_args__, state, strict=False))
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,8 @@ class Trial:
     `lessons` are those that it was shown, `memory` is the whole text that stood in front of the opening, and
     `recalls` say which strategy gave what. `note` is set only in the past that a strategy is shown.
     `closing_notes` are, by strategy, the notes on a task's last trial that were written for later tasks.
+    `id` is unique within its run or store, `parent` is the id of the trial that it retries, and `started` is its time
+    in ISO 8601, where that is known. These three play no part in whether two trials are equal.
     """
 
     task_id: str
@@ -86,6 +100,9 @@ class Trial:
     recalls: tuple[Recall, ...] = ()
     note: str = ""
     closing_notes: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    id: str = field(default="", compare=False, repr=False)
+    parent: str | None = field(default=None, compare=False, repr=False)
+    started: str | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "context", _ReadOnlyDict(self.context))
@@ -112,6 +129,6 @@ class Trial:
 
 
 def blinded(trial: Trial) -> Trial:
-    """The trial without anything that only the env can know."""
+    """Returns the trial without anything that only the env can know."""
     steps = tuple(replace(step, reward=None, feedback=None) for step in trial.steps)
     return replace(trial, steps=steps, success=None, score=None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +24,7 @@ FREE = Usage(0, 0, 0.0)
 
 
 def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
-    """The sum. One unknown part makes it unknown, since a partial sum would flatter."""
+    """Returns the sum. One unknown part makes it unknown, since a partial sum would flatter."""
     total = FREE
     for part in parts:
         if part is None:
@@ -35,7 +35,7 @@ def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
 
 
 def usage_beyond(reported: Usage, seen: Sequence[Usage | None]) -> Usage | None:
-    """What a caller's own count holds beyond the calls that we saw it make, if anything."""
+    """Returns what a caller's own count holds beyond the calls that we saw it make, if anything."""
     if not seen:
         return reported
     counted = total_usage(filter(None, seen)) or FREE
@@ -46,7 +46,7 @@ def usage_beyond(reported: Usage, seen: Sequence[Usage | None]) -> Usage | None:
 
 
 def whole_usage(reported: Usage | None, seen: Sequence[Usage | None]) -> Usage | None:
-    """A caller's own count is the whole one, unless the calls that we saw it make come to more."""
+    """Returns a caller's own count, unless the calls that we saw it make come to more."""
     counted = total_usage(seen) if seen else None
     if reported is None or counted is None:
         return reported or counted
@@ -65,7 +65,7 @@ class ToolCall:
 @dataclass(frozen=True, slots=True)
 class Completion:
     """A model's answer to one request. `cut_off` means that it hit the token limit, and `thought` that it came with
-    thinking, which is no part of `text`.
+    thinking, which is no part of `text`. `reasoning` holds the provider's own fields for it, as they were sent.
     """
 
     text: str
@@ -73,6 +73,7 @@ class Completion:
     tool_calls: tuple[ToolCall, ...] = ()
     cut_off: bool = False
     thought: bool = field(default=False, compare=False)
+    reasoning: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
 
 class Reply(str):
@@ -98,5 +99,7 @@ class Reply(str):
 
 
 def marked_if(cut_off: bool, action: str) -> str:
-    """The action, saying so if it came of a reply that was cut off."""
-    return Reply(action, trace=getattr(action, "trace", ""), cut_off=True) if cut_off else action
+    """Returns the action, marked as such if it came of a reply that was cut off."""
+    if not cut_off:
+        return action
+    return Reply(action, trace=action.trace if isinstance(action, Reply) else "", cut_off=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
+from reflexion_gym.core.roles import Message
 from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial, Verdict
-from reflexion_gym.core.usage import Completion
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.text.cut_off import said_by
@@ -52,16 +52,16 @@ class Judge:
         if trial.end_reason != "finished":
             return Verdict(False, 0.0, format_feedback(trial))
 
-        def ask(omit: int, *more: dict[str, str]) -> Completion:
+        def question(omit: int) -> list[Message]:
             transcript = format_steps(trial, omit=omit)
             values = {"instructions": trial.instructions, "task": trial.observation, "transcript": transcript}
-            return self.model([{"role": "user", "content": fill_template(self.prompt, values)}, *more])
+            return [{"role": "user", "content": fill_template(self.prompt, values)}]
 
-        completion, omit = complete_within_context(ask, len(trial.steps) - 1)
+        completion, omit = complete_within_context(self.model, question, len(trial.steps) - 1)
         passed, reason = _read(said_by(completion))
         if passed is None:
             said = {"role": "assistant", "content": completion.text or "(no reply)"}
-            passed, _ = _read(said_by(ask(omit, said, {"role": "user", "content": _ASK_AGAIN})))
+            passed, _ = _read(said_by(self.model([*question(omit), said, {"role": "user", "content": _ASK_AGAIN}])))
         if passed is None:
             return Verdict(False, None, "The judge gave no verdict, so the attempt may be right or wrong.")
         return Verdict(passed, float(passed), reason)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import warnings
 
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
-from reflexion_gym.experiment.arms import WARMING
 from reflexion_gym.experiment.ledger import Budget
 from reflexion_gym.experiment.plan import BuiltRoles, Plan
-from reflexion_gym.loop.part import Part
+from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.huggingface import BATCH_SIZE
 from reflexion_gym.models.model import has_no_price
@@ -21,7 +20,7 @@ def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
     for arm in plan.arms:
         agent = roles[arm.name]["agent"]
         fixed = agent.model.temperature if agent.model else None
-        if arm.strategy == WARMING and (fixed is not None or not agent.uses_model):
+        if arm.temperature_rise and (fixed is not None or not agent.uses_model):
             cause = "its model's temperature is fixed" if agent.uses_model else "its agent uses no model"
             raise ConfigError(f"The arm {arm.name!r} cannot raise the temperature, as {cause}. Use retry instead.")
         if arm.strategy == "retry" and fixed == 0 and plan.rules(arm).max_trials != 1:
@@ -33,8 +32,8 @@ def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
 
 def check_strategies(plan: Plan, roles: BuiltRoles) -> None:
     for arm in plan.arms:
-        for strategy in arm.parts:
-            Part(strategy, roles[arm.name].get("reflector"), arm.strategy_model, arm.window)
+        for strategy in arm.strategies:
+            BoundStrategy(strategy, roles[arm.name].get("reflector"), arm.strategy_model, arm.window)
 
 
 def check_counting(manifest: Manifest, roles: BuiltRoles, max_steps: object) -> None:

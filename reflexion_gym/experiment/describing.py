@@ -8,7 +8,7 @@ import json
 import os
 import platform
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,12 @@ from typing import Any
 import gymnasium as gym
 
 from reflexion_gym.core.naming import callable_name, json_stand_in, text_hash
-from reflexion_gym.core.secrets import HIDDEN, is_secret_name, redact
-from reflexion_gym.experiment.arms import ArmPlan
+from reflexion_gym.core.secrets import redact
+from reflexion_gym.experiment.arms import ArmPlan, asks_for_model
 from reflexion_gym.experiment.plan import BuiltRoles, Plan
 from reflexion_gym.loop.role import Role
 from reflexion_gym.registry.envs import recipe_for
-from reflexion_gym.registry.strategies import PRESETS
-from reflexion_gym.store.manifest import FORMAT, ArmRecord, Edition, EnvRecord, Manifest
+from reflexion_gym.store.manifest import ADDRESSES, FORMAT, ArmRecord, CodeVersion, EnvRecord, Manifest, storable
 from reflexion_gym.store.migrations import format_2_fingerprint
 from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
 from reflexion_gym.tasks.function_env import check_of
@@ -30,17 +29,17 @@ from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.tasks.task_sources import context_of, task_source, wording_varies
 
 _PACKAGES = ("reflexion-gym", "gymnasium", "openai", "genai-prices", "alfworld", "textworld", "transformers", "ray")
-_ADDRESSES = ("base_url", "api_key_env", "server")  # where things are, as opposed to what they are
 
 
 def describe_run(
     plan: Plan, env: gym.Env[str, str], roles: BuiltRoles, task_ids: Sequence[str], old: Manifest | None
 ) -> Manifest:
+    """Returns the manifest of a run with this plan. `old` is that of the run that it resumes, if any."""
     base = env.unwrapped
     ours = base if isinstance(base, TaskEnv) else None
     given = {**plan.env.arguments, **({"split": ours.split} if ours else {})}
     selection = ours.selection_arguments if ours else ()
-    arguments = _without(given, (*selection, *_ADDRESSES, "data", "render_mode"))
+    arguments = _without(given, (*selection, *ADDRESSES, "data", "render_mode"))
     data: Any = given.get("data")
     is_path = isinstance(data, str | os.PathLike)
     unhashed = None if ours else data  # Task hashes stand in for the data of a TaskEnv.
@@ -53,22 +52,23 @@ def describe_run(
         versions=_versions(),
         env=EnvRecord(
             name=plan.env.name,
-            arguments=_storable(arguments),
+            arguments=storable(arguments),
             stop_on_loop=plan.stop_on_loop,
             success=plan.success and callable_name(plan.success),
-            data=_storable(os.path.basename(unhashed) if unhashed and is_path else unhashed),
+            data=storable(os.path.basename(unhashed) if unhashed and is_path else unhashed),
         ),
-        selection=_storable({name: value for name, value in given.items() if name in selection}),
+        selection=storable({name: value for name, value in given.items() if name in selection}),
         data=redact(str(data)) if is_path else None,
         instructions_hash=_instructions_hash(env, next(iter(old.tasks if old else task_ids))),
         seed=plan.seed,
+        prompt_version=plan.prompt_version,
         max_trials=plan.max_trials,
         tokens_per_task=plan.tokens_per_task,
         shuffle=plan.shuffle,
         repeats=plan.repeats,
         batch=plan.batch,
         arms={arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms},
-        editions=list(_editions(plan, roles, env_source, check_of(base), old)),
+        editions=_code_versions(plan, roles, env_source, check_of(base), old),
         caveat=getattr(base, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else ""),
         wording_varies=wording_varies(env),
         lesson_overlap=_lesson_overlap(plan, env, task_ids),
@@ -89,33 +89,50 @@ def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool) -> 
     }
     return ArmRecord(
         strategy=arm.strategy,
-        window=arm.window if "reflector" in roles or arm.strategy not in PRESETS else None,
+        window=arm.window if arm.strategies else None,
         measure="oracle" if oracle_env or roles["evaluator"].sees_truth else "pass@1",
         lessons=None if arm.lessons is None else text_hash(json.dumps(arm.lessons, default=json_stand_in)),
         max_trials=arm.max_trials,
         select=arm.select,
         baseline=arm.baseline,
         scope="run" if arm.is_stream else "task",
-        **_storable(described),
+        **storable(described),
     )
 
 
-def _editions(plan: Plan, roles: BuiltRoles, env: object, check: object, old: Manifest | None) -> Iterator[Edition]:
-    sources: dict[tuple[str | None, str], object] = {(None, "env"): env, (None, "check"): check}
+def _code_versions(
+    plan: Plan, roles: BuiltRoles, env: object, check: object, old: Manifest | None
+) -> list[CodeVersion]:
+    """Returns the fingerprints of the user's code. A part that an older format knew by another digest has both."""
+    versions = []
+    of = plan.fingerprints.of
+    old_format = old.format if old else FORMAT
+
+    def add(arm: str | None, part: str, *fingerprints: str) -> None:
+        versions.append(CodeVersion(arm=arm, part=part, fingerprints=list(fingerprints), since=0))
+
+    add(None, "env", of(env))
+    if check is not None:
+        add(None, "check", of(check), *([format_2_fingerprint(check)] if old_format < 3 else []))
     for arm in plan.arms:
-        sources[arm.name, "agent's lessons"] = None if isinstance(arm.lessons, Lessons) else arm.lessons
-        sources[arm.name, "strategy"] = None if arm.strategy in PRESETS else (*arm.parts, arm.strategy_model)
+        if arm.lessons is not None and not isinstance(arm.lessons, Lessons):
+            add(arm.name, "agent's lessons", of(arm.lessons))
+        if arm.strategies:
+            with_model = [of((*arm.strategies, arm.strategy_model))] if old_format == 3 else []
+            add(arm.name, "strategy", of(arm.strategies), *with_model)
+        reflector = roles[arm.name].get("reflector")
+        is_reflectors_model = reflector is not None and reflector.model == arm.strategy_model
+        if asks_for_model(arm.strategies) and not is_reflectors_model:
+            add(arm.name, "strategy's model", of(arm.strategy_model))
         for kind, role in roles[arm.name].items():
-            sources[arm.name, kind] = (arm.roles[kind].source, _without(arm.roles[kind].arguments, _ADDRESSES))
-            sources[arm.name, f"{kind}'s model"] = role.model.spec if role.model and callable(role.model.spec) else None
-    for (arm_name, part), source in sources.items():
-        if source is not None:
-            known_as = [format_2_fingerprint(source)] if part == "check" and old and old.format < 3 else []
-            yield Edition(arm=arm_name, part=part, fingerprints=[plan.fingerprints.of(source), *known_as], since=0)
+            add(arm.name, kind, of((arm.roles[kind].source, _without(arm.roles[kind].arguments, ADDRESSES))))
+            if role.model and callable(role.model.spec):
+                add(arm.name, f"{kind}'s model", plan.fingerprints.of_model(role.model.spec))
+    return versions
 
 
 def _instructions_hash(env: gym.Env[str, str], task_id: str) -> dict[str, str]:
-    """One task's instructions stand for the env's prompts. If that task cannot open, the run will say so."""
+    """Returns a hash of one task's instructions, for the env's prompts. If it cannot open, the run will say so."""
     with contextlib.suppress(Exception):
         instructions = str(task_source(env).open(task_id, 0, {})[1].get("instructions", ""))
         return {task_id: text_hash(instructions + context_of(env).get("reflection_prompt", ""))}
@@ -123,7 +140,7 @@ def _instructions_hash(env: gym.Env[str, str], task_id: str) -> dict[str, str]:
 
 
 def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str]) -> dict[str, int]:
-    """For each arm, how many of the run's tasks its lessons were learned on."""
+    """Returns, for each arm, how many of the run's tasks its lessons were learned on."""
     arms = [arm for arm in plan.arms if isinstance(arm.lessons, Lessons)]
     overlap: Counter[str] = Counter()
     for task_id in task_ids if arms else ():
@@ -136,21 +153,6 @@ def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str])
 
 def _without(table: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in table.items() if name not in names}
-
-
-def _storable(value: Any) -> Any:
-    """As JSON, without keys and without what may move before a resume."""
-    if isinstance(value, Mapping):
-        return {
-            str(name): HIDDEN if isinstance(item, str) and is_secret_name(str(name)) else _storable(item)
-            for name, item in _without(value, _ADDRESSES).items()
-            if not isinstance(item, os.PathLike)
-        }
-    if isinstance(value, list | tuple):
-        return [_storable(item) for item in value]
-    if isinstance(value, str):
-        return redact(value)
-    return value if isinstance(value, int | float | None) else _storable(json_stand_in(value))
 
 
 def _versions() -> dict[str, str]:

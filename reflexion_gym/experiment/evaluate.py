@@ -16,8 +16,10 @@ from typing import Any, ParamSpec
 
 from reflexion_gym.analysis.findings import cautions
 from reflexion_gym.analysis.run import Run, run_with_index
+from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ReflexionWarning
-from reflexion_gym.core.metering import Meter, Tab, metered_by
+from reflexion_gym.core.metering import UsageCollector
+from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION, using_prompt_version
 from reflexion_gym.experiment import checks
 from reflexion_gym.experiment.describing import describe_run
 from reflexion_gym.experiment.execution import run_jobs
@@ -32,7 +34,6 @@ from reflexion_gym.experiment.worker import Worker
 from reflexion_gym.registry.envs import recipe_for, short_name
 from reflexion_gym.store.folder import RunFolder, open_folder, stored_manifest
 from reflexion_gym.store.manifest import Manifest
-from reflexion_gym.strategies.strategy import spans_tasks, writes_notes
 
 P = ParamSpec("P")
 
@@ -59,12 +60,16 @@ def evaluate(spec: RunSpec) -> Run:
     go on. A spent budget ends the run early, with a warning. Ctrl-C, SIGTERM and fatal model errors are raised
     once the calls in flight are saved.
     """
-    budget, setting_up = Budget(spec.max_cost, spec.max_tokens_total), Tab(Meter())
-    with metered_by(setting_up):
+    setting_up = UsageCollector()
+    with in_context(CallContext(setting_up)):
         path, plan, roles, manifest = prepare(spec)
     cache_dir = None if spec.cache_dir is None else Path(spec.cache_dir)
-    with open_folder(path, manifest, cache_dir, spec.assume_same) as folder, contextlib.closing(plan.fingerprints):
-        ledger = Ledger(folder, budget, spec.on_trial)
+    with (
+        using_prompt_version(plan.prompt_version),
+        open_folder(path, manifest, cache_dir, spec.assume_same) as folder,
+        contextlib.closing(plan.fingerprints),
+    ):
+        ledger = Ledger(folder, Budget(spec.max_cost, spec.max_tokens_total), spec.on_trial)
         for usage in setting_up.spent:
             ledger.paid(usage)
         _execute(spec, plan, roles, folder, ledger)
@@ -81,16 +86,18 @@ def evaluate(spec: RunSpec) -> Run:
 
 
 def prepare(spec: RunSpec) -> tuple[Path, Plan, BuiltRoles, Manifest]:
-    """Refuses whatever can be refused without a call, and writes nothing."""
+    """Returns the run's folder, plan, roles and manifest. It refuses all that it can, and writes nothing."""
     env_plan = plan_env(spec.env, spec.env_args, measuring=True)
     path = new_run_path(env_plan.name) if spec.out is None else Path(spec.out).expanduser()
-    with env_plan.make() as env:
-        plan = plan_run(spec, env_plan, recipe_for(env))
+    old = stored_manifest(path)
+    prompt_version = spec.prompt_version or (old.prompt_version if old else NEWEST_PROMPT_VERSION)
+    with using_prompt_version(prompt_version), env_plan.make() as env:
+        plan = plan_run(spec, env_plan, recipe_for(env), path, prompt_version)
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
         checks.check_strategies(plan, roles)
         checks.check_sampling(plan, roles)
         checks.check_budget(roles, Budget(spec.max_cost, spec.max_tokens_total))
-        manifest = describe_run(plan, env, roles, choose_tasks(env, spec), stored_manifest(path))
+        manifest = describe_run(plan, env, roles, choose_tasks(env, spec), old)
         checks.check_counting(manifest, roles, getattr(env.unwrapped, "max_steps", None))
     return path, plan, roles, manifest
 
@@ -102,7 +109,7 @@ def new_run_path(env_name: str) -> Path:
 
 def _execute(spec: RunSpec, plan: Plan, roles: BuiltRoles, folder: RunFolder, ledger: Ledger) -> None:
     manifest, on_ray = folder.manifest, spec.executor == "ray"
-    has_closing_notes = any(spans_tasks(part) and writes_notes(part) for arm in plan.arms for part in arm.parts)
+    has_closing_notes = any(arm.closing_note_writers for arm in plan.arms)
     schedule = Schedule(manifest, ledger, has_closing_notes=has_closing_notes)
     for message in cautions(manifest, len(folder.index.entries) + schedule.jobs):
         _warn(message, stacklevel=5)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import signal
 import sys
 import threading
@@ -20,6 +21,8 @@ _POLL_SECONDS = 0.1
 
 
 class JobRunner(Protocol):
+    """A worker in this process, or the driver's end of a remote one."""
+
     def run(self, work: Work) -> None: ...
 
     def close(self) -> None: ...
@@ -34,17 +37,22 @@ def run_jobs(
 ) -> None:
     """Returns when all are done or the ledger says stop. `on_tick` gets the number of finished jobs."""
 
-    def work() -> None:
+    def work_through_schedule() -> None:
         try:
             with contextlib.closing(make_runner()) as runner:
-                schedule.work_through(runner.run)
+                for work in schedule.take_work():
+                    runner.run(work)
         except Stopped:
             pass
         except BaseException as error:  # noqa: BLE001
             ledger.stop(error)
 
     # Daemon threads, so that a call that hangs cannot keep the process from ending.
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(workers)]
+    # Each gets the caller's context variables, so that a tracer's spans keep their parent.
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=[work_through_schedule], daemon=True)
+        for _ in range(workers)
+    ]
     deadline = float("inf")
     with _stopping_on_signals(ledger) as signals:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import functools
 import threading
 import warnings
@@ -10,17 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from reflexion_gym.core.errors import ConfigError, ReflexionWarning
+from reflexion_gym.core.call_context import Pacer
+from reflexion_gym.core.errors import OTHER_OPENING, ConfigError, ReflexionWarning
 from reflexion_gym.core.event_loop import wait_for
-from reflexion_gym.core.openings import OTHER_OPENING
+from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.core.turns import Turns
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.store.folder import RunFolder
 from reflexion_gym.store.index import Chain, opens_differently
-from reflexion_gym.store.journal import read_journal
+from reflexion_gym.store.journal import as_object, read_journal, usage_in
 from reflexion_gym.store.manifest import SPENDING
-from reflexion_gym.store.records import ClosingNote, Job, RunTrial, as_object, note_to_json, to_json, usage_in
+from reflexion_gym.store.records import Job, RunNote, RunTrial, note_to_json, to_json
 from reflexion_gym.store.reply_cache import Replies, StoredReply
 
 T = TypeVar("T")
@@ -31,10 +30,12 @@ class Stopped(BaseException):
 
 
 class BudgetSpent(Exception):
-    pass
+    """The reason for a stop that is no error."""
 
 
 class Budget(NamedTuple):
+    """The most that a run may spend."""
+
     dollars: float | None = None
     tokens: float | None = None
 
@@ -52,24 +53,36 @@ class Tally:
     under_way: dict[Job, list[Usage | None]] = field(default_factory=dict)
 
     def charge(self, usage: Usage | None, sign: int = 1) -> None:
-        self.tokens += sign * usage.total_tokens if usage else 0
-        self.cost = None if not usage or usage.cost is None or self.cost is None else self.cost + sign * usage.cost
+        if usage is not None:
+            self.tokens += sign * usage.total_tokens
+        if usage is None or usage.cost is None or self.cost is None:
+            self.cost = None
+        else:
+            self.cost += sign * usage.cost
 
     def take_back(self, job: Job) -> None:
         for usage in self.under_way.pop(job, ()):
             self.charge(usage, -1)
 
 
-class Ledger(Turns):
+class Ledger(Pacer):
+    """The owner of a run's folder and budget."""
+
     def __init__(self, folder: RunFolder, budget: Budget, on_trial: Callable[[RunTrial], object] | None = None) -> None:
-        self._folder, self._budget, self._index, self._manifest = folder, budget, folder.index, folder.manifest
+        self._folder = folder
+        self._budget = budget
+        self._index = folder.index
+        self._manifest = folder.manifest
         self._lock = threading.RLock()
-        self._on_trial, self._telling = on_trial, threading.Lock()
+        self._on_trial = on_trial
+        self._telling = threading.Lock()
         self._stopping = threading.Event()
-        self._closed, self._watches_openings = False, not self._manifest.wording_varies
+        self._closed = False
+        self._watches_openings = not self._manifest.wording_varies
         self.stop_reason: BaseException | None = None
         self.tallies = {arm: Tally() for arm in self._manifest.arms}
-        self._tokens, self._dollars = 0, 0.0
+        self._tokens = 0
+        self._dollars = 0.0
         self._order = functools.cache(self._manifest.order)
         self._failed: set[tuple[str, Job]] = set()
         self._noted: dict[tuple[str, int], int] = {}  # by stream: the tasks whose closing notes have had their turn
@@ -104,26 +117,32 @@ class Ledger(Turns):
         return list(map(self._index.read, self._index.chain(arm, job)))
 
     def stream(self, arm: str, repeat: int, start: int, end: int) -> list[tuple[Job, list[RunTrial]]]:
+        """Returns the jobs at these positions of a stream, each with its trials."""
         jobs = (Job(task_id, repeat) for task_id in self._order(repeat)[start:end])
         return [(job, self.history(arm, job)) for job in jobs]
 
     def is_open(self, arm: str, job: Job) -> bool:
-        """A job that has failed waits for a resume."""
+        """Returns whether the arm has work left on the job. One that ended in an error waits for a resume."""
         return not self._is_over(arm, job) and (arm, job) not in self._failed
 
     def noted_until(self, arm: str, repeat: int, tasks: int = 0) -> int:
-        """For how many tasks of the stream the closing notes have had their turn. `tasks` moves that on."""
+        """Returns for how many tasks of the stream the closing notes have had their turn. `tasks` moves that on."""
         self._noted[arm, repeat] = max(tasks, self._noted.get((arm, repeat), 0))
         return self._noted[arm, repeat]
 
     def unjudged(self, arm: str, job: Job, number: int) -> RunTrial | None:
         return self._folder.attempts.get((arm, job, number))
 
+    def notes_for_retry(self, arm: str, job: Job) -> dict[str, RunNote]:
+        """Returns, by strategy, the notes that were written for a next trial of the job which has not ended."""
+        chain = self._index.chain(arm, job)
+        return self._index.notes_on(chain[-1].offset, closing=False) if chain else {}
+
     def replies(self, job: Job) -> Replies:
         return self._folder.cache.load(job)
 
     def may_go_on(self) -> None:
-        """Asked before anything that costs money."""
+        """Raises once the run has stopped or its budget is spent. It is asked before anything that costs money."""
         budget = self._budget
         if budget.tokens is not None and self._tokens >= budget.tokens:
             self.stop(BudgetSpent(f"{self._tokens:,} tokens are spent, and max_tokens_total is {budget.tokens:,.0f}"))
@@ -158,25 +177,27 @@ class Ledger(Turns):
             chain = self._index.add(offset, trial)
             self._tally(trial.arm, chain, chain[-1:])
             is_news = self._watches_openings and opens_differently(chain)
-            self._watches_openings &= not is_news
+            if is_news:
+                self._watches_openings = False
         if is_news:
             warnings.warn(OTHER_OPENING, ReflexionWarning, stacklevel=1)
         if self._on_trial is not None:
             try:
                 with self._telling:  # One at a time, since few trackers are safe in threads.
-                    wait_for(self._on_trial(trial))
+                    wait_for(self._on_trial(self._index.with_notes(chain[-1], trial)))
             except SystemExit as leaving:
                 self.stop(leaving)
             except Exception as error:  # noqa: BLE001
                 message = f"on_trial raised {error!r:.200}. The trial is saved, and the run goes on."
                 warnings.warn(redact(message), ReflexionWarning, stacklevel=1)
 
-    def record_note(self, note: ClosingNote) -> None:
-        offset = self._write(lambda: self._folder.notes.append(note_to_json(note)))
+    def record_note(self, record: RunNote) -> None:
+        offset = self._write(lambda: self._folder.notes.append(note_to_json(record)))
         with self._lock:
-            self.tallies[note.arm].take_back(note.job)
-            self.tallies[note.arm].charge(note.usage)
-            self._index.add_note(offset, note)
+            self._index.add_note(offset, record)
+            if record.note.is_closing:
+                self.tallies[record.arm].take_back(record.job)
+                self.tallies[record.arm].charge(record.usage)
 
     def keep_unjudged(self, trial: RunTrial) -> None:
         self._write(lambda: self._folder.unjudged.append(to_json(trial)))
@@ -190,7 +211,7 @@ class Ledger(Turns):
             "repeat": job.repeat,
             "task_id": job.task_id,
             "number": len(self._index.chain(arm, job)) + 1,
-            "time": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+            "time": time_now(),
             "message": message,
             "traceback": details,
         }

@@ -7,6 +7,7 @@ import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -15,12 +16,12 @@ from gymnasium.envs.registration import EnvSpec
 from reflexion_gym.core.errors import ConfigError, require_count, require_signature, unknown_name
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.naming import callable_name, in_seeded_order
+from reflexion_gym.core.rules import Rules
 from reflexion_gym.experiment.arms import ArmPlan, plan_arms
 from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.experiment.streams import Streams
 from reflexion_gym.loop.episode import SuccessTest
 from reflexion_gym.loop.role import Role
-from reflexion_gym.loop.rules import Rules
 from reflexion_gym.registry.envs import Recipe, find_env_id, recipe_of
 from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.tasks.memory_wrapper import require_no_reflexion_inside
@@ -32,6 +33,8 @@ BuiltRoles = Mapping[str, Mapping[str, Role]]  # by arm, then by kind
 
 @dataclass(frozen=True)
 class EnvPlan:
+    """How to make the env, which each worker does for itself."""
+
     name: str
     source: EnvSpec | EnvFactory
     arguments: Mapping[str, Any]
@@ -52,6 +55,8 @@ class EnvPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """A run's settings with every name resolved. It is all that a worker needs."""
+
     env: EnvPlan
     arms: tuple[ArmPlan, ...]
     max_trials: int | None
@@ -61,46 +66,50 @@ class Plan:
     repeats: int
     batch: int
     seed: int
+    prompt_version: int
     stop_on_loop: bool
     success: SuccessTest | None
     fingerprints: Fingerprints
     streams: Streams
 
     @functools.cached_property
-    def alike(self) -> dict[str, list[str]]:
+    def arms_that_open_alike(self) -> dict[str, list[str]]:
         """For each arm, those with which it can share a first attempt. The first of them leads."""
         return {arm.name: [other.name for other in self.arms if other.opens_like(arm)] for arm in self.arms}
 
     def rules(self, arm: ArmPlan) -> Rules:
-        """For when a task is over. Which trial counts is the manifest's to say."""
+        """Returns the rules for when a task is over. Which trial counts is the manifest's to say."""
         return Rules(arm.max_trials or self.max_trials, tokens=self.tokens_per_task)
 
 
-def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe) -> Plan:
+def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe, folder: Path, prompt_version: int) -> Plan:
     if spec.success is not None:
         require_signature("success", spec.success, "observation", "reward", "info")
     if spec.on_trial is not None:
         require_signature("on_trial", spec.on_trial, "trial")
+    max_trials = spec.max_trials
+    if max_trials is None and spec.tokens_per_task is None:
+        max_trials = require_count("max_trials", recipe.max_trials)
     return Plan(
         env=env,
         arms=tuple(plan_arms(spec, recipe)),
-        max_trials=spec.max_trials
-        or (None if spec.tokens_per_task else require_count("max_trials", recipe.max_trials)),
+        max_trials=max_trials,
         tokens_per_task=spec.tokens_per_task,
         trial_timeout=spec.trial_timeout,
         shuffle=spec.shuffle and not spec.task_ids,  # whether the tasks are a fair sample
         repeats=spec.repeats,
         batch=spec.batch,
         seed=spec.seed,
+        prompt_version=prompt_version,
         stop_on_loop=recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop,
         success=spec.success,
-        fingerprints=Fingerprints(),
+        fingerprints=Fingerprints(folder),
         streams=Streams(),
     )
 
 
 def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, measuring: bool) -> EnvPlan:
-    """When `measuring`, the recipe's split is asked for by name, so that sample tasks cannot stand in for it."""
+    """Returns how to make the env. When `measuring`, it asks for the recipe's split, so no sample stands in for it."""
     arguments = dict(arguments or {})
     source = _env_source(env)
     if isinstance(source, EnvSpec):
@@ -117,6 +126,7 @@ def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, meas
 
 
 def choose_tasks(env: gym.Env[str, str], spec: RunSpec) -> list[str]:
+    """Returns the ids of the run's tasks, in its order."""
     source = task_source(env)
     for task_id in spec.task_ids or ():
         source.check(task_id)

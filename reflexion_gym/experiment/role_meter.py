@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar, cast
 
+from reflexion_gym.core.call_context import CallContext, at_work
 from reflexion_gym.core.fingerprints import Fingerprints
-from reflexion_gym.core.metering import Meter, Request, at_work, metered_by
-from reflexion_gym.core.turns import Turns
-from reflexion_gym.core.usage import Completion, Reply, Usage, marked_if, total_usage, usage_beyond, whole_usage
+from reflexion_gym.core.metering import Meter, OpenCall, Request
+from reflexion_gym.core.naming import time_now
+from reflexion_gym.core.usage import Reply, Usage, marked_if, total_usage, usage_beyond, whole_usage
 from reflexion_gym.experiment.ledger import Ledger, Stopped
 from reflexion_gym.loop.role import Role
-from reflexion_gym.models.model import Model, meter_stray_calls
+from reflexion_gym.models.model import Model
 from reflexion_gym.store.calls import ModelCall, snapshot
+from reflexion_gym.store.manifest import storable
 from reflexion_gym.store.records import Job
 from reflexion_gym.store.reply_cache import Replies, StoredReply
 
 T = TypeVar("T")
 
 
-class Place(NamedTuple):
+class CallSite(NamedTuple):
     """Where in a job a call happens. It is part of the cache key, so a retry is never a copy of an earlier trial."""
 
     seed: int
@@ -32,7 +33,7 @@ class Place(NamedTuple):
     role: str
 
 
-class Books(NamedTuple):
+class JobAccount(NamedTuple):
     """Where the calls of one arm in one job are looked up and charged."""
 
     ledger: Ledger
@@ -43,120 +44,153 @@ class Books(NamedTuple):
     given_up: threading.Event
 
     def may_go_on(self) -> None:
+        """Raises once the run has stopped, or the trial has run out of time."""
         if self.given_up.is_set():
             raise Stopped
         self.ledger.may_go_on()
 
 
 class RoleMeter(Meter):
-    def __init__(self, books: Books, place: Place, role: Role | None = None, model: Model | None = None) -> None:
-        """`model` is one that no other role or worker uses."""
-        self.account, self._books, self._place, self._role, self._model = books.ledger, books, place, role, model
-        self._lock = threading.Lock()
-        self._keys: set[str] = set()
-        self._was_silent = self._cut_off = False
-        self._by_actions = 0  # the tokens that actions have reported
-        self._counted = 0  # how much of `spent` came before the latest action
+    """The meter of one role at one site. `model` is one that no other role or worker uses.
+
+    Meters of the same site share their `used_keys`, so that the same request twice is two samples.
+    """
+
+    def __init__(
+        self,
+        account: JobAccount,
+        site: CallSite,
+        role: Role | None = None,
+        model: Model | None = None,
+        used_keys: set[str] | None = None,
+    ) -> None:
+        self.account = account.ledger
+        self.used_keys = set() if used_keys is None else used_keys
         self.spent: list[Usage | None] = []
         self.calls: list[ModelCall] = []
         self.cached_seconds = 0.0
+        self._account = account
+        self._site = site
+        self._role = role
+        self._model = model
+        self._lock = threading.Lock()
+        self._had_silent_turn = False
+        self._was_cut_off = False
+        self._tokens_of_actions = 0  # as the actions themselves reported them
+        # How much of `spent` came before the latest turn, and before the latest action.
+        self._before_turn = 0
+        self._before_action = 0
 
     @property
     def usage(self) -> Usage | None:
-        # A role that has no Model, and once reported nothing, may have paid behind our back.
+        """All that the role has spent, or `None` if it has no `Model` and may have paid where we cannot see it."""
         role = self._role
-        may_hide = role and role.uses_model and not self._keys and not isinstance(role.own_model, Model)
-        return None if self._was_silent and may_hide else total_usage(self.spent)
+        may_hide_usage = role and role.uses_model and not self.calls and not isinstance(role.own_model, Model)
+        return None if self._had_silent_turn and may_hide_usage else total_usage(self.spent)
 
-    @contextlib.contextmanager
-    def counting(self) -> Iterator[None]:
-        meter_stray_calls(self._model, self)
-        try:
-            with at_work(self):
-                yield
-        finally:
-            meter_stray_calls(self._model, None)
+    def counting(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a context in which every call of a `Model` is this meter's."""
+        return at_work(CallContext(self, self._account.ledger, self._task_meter, self._model))
 
-    def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        """For a turn of the role itself, which may report its own usage."""
-        before = self._counted = len(self.spent)
-        with self.counting():
-            result = work(*arguments)
+    def end_turn(self, result: T) -> T:
+        """Counts the usage that the result of the role's turn reports, and returns the result without it."""
+        reported = result.usage if isinstance(result, Reply) else None
         # A count below that of its own actions is not the whole, but that of a last step.
-        is_whole = not isinstance(result, Reply) or not result.usage or result.usage.total_tokens >= self._by_actions
-        self._count_reported(result, before if is_whole else self._counted)
-        self._was_silent |= len(self.spent) == before
-        if isinstance(result, Reply):  # Without its usage, which must not count again when it is the next action.
+        is_whole = reported is None or reported.total_tokens >= self._tokens_of_actions
+        self._count_reported(reported, self._before_turn if is_whole else self._before_action)
+        if len(self.spent) == self._before_turn:
+            self._had_silent_turn = True
+        self._before_turn = len(self.spent)
+        if isinstance(result, Reply):
             return cast(T, Reply(result, trace=result.trace, cut_off=result.cut_off))
         return result
 
     def account_for(self, action: str) -> str:
-        """Counts the usage that an action reports, and marks it if it came of a reply that was cut off."""
-        self._count_reported(action, self._counted)
-        self._by_actions += action.usage.total_tokens if isinstance(action, Reply) and action.usage else 0
-        cut_off, self._cut_off = self._cut_off, False
-        return marked_if(cut_off, action)
+        """Counts the usage that an action reports. Returns the action, marked if its reply was cut off."""
+        reported = action.usage if isinstance(action, Reply) else None
+        self._count_reported(reported, self._before_action)
+        if reported is not None:
+            self._tokens_of_actions += reported.total_tokens
+        was_cut_off, self._was_cut_off = self._was_cut_off, False
+        return marked_if(was_cut_off, action)
 
-    def _count_reported(self, result: object, since: int) -> None:
-        if isinstance(result, Reply) and result.usage is not None:
-            seen = self.spent[since:]
-            if unseen := usage_beyond(result.usage, seen):
-                self.charge(unseen)
-            self.spent[since:] = [whole_usage(result.usage, seen)]
-        self._counted = len(self.spent)
-
-    def call(self, request: Request, send: Callable[[], Completion]) -> Completion:
-        digest = request.digest(self._books.job, self._place)
-        model = None if request.function is None else self._books.fingerprints.of(request.function)
+    @contextlib.contextmanager
+    def open_call(self, request: Request) -> Iterator[OpenCall]:
+        key = self._unused_key(request)
+        model = None if request.function is None else self._account.fingerprints.of_model(request.function)
         messages = snapshot(request.messages, self.calls[-1].messages if self.calls else ())
-        with self._lock:  # The same request twice is two samples.
-            key = next(itertools.filterfalse(self._keys.__contains__, (f"{digest}-{n}" for n in itertools.count())))
-            self._keys.add(key)
-        if reply := self._books.replies.find(key, model):
+        reply = self._account.replies.find(key, model)
+        if reply is not None:
             self.cached_seconds += reply.seconds
+            yield OpenCall(reply.completion)
         else:
             try:
-                reply = self._pay(key, model, send)
+                self.may_spend()
+                started, start = time_now(), time.monotonic()
+                call = OpenCall()
+                yield call
+                reply = StoredReply(key, model, call.answer, started, round(time.monotonic() - start, 3))
+                self._account.ledger.paid(call.answer.usage, self._account.arm, self._account.job, reply)
             except BaseException:
-                self._keys.discard(key)
+                self.used_keys.discard(key)
                 raise
-        said, tools = reply.completion, tuple(request.sampling.get("tools", ()))
-        self.spent.append(said.usage)
-        self.calls.append(ModelCall(self._place.role, messages, said.text, said.tool_calls, said.cut_off, tools))
-        self._cut_off = said.cut_off
-        return said
-
-    def once_per_task(self, memo: dict[Any, T], task: Hashable, work: Callable[[], T]) -> T:
-        """The job's replies stand in for `memo`: all its arms and trials share them, and each trial 1 is charged."""
-        with metered_by(shared := RoleMeter(self._books, self._place._replace(arm=None, trial=None))):
-            result = work()
-        if self._place.trial == 1:
-            self.spent += shared.spent
-            self.calls += shared.calls
-            self.cached_seconds += shared.cached_seconds
-        return result
+            self._account.replies[key, model] = reply
+        self._record(request._replace(messages=messages), reply)
 
     def may_spend(self) -> None:
-        self._books.may_go_on()
+        self._account.may_go_on()
 
     def charge(self, usage: Usage | None) -> None:
-        self._books.ledger.paid(usage, self._books.arm, self._books.job)
+        self._account.ledger.paid(usage, self._account.arm, self._account.job)
 
     def lose_count(self) -> None:
         self.spent.append(None)
 
-    def sleep(self, seconds: float) -> None:
-        self._books.ledger.sleep(seconds)
+    @contextlib.contextmanager
+    def _task_meter(self) -> Iterator[Meter]:
+        """Opens a meter whose replies all arms and trials of the job share. Each first trial is charged for them."""
+        shared = RoleMeter(self._account, self._site._replace(arm=None, trial=None))
+        yield shared
+        if self._site.trial == 1:
+            self.spent += shared.spent
+            self.calls += shared.calls
+            self.cached_seconds += shared.cached_seconds
 
-    @property
-    def turns(self) -> Turns:
-        return self._books.ledger
+    def _unused_key(self, request: Request) -> str:
+        digest = request.digest(self._account.job, self._site)
+        with self._lock:
+            sample = 0
+            while f"{digest}-{sample}" in self.used_keys:
+                sample += 1
+            self.used_keys.add(f"{digest}-{sample}")
+        return f"{digest}-{sample}"
 
-    def _pay(self, key: str, model: str | None, send: Callable[[], Completion]) -> StoredReply:
-        self.may_spend()
-        start = time.monotonic()
-        completion = send()
-        reply = StoredReply(key, model, completion, round(time.monotonic() - start, 3))
-        self._books.ledger.paid(completion.usage, self._books.arm, self._books.job, reply)
-        self._books.replies[key, model] = reply
-        return reply
+    def _record(self, request: Request, reply: StoredReply) -> None:
+        completion = reply.completion
+        sampling = {name: value for name, value in request.sampling.items() if name != "tools"}
+        call = ModelCall(
+            role=self._site.role,
+            messages=tuple(request.messages),
+            reply=completion.text,
+            tool_calls=completion.tool_calls,
+            cut_off=completion.cut_off,
+            tools=tuple(request.sampling.get("tools", ())),
+            model=request.model["name"],
+            sampling=storable(sampling),
+            usage=completion.usage,
+            started=reply.started,
+            seconds=reply.seconds,
+            reasoning=completion.reasoning,
+        )
+        self.spent.append(completion.usage)
+        self.calls.append(call)
+        self._was_cut_off = completion.cut_off
+
+    def _count_reported(self, reported: Usage | None, since: int) -> None:
+        """Puts the role's own count in the place of the calls that we saw it make since then."""
+        if reported is not None:
+            seen = self.spent[since:]
+            if unseen := usage_beyond(reported, seen):
+                self.charge(unseen)
+            self.spent[since:] = [whole_usage(reported, seen)]
+        self._before_action = len(self.spent)

@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainValidator, SkipValidation, StrictStr
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainValidator, SkipValidation, StrictStr
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
+from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION
 from reflexion_gym.core.roles import Player
 from reflexion_gym.experiment.validation import Count, Limit, Whole, validated
 from reflexion_gym.loop.role import ROLES
-from reflexion_gym.strategies.named import name_of, parts_of
+from reflexion_gym.strategies.named import name_of, strategies_of
 from reflexion_gym.strategies.strategy import Strategy
 
 
 @dataclass(frozen=True)
 class Flag:
-    """A `list` is a repeatable flag, and so is a `dict`, which takes NAME=VALUE."""
+    """The command-line flag of a setting. A `list` is repeatable, and so is a `dict`, which takes NAME=VALUE."""
 
     kind: Any
     help: str
@@ -48,7 +49,7 @@ def _arms(given: Any) -> dict[str, Arm]:
         names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
         if not all(isinstance(name, str | Strategy) for name in names):
             raise ConfigError('arms must list strategies, or map names to arms: {"name": Arm(...)}.')
-        given = {each if isinstance(each, str) else name_of(parts_of(each)): each for each in names}
+        given = {each if isinstance(each, str) else name_of(strategies_of(each)): each for each in names}
         if len(given) < len({each if isinstance(each, str) else id(each) for each in names}):
             raise ConfigError('Two of the arms have the same name. Name them yourself: {"name": Arm(strategy=...)}.')
     if not given:
@@ -105,6 +106,8 @@ class Arm:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:
+    """Every setting of a run, as the user gave it."""
+
     # Not the marker KW_ONLY, which get_type_hints refuses on Python 3.10.
     env: SkipValidation[str | Function] = field(kw_only=False)
     agent: Annotated[AgentChoice | None, _BY_NAME] = None
@@ -137,6 +140,10 @@ class RunSpec:
     lessons: Annotated[LessonsChoice, Flag(str, "Also run each arm with these lessons.", "FILE")] = None
     stop_on_loop: Annotated[bool | None, Flag(bool, "End a trial that repeats itself.")] = None
     success: Function | None = None
+    prompt_version: Annotated[
+        Annotated[Count, Field(le=NEWEST_PROMPT_VERSION)] | None,
+        Flag(int, "Use this version of the built-in prompts. By default a new run gets the newest."),
+    ] = None
     workers: Annotated[Count | None, Flag(int, "How many tasks run at the same time.")] = None
     executor: Annotated[str, _one_of("executor", "threads", "ray"), Flag(str, "Where tasks run: threads or ray.")] = (
         "threads"

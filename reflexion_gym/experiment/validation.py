@@ -25,6 +25,7 @@ _EXPECTED = {
     "list_type": "a list",
     "tuple_type": "a list",
     "is_instance_of": "{class}",
+    "less_than_equal": "at most {le:g}",
     "greater_than": "above {gt:g}",
     "greater_than_equal": "at least {ge:g}",
 }
@@ -41,7 +42,7 @@ Limit = Annotated[float, Field(strict=True, gt=0)]
 
 
 def validated(kind: type[T], given: Mapping[str, Any], where: str = "") -> T:
-    """The dataclass of these settings. `where` is the table that holds them, such as `arms.retry`."""
+    """Returns the dataclass of these settings. `where` is the table that holds them, such as `arms.retry`."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     for name in (name for name in given if name not in names):
         raise unknown_name(f"setting{where and ' in '}{where}", name, names)

@@ -6,13 +6,14 @@ import asyncio
 import inspect
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from reflexion_gym.core.errors import ReflexionError, require_action
 from reflexion_gym.core.event_loop import holding_the_loop, is_on_the_loop, wait_for
 from reflexion_gym.core.roles import Info, ToolSchema
+from reflexion_gym.core.usage import Reply
 from reflexion_gym.loop.role import Role
 
 # Takes an action, and gives the observation, the info and whether the trial has ended.
@@ -22,7 +23,8 @@ OVER = "The trial is over, and no further action counts. Stop now."
 _TRUTH = {"success": False, "won": False, "feedback": ""}
 _SHOWN_AT_THE_END = ("step", "command", "understood")
 # An agent gets time to wind down and report its usage, and less of it once the run is stopping.
-_ACTS_AFTER_THE_END, _ACTS_AFTER_A_FAULT = 25, 3
+_ACTS_AFTER_THE_END = 25
+_ACTS_AFTER_A_FAULT = 3
 
 
 class _Unwind(BaseException):
@@ -30,18 +32,22 @@ class _Unwind(BaseException):
 
 
 class Attempt:
-    """What `play(attempt)` gets. `observation` is the latest one, and at first has the memory in front.
+    """One trial as its agent sees it, which `play(attempt)` gets.
 
+    `observation` is the latest one, and at first has the memory in front.
     `info` is the env's, without the truth. `tool_schemas` are the env's commands as tools, if it has any.
     """
 
     def __init__(self, observation: str, info: Info, tool_schemas: Sequence[ToolSchema], step: StepFunction) -> None:
-        self.observation, self.info, self.tool_schemas = observation, _blanked(info), list(tool_schemas)
+        self.observation = observation
+        self.info = _blanked(info)
+        self.tool_schemas = list(tool_schemas)
         self.done = False
         self._step = step
         self._lock = threading.Lock()  # Frameworks run the tool calls of one reply in threads.
         self._fault: BaseException | None = None
-        self._late_acts, self._was_unwound = 0, False
+        self._late_acts = 0
+        self._was_unwound = False
         # While an async agent plays, the driver's thread takes the steps, since an env may be bound to its thread.
         self._requests: queue.SimpleQueue[tuple[str, bool, Future[str]] | None] | None = None
         self._queueing = threading.Lock()
@@ -52,7 +58,7 @@ class Attempt:
         return queued.result() if queued else self._take(action)
 
     async def aact(self, action: str) -> str:
-        """`act` for async code."""
+        """Takes one step as `act` does, for async code."""
         queued = self._enqueue(require_action(action), holds_loop=False)
         return await (asyncio.wrap_future(queued) if queued else asyncio.to_thread(self._take, action))
 
@@ -81,18 +87,10 @@ class Attempt:
             self._requests.put((action, holds_loop, answer := Future[str]()))
             return answer
 
-    def _run(self, play: Callable[[Attempt], Any]) -> Any:
-        try:
-            result = play(self)
-            if not inspect.isawaitable(result):
-                return result
-            self._requests = queue.SimpleQueue()
-            return wait_for(result, self._serve)
-        except BaseException as error:
-            # A framework may pass it on inside an error of its own.
-            if self._was_unwound and not isinstance(error, KeyboardInterrupt):
-                return None
-            raise
+    def _wait_for(self, playing: Awaitable[Any]) -> Any:
+        """Returns what an async `play` returns, and takes its steps meanwhile."""
+        self._requests = queue.SimpleQueue()
+        return wait_for(playing, self._serve)
 
     def _serve(self, playing: Future[Any]) -> None:
         requests = self._requests
@@ -114,15 +112,25 @@ class Attempt:
                     answer.set_exception(unwind)
 
 
-def play_out(agent: Role, attempt: Attempt, call: Callable[..., Any] = lambda work, *given: work(*given)) -> None:
-    """Lets the agent play until the trial ends or it gives up. `call(work, *arguments)` makes each of its turns."""
+def play_out(agent: Role, attempt: Attempt, end_turn: Callable[[Any], Any] = lambda result: result) -> None:
+    """Lets the agent play until the trial ends or it gives up. What each of its turns returns passes `end_turn`."""
     try:
         if not agent.owns_loop:
             while not attempt.done:
-                attempt.act(call(agent, attempt.observation, attempt.info))
+                action = wait_for(agent.function(attempt.observation, attempt.info))
+                attempt.act(end_turn(action))
             return
-        last = call(attempt._run, agent.function.play)
-        if isinstance(last, str) and not attempt.done and (last.strip() or getattr(last, "cut_off", False)):
+        try:
+            last = agent.function.play(attempt)
+            if inspect.isawaitable(last):
+                last = attempt._wait_for(last)
+        except BaseException as error:
+            # A framework may pass our `_Unwind` on inside an error of its own.
+            if not attempt._was_unwound or isinstance(error, KeyboardInterrupt):
+                raise
+            last = None
+        last = end_turn(last)
+        if not attempt.done and _is_last_action(last):
             attempt.act(last)
     except SystemExit as leaving:
         raise ReflexionError(f"The agent called sys.exit({leaving.code!r}).") from leaving
@@ -135,5 +143,12 @@ def play_out(agent: Role, attempt: Attempt, call: Callable[..., Any] = lambda wo
             raise attempt._fault
 
 
+def _is_last_action(returned: object) -> bool:
+    """Returns whether what `play` returned is to be taken as one more action."""
+    is_cut_off = isinstance(returned, Reply) and returned.cut_off
+    return is_cut_off or (isinstance(returned, str) and bool(returned.strip()))
+
+
 def _blanked(info: Info) -> Info:
+    """Returns the info without the truth."""
     return info | {key: blank for key, blank in _TRUTH.items() if key in info}

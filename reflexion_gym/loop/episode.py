@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.trial import EndReason, Step, Trial, Verdict
+from reflexion_gym.core.usage import Reply
 
 SuccessTest = Callable[[str, float, Info], bool]
 REPETITION = "repetition"
@@ -15,23 +16,35 @@ REPETITION = "repetition"
 
 @dataclass
 class Episode:
+    """A trial in progress: its opening, with the memory, and the steps so far."""
+
     opening: Trial
     steps: list[Step] = field(default_factory=list)
 
     @property
     def prompt(self) -> str:
+        """The first observation as the agent gets it, with the memory in front."""
         return self.opening.memory + self.opening.observation
 
     def info(self, from_env: Info) -> Info:
+        """Returns the env's info with the keys that the loop adds."""
         trial = self.opening
         ours = {"task_id": trial.task_id, "step": len(self.steps), "trial": trial.number, "memory": trial.memory}
         return {"instructions": trial.instructions, **from_env, **ours, "passed": False, "task_over": False}
 
     def record(self, action: str, observation: str, reward: float, info: Info) -> None:
-        command, feedback = str(info.get("command", action)), str(info.get("feedback") or "")
-        understood = None if info.get("understood") is None else bool(info["understood"])
-        trace, cut_off = getattr(action, "trace", ""), getattr(action, "cut_off", False)
-        self.steps.append(Step(str(action), command, observation, reward, feedback, trace, understood, cut_off))
+        """Adds one step."""
+        step = Step(
+            action=str(action),
+            command=str(info.get("command", action)),
+            observation=observation,
+            reward=reward,
+            feedback=str(info.get("feedback") or ""),
+            trace=action.trace if isinstance(action, Reply) else "",
+            understood=None if info.get("understood") is None else bool(info["understood"]),
+            cut_off=isinstance(action, Reply) and action.cut_off,
+        )
+        self.steps.append(step)
 
     @property
     def is_cut_off(self) -> bool:
@@ -39,6 +52,7 @@ class Episode:
         return bool(self.steps) and self.steps[-1].cut_off and not self.steps[-1].action.strip()
 
     def finished(self, terminated: bool, info: Info, success: SuccessTest | None) -> Trial:
+        """Returns the trial, with its truth, after the env's last step."""
         if self.is_cut_off:
             return self._trial("cut-off", False)
         last = self.steps[-1]
@@ -51,13 +65,16 @@ class Episode:
                 'The env\'s last info has neither "success" nor "won", so the outcome is unknown. '
                 "Pass success=, such as success=lambda observation, reward, info: reward > 0."
             )
-        reason: EndReason = "finished" if terminated else "loop" if info.get("stopped") == REPETITION else "step-limit"
-        return self._trial(reason, bool(succeeded))
+        if terminated:
+            return self._trial("finished", bool(succeeded))
+        return self._trial("loop" if info.get("stopped") == REPETITION else "step-limit", bool(succeeded))
 
     def given_up(self) -> Trial:
+        """Returns the trial of an agent that stopped before the end."""
         return self._trial("gave-up", False)
 
     def abandoned(self) -> Trial:
+        """Returns the trial, as a judged failure, after a `reset` in the middle of it."""
         return replace(self._trial("abandoned", False), verdict=Verdict(False, 0.0, "The attempt was abandoned."))
 
     def _trial(self, reason: EndReason, success: bool) -> Trial:

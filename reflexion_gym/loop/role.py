@@ -20,30 +20,37 @@ ROLES = ("agent", "evaluator", "reflector")
 
 
 class Role:
-    """A built role. Calling it waits for an async one, unless its driver has set `wait` to do that itself."""
+    """A built agent, evaluator or reflector, with all that we can tell of it. Calling it waits for an async one.
+
+    A role is any callable, so this is where its optional attributes, such as `uses_model` and `model`, are read.
+    """
 
     def __init__(self, kind: str, function: Any, given_model: object = None) -> None:
+        self.kind = kind
+        self.function = function
         self.owns_loop = kind == "agent" and not callable(function) and isinstance(function, Player)
         if self.owns_loop:
             require_signature("The agent's play", function.play, "attempt")
+        elif kind == "agent":
+            require_signature(kind, function, "observation", "info")
         else:
-            require_signature(kind, function, *(("observation", "info") if kind == "agent" else ("trial",)))
-        self.kind, self.function = kind, function
-        self.wait: Callable[[Any], Any] = wait_for
+            require_signature(kind, function, "trial")
         self.sees_truth = isinstance(function, GroundTruth)
         self.uses_model = bool(getattr(function, "uses_model", True))
         self.is_interactive = bool(getattr(function, "interactive", False))
-        self.keeps_state = not inspect.isfunction(function) and not self.owns_loop  # whose state is in `play`
-        self.prompt = prompt if isinstance(prompt := getattr(function, "prompt", None), str) else None
+        self.keeps_state = not inspect.isfunction(function) and not self.owns_loop  # A player's state is in `play`.
+        prompt = getattr(function, "prompt", None)
+        self.prompt = prompt if isinstance(prompt, str) else None
         self.own_model = declared_model(function)
-        known = (model for model in (self.own_model, given_model) if self.uses_model and isinstance(model, Model))
-        self.model = next(known, None)
+        models = [model for model in (self.own_model, given_model) if isinstance(model, Model)]
+        self.model = models[0] if models and self.uses_model else None
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.wait(self.function(*arguments))
+        return wait_for(self.function(*arguments))
 
 
 def declared_model(function: object) -> Any:
+    """Returns whatever a role holds as its `model`, which need not be a `Model`."""
     return getattr(function, "model", None)
 
 
@@ -54,10 +61,14 @@ class AgentFactory:
     make: Callable[..., Any]
 
     def __call__(self, model: Model | None, /, **arguments: Any) -> Any:
+        return self.make(model, **arguments) if self._takes_model(arguments) else self.make(**arguments)
+
+    def _takes_model(self, arguments: Mapping[str, Any]) -> bool:
+        """Returns whether the first parameter is still free, and is either required or named `model`."""
         first = next(iter(inspect.signature(self.make).parameters.values()), None)
-        is_free = first and first.kind <= first.POSITIONAL_OR_KEYWORD and first.name not in arguments
-        takes_model = first and is_free and (first.name == "model" or first.default is first.empty)
-        return self.make(model, **arguments) if takes_model else self.make(**arguments)
+        if first is None or first.kind > first.POSITIONAL_OR_KEYWORD or first.name in arguments:
+            return False
+        return first.name == "model" or first.default is first.empty
 
 
 @dataclass(frozen=True)
@@ -83,7 +94,10 @@ class RolePlan:
 
 
 def plan_role(kind: str, choice: Any, model: Callable[[], Any], arguments: Mapping[str, Any]) -> RolePlan:
-    """`choice` is a registered name, `module:attribute`, or the role itself. Only a factory asks for `model()`."""
+    """Returns how to get a role.
+
+    `choice` is a registered name, `module:attribute`, or the role itself. Only a factory asks for `model()`.
+    """
     if isinstance(choice, str) and (":" not in choice or choice in role_names(kind)):
         return RolePlan(kind, choice, find_factory(kind, choice), None, model(), arguments)
     given = load_attribute(choice) if isinstance(choice, str) else choice
@@ -100,4 +114,5 @@ def plan_role(kind: str, choice: Any, model: Callable[[], Any], arguments: Mappi
 
 
 def build_role(kind: str, choice: Any, model: object) -> Role:
-    return plan_role(kind, choice, lambda: model, {}).build()
+    """Returns the role of that choice, which may be built already."""
+    return choice if isinstance(choice, Role) else plan_role(kind, choice, lambda: model, {}).build()

@@ -2,157 +2,204 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from reflexion_gym.core.errors import ConfigError, require_count
+import numpy as np
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, new_trial_id
 from reflexion_gym.core.memory import EpisodicMemory
-from reflexion_gym.core.roles import Info, LessonSource
+from reflexion_gym.core.naming import time_now
+from reflexion_gym.core.roles import Info
+from reflexion_gym.core.rules import UNJUDGED_ENDS, Rules
 from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded
+from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.episode import Episode
-from reflexion_gym.loop.part import Part
-from reflexion_gym.loop.records import Keeper, Records
+from reflexion_gym.loop.history import History
 from reflexion_gym.loop.role import Role
-from reflexion_gym.loop.rules import UNJUDGED_ENDS, Rules
-from reflexion_gym.strategies.past import NotedTrial, Past, Stretch
-from reflexion_gym.strategies.reflexion import listed_notes
-from reflexion_gym.strategies.strategy import Strategy
+from reflexion_gym.strategies.given import GivenLessons, GivenReflections
+from reflexion_gym.strategies.past import Past
+
+# Gives the id for a task's trial of that number.
+TrialNamer = Callable[[str, int], str]
 
 _NEW_ATTEMPT = "A new attempt begins now, from the start."
 
 
 class DueNote(NamedTuple):
-    subject: NotedTrial
-    part: Part
-    write: Callable[[], str]
+    """A note that a strategy has yet to write: on `trial`, which is `subject` as that strategy sees it."""
+
+    subject: LoggedTrial
+    strategy: BoundStrategy
+    trial: Trial
+    past: Past
+
+    def write(self) -> Note:
+        return self.strategy.note(self.trial, self.past)
 
 
 class TrialLoop:
-    """A driver opens a task in its env, and then calls, for each trial until `is_over`:
+    """The Reflexion loop, without an env and without an agent. `build_loop` makes one.
+
+    A driver opens a task in its env, and then calls, for each trial until `is_over`:
 
         episode = loop.begin(task_id, observation, info, context)
         episode.record(...)                                          # for each step
         loop.record(loop.judge(episode.finished(...)))
 
-    `begin` writes the notes that are due, and `judge` asks the evaluator. A driver that must await, count or
-    parallelise those calls makes them itself, through `notes_due` and `keep_note`, or `to_judge` and `with_verdict`.
-    A call that raises changes nothing, so it can be made again.
-
-    `earlier` are the trials of other tasks that a strategy with scope `run` sees before those of `history`.
+    `begin` writes the notes that are due. A driver that must count those calls makes them itself beforehand, through
+    `notes_due` and `keep_note`. A call that raises changes nothing, so it can be made again.
     """
 
     def __init__(
         self,
-        strategies: Sequence[Strategy],
-        rules: Rules,
-        *,
+        strategies: Sequence[BoundStrategy],
         evaluator: Role,
-        reflector: Role | None,
-        window: int,
-        model: Any = None,
-        lessons: LessonSource | None = None,
-        history: Iterable[Trial] = (),
-        earlier: Stretch | None = None,
-        keeper: Keeper | None = None,
+        rules: Rules,
+        history: History,
+        name_trial: TrialNamer | None,
     ) -> None:
-        window = require_count("window", window)
-        self._parts = [Part(strategy, reflector, model, window) for strategy in strategies]
-        self._rules, self._evaluator, self._lessons = rules, evaluator, lessons
-        self.records = Records(history, earlier, keeper, keeps_log=any(part.spans_tasks for part in self._parts))
+        self._strategies = strategies
+        self._rules = rules
+        self._name_trial = name_trial
+        self.evaluator = evaluator
+        self.history = history
 
     @property
     def memory(self) -> EpisodicMemory:
-        return self.records.memory
+        return self.history.memory
 
     def is_over(self, task_id: str) -> bool:
-        return self._rules.is_over(self.memory.trials(task_id))
+        """Returns whether the task has passed, or has used up its trials or tokens."""
+        return self._rules.is_over([entry.trial for entry in self.history.chain(task_id)])
 
     def retry_would_be_lost(self, task_id: str) -> bool:
-        """Whether a rewind would forget a failure that is due for a retry."""
-        new = self.records.since_rewind(task_id)
-        return bool(new) and not self.is_over(task_id) and new[-1].end_reason != "abandoned"
+        """Returns whether a rewind would forget a failure that is due for a retry."""
+        if not self.history.has_grown(task_id) or self.is_over(task_id):
+            return False
+        return self.history.chain(task_id)[-1].trial.end_reason != "abandoned"
 
     def notes_due(self, task_id: str | None) -> list[DueNote]:
-        """Those that the next trial of this task, or of a new one, will read. They must be written in this order."""
-        latest = None if task_id is None or self.is_over(task_id) else self.records.latest(task_id)
+        """Returns the notes that the next trial of this task, or of a new one, will read. Write them in this order."""
+        is_retry = task_id is not None and not self.is_over(task_id)
+        chain = self.history.chain(task_id) if task_id is not None and is_retry else ()
         due = []
-        for part in (part for part in self._parts if part.writes_notes):
-            if part.spans_tasks:
-                due += [self._due(part, *each) for each in self.records.lacking_notes(part.name)]
-            elif latest and part.name not in latest.notes:
-                log, end = self.records.of_task(latest.trial.task_id)
-                due.append(self._due(part, latest, [Stretch(log, end - 1)]))
+        for strategy in self._strategies:
+            if not strategy.writes_notes:
+                continue
+            if strategy.spans_tasks:
+                for subject, before in self.history.lacking_notes(strategy.name):
+                    due.append(self._due_note(strategy, subject, before))
+            elif chain and strategy.name not in chain[-1].notes:
+                due.append(self._due_note(strategy, chain[-1], [TrialLog(chain[:-1]).so_far()]))
         return due
 
-    def keep_note(self, due: DueNote, note: object) -> None:
-        if not isinstance(note, str):
-            raise ConfigError(f"A reflector must return a str, not {type(note).__name__}.")
-        self.records.add_note(due.subject, due.part.name, str(note), is_closing=due.part.spans_tasks)
+    def keep_note(self, due: DueNote, note: Note) -> None:
+        self.history.add_note(due.subject, note._replace(text=str(note.text), is_closing=due.strategy.spans_tasks))
 
     def write_notes(self, task_id: str | None) -> None:
+        """Writes and keeps the notes that are due."""
         for due in self.notes_due(task_id):
             self.keep_note(due, due.write())
 
     def begin(
-        self, task_id: str, observation: str, info: Info, context: Mapping[str, Any], given: Sequence[str] | None = None
+        self,
+        task_id: str,
+        observation: str,
+        info: Info,
+        context: Mapping[str, Any],
+        given: Sequence[str] | None = None,
     ) -> Episode:
-        """`given` are the caller's own reflections, which take the place of the parts with scope `task`."""
+        """Returns the task's next trial, with its memory.
+
+        `given` are the caller's own reflections. They take the place of the strategies that write notes on this task.
+        """
         if not isinstance(observation, str):
             raise ConfigError(f"Reflexion needs str observations, not {type(observation).__name__}.")
+        started = time_now()
         self.write_notes(task_id if given is None else None)
-        earlier, notes = self.memory.reflections(task_id), self._notes_on_latest(task_id)
+        parent = self.history.latest(task_id)
+        notes = parent.notes if parent else {}
+        number = parent.trial.number + 1 if parent else 1
+        reflections = self.memory.reflections(task_id)
         if given is None:
-            new = [notes[part.name] for part in self._parts if part.reflects and part.name in notes]
+            strategies = list(self._strategies)
+            own_notes = (notes[strategy.name] for strategy in strategies if strategy.name in notes)
+            reflections += tuple(note.text for note in own_notes if note.is_reflection)
         else:
-            new = [note for note in given if note not in earlier]
-        number = len(self.memory.trials(task_id)) + 1
-        lessons = tuple(map(str, self._lessons.recall(observation) or ())) if self._lessons is not None else ()
-        instructions = str(info.get("instructions", ""))
-        opening = Trial(task_id, number, instructions, observation, context, (*earlier, *new), lessons=lessons)
-        return Episode(self.with_memory(opening, given))
+            strategies = [each for each in self._strategies if each.spans_tasks or not each.writes_notes]
+            strategies.append(BoundStrategy(GivenReflections(given), None, None, len(given)))
+            reflections += tuple(text for text in given if text not in reflections)
+        opening = Trial(
+            task_id,
+            number,
+            str(info.get("instructions", "")),
+            observation,
+            context,
+            reflections,
+            id=self._name_trial(task_id, number) if self._name_trial else new_trial_id(),
+            parent=parent.trial.id if parent else None,
+            started=started,
+        )
+        return Episode(self._with_memory(opening, strategies, notes))
 
-    def with_memory(self, opening: Trial, given: Sequence[str] | None = None) -> Trial:
-        notes, recalls, is_retold = self._notes_on_latest(opening.task_id), [], bool(listed_notes(given or ()))
-        for part in (part for part in self._parts if given is None or part.stays_beside_given_reflections):
-            stretches = self.records.of_run() if part.spans_tasks else [self.records.of_task(opening.task_id)]
-            recall = Recall(part.name, notes.get(part.name, ""), part.recall(opening, self._past(part, stretches)))
-            is_retold |= bool(recall.memory) and not part.spans_tasks and opening.number > 1
-            # Across tasks even an empty note is kept, or a resume would take it for one that is still due.
-            if recall.note or recall.memory or (part.spans_tasks and part.name in notes):
-                recalls.append(recall)
-        lessons = "".join(f"\n- {lesson}" for lesson in opening.lessons)
-        texts = [lessons and f"Lessons from other tasks:{lessons}", *(recall.memory for recall in recalls)]
-        texts += [listed_notes(given or ()), _NEW_ATTEMPT * is_retold]
-        return replace(opening, memory="".join(f"{text}\n\n" for text in texts if text), recalls=tuple(recalls))
-
-    def to_judge(self, trial: Trial) -> Trial:
-        return trial if self._evaluator.sees_truth else blinded(trial)
+    def as_roles_see_it(self, trial: Trial) -> Trial:
+        """Returns the trial blinded, unless the evaluator is the ground truth."""
+        return trial if self.evaluator.sees_truth else blinded(trial)
 
     def judge(self, trial: Trial) -> Trial:
+        """Returns the trial with its verdict. One that ended without an answer fails, and no evaluator is asked."""
         if trial.end_reason in UNJUDGED_ENDS:
-            return with_verdict(trial, Verdict(False, 0.0, format_feedback(trial)))
-        return with_verdict(trial, self._evaluator(self.to_judge(trial)))
+            return replace(trial, verdict=Verdict(False, 0.0, format_feedback(trial)))
+        return replace(trial, verdict=_as_verdict(self.evaluator(self.as_roles_see_it(trial))))
 
-    def record(self, judged: Trial) -> None:
-        self.records.add(judged)
+    def record(self, judged: Trial) -> Trial:
+        """Adds the trial to the history, and returns it as it is kept."""
+        return self.history.add(judged)
 
-    def _notes_on_latest(self, task_id: str) -> Mapping[str, str]:
-        latest = self.records.latest(task_id)
-        return latest.notes if latest else {}
+    def _with_memory(self, opening: Trial, strategies: Sequence[BoundStrategy], notes: Mapping[str, Note]) -> Trial:
+        texts: list[str] = []
+        recalls: list[Recall] = []
+        tells_of_this_task = False
+        for strategy in strategies:
+            note = notes.get(strategy.name)
+            past = self._past(strategy, self._in_scope(strategy, opening.task_id))
+            recall = strategy.recall(opening, past, note.text if note else "")
+            texts.append(recall.memory)
+            if recall.memory and strategy.scope == "task":
+                tells_of_this_task = True
+            # Across tasks even an empty note is shown, or `history=` would take it for one that is still due.
+            has_something = recall.note or recall.memory or (note and strategy.spans_tasks)
+            # What the caller gave has fields of its own in a trial, `lessons` and `reflections`.
+            if strategy.name == GivenLessons.name:
+                opening = replace(opening, lessons=tuple(item.text for item in recall.items))
+            elif has_something and strategy.name != GivenReflections.name:
+                recalls.append(recall)
+        if tells_of_this_task and (opening.number > 1 or opening.reflections):
+            texts.append(_NEW_ATTEMPT)
+        memory = "".join(f"{text}\n\n" for text in texts if text)
+        return replace(opening, memory=memory, recalls=tuple(recalls)) if memory or recalls else opening
 
-    def _past(self, part: Part, stretches: Sequence[Stretch]) -> Past:
-        return Past(stretches, part.name, blind=not self._evaluator.sees_truth)
+    def _in_scope(self, strategy: BoundStrategy, task_id: str) -> list[LogPrefix]:
+        if strategy.spans_tasks:
+            return self.history.across_tasks()
+        return [TrialLog(self.history.chain(task_id)).so_far()] if strategy.scope == "task" else []
 
-    def _due(self, part: Part, subject: NotedTrial, before: Sequence[Stretch]) -> DueNote:
-        trial = subject.seen_by(part.name, blind=not self._evaluator.sees_truth)
-        return DueNote(subject, part, functools.partial(part.note, trial, self._past(part, before)))
+    def _past(self, strategy: BoundStrategy, prefixes: Sequence[LogPrefix]) -> Past:
+        return Past(prefixes, strategy.name, blind=not self.evaluator.sees_truth)
+
+    def _due_note(self, strategy: BoundStrategy, subject: LoggedTrial, before: Sequence[LogPrefix]) -> DueNote:
+        trial = subject.seen_by(strategy.name, blind=not self.evaluator.sees_truth)
+        return DueNote(subject, strategy, trial, self._past(strategy, before))
 
 
-def with_verdict(trial: Trial, verdict: object) -> Trial:
-    if not isinstance(verdict, Verdict):
-        raise ConfigError(f"An evaluator must return a Verdict(passed, score, feedback), not {verdict!r:.80}.")
-    score = None if verdict.score is None else float(verdict.score)
-    return replace(trial, verdict=Verdict(bool(verdict.passed), score, str(verdict.feedback or "")))
+def _as_verdict(answer: object) -> Verdict:
+    if isinstance(answer, bool | np.bool_):
+        return Verdict(bool(answer))
+    if not isinstance(answer, Verdict):
+        raise ConfigError(f"An evaluator must return a bool or a Verdict(passed, score, feedback), not {answer!r:.80}.")
+    score = None if answer.score is None else float(answer.score)
+    return Verdict(bool(answer.passed), score, str(answer.feedback or ""))

@@ -11,6 +11,7 @@ from reflexion_gym.models.prices import Tokens
 from reflexion_gym.text.replies import last_word
 
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
 
 
 def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion | None:
@@ -27,10 +28,10 @@ def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion 
     calls = _tool_calls(message)
     if isinstance(thinking, str) and not (cut_off or calls or (text or "").strip()):
         # The model finished, so the server's parser took the whole reply for thinking.
-        return Completion(last_word(thinking), usage)
+        return Completion(last_word(thinking), usage, reasoning=_reasoning_fields(message))
     if text is None and not (cut_off or calls):
         return None
-    return Completion(text or "", usage, calls, cut_off, bool(thinking))
+    return Completion(text or "", usage, calls, cut_off, bool(thinking), _reasoning_fields(message))
 
 
 def tokens_of(reported: Any) -> Tokens | None:
@@ -51,6 +52,15 @@ def tokens_of(reported: Any) -> Tokens | None:
     read = count("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
     written = count("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
     return Tokens(tokens_in, tokens_out, read, written) if tokens_in or tokens_out else None
+
+
+def _reasoning_fields(message: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Returns the fields in which providers send their thinking. Gemini signs it on each tool call."""
+    fields = {name: message[name] for name in _REASONING_FIELDS if message.get(name)}
+    calls = [call for call in message.get("tool_calls") or () if isinstance(call, dict)]
+    if any(call.get("extra_content") for call in calls):
+        fields["tool_calls"] = [{"extra_content": call.get("extra_content")} for call in calls]
+    return fields or None
 
 
 def _tool_calls(message: Mapping[str, Any]) -> tuple[ToolCall, ...]:

@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reflexion_gym.core.call_context import CallContext, current_context, in_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
-from reflexion_gym.core.metering import Meter, Request, Tab, current_meter, metered_by
+from reflexion_gym.core.metering import Request, UsageCollector
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import ChatModel, Message
 from reflexion_gym.core.usage import Completion, whole_usage
@@ -65,7 +66,6 @@ class Model:
             max_retries=max_retries,
         )
         self._provider = _provider_for(spec, self._settings)
-        self._meter: Meter | None = None
         self.identity = _identity(spec, self._settings)  # public, so that fingerprints see it
 
     @property
@@ -78,9 +78,11 @@ class Model:
         sampling = {name: value for name, value in sampling.items() if value is not None}
         sampling |= self._settings.fixed_sampling
         request = Request(self.identity, list(messages), sampling, self.spec if callable(self.spec) else None)
-        meter = current_meter(self._meter)
-        with metered_by(meter):
-            completion = meter.call(request, lambda: self._provider.complete(messages, sampling))
+        context = current_context(self)
+        with in_context(context), context.meter.open_call(request) as call:
+            if call.completion is None:
+                call.completion = self._provider.complete(messages, sampling)
+        completion = call.answer
         asked = "\n".join(str(each.get("content")) for each in messages if each.get("role") != "assistant")
         text = strip_thinking(completion.text, asked)
         thought = completion.thought or text.strip() != completion.text.strip()
@@ -131,12 +133,6 @@ def private_copy(model: Model) -> Model:
     return twin
 
 
-def meter_stray_calls(model: Model | None, meter: Meter | None) -> None:
-    """Threads that a role starts do not inherit its meter, so the role's own model carries it."""
-    if model is not None:
-        model._meter = meter
-
-
 def is_only_a_spec(model: Model) -> bool:
     return isinstance(model.spec, str) and model._settings == ModelSettings()
 
@@ -180,16 +176,17 @@ class _OwnModel:
 
     def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
         accepted = {name: value for name, value in sampling.items() if self._accepted is None or name in self._accepted}
-        tab = Tab(current_meter())  # If it calls a Model in turn, that call counts, and counts once.
+        outer = current_context()
+        inner = UsageCollector(outer.meter)  # If it calls a Model in turn, that call counts, and counts once.
         try:
-            with metered_by(tab):
+            with in_context(CallContext(inner, outer.pacer)):
                 answer = self._function(messages, **accepted)
             if not isinstance(answer, Completion | str):
                 raise ConfigError(f"A model must return a Completion or a str, not {type(answer).__name__}.")
         except BaseException:
-            for usage in tab.spent:
-                current_meter().charge(usage)
+            for usage in inner.spent:
+                outer.meter.charge(usage)
             raise
         if isinstance(answer, str):
             answer = Completion(str(answer), getattr(answer, "usage", None), cut_off=getattr(answer, "cut_off", False))
-        return dataclasses.replace(answer, usage=self._settings.priced(whole_usage(answer.usage, tab.spent)))
+        return dataclasses.replace(answer, usage=self._settings.priced(whole_usage(answer.usage, inner.spent)))

@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError, ContextOverflowError, FatalModelError, ModelError, ReflexionWarning
-from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact, remember_secret
 from reflexion_gym.core.timed_thread import Overdue, within
@@ -73,14 +73,14 @@ class RemoteProvider(ABC):
                 # A gateway's hiccup, or a model that has nothing to say. Only asking again tells which.
                 blanks += 1
                 if usage is not None:
-                    current_meter().charge(usage)
+                    current_context().meter.charge(usage)
                 if out_of_tries:
                     raise self._error(Fault("transient", "a reply without content"), blanks)
             elif not (answer.kind == "rejected" and self._drop_rejected_parameter(answer, parameters)):
                 failures += 1
                 if not self._may_retry(answer, failures):
                     raise self._error(answer, failures)
-                current_meter().sleep(seconds_to_wait(failures, answer.retry_after))
+                current_context().pacer.sleep(seconds_to_wait(failures, answer.retry_after))
 
     def find_key(self, *, is_needed: bool) -> str:
         variable = self._settings.api_key_env or self.key_variable

@@ -8,8 +8,8 @@ from collections import OrderedDict
 from typing import Any
 from urllib.parse import urlsplit
 
+from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ContextOverflowError
-from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.usage import Usage
 
 # Tokenizers make hardly fewer tokens of a text than it has such pieces.
@@ -29,7 +29,7 @@ class TruncationGuard:
 
     def require_whole(self, request: dict[str, Any], usage: Usage) -> None:
         if self._was_cut(request, usage.input_tokens):
-            current_meter().charge(usage)
+            current_context().meter.charge(usage)
             raise ContextOverflowError(
                 f"The prompt is too long for {self._name}, and Ollama cut it. Raise its OLLAMA_CONTEXT_LENGTH."
             )

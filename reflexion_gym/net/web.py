@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
+from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ServiceError
-from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.secrets import server_of
 from reflexion_gym.core.timed_thread import Overdue, within
 from reflexion_gym.net.backoff import retry_after, seconds_to_wait
@@ -62,4 +62,4 @@ def with_retries(url: str, attempt: Callable[[], T], *, tries: int) -> T:
                 raise ServiceError(
                     f"{server_of(url)} cannot be used now ({failure}). Check the connection, or try again later."
                 ) from None
-            current_meter().sleep(wait)
+            current_context().pacer.sleep(wait)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from reflexion_gym.core.roles import Message
 from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.core.usage import Completion
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.reflectors.prompts import GENERAL_PROMPT
@@ -28,19 +28,34 @@ class LLMReflector:
     - `{trial}`: the trial's number
     """
 
+    _own_prompt: str | None = None
+
     def __init__(self, model: ModelLike | None, *, prompt: str | None = None) -> None:
-        self._is_default = prompt is None
-        self.prompt = GENERAL_PROMPT if prompt is None else prompt
+        self._own_prompt = prompt
         check_prompt(self.prompt)
         self.model = as_model(model, "The llm reflector")
+
+    @property
+    def prompt(self) -> str:
+        """The template that was given, or else the general one in the run's version of the built-in prompts."""
+        return GENERAL_PROMPT.text if self._own_prompt is None else self._own_prompt
+
+    @prompt.setter
+    def prompt(self, prompt: str) -> None:
+        self._own_prompt = prompt
+
+    @property
+    def _computed_settings(self) -> dict[str, str]:
+        """What a fingerprint must cover beside the public attributes."""
+        return {"prompt": self.prompt}
 
     def __call__(self, trial: Trial) -> str:
         prompt = None if has_default_prompt(self) else self.prompt
 
-        def ask(omit: int) -> Completion:
-            return self.model([{"role": "user", "content": request_for_note(trial, prompt, omit)}])
+        def request(omit: int) -> list[Message]:
+            return [{"role": "user", "content": request_for_note(trial, prompt, omit)}]
 
-        return complete_within_context(ask, len(trial.steps) - 1)[0].text.strip()
+        return complete_within_context(self.model, request, len(trial.steps) - 1)[0].text.strip()
 
 
 def check_prompt(prompt: str) -> None:
@@ -49,7 +64,7 @@ def check_prompt(prompt: str) -> None:
 
 def request_for_note(trial: Trial, prompt: str | None, omit: int = 0) -> str:
     """The filled prompt, without the oldest `omit` steps."""
-    template: str = trial.context.get("reflection_prompt", GENERAL_PROMPT) if prompt is None else prompt
+    template: str = trial.context.get("reflection_prompt", GENERAL_PROMPT.text) if prompt is None else prompt
     check_prompt(template)
     values = {
         "instructions": trial.instructions,
@@ -63,4 +78,4 @@ def request_for_note(trial: Trial, prompt: str | None, omit: int = 0) -> str:
 
 
 def has_default_prompt(reflector: LLMReflector) -> bool:
-    return reflector._is_default and reflector.prompt == GENERAL_PROMPT
+    return reflector._own_prompt is None and reflector.prompt == GENERAL_PROMPT.text

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from reflexion_gym.core.prompt_versions import VersionedPrompt
+
 _TRIAL = """\
 <task>
 {task}
@@ -17,7 +19,7 @@ _TRIAL = """\
 
 Result: {feedback}"""
 
-GENERAL_PROMPT = f"""\
+_GENERAL_1 = f"""\
 You attempted a task and did not pass. You will try the same task again from its start, and all that you will \
 keep of this attempt is a note that you write now.
 
@@ -30,6 +32,8 @@ keep of this attempt is a note that you write now.
 Write the note in at most four sentences. First name your own mistake; do not blame the task or plan to give \
 up. Then state the useful facts that you really observed; a step that had no effect showed \
 nothing. End with the concrete actions that you will take first next time. Reply with the note alone."""
+
+GENERAL_PROMPT = VersionedPrompt({1: _GENERAL_1})
 
 
 def reflection_prompt(*, setting: str, advice: str) -> str:

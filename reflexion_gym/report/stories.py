@@ -6,9 +6,9 @@ import difflib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Step
-from reflexion_gym.loop.rules import Rules
 from reflexion_gym.store.calls import pack
 from reflexion_gym.store.records import RunTrial
 

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import bisect
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Message, ToolSchema
-from reflexion_gym.core.usage import Completion, ToolCall
-from reflexion_gym.store.journal import JsonObject
+from reflexion_gym.core.usage import Completion, ToolCall, Usage
+from reflexion_gym.store.journal import JsonObject, as_object
 
 _CALLS_COMPARED = 4  # An agent may keep several chats going.
 
 
 class ModelCall(NamedTuple):
-    """The messages that were sent, the tools that were offered, and the reply as the model wrote it."""
+    """One call of a `Model`: what was sent, the reply as the model wrote it, and what it cost.
+
+    `sampling` holds the settings that were asked for, apart from the `tools`. `started` and `seconds` are those of the
+    paid call, also where its reply came from the cache. What format 3 did not record is `None`.
+    """
 
     role: str
     messages: tuple[Message, ...]
@@ -24,60 +28,104 @@ class ModelCall(NamedTuple):
     tool_calls: tuple[ToolCall, ...] = ()
     cut_off: bool = False
     tools: tuple[ToolSchema, ...] = ()
+    model: str | None = None
+    sampling: Mapping[str, Any] | None = None
+    usage: Usage | None = None
+    started: str | None = None
+    seconds: float | None = None
+    reasoning: Mapping[str, Any] | None = None
+
+
+class _Overlap(NamedTuple):
+    """What a call shares with the earlier call `base`: whole `messages`, and `characters` of the next one."""
+
+    messages: int
+    characters: int
+    base: int
 
 
 def snapshot(messages: Sequence[Any], earlier: Sequence[Message]) -> tuple[Message, ...]:
-    """A copy that the sender cannot change. It shares the messages that `earlier` begins with."""
+    """Returns a copy that the sender cannot change. It shares the messages that `earlier` begins with."""
     kept = _common_length(list(earlier), list(messages))
     return (*earlier[:kept], *json.loads(json.dumps(list(messages[kept:]), default=json_stand_in)))
 
 
 def pack(calls: Sequence[ModelCall]) -> list[JsonObject]:
+    """Returns the calls in their stored form."""
     rows = []
     for position, call in enumerate(calls):
         bases = range(max(0, position - _CALLS_COMPARED), position)
-        kept, characters, base = max(
-            ((*_overlap(calls[n].messages, call.messages), n) for n in bases), default=(0, 0, 0)
-        )
-        new = list(call.messages[kept:])
-        if characters:
-            new[0] = {**new[0], "content": new[0]["content"][characters:]}
-        extends = {"extends": [base, kept, characters]} if kept or characters else {}
-        tools = {} if call.tools == (calls[position - 1].tools if position else ()) else {"tools": list(call.tools)}
-        rows.append({"role": call.role, **extends, "messages": new, **tools, "reply": call.reply, **extras_of(call)})
+        overlap = max((_overlap(calls, base, call) for base in bases), default=_Overlap(0, 0, 0))
+        row: JsonObject = {"role": call.role}
+        if overlap.messages or overlap.characters:
+            row["extends"] = [overlap.base, overlap.messages, overlap.characters]
+        row["messages"] = new = list(call.messages[overlap.messages :])
+        if overlap.characters:
+            new[0] = {**new[0], "content": new[0]["content"][overlap.characters :]}
+        if call.tools != (calls[position - 1].tools if position else ()):
+            row["tools"] = list(call.tools)
+        row |= {"reply": call.reply, **reply_details(call)}
+        if call.model is not None:
+            row |= {"model": call.model, "sampling": call.sampling, "usage": as_object(call.usage)}
+            row |= {"started": call.started, "seconds": call.seconds}
+        rows.append(row)
     return rows
 
 
 def unpack(rows: Sequence[JsonObject]) -> tuple[ModelCall, ...]:
+    """Returns the calls that `pack` stored, with their messages whole."""
     calls: list[ModelCall] = []
     for row in rows:
         base, kept, characters = row.get("extends", (None, 0, 0))
-        earlier, new = () if base is None else calls[base].messages, list(row["messages"])
+        earlier = () if base is None else calls[base].messages
+        new = list(row["messages"])
         if characters:
             new[0] = {**new[0], "content": earlier[kept]["content"][:characters] + new[0]["content"]}
-        tools = tuple(row.get("tools", calls[-1].tools if calls else ()))
-        calls.append(ModelCall(row["role"], (*earlier[:kept], *new), row["reply"], *extras_in(row), tools))
+        call = ModelCall(
+            role=row["role"],
+            messages=(*earlier[:kept], *new),
+            reply=row["reply"],
+            tools=tuple(row.get("tools", calls[-1].tools if calls else ())),
+            model=row.get("model"),
+            sampling=row.get("sampling"),
+            usage=Usage(**row["usage"]) if row.get("usage") else None,
+            started=row.get("started"),
+            seconds=row.get("seconds"),
+            **reply_details_in(row),
+        )
+        calls.append(call)
     return tuple(calls)
 
 
-def extras_of(reply: ModelCall | Completion) -> JsonObject:
-    """What a reply has beside its text. Most have nothing."""
-    calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
-    return {name: value for name, value in (("tool_calls", calls), ("cut_off", reply.cut_off)) if value}
+def reply_details(reply: ModelCall | Completion) -> JsonObject:
+    """Returns what a reply has beside its text, in its stored form. Most have nothing."""
+    details = {
+        "tool_calls": [as_object(call) for call in reply.tool_calls],
+        "cut_off": reply.cut_off,
+        "reasoning": reply.reasoning,
+    }
+    return {name: value for name, value in details.items() if value}
 
 
-def extras_in(row: JsonObject) -> tuple[tuple[ToolCall, ...], bool]:
-    return tuple(ToolCall(**call) for call in row.get("tool_calls", ())), row.get("cut_off", False)
+def reply_details_in(row: JsonObject) -> dict[str, Any]:
+    """Returns what `reply_details` stored, as arguments of a `ModelCall` or a `Completion`."""
+    return {
+        "tool_calls": tuple(ToolCall(**call) for call in row.get("tool_calls", ())),
+        "cut_off": row.get("cut_off", False),
+        "reasoning": row.get("reasoning"),
+    }
 
 
-def _overlap(earlier: Sequence[Message], later: Sequence[Message]) -> tuple[int, int]:
-    """The whole messages that both begin with, and the characters that the next ones do."""
+def _overlap(calls: Sequence[ModelCall], base: int, call: ModelCall) -> _Overlap:
+    earlier, later = calls[base].messages, call.messages
     kept = _common_length(earlier, later)
     match earlier[kept : kept + 1], later[kept : kept + 1]:
         case [{"content": str(old)}], [{"content": str(new)}]:
-            return kept, _common_length(old, new)
-    return kept, 0
+            return _Overlap(kept, _common_length(old, new), base)
+    return _Overlap(kept, 0, base)
 
 
 def _common_length(a: Sequence[Any], b: Sequence[Any]) -> int:
-    return bisect.bisect(range(1, min(len(a), len(b)) + 1), False, key=lambda length: a[:length] != b[:length])
+    """Returns the length of the longest prefix that both have."""
+    lengths = range(1, min(len(a), len(b)) + 1)
+    return bisect.bisect(lengths, False, key=lambda length: a[:length] != b[:length])

@@ -40,7 +40,9 @@ class RunFolder:
     """Open journals and the reply cache. `open_folder` makes one."""
 
     def __init__(self, path: Path, index: Index, attempts: list[RunTrial], cleanup: contextlib.ExitStack) -> None:
-        self.path, self.manifest, self.index = path, index.manifest, index
+        self.path = path
+        self.manifest = index.manifest
+        self.index = index
         self.attempts = {(trial.arm, trial.job, trial.number): trial for trial in attempts}  # that await a verdict
         self.trials, self.errors, self.unjudged, self.spending, self.notes = (
             cleanup.enter_context(contextlib.closing(Journal(path / name, durable=name != SPENDING)))
@@ -56,7 +58,7 @@ class RunFolder:
             (self.path / _RESERVE).write_bytes(bytes(size))
 
     def write(self, writing: Callable[[], T], on_failure: Callable[[RunFolderError], None]) -> T:
-        """After a failure the run must stop, but this write gets a second try in the reserved space."""
+        """Returns what `writing` does. A failure stops the run, but the write gets a second try in the reserve."""
         try:
             return writing()
         except OSError as error:
@@ -78,6 +80,7 @@ class RunFolder:
 
 
 def stored_manifest(path: Path) -> Manifest | None:
+    """Returns the manifest of the run in that folder, or `None` if the folder holds no run."""
     if (path / MANIFEST).is_file():
         return read_manifest(path)
     for name in _JOURNALS:
@@ -87,7 +90,7 @@ def stored_manifest(path: Path) -> Manifest | None:
 
 
 def require_no_run_file(path: Path) -> None:
-    """For outputs, which must not take the place of a run's records."""
+    """Raises if an output at this path would take the place of a run's records."""
     place = path.resolve()
     if place.name in (MANIFEST, *_JOURNALS) and (place.parent / MANIFEST).exists():
         raise RunFolderError(f"{path} belongs to a run, and would be lost. Choose another name.")
@@ -95,6 +98,7 @@ def require_no_run_file(path: Path) -> None:
 
 @contextlib.contextmanager
 def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_same: bool) -> Iterator[RunFolder]:
+    """Locks the folder, and begins a run in it or resumes the one that is there."""
     with contextlib.ExitStack() as cleanup:
         try:
             path.mkdir(parents=True, exist_ok=True)

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 
 from reflexion_gym.core.errors import DataError, RunFolderError
 from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.usage import Usage
 
 Record = TypeVar("Record")
 JsonObject = dict[str, Any]
 
 
 def read_journal(path: Path, parse: Callable[[JsonObject], Record], offset: int = 0) -> Iterator[tuple[int, Record]]:
-    """Each record from that offset on, with its own. A torn last line is left out; any other damage is an error."""
+    """Yields each record from that offset on, with its own. A torn last line is left out; other damage is an error."""
     if not path.exists():
         return
     with open(path, "rb") as file:
@@ -42,6 +43,15 @@ def read_line(path: Path, offset: int) -> JsonObject:
         return dict(json.loads(file.readline()))
 
 
+def as_object(record: Any) -> JsonObject | None:
+    """Returns a flat dataclass as a dict, many times quicker than `dataclasses.asdict`. `None` stays `None`."""
+    return record and {name: getattr(record, name) for name in record.__dataclass_fields__}
+
+
+def usage_in(row: JsonObject) -> Usage | None:
+    return None if row["usage"] is None else Usage(**row["usage"])
+
+
 def encode_line(row: Mapping[str, Any]) -> bytes:
     text = json.dumps(row, ensure_ascii=False, default=json_stand_in)
     # Some readers split lines at these, and UTF-8 cannot hold a lone surrogate. All become JSON escapes.
@@ -57,7 +67,8 @@ class Journal:
     """
 
     def __init__(self, path: Path, *, durable: bool, whole_until: int = 0) -> None:
-        self._path, self._durable = path, durable
+        self._path = path
+        self._durable = durable
         self._lock = threading.Lock()
         self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
         self._mend_last_line(whole_until)

@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
-from reflexion_gym.core.naming import in_seeded_order
+from reflexion_gym.core.naming import in_seeded_order, json_stand_in
+from reflexion_gym.core.rules import Rules, Select
+from reflexion_gym.core.secrets import HIDDEN, is_secret_name, redact
 from reflexion_gym.files.text import read_text
 from reflexion_gym.files.writing import replacing
 from reflexion_gym.loop.role import ROLES
-from reflexion_gym.loop.rules import Rules, Select
 from reflexion_gym.store.migrations import upgraded_manifest
 
-FORMAT = 3
-MANIFEST, TRIALS, ERRORS = "run.json", "trials.jsonl", "errors.jsonl"
-SPENDING, UNJUDGED, NOTES = "spending.jsonl", "unjudged.jsonl", "notes.jsonl"
+FORMAT = 4
+MANIFEST = "run.json"
+TRIALS = "trials.jsonl"
+NOTES = "notes.jsonl"
+ERRORS = "errors.jsonl"
+SPENDING = "spending.jsonl"
+UNJUDGED = "unjudged.jsonl"
+ADDRESSES = ("base_url", "api_key_env", "server")  # where things are, as opposed to what they are
 
 
 class RoleRecord(BaseModel):
+    """What a run keeps of an agent, an evaluator or a reflector."""
+
     name: str
     arguments: dict[str, Any]
     model: dict[str, Any] | None
@@ -29,6 +39,8 @@ class RoleRecord(BaseModel):
 
 
 class ArmRecord(BaseModel):
+    """What a run keeps of an arm."""
+
     strategy: str
     window: int | None
     measure: Literal["oracle", "pass@1"]
@@ -47,6 +59,8 @@ class ArmRecord(BaseModel):
 
 
 class EnvRecord(BaseModel):
+    """What a run keeps of its env."""
+
     name: str
     arguments: dict[str, Any]
     stop_on_loop: bool
@@ -54,7 +68,7 @@ class EnvRecord(BaseModel):
     data: Any = None  # its name, for an env whose tasks have no hashes
 
 
-class Edition(BaseModel):
+class CodeVersion(BaseModel):
     """One version of a user's code and settings, in use from the run's trial `since` on, counted from 0."""
 
     arm: str | None
@@ -62,8 +76,15 @@ class Edition(BaseModel):
     fingerprints: list[str]  # several, once the user has said that they are the same
     since: int
 
+    @property
+    def role(self) -> str:
+        """The role that the part belongs to, such as `agent` for `agent's model`."""
+        return self.part.partition("'")[0]
+
 
 class Manifest(BaseModel):
+    """The content of `run.json`. docs/run-format.md describes each field."""
+
     format: int
     first_format: int
     created: str
@@ -74,6 +95,7 @@ class Manifest(BaseModel):
     data: str | None
     instructions_hash: dict[str, str]
     seed: int
+    prompt_version: int = 1
     max_trials: int | None
     tokens_per_task: int | None = None
     shuffle: bool = False
@@ -81,7 +103,7 @@ class Manifest(BaseModel):
     repeats: int
     batch: int = 1
     arms: dict[str, ArmRecord]
-    editions: list[Edition]
+    editions: list[CodeVersion]
     caveat: str
     wording_varies: bool = False
     lesson_overlap: dict[str, int]
@@ -96,15 +118,30 @@ class Manifest(BaseModel):
 
     @property
     def stream_arms(self) -> list[str]:
-        """Those whose memory carries from task to task."""
+        """The arms whose memory carries from task to task."""
         return [name for name, arm in self.arms.items() if arm.scope == "run"]
 
     def order(self, repeat: int) -> list[str]:
-        """The tasks as that repeat takes them."""
+        """Returns the tasks in the order in which that repeat takes them."""
         return in_seeded_order(self.tasks, f"{self.seed}/stream/{repeat}") if self.stream_arms else list(self.tasks)
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
+
+
+def storable(value: Any) -> Any:
+    """Returns a setting in JSON's types, without keys and without what may move before a resume."""
+    if isinstance(value, Mapping):
+        return {
+            str(name): HIDDEN if isinstance(item, str) and is_secret_name(str(name)) else storable(item)
+            for name, item in value.items()
+            if name not in ADDRESSES and not isinstance(item, os.PathLike)
+        }
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    if isinstance(value, str):
+        return redact(value)
+    return value if isinstance(value, int | float | None) else storable(json_stand_in(value))
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -113,7 +150,8 @@ def read_manifest(folder: Path) -> Manifest:
         raise DataNotFoundError(f"{folder} is not a run folder: it has no {MANIFEST}. Give the one that --out named.")
     try:
         stored = json.loads(read_text(path, max_bytes=1 << 30))
-        if (version := int(stored["format"])) <= FORMAT:
+        version = int(stored["format"])
+        if version <= FORMAT:
             return Manifest.model_validate(upgraded_manifest(stored))
     except ValidationError as error:
         cause = "{}: {msg}".format(".".join(map(str, error.errors()[0]["loc"])), **error.errors()[0])

@@ -39,6 +39,7 @@ _BUILT_IN_AGENTS = {
 
 
 def upgraded_manifest(stored: JsonObject) -> JsonObject:
+    """Returns the manifest with the fields that format 3 brought in."""
     if int(stored["format"]) >= 3:
         return stored
     checks = [{"arm": None, "part": "check", "fingerprints": [each], "since": 0} for each in stored.get("graders", ())]
@@ -46,7 +47,7 @@ def upgraded_manifest(stored: JsonObject) -> JsonObject:
 
 
 def as_format_2_recorded(settings: Any) -> Any:
-    """It left out arguments of these names at any depth, so a resume cannot compare them."""
+    """Returns the settings without the arguments that format 2 left out at any depth, which a resume cannot compare."""
     if isinstance(settings, dict):
         return {
             name: as_format_2_recorded(each) for name, each in settings.items() if name not in _UNRECORDED_ARGUMENTS
@@ -55,6 +56,7 @@ def as_format_2_recorded(settings: Any) -> Any:
 
 
 def format_2_fingerprint(check: Any) -> str:
+    """Returns the digest by which format 2 knew a check."""
     try:
         described = inspect.getsource(check)
     except (OSError, TypeError):
@@ -63,6 +65,7 @@ def format_2_fingerprint(check: Any) -> str:
 
 
 def with_memory(trial: RunTrial, before: RunTrial | None, strategy: str, window: int | None) -> RunTrial:
+    """Returns the trial with the memory and the recalls that these formats did not store."""
     recalls = []
     if "last-attempt" in strategy:
         told = before and f"Your last attempt at this task:\n{format_steps(before)}\nResult: {format_feedback(before)}"
@@ -80,7 +83,7 @@ def with_memory(trial: RunTrial, before: RunTrial | None, strategy: str, window:
 
 
 def built_in_agents_chat(trial: RunTrial, agent: str, memory: str) -> list[Message] | None:
-    """These formats hold no messages, but those of a built-in agent follow from the trial."""
+    """Returns a built-in agent's messages, which follow from the trial. These formats stored none."""
     if (wording := _BUILT_IN_AGENTS.get(agent)) is None:
         return None
     instructions, addition = wording

@@ -1,15 +1,18 @@
-"""A trial as a run records it, and its JSON form."""
+"""Trials and notes as a run records them, and their JSON form."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from reflexion_gym.core.trial import Recall, Step, Trial, Verdict
+from reflexion_gym.core.log import Note
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.trial import MemoryItem, Recall, Step, Trial, Verdict
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.store.calls import ModelCall, pack, unpack
-from reflexion_gym.store.journal import JsonObject
+from reflexion_gym.store.journal import JsonObject, as_object, usage_in
 
 
 class Job(NamedTuple):
@@ -19,11 +22,22 @@ class Job(NamedTuple):
     repeat: int
 
 
+def run_trial_id(arm: str, job: Job, number: int) -> str:
+    """Returns the id of a run's trial. It follows from the trial's place, so it is the same after any resume."""
+    return text_hash(json.dumps([arm, job.task_id, job.repeat, number]))
+
+
+def place_in_chain(arm: str, job: Job, number: int) -> JsonObject:
+    """Returns the `id` and the `parent` of a run's trial."""
+    parent = run_trial_id(arm, job, number - 1) if number > 1 else None
+    return {"id": run_trial_id(arm, job, number), "parent": parent}
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunTrial(Trial):
     """A `Trial` with its place in a run.
 
-    `usage` is by role; the reflector's is that of the reflection which this trial read, and `notes` is that of
+    `usage` is by role. The reflector's includes the notes that were written for this trial, and `notes` is that of
     its `closing_notes`.
     `shared` marks a first attempt that was played for another arm. It is charged to both.
     `calls` are those of any `Model`, or `None` in a trial of a format that did not record them.
@@ -42,37 +56,45 @@ class RunTrial(Trial):
 
     @property
     def known_tokens(self) -> int:
-        """Of the roles whose usage is known."""
+        """The tokens of the roles whose usage is known."""
         return sum(usage.total_tokens for usage in self.usage.values() if usage)
 
 
-class ClosingNote(NamedTuple):
-    """A note on a task's last trial, written for the later tasks of its stream."""
+def without_calls(trial: RunTrial) -> RunTrial:
+    """Returns the trial as roles may see it, since the prompt of an env's own grader may hold the answer."""
+    return replace(trial, calls=()) if trial.calls else trial
 
+
+class RunNote(NamedTuple):
+    """A `Note` with the place of its trial in a run, and with what it cost to write."""
+
+    note: Note
     arm: str
     job: Job
     number: int
-    strategy: str
-    note: str
     usage: Usage | None
     seconds: float
     calls: tuple[ModelCall, ...]
 
 
 def trial_to_json(trial: Trial) -> JsonObject:
-    return {
-        **{name: value for name, value in vars(trial).items() if name != "note" and (value or name != "closing_notes")},
-        "steps": list(map(as_object, trial.steps)),
-        "recalls": list(map(as_object, trial.recalls)),
-        "verdict": as_object(trial.verdict),
-    }
+    """Returns the fields that any trial has, in JSON's types."""
+    row = dict(vars(trial))
+    del row["note"]  # Only a strategy's view of a trial has one.
+    if not trial.closing_notes:
+        del row["closing_notes"]
+    row["steps"] = [as_object(step) for step in trial.steps]
+    row["recalls"] = [_recall_to_json(recall) for recall in trial.recalls]
+    row["verdict"] = as_object(trial.verdict)
+    return row
 
 
 def trial_fields(row: JsonObject) -> JsonObject:
+    """Returns the arguments of the `Trial` that the row stands for."""
     return {
         **row,
         "steps": [Step(**step) for step in row["steps"]],
-        "recalls": [Recall(**recall) for recall in row.get("recalls", ())],
+        "recalls": [_recall_from_json(recall) for recall in row.get("recalls", ())],
         "verdict": row["verdict"] and Verdict(**row["verdict"]),
     }
 
@@ -88,27 +110,51 @@ def to_json(trial: RunTrial) -> JsonObject:
 
 
 def from_json(row: JsonObject) -> RunTrial:
-    parsed: JsonObject = {
-        "usage": {role: usage and Usage(**usage) for role, usage in row["usage"].items()},
-        "calls": None if row.get("calls") is None else unpack(row["calls"]),
+    fields = trial_fields(row)
+    fields["usage"] = {role: usage and Usage(**usage) for role, usage in row["usage"].items()}
+    fields["calls"] = None if row.get("calls") is None else unpack(row["calls"])
+    if not row.get("id"):  # Formats 1 to 3 have none.
+        fields |= place_in_chain(row["arm"], Job(row["task_id"], row["repeat"]), row["number"])
+    return RunTrial(**fields)
+
+
+def note_to_json(record: RunNote) -> JsonObject:
+    return {
+        "on": record.note.trial_id,
+        "arm": record.arm,
+        **record.job._asdict(),
+        "number": record.number,
+        "strategy": record.note.strategy,
+        "note": record.note.text,
+        "reflection": record.note.is_reflection,
+        "closing": record.note.is_closing,
+        "seconds": record.seconds,
+        "usage": as_object(record.usage),
+        "calls": pack(record.calls),
     }
-    return RunTrial(**trial_fields(row) | parsed)
 
 
-def note_to_json(note: ClosingNote) -> JsonObject:
-    plain = {name: getattr(note, name) for name in ("number", "strategy", "note", "seconds")}
-    return {"arm": note.arm, **note.job._asdict(), **plain, "usage": as_object(note.usage), "calls": pack(note.calls)}
+def note_from_json(row: JsonObject) -> RunNote:
+    arm, job, number = row["arm"], Job(row["task_id"], row["repeat"]), int(row["number"])
+    note = Note(
+        run_trial_id(arm, job, number),
+        row["strategy"],
+        row["note"],
+        is_reflection=row.get("reflection", False),
+        is_closing=row.get("closing", True),  # Format 3 kept only closing notes in this form.
+    )
+    return RunNote(note, arm, job, number, usage_in(row), float(row["seconds"]), unpack(row["calls"]))
 
 
-def note_from_json(row: JsonObject) -> ClosingNote:
-    place = row["arm"], Job(row["task_id"], row["repeat"]), int(row["number"]), row["strategy"]
-    return ClosingNote(*place, row["note"], usage_in(row), float(row["seconds"]), unpack(row["calls"]))
+def _recall_to_json(recall: Recall) -> JsonObject:
+    """Returns the recall with each item as its place in the memory, so that no text is stored twice."""
+    row: JsonObject = {"strategy": recall.strategy, "note": recall.note, "memory": recall.memory}
+    for text, origins in recall.items:
+        start = recall.memory.index(text)
+        row.setdefault("items", []).append([start, start + len(text), origins])
+    return row
 
 
-def as_object(record: Any) -> JsonObject | None:
-    """For flat records, and many times quicker than `dataclasses.asdict`."""
-    return record and {name: getattr(record, name) for name in record.__dataclass_fields__}
-
-
-def usage_in(row: JsonObject) -> Usage | None:
-    return None if row["usage"] is None else Usage(**row["usage"])
+def _recall_from_json(row: JsonObject) -> Recall:
+    items = (MemoryItem(row["memory"][start:end], tuple(origins)) for start, end, origins in row.get("items", ()))
+    return Recall(row["strategy"], row["note"], row["memory"], tuple(items))

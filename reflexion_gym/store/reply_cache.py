@@ -1,71 +1,95 @@
 """Model replies on disk, so that a resumed trial pays for nothing twice.
 
-Plain files, one per job, since databases and locks misbehave on network file systems.
+They are plain files, one per job, since databases and locks misbehave on network file systems.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.usage import Completion
-from reflexion_gym.store.calls import extras_in, extras_of
-from reflexion_gym.store.journal import encode_line
+from reflexion_gym.store.calls import reply_details, reply_details_in
+from reflexion_gym.store.journal import JsonObject, as_object, encode_line, usage_in
 from reflexion_gym.store.manifest import Manifest
-from reflexion_gym.store.records import Job, as_object, usage_in
+from reflexion_gym.store.records import Job
 
 _FORMAT = "v1"
 
 
 class StoredReply(NamedTuple):
+    """A paid reply. `model` is the fingerprint of a user's own model, and `None` for any other."""
+
     key: str
-    model: str | None  # the fingerprint of a user's own model
+    model: str | None
     completion: Completion
+    started: str | None
     seconds: float
 
 
 class Replies(dict[tuple[str, str | None], StoredReply]):
-    """One job's, by key and model."""
+    """The stored replies of one job, by key and model."""
 
     trust_unmarked = False  # Formats 1 and 2 stored no fingerprint, so only their own runs may use such a reply.
 
     def find(self, key: str, model: str | None) -> StoredReply | None:
-        return self.get((key, model)) or (self.get((key, None)) if self.trust_unmarked else None)
+        if (key, model) not in self and self.trust_unmarked:
+            return self.get((key, None))
+        return self.get((key, model))
 
 
 class ReplyCache:
-    """Writes to the first of the run's cache folders, and reads from all."""
+    """A run's cache folders. It writes to the first, and reads from all."""
 
     def __init__(self, run_folder: Path, manifest: Manifest) -> None:
         self._folders = [run_folder / folder / _FORMAT for folder in manifest.cache_folders]
         self._folders[0].mkdir(parents=True, exist_ok=True)
         self._trust_unmarked = manifest.first_format < 3
-        self._same = {each: edition.fingerprints for edition in manifest.editions for each in edition.fingerprints}
+        self._same_models: dict[str | None, Sequence[str | None]] = {
+            fingerprint: version.fingerprints for version in manifest.editions for fingerprint in version.fingerprints
+        }
 
     def load(self, job: Job) -> Replies:
         replies = Replies()
         replies.trust_unmarked = self._trust_unmarked
         for folder in self._folders:
-            with contextlib.suppress(OSError):
-                for line in (folder / _file_name(job)).read_bytes().split(b"\n"):
-                    with contextlib.suppress(ValueError, LookupError, TypeError):  # A torn line is just a miss.
-                        row = json.loads(line)
-                        completion = Completion(row["text"], usage_in(row), *extras_in(row), row.get("thought", False))
-                        for model in self._same.get(row.get("model"), [row.get("model")]):
-                            replies[row["key"], model] = StoredReply(row["key"], model, completion, row["seconds"])
+            for reply in _replies_in(folder / _file_name(job)):
+                for model in self._same_models.get(reply.model) or [reply.model]:
+                    replies[reply.key, model] = reply
         return replies
 
     def store(self, job: Job, reply: StoredReply) -> None:
-        key, model, completion, seconds = reply
-        said = {"text": completion.text, "usage": as_object(completion.usage), **extras_of(completion)}
-        said |= {"thought": True} if completion.thought else {}
         with open(self._folders[0] / _file_name(job), "ab") as file:
-            # The first newline ends any torn line.
-            file.write(b"\n" + encode_line({"key": key, "model": model, **said, "seconds": seconds}))
+            file.write(b"\n" + encode_line(_to_json(reply)))  # The first newline ends any torn line.
 
 
 def _file_name(job: Job) -> str:
     return f"{text_hash(job.task_id)}-{job.repeat}.jsonl"
+
+
+def _replies_in(path: Path) -> list[StoredReply]:
+    try:
+        lines = path.read_bytes().split(b"\n")
+    except OSError:
+        return []
+    replies = []
+    for line in lines:
+        with contextlib.suppress(ValueError, LookupError, TypeError):  # A torn line is just a miss.
+            replies.append(_from_json(json.loads(line)))
+    return replies
+
+
+def _to_json(reply: StoredReply) -> JsonObject:
+    completion = reply.completion
+    row = {"key": reply.key, "model": reply.model, "text": completion.text, "usage": as_object(completion.usage)}
+    thought = {"thought": True} if completion.thought else {}
+    return {**row, **reply_details(completion), **thought, "started": reply.started, "seconds": reply.seconds}
+
+
+def _from_json(row: JsonObject) -> StoredReply:
+    completion = Completion(row["text"], usage_in(row), thought=row.get("thought", False), **reply_details_in(row))
+    return StoredReply(row["key"], row.get("model"), completion, row.get("started"), row["seconds"])

@@ -6,19 +6,19 @@ import contextlib
 import functools
 import json
 import os
+import re
 import threading
-import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from reflexion_gym.core.errors import ConfigError, DataError
+from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged, new_trial_id
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.store.journal import Journal, JsonObject, encode_line, read_journal
 from reflexion_gym.store.records import trial_fields, trial_to_json
-from reflexion_gym.strategies.past import NotedTrial, TrialLog
 
 StorePath = str | os.PathLike[str]
 
@@ -26,6 +26,7 @@ _FORMAT = 1
 _HEADER = {"reflexion_gym_store": _FORMAT}
 _LOCK_SECONDS = 60
 _LONGEST_HEADER = 200
+_WROTE_REFLECTIONS = re.compile(r"reflexion(-\d+)?")  # for notes that do not say whether they are one
 
 
 class TrialStore:
@@ -38,34 +39,65 @@ class TrialStore:
     def __init__(self, path: StorePath, task_key: Callable[[str], str | None] | None = None) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise ConfigError(f'store must be the path of a file, such as "memory.jsonl", not {path!r:.80}.')
-        self._path, self._task_key = Path(path).expanduser().resolve(), task_key
-        with _file_at(self._path, os.getpid()).opened() as file:
+        self._path = Path(path).expanduser().resolve()
+        self._task_key = task_key
+        with self._opened() as file:
             self.loaded = file.log.so_far()
-            ends = file.latest.items() if task_key else ()
-            self.chains = [file.chain(id) for (task, key), id in ends if key and task_key and key == task_key(task)]
+            self.chains = [
+                file.chain(trial_id)
+                for (task_id, key), trial_id in (file.latest.items() if task_key else ())
+                if key and key == self._key_of(task_id)
+            ]
 
-    def add_trial(self, trial: Trial, previous: NotedTrial | None) -> NotedTrial:
-        id, key = uuid.uuid4().hex, self._task_key and self._task_key(trial.task_id)
-        with _file_at(self._path, os.getpid()).opened() as file:
-            if previous and previous.id not in file.by_id:
+    def add_trial(self, trial: Trial) -> LoggedTrial:
+        with self._opened() as file:
+            if trial.parent and trial.parent not in file.by_id:
                 raise DataError(f"{self._path} was replaced or emptied while in use. Start again to go on with it.")
-            file.append({"id": id, "previous": previous and previous.id, "key": key, "trial": trial_to_json(trial)})
-            noted = file.by_id[id]
-            noted.trial = trial  # JSON would have changed the types in its context.
-            return noted
+            if trial.id in file.by_id:  # A wrapper was copied in the middle of this trial.
+                trial = replace(trial, id=new_trial_id())
+            file.append(_trial_row(trial, self._key_of(trial.task_id)))
+            entry = file.by_id[trial.id]
+            entry.trial = trial  # JSON would have changed the types in its context.
+            return entry
 
-    def add_note(self, subject: NotedTrial, strategy: str, note: str) -> str:
-        with _file_at(self._path, os.getpid()).opened() as file:
-            if (stored := file.by_id.get(subject.id)) and strategy not in stored.notes:
-                file.append({"on": subject.id, "strategy": strategy, "note": note})
-            return stored.notes[strategy] if stored else note
+    def add_note(self, note: Note) -> Note:
+        with self._opened() as file:
+            subject = file.by_id.get(note.trial_id)
+            if subject is None:
+                return note
+            if note.strategy not in subject.notes:
+                row = {"on": note.trial_id, "strategy": note.strategy, "note": note.text}
+                file.append({**row, "reflection": note.is_reflection})
+            return subject.notes[note.strategy]
+
+    def _key_of(self, task_id: str) -> str | None:
+        return self._task_key(task_id) if self._task_key else None
+
+    def _opened(self) -> contextlib.AbstractContextManager[_StoreFile]:
+        return _file_at(self._path, os.getpid()).opened()
+
+
+def _trial_row(trial: Trial, key: str | None) -> JsonObject:
+    """Returns the trial's line. What earlier releases do not know stands outside `trial`, so they can still read it."""
+    fields = trial_to_json(trial)
+    row = {"id": fields.pop("id"), "previous": fields.pop("parent"), "key": key, "started": fields.pop("started")}
+    items = [recall.pop("items", []) for recall in fields["recalls"]]
+    return {**row, "trial": fields, **({"items": items} if any(items) else {})}
+
+
+def _trial_in(row: JsonObject) -> Trial:
+    fields = {**row["trial"], "id": row["id"], "parent": row["previous"], "started": row.get("started")}
+    for recall, items in zip(fields.get("recalls", ()), row.get("items", ()), strict=False):
+        recall["items"] = items
+    return Trial(**trial_fields(fields))
 
 
 class _StoreFile:
-    """What this process has read of a store. Each use reads only what has been added since."""
+    """The part of a store that this process has read. Each use reads only what has been added since."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._threads = path, threading.Lock()
+        self._path = path
+        self._threads = threading.Lock()
         self._forget()
 
     @contextlib.contextmanager
@@ -94,21 +126,25 @@ class _StoreFile:
         self._journal.append(row)
         self._catch_up()
 
-    def chain(self, id: str | None) -> list[NotedTrial]:
+    def chain(self, trial_id: str | None) -> list[LoggedTrial]:
+        """Returns the trial and those that it retries, oldest first."""
         chain = []
-        while id is not None:
-            chain.append(self.by_id[id])
-            id = self._previous[id]
+        while trial_id in self.by_id:
+            chain.append(self.by_id[trial_id])
+            trial_id = chain[-1].trial.parent
         return chain[::-1]
 
     def _forget(self) -> None:
-        self.log, self._last, self._end, self._tail = TrialLog(), 0, 0, b""
-        self.by_id: dict[str, NotedTrial] = {}
-        self.latest: dict[tuple[str, str | None], str] = {}  # by task id and key
-        self._previous: dict[str, str | None] = {}
+        self.log = TrialLog()
+        self.by_id: dict[str | None, LoggedTrial] = {}
+        self.latest: dict[tuple[str, str | None], str] = {}  # the id of a chain's last trial, by task id and key
+        # The last record that was read: where it begins and ends, and its bytes.
+        self._last = 0
+        self._end = 0
+        self._tail = b""
 
     def _require_a_store(self) -> None:
-        """Before anything is written, since the path may be that of a user's own file."""
+        """Raises unless the file is a store or new. It comes before any write, as the file may be a user's own."""
         with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
             first, version = file.readline(_LONGEST_HEADER), None
             with contextlib.suppress(ValueError, LookupError, TypeError):
@@ -120,7 +156,7 @@ class _StoreFile:
                 raise DataError(f"{self._path} is not a store in UTF-8. Give store= the path of one, or of a new file.")
 
     def _last_record(self) -> bytes:
-        """The last record that was read. It holds an id, and so tells this file from one that took its place."""
+        """Returns the last record that was read. Its id tells this file from one that took its place."""
         with open(self._path, "rb") as file:
             file.seek(self._last)
             return file.read(self._end - self._last)
@@ -135,24 +171,26 @@ class _StoreFile:
         self._end = self._path.stat().st_size
         self._tail = self._last_record()
 
-    def _take(self, row: dict[str, Any]) -> None:
+    def _take(self, row: JsonObject) -> None:
         if "trial" in row:
-            noted = NotedTrial(Trial(**trial_fields(row["trial"])), row["id"])
-            if noted.id in self.by_id:
-                raise ValueError("a trial is there twice")
-            previous = self.by_id.get(row["previous"])
-            if previous:
-                previous.take_notes_from(noted.trial)
-            self.by_id[noted.id], self._previous[noted.id] = noted, previous.id if previous else None
-            self.log.trials.append(noted)
-            # A chain from which a user has deleted a line is still remembered, but not continued.
-            if len(self.chain(noted.id)) == noted.trial.number:
-                self.latest[noted.trial.task_id, row["key"]] = noted.id
+            self._take_trial(_trial_in(row), row["key"])
         elif "reflexion_gym_store" not in row and row["on"] in self.by_id:
-            self.by_id[row["on"]].notes.setdefault(row["strategy"], str(row["note"]))
+            is_reflection = row.get("reflection", bool(_WROTE_REFLECTIONS.fullmatch(row["strategy"])))
+            self.by_id[row["on"]].add_note(Note(row["on"], row["strategy"], str(row["note"]), is_reflection))
+
+    def _take_trial(self, trial: Trial, key: str | None) -> None:
+        if trial.id in self.by_id:
+            raise ValueError("a trial is there twice")
+        if trial.parent not in self.by_id:  # A user has deleted its line.
+            trial = replace(trial, parent=None)
+        self.by_id[trial.id] = entry = logged(trial, self.by_id.get(trial.parent))
+        self.log.entries.append(entry)
+        # A chain that lacks a line is still remembered, but not continued.
+        if len(self.chain(trial.id)) == trial.number:
+            self.latest[trial.task_id, key] = trial.id
 
 
 @functools.lru_cache(maxsize=16)
 def _file_at(path: Path, process: int) -> _StoreFile:
-    """A forked child gets its own, since it may have inherited a lock that was held."""
+    """Returns this process's view of the file. A forked child may have inherited a lock, and so gets its own."""
     return _StoreFile(path)

@@ -9,15 +9,17 @@ from reflexion_gym.strategies.strategy import Strategy
 
 
 class AllAttempts(Strategy):
-    """An attempt is shown as its answer or its commands, without the reasoning and the observations."""
+    """Shows each attempt as its answer or its commands, without the reasoning and the observations."""
 
     name = "all-attempts"
     uses_model = False
 
     def recall(self, opening: Trial, past: Past) -> str:
-        return "\n".join(["Your earlier attempts at this task, which did not pass:", *map(_told, past)]) if past else ""
+        if not past:
+            return ""
+        return "\n".join(["Your earlier attempts at this task, which did not pass:", *map(_described, past)])
 
 
-def _told(trial: Trial) -> str:
+def _described(trial: Trial) -> str:
     commands = "".join(f"> {step.command.strip() or step.action.strip()}\n" for step in trial.steps)
     return f"Attempt {trial.number}:\n{commands}Result: {format_feedback(trial)}"

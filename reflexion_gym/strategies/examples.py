@@ -10,11 +10,11 @@ import numpy as np
 from reflexion_gym.core.errors import require_count, require_flag
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.strategy import Strategy
+from reflexion_gym.strategies.strategy import Recollection, Strategy
 
 
 class Examples(Strategy):
-    """Shows the `count` whose openings are most like this task's, the closest last.
+    """Shows the `count` passed trials whose openings are most like this task's, the closest last.
 
     `random=True` picks them by chance instead. That is its control, which shows what the likeness adds.
     """
@@ -27,29 +27,34 @@ class Examples(Strategy):
         self.name = "random-examples" if random else "examples"
 
     def recall(self, opening: Trial, past: Past) -> str:
-        chosen = (
-            self._drawn(opening, past) if self.random else past.similar(opening.observation, self.count, where=_won)
-        )
-        shown = map(_worked, reversed(chosen))
-        return "\n\n".join(["Earlier tasks, each with an attempt that passed:", *shown, "Your task:"]) if chosen else ""
+        if self.random:
+            chosen = self._drawn(opening, past)
+        else:
+            chosen = past.similar(opening.observation, self.count, where=_has_passed)
+        if not chosen:
+            return ""
+        examples = [(_worked_example(trial), [trial.id]) for trial in reversed(chosen)]
+        paragraphs = ["Earlier tasks, each with an attempt that passed:", *(text for text, _ in examples), "Your task:"]
+        return Recollection("\n\n".join(paragraphs), items=examples)
 
     def _drawn(self, opening: Trial, past: Past) -> list[Trial]:
-        """Seeded by the task and its place, so that a retry and a resume draw the same."""
+        """Returns passed trials by a draw that the task and its place seed, so a retry and a resume draw the same."""
         earlier = len(past) - (opening.number - 1)
         seed = zlib.crc32(f"{earlier}/{opening.observation}".encode(errors="replace"))
-        shuffled = (past[int(position)] for position in np.random.RandomState(seed).permutation(max(earlier, 0)))
-        return list(itertools.islice(filter(_won, shuffled), self.count))
+        positions = np.random.RandomState(seed).permutation(max(earlier, 0))
+        shuffled = (past[int(position)] for position in positions)
+        return list(itertools.islice(filter(_has_passed, shuffled), self.count))
 
 
 def random_examples() -> Examples:
     return Examples(random=True)
 
 
-def _won(trial: Trial) -> bool:
+def _has_passed(trial: Trial) -> bool:
     return trial.passed
 
 
-def _worked(trial: Trial) -> str:
-    """The last observation only confirms the end, and is left out."""
+def _worked_example(trial: Trial) -> str:
+    """Returns the opening and the steps, without the last observation, which only confirms the end."""
     turns = [text for step in trial.steps for text in (f"> {step.action.strip()}", step.observation.strip())]
     return "\n".join([trial.observation.strip(), *turns[:-1]])

@@ -9,10 +9,14 @@ from reflexion_gym.strategies.strategy import Strategy
 
 
 class LastAttempt(Strategy):
+    """Shows the steps of the trial before, and why it did not pass."""
+
     name = "last-attempt"
     uses_model = False
 
     def recall(self, opening: Trial, past: Past) -> str:
-        if not past:
-            return ""
-        return f"Your last attempt at this task:\n{format_steps(past[-1])}\nResult: {format_feedback(past[-1])}"
+        return described_attempt(past[-1]) if past else ""
+
+
+def described_attempt(trial: Trial) -> str:
+    return f"Your last attempt at this task:\n{format_steps(trial)}\nResult: {format_feedback(trial)}"

@@ -1,4 +1,4 @@
-"""From what a user gives as `strategy=` to its parts. `retry`, the control, has none."""
+"""Turning what a user gives as `strategy=` into a list of strategies. For `retry`, the control, it is empty."""
 
 from __future__ import annotations
 
@@ -12,50 +12,47 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, require_signature, unknown_name
 from reflexion_gym.models.model import Model
 from reflexion_gym.registry.loading import load_attribute
-from reflexion_gym.registry.strategies import PRESETS, strategy_factories
-from reflexion_gym.strategies.last_attempt import LastAttempt
-from reflexion_gym.strategies.reflexion import Reflexion
-from reflexion_gym.strategies.strategy import Strategy
+from reflexion_gym.registry.strategies import may_be_named, strategy_factories
+from reflexion_gym.strategies.strategy import SCOPES, Strategy
 
 StrategyLike = str | Strategy | Sequence[str | Strategy]
-Parts = tuple[Strategy, ...]
 
 
-def parts_of(choice: object) -> Parts:
-    """Copies, each with a name of its own, under which its notes are stored."""
-    parts, seen = tuple(_parts(choice)), Counter[str]()
-    for part in parts:
-        seen[part.name] += 1
-        if seen[part.name] > 1:
-            vars(part)["name"] = f"{part.name}-{seen[part.name]}"
-    return parts
+def strategies_of(choice: object) -> tuple[Strategy, ...]:
+    """Returns checked copies of the chosen strategies. Each has a name of its own, under which its notes are stored."""
+    strategies = tuple(_each_of(choice))
+    seen = Counter[str]()
+    for strategy in strategies:
+        seen[strategy.name] += 1
+        if seen[strategy.name] > 1:
+            vars(strategy)["name"] = f"{strategy.name}-{seen[strategy.name]}"
+    return strategies
 
 
-def name_of(parts: Parts) -> str:
-    return "+".join(part.name for part in parts) or "retry"
+def name_of(strategies: Sequence[Strategy]) -> str:
+    """Returns what results call these strategies together."""
+    return "+".join(strategy.name for strategy in strategies) or "retry"
 
 
-def needs(what: str, parts: Parts) -> bool:
-    return any(part._needs == what for part in parts)
-
-
-def wants_reflector(parts: Parts, reflector: object, model: object) -> bool:
-    """A strategy that may not use the reflector at all is not refused because that lacks a model."""
+def wants_reflector(strategies: Sequence[Strategy], reflector: object, model: object) -> bool:
+    """Returns whether to build the reflector. A strategy that may never ask it is not refused for lack of a model."""
+    if any(strategy.requires == "reflector" for strategy in strategies):
+        return True
     can_be_built = model is not None or reflector != "llm"
-    return needs("reflector", parts) or (can_be_built and any(part.uses_model for part in parts))
+    return can_be_built and any(strategy.uses_model for strategy in strategies)
 
 
-def _parts(choice: Any, name: str | None = None) -> Iterator[Strategy]:
+def _each_of(choice: Any, name: str | None = None) -> Iterator[Strategy]:
     if isinstance(choice, Strategy):
-        yield _checked(choice, name)
+        yield _checked_copy(choice, name)
     elif isinstance(choice, str):
         for each in choice.split("+"):
             yield from _named(each.strip())
     elif isinstance(choice, list | tuple):
         for each in choice:
-            yield from _parts(each)
+            yield from _each_of(each)
     elif isinstance(choice, type) and issubclass(choice, Strategy):
-        yield from _parts(_built(choice), name)
+        yield from _each_of(_built(choice), name)
     else:
         raise ConfigError(
             f"A strategy must be a name, a Strategy or a list of them, not {choice!r:.80}. "
@@ -68,9 +65,11 @@ def _named(name: str) -> Iterator[Strategy]:
     if name not in factories and ":" not in name:
         raise unknown_name("strategy", name, factories)
     found: Any = factories.get(name, name)
-    found = load_attribute(found) if isinstance(found, str) else found
-    is_factory = callable(found) and not isinstance(found, Strategy)
-    return _parts(_built(found) if is_factory else found, name if name in factories else None)
+    if isinstance(found, str):
+        found = load_attribute(found)
+    if callable(found) and not isinstance(found, Strategy):
+        found = _built(found)
+    return _each_of(found, name if name in factories else None)
 
 
 def _built(factory: Any) -> Any:
@@ -85,18 +84,24 @@ def _built(factory: Any) -> Any:
         ) from error
 
 
-def _checked(given: Strategy, name: str | None) -> Strategy:
-    part, kind = copy.copy(given), type(given)
-    name = name or vars(part).get("name") or vars(kind).get("name") or kind.__name__
-    if not isinstance(name, str) or (name in PRESETS and kind not in (Reflexion, LastAttempt)):
+def _checked_copy(given: Strategy, name: str | None) -> Strategy:
+    strategy = copy.copy(given)
+    kind = type(given)
+    name = name or vars(strategy).get("name") or vars(kind).get("name") or kind.__name__
+    if not isinstance(name, str) or not may_be_named(kind, name):
         raise ConfigError(f"The strategy {kind.__name__} cannot be named {name!r:.40}. Give it a name of its own.")
-    if part.scope not in ("task", "run"):
-        raise unknown_name(f"scope of the strategy {name}:", part.scope, ("task", "run"))
-    require_signature(f"{name}.note", part.note, "trial", "past")
-    require_signature(f"{name}.recall", part.recall, "opening", "past")
-    vars(part)["name"] = name
-    own: Any = getattr(part, "model", None)
-    # Any other object may be no chat model at all, such as one that embeds text.
-    if (isinstance(own, str) and ":" in own) or inspect.isroutine(own) or isinstance(own, functools.partial):
-        vars(part)["model"] = Model(own)
-    return part
+    if strategy.scope not in SCOPES:
+        raise unknown_name(f"scope of the strategy {name}:", strategy.scope, SCOPES)
+    require_signature(f"{name}.note", strategy.note, "trial", "past")
+    require_signature(f"{name}.recall", strategy.recall, "opening", "past")
+    vars(strategy)["name"] = name  # through vars, since a strategy may be a frozen dataclass
+    own_model: Any = getattr(strategy, "model", None)
+    if _is_chat_model(own_model):
+        vars(strategy)["model"] = Model(own_model)
+    return strategy
+
+
+def _is_chat_model(model: object) -> bool:
+    """Returns whether it is a spec or a function. Any other object may be no chat model, such as one that embeds."""
+    is_spec = isinstance(model, str) and ":" in model
+    return is_spec or inspect.isroutine(model) or isinstance(model, functools.partial)

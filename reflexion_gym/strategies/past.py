@@ -1,83 +1,31 @@
-"""`Past`: the trials that a strategy may read, and the logs that it is a view of."""
+"""`Past`: the trials that a strategy may read."""
 
 from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, overload
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from reflexion_gym.core.errors import require_count
-from reflexion_gym.core.trial import Trial, blinded
+from reflexion_gym.core.log import LogPrefix
+from reflexion_gym.core.trial import Trial
 
 if TYPE_CHECKING:
     from reflexion_gym.search.growing import GrowingIndex
 
+T = TypeVar("T")
+
 _indexing = threading.Lock()
 
 
-class NotedTrial:
-    """A judged trial, with the notes that have been written on it so far, by strategy."""
+class _Folded(NamedTuple):
+    """The `value` that `step` made of `start` and the first `end` trials of a log."""
 
-    __slots__ = ("_views", "id", "notes", "trial")
-
-    def __init__(self, trial: Trial, id: str = "") -> None:
-        self.trial, self.id, self.notes = trial, id, dict(trial.closing_notes)
-        self._views: dict[tuple[str, bool], Trial] = {}
-
-    def take_notes_from(self, following: Trial) -> None:
-        """A note is stored with the next trial on the same task, if there is one."""
-        for recall in following.recalls:
-            self.notes.setdefault(recall.strategy, recall.note)
-
-    def seen_by(self, strategy: str, blind: bool) -> Trial:
-        view, note = self._views.get((strategy, blind)), self.notes.get(strategy, "")
-        if view is None or view.note != note:
-            memory = next((recall.memory for recall in self.trial.recalls if recall.strategy == strategy), "")
-            view = replace(blinded(self.trial) if blind else self.trial, note=note, memory=memory)
-            self._views[strategy, blind] = view
-        return view
-
-
-class TrialLog:
-    """It only grows, so its first so many trials can be shared between threads."""
-
-    def __init__(self) -> None:
-        self.trials: list[NotedTrial] = []
-        self._index: GrowingIndex | None = None
-        self._noted: dict[str, int] = {}  # by strategy: all before this position have its note
-
-    def add_chain(self, trials: Iterable[Trial]) -> None:
-        for position, trial in enumerate(trials):
-            if position:
-                self.trials[-1].take_notes_from(trial)
-            self.trials.append(NotedTrial(trial))
-
-    def so_far(self) -> Stretch:
-        return Stretch(self, len(self.trials))
-
-    def lacking_notes(self, strategy: str, end: int) -> list[int]:
-        start = self._noted.get(strategy, 0)
-        lacking = [position for position in range(start, end) if strategy not in self.trials[position].notes]
-        self._noted[strategy] = lacking[0] if lacking else max(start, end)
-        return lacking
-
-    def index(self, end: int) -> GrowingIndex:
-        from reflexion_gym.search.growing import GrowingIndex  # Most strategies never search.
-
-        with _indexing:
-            self._index = self._index or GrowingIndex()
-            for noted in self.trials[len(self._index) : end]:
-                self._index.add(noted.trial.observation)
-            return self._index
-
-
-class Stretch(NamedTuple):
-    """The first `end` trials of a log."""
-
-    log: TrialLog
+    step: object
+    start: object
     end: int
+    value: Any
 
 
 class Past(Sequence[Trial]):
@@ -86,25 +34,52 @@ class Past(Sequence[Trial]):
     Each has the `note` that this strategy wrote on it and the `memory` that this strategy gave it, or "".
     """
 
-    def __init__(self, stretches: Sequence[Stretch], strategy: str, blind: bool) -> None:
-        self._stretches, self._reader = stretches, (strategy, blind)
+    def __init__(self, stretches: Sequence[LogPrefix], strategy: str, blind: bool) -> None:
+        self._prefixes = stretches
+        self._strategy = strategy
+        self._blind = blind
 
     def similar(self, text: str, count: int = 3, *, where: Callable[[Trial], object] | None = None) -> list[Trial]:
-        """The `count` trials whose openings are most like the text, by BM25, the closest first.
+        """Returns the `count` trials whose openings are most like the text, by BM25, the closest first.
 
         Of equals the latest comes first. With `where`, only the trials for which it is true are taken.
         """
-        from reflexion_gym.search.growing import ranked
+        from reflexion_gym.search.growing import ranked  # Most strategies never search.
 
         count = require_count("count", count, 0)
-        positions = ranked(text, [(log.index(end), end) for log, end in self._stretches])
-        return list(itertools.islice(filter(where, (self[position] for position in positions)), count))
+        positions = ranked(text, [(_search_index(prefix), prefix.end) for prefix in self._prefixes])
+        trials = (self[position] for position in positions)
+        return list(itertools.islice(filter(where, trials), count))
+
+    def fold(self, step: Callable[[T, Trial], T], start: T) -> T:
+        """Returns what `value = step(value, trial)` makes of `start` and all trials, as `functools.reduce` would.
+
+        It remembers how far it came, so a long stream reads each trial once. For that, `step` must be the same plain
+        function each time, must depend on its two arguments alone, and must not change the value that it is given.
+        """
+        value = start
+        for prefix in self._prefixes:
+            value = self._fold_prefix(prefix, step, value)
+        return value
+
+    def _fold_prefix(self, prefix: LogPrefix, step: Callable[[T, Trial], T], start: T) -> T:
+        key = ("fold", self._strategy, self._blind, getattr(step, "__qualname__", ""))
+        known: _Folded | None = prefix.log.derived.get(key)
+        if known is None or known.step is not step or known.end > prefix.end or not _are_equal(known.start, start):
+            known = _Folded(step, start, 0, start)
+        value: T = known.value
+        for entry in prefix.log.entries[known.end : prefix.end]:
+            value = step(value, entry.seen_by(self._strategy, self._blind))
+        prefix.log.derived[key] = _Folded(step, start, prefix.end, value)
+        return value
 
     def __len__(self) -> int:
-        return sum(end for _, end in self._stretches)
+        return sum(prefix.end for prefix in self._prefixes)
 
     def __iter__(self) -> Iterator[Trial]:
-        return (noted.seen_by(*self._reader) for log, end in self._stretches for noted in log.trials[:end])
+        for log, end in self._prefixes:
+            for entry in log.entries[:end]:
+                yield entry.seen_by(self._strategy, self._blind)
 
     @overload
     def __getitem__(self, index: int) -> Trial: ...
@@ -113,12 +88,30 @@ class Past(Sequence[Trial]):
     def __getitem__(self, index: int | slice) -> Trial | tuple[Trial, ...]:
         if isinstance(index, slice):
             return tuple(self[position] for position in range(len(self))[index])
-        position = index + len(self) * (index < 0)
-        for log, end in self._stretches:
+        position = index + len(self) if index < 0 else index
+        for log, end in self._prefixes:
             if 0 <= position < end:
-                return log.trials[position].seen_by(*self._reader)
+                return log.entries[position].seen_by(self._strategy, self._blind)
             position -= end
         raise IndexError(f"past has {len(self)} trials, so there is no past[{index}]")
 
     def __repr__(self) -> str:
         return f"<Past of {len(self)} trials>"
+
+
+def _are_equal(a: object, b: object) -> bool:
+    try:
+        return a is b or bool(a == b)
+    except ValueError:  # NumPy's arrays compare cell by cell.
+        return False
+
+
+def _search_index(prefix: LogPrefix) -> GrowingIndex:
+    """Returns the log's index of openings, which holds at least this prefix."""
+    from reflexion_gym.search.growing import GrowingIndex
+
+    with _indexing:
+        index: GrowingIndex = prefix.log.derived.setdefault("search index", GrowingIndex())
+        for entry in prefix.log.entries[len(index) : prefix.end]:
+            index.add(entry.trial.observation)
+        return index

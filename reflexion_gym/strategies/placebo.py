@@ -8,6 +8,7 @@ import textwrap
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.reflexion import listed_notes
 from reflexion_gym.strategies.strategy import Strategy
 
 # No advice, since even "be careful" might help.
@@ -20,6 +21,7 @@ _FILLER = (
     "It is much like other notes that have been written.",
     "The text goes on until it has reached its end.",
 )
+_SHORTEST_SENTENCE = 30
 
 
 class Placebo(Strategy):
@@ -34,13 +36,19 @@ class Placebo(Strategy):
     def __init__(self, *, characters: int | None = None) -> None:
         self.characters = None if characters is None else require_count("characters", characters)
         self.uses_model = characters is None
-        self._needs = "reflector" if self.uses_model else None
+
+    @property
+    def requires(self) -> str | None:  # type: ignore[override]
+        """The reflector, unless every note has the same length."""
+        return "reflector" if self.uses_model else None
 
     def note(self, trial: Trial, past: Past) -> str:
         length = self.characters or len(self.reflector(trial).strip())
-        sentences = itertools.islice(itertools.cycle(_FILLER), len(past), len(past) + 1 + length // 30)
-        return textwrap.wrap(" ".join(sentences), length)[0] if length else ""
+        if not length:
+            return ""
+        first = len(past)  # so that the notes of one task differ
+        sentences = itertools.islice(itertools.cycle(_FILLER), first, first + 1 + length // _SHORTEST_SENTENCE)
+        return textwrap.wrap(" ".join(sentences), length)[0]
 
     def recall(self, opening: Trial, past: Past) -> str:
-        items = "".join(f"\n- {trial.note}" for trial in past[-self.window :] if trial.note)
-        return items and f"Your notes from earlier attempts at this task:{items}"
+        return listed_notes(trial.note for trial in past[-self.window :])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import textwrap
+from typing import NamedTuple
 
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.strategy import Strategy
+from reflexion_gym.strategies.strategy import Recollection, Strategy
 
 _PROMPT = """\
 You keep a playbook of short lessons that help with future tasks of the same kind. Read the playbook and the \
@@ -35,6 +36,14 @@ _CHANGE = re.compile(
 _LONGEST_TRANSCRIPT = 12_000
 
 
+class _Book(NamedTuple):
+    """The lessons in order, each with the id of the trial that gave it its wording, and the bounds on them."""
+
+    origins: dict[str, tuple[str, ...]]
+    max_lessons: int
+    max_characters: int
+
+
 class Playbook(Strategy):
     """Holds at most `max_lessons` lessons of at most `max_characters` each, and shows every task all of them.
 
@@ -44,40 +53,74 @@ class Playbook(Strategy):
 
     name = "playbook"
     scope = "run"
-    _needs = "model"
+    requires = "model"
 
     def __init__(self, *, max_lessons: int = 20, max_characters: int = 240) -> None:
         self.max_lessons = require_count("max_lessons", max_lessons)
         self.max_characters = require_count("max_characters", max_characters, 20)
 
     def note(self, trial: Trial, past: Past) -> str:
-        lessons, told, half = self.lessons(past), trial.transcript, _LONGEST_TRANSCRIPT // 2
+        lessons = self.lessons(past)
+        numbered = [f"{number}. {lesson}" for number, lesson in enumerate(lessons, 1)]
         prompt = _PROMPT.format(
-            lessons="\n".join(f"{number}. {lesson}" for number, lesson in enumerate(lessons, 1)) or "It is empty.",
-            transcript=told if len(told) <= _LONGEST_TRANSCRIPT else f"{told[:half]}\n(...)\n{told[-half:]}",
+            lessons="\n".join(numbered) or "It is empty.",
+            transcript=_shortened(trial.transcript),
             room=_FULL if len(lessons) >= self.max_lessons else "",
         )
-        change = _CHANGE.search(self.model([{"role": "user", "content": prompt}]).text)
-        verb, number, text = change.groups("") if change else ("keep", "", "")
-        old = {str(position): lesson for position, lesson in enumerate(lessons, 1)}.get(number or text.strip(" .*"))
-        new = "".join(textwrap.wrap(text.strip(" *`"), self.max_characters)[:1])
-        changes = {"add": new and f"+ {new}", "edit": old and new and f"- {old}\n+ {new}", "remove": old and f"- {old}"}
-        return changes.get(verb.lower()) or ""
+        reply = self.model([{"role": "user", "content": prompt}]).text
+        return self._change_in(reply, lessons)
 
     def recall(self, opening: Trial, past: Past) -> str:
-        items = "".join(f"\n- {lesson}" for lesson in self.lessons(past))
-        return items and f"Your playbook, from earlier tasks:{items}"
+        lessons = self.lessons(past)
+        if not lessons:
+            return ""
+        origins = self._book(past).origins
+        text = "\n- ".join(["Your playbook, from earlier tasks:", *lessons])
+        return Recollection(text, items=[(lesson, origins.get(lesson, ())) for lesson in lessons])
 
     def lessons(self, past: Past) -> list[str]:
-        """A change to a lesson that has gone meanwhile, as can happen within a batch, is dropped."""
-        lessons: list[str] = []
-        for trial in past:
-            change = {line[:1]: line[2:][: self.max_characters] for line in trial.note.split("\n")}
-            old, new = change.get("-"), change.get("+")
-            added = [new] if new and new not in lessons else []
-            if old in lessons and old != new:
-                place = lessons.index(old)
-                lessons[place : place + 1] = added
-            elif not old and len(lessons) < self.max_lessons:
-                lessons += added
-        return lessons
+        """Returns the lessons after all the changes in `past`."""
+        return list(self._book(past).origins)
+
+    def _book(self, past: Past) -> _Book:
+        return past.fold(_with_change, _Book({}, self.max_lessons, self.max_characters))
+
+    def _change_in(self, reply: str, lessons: list[str]) -> str:
+        """Returns the change that the reply asks for as lines of a diff, or "" for none."""
+        change = _CHANGE.search(reply)
+        if change is None:
+            return ""
+        verb, number, text = change.groups("")
+        by_number = {str(position): lesson for position, lesson in enumerate(lessons, 1)}
+        old = by_number.get(number or text.strip(" .*"))
+        lines = textwrap.wrap(text.strip(" *`"), self.max_characters)
+        new = lines[0] if lines else None
+        match verb.lower():
+            case "add" if new:
+                return f"+ {new}"
+            case "edit" if old and new:
+                return f"- {old}\n+ {new}"
+            case "remove" if old:
+                return f"- {old}"
+        return ""
+
+
+def _with_change(book: _Book, trial: Trial) -> _Book:
+    """Returns the book after the trial's note. A change to a lesson that has gone, as within a batch, is dropped."""
+    change = {line[:1]: line[2:][: book.max_characters] for line in trial.note.split("\n")}
+    old, new = change.get("-"), change.get("+")
+    lessons = list(book.origins.items())
+    added = [(new, (trial.id,))] if new and new not in book.origins else []
+    if old in book.origins and old != new:
+        place = list(book.origins).index(old)
+        lessons[place : place + 1] = added
+    elif not old and len(lessons) < book.max_lessons:
+        lessons += added
+    return book._replace(origins=dict(lessons))
+
+
+def _shortened(transcript: str) -> str:
+    if len(transcript) <= _LONGEST_TRANSCRIPT:
+        return transcript
+    half = _LONGEST_TRANSCRIPT // 2
+    return f"{transcript[:half]}\n(...)\n{transcript[-half:]}"

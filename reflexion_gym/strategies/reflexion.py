@@ -10,8 +10,10 @@ from reflexion_gym.strategies.strategy import Strategy
 
 
 class Reflexion(Strategy):
+    """Shows the last `window` reflections. Any note in the reflector's own words is one."""
+
     name = "reflexion"
-    _needs = "reflector"
+    requires = "reflector"
 
     def note(self, trial: Trial, past: Past) -> str:
         return self.reflector(trial)
@@ -21,5 +23,8 @@ class Reflexion(Strategy):
 
 
 def listed_notes(notes: Iterable[str]) -> str:
-    items = "".join(f"\n- {note}" for note in notes if note)
-    return items and f"Your notes from earlier attempts at this task:{items}"
+    """Returns the notes as a list under a heading, or "" if all are empty."""
+    shown = [note for note in notes if note]
+    if not shown:
+        return ""
+    return "\n- ".join(["Your notes from earlier attempts at this task:", *shown])

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 from reflexion_gym.core.roles import Reflector
-from reflexion_gym.core.trial import Trial
+from reflexion_gym.core.trial import MemoryItem, Trial
 from reflexion_gym.strategies.past import Past
+
+SCOPES = ("task", "run", "none")
 
 
 class Strategy(ABC):
@@ -16,36 +19,56 @@ class Strategy(ABC):
     A strategy keeps no state. All that it knows is `past`, so a resume needs only the stored trials.
 
     - `scope` is `"task"`, where `past` holds the task's own trials, or `"run"`, where it holds earlier tasks' too.
+      With `"none"`, `past` is empty, which suits a fixed text.
     - `self.model` is the strategy's own if it has one, and else the reflector's. A run caches and counts its calls.
     - `self.reflector` and `self.window` are those of the wrapper or the arm, unless the strategy has its own.
     - `uses_model = False` says that it calls no model and no reflector.
+    - `requires` may be `"model"` or `"reflector"`, so that a run without it is refused before it starts.
     - `name` is how results call it, by default the name of its class.
     """
 
     scope = "task"
     uses_model = True
+    requires: str | None = None
 
     name: str
     model: Any
     reflector: Reflector
     window: int
 
-    _needs: str | None = None  # "model" or "reflector", so that a run without it is refused before it starts
-
     def note(self, trial: Trial, past: Past) -> str:
-        """Optional. It is called once for a trial, just before the first `recall` that can read it.
+        """Returns a text about a finished trial, which from then on is that trial's `note`. It is optional.
 
-        `past` ends before `trial`. From then on the text is that trial's `note`.
+        It is called once for a trial, just before the first `recall` that can read it. `past` ends before `trial`.
+        A note that is what `self.reflector` answered is a reflection, and later trials have it in `reflections`.
         """
         return ""
 
     @abstractmethod
     def recall(self, opening: Trial, past: Past) -> str:
-        """The text that goes in front of the first observation. `opening` is the coming trial, without steps."""
+        """Returns the text for the front of the first observation. `opening` is the coming trial, without steps."""
+
+
+class Recollection(str):
+    """A text for `recall` to return, which says where its pieces came from.
+
+    Each of `items` is a pair: a piece of the text, and the ids of the trials that it came from. They are kept in the
+    trial's `recalls`, and the report links each piece to its tasks.
+    """
+
+    items: tuple[MemoryItem, ...]
+
+    def __new__(cls, text: str, *, items: Iterable[tuple[str, Iterable[str]]] = ()) -> Recollection:
+        recollection = super().__new__(cls, text)
+        recollection.items = tuple(MemoryItem(piece, tuple(origins)) for piece, origins in items)
+        for item in recollection.items:
+            if item.text not in text or not all(isinstance(origin, str) for origin in item.origins):
+                raise ValueError("Each item must be a piece of the text and a list of ids, such as [trial.id].")
+        return recollection
 
 
 def writes_notes(strategy: Strategy) -> bool:
-    return type(strategy).note is not Strategy.note
+    return type(strategy).note is not Strategy.note and strategy.scope != "none"
 
 
 def spans_tasks(strategy: Strategy) -> bool:

@@ -9,8 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from reflexion_gym.core.errors import ConfigError, ReflexionWarning
-from reflexion_gym.core.openings import OTHER_OPENING
+from reflexion_gym.core.errors import OTHER_OPENING, ConfigError, ReflexionWarning
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.core.trial import Trial
@@ -54,3 +53,10 @@ def require_no_reflexion_inside(env: gym.Env[Any, Any], outer: str) -> None:
     if (inner := memory_wrapper_in(env)) is not None:
         name = type(inner).__name__
         raise ConfigError(f"{outer} cannot go around a {name}. Make {name} the outer one.")
+
+
+class RecordedArguments(dict[str, Any]):
+    """A wrapper's arguments for `env.spec`. Gymnasium deep-copies them, which a user's client would not survive."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> RecordedArguments:
+        return RecordedArguments(self)

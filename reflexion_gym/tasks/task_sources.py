@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -96,9 +96,9 @@ def task_key(env: gym.Env[str, str], task_id: str) -> str | None:
     return (base.spec.id if base.spec else type(base).__qualname__) if is_known else None
 
 
-def context_of(env: gym.Env[str, str]) -> dict[str, Any]:
+def context_of(env: gym.Env[str, str]) -> Mapping[str, Any]:
     context = getattr(env.unwrapped, "context", None)
-    return context if isinstance(context, dict) else {}
+    return context if isinstance(context, Mapping) else {}
 
 
 def wording_varies(env: gym.Env[str, str]) -> bool:

@@ -80,7 +80,7 @@ def _check_task(env: gym.Env[str, str], task_id: str) -> None:
     _require(info["step"] == 0 and not info["success"], "reset must give step 0 and no success.")
     _require(not any(isinstance(value, Mapping) for value in info.values()), "info must be flat: no dict inside it.")
     with _blaming("Saving the env's context as JSON"):
-        json.dumps(getattr(env, "context", None) or {})
+        json.dumps(dict(getattr(env, "context", None) or {}))
     with _raising(TypeError, "An action that is no str must raise TypeError."):
         env.step(0)  # type: ignore[arg-type]
     for first in range(len(_ODD_ACTIONS)):

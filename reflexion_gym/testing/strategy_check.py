@@ -10,12 +10,12 @@ from dataclasses import replace
 from reflexion_gym.core.errors import ReflexionError
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.roles import Message
+from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.trial import Step, Trial, Verdict
-from reflexion_gym.loop.role import Role
-from reflexion_gym.loop.rules import Rules
-from reflexion_gym.loop.trial_loop import TrialLoop
+from reflexion_gym.loop.building import build_loop
+from reflexion_gym.loop.trial_loop import DueNote, TrialLoop
 from reflexion_gym.models.model import Model, ModelLike, as_model
-from reflexion_gym.strategies.named import StrategyLike, parts_of
+from reflexion_gym.strategies.named import StrategyLike, strategies_of
 from reflexion_gym.strategies.strategy import Strategy
 
 _ODD_TEXT = "{0} {x} %s \\ ' \" \u00e9 \u4e2d \U0001f600\n\n" + "long " * 2000
@@ -42,7 +42,7 @@ def check_strategy(strategy: StrategyLike, *, model: ModelLike | None = None) ->
     """
     stand_in = as_model(_reply if model is None else model, "check_strategy")
     try:
-        for part in parts_of(strategy):
+        for part in strategies_of(strategy):
             if isinstance(getattr(part, "model", None), Model):
                 vars(part)["model"] = stand_in
             _check_part(part, stand_in)
@@ -52,17 +52,24 @@ def check_strategy(strategy: StrategyLike, *, model: ModelLike | None = None) ->
 
 def _check_part(strategy: Strategy, model: Model) -> None:
     """Every call is made again later, in another order, and by a loop that has only the stored trials."""
-    loop, calls = _loop(strategy, model, ()), list[tuple[str, Callable[[], object], object]]()
+    reflector = _Reflector()
+    loop = _loop(strategy, model, (), reflector)
+    calls: list[tuple[str, Callable[[], object], object]] = []
     for position, (observation, endings) in enumerate(_TASKS):
         task_id = f"task-{position}"
         for ending in endings:
             for due in loop.notes_due(task_id):
                 loop.keep_note(due, note := due.write())
-                calls.append(("note", due.write, note))
+                calls.append(("note", functools.partial(_text_of, due), note.text))
             opening = loop.begin(task_id, observation, {}, {}).opening
             resume = functools.partial(_memory_on_resume, strategy, model, list(loop.memory), opening)
             calls.append(("recall", resume, opening.memory))
             loop.record(_ended(opening, ending))
+    if reflector.was_asked and strategy.scope == "task" and not any(trial.memory for trial in loop.memory):
+        raise AssertionError(
+            f"{strategy.name} pays for reflections and shows none. `opening.reflections` has only the notes that are "
+            "the reflector's own words, so read any others from `past`."
+        )
     for method, again, first in reversed(calls):
         if (second := again()) != first:
             raise AssertionError(
@@ -70,20 +77,33 @@ def _check_part(strategy: Strategy, model: Model) -> None:
             )
 
 
+class _Reflector:
+    was_asked = False
+
+    def __call__(self, trial: Trial) -> str:
+        self.was_asked = True
+        return f"A reflection on trial {trial.number}."
+
+
+def _text_of(due: DueNote) -> str:
+    return due.write().text
+
+
 def _memory_on_resume(strategy: Strategy, model: Model, history: Sequence[Trial], opening: Trial) -> str:
-    loop = _loop(strategy, model, history)
+    loop = _loop(strategy, model, history, _Reflector())
     return loop.begin(opening.task_id, opening.observation, {}, {}).opening.memory
 
 
-def _loop(strategy: Strategy, model: Model, history: Sequence[Trial]) -> TrialLoop:
-    return TrialLoop(
+def _loop(strategy: Strategy, model: Model, history: Sequence[Trial], reflector: _Reflector) -> TrialLoop:
+    return build_loop(
         [strategy],
         Rules(3),
-        evaluator=Role("evaluator", lambda trial: trial.verdict),
-        reflector=Role("reflector", lambda trial: f"A reflection on trial {trial.number}."),
+        evaluator=lambda trial: trial.verdict,
+        reflector=reflector,
         window=3,
         model=model,
         history=history,
+        name_trial=lambda task_id, number: f"{task_id}/{number}",
     )
 
 

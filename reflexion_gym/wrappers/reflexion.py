@@ -23,25 +23,23 @@ from reflexion_gym.core.errors import (
 )
 from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Evaluator, Info, Reflector
+from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.spaces import may_be_a_sample
 from reflexion_gym.core.trial import Step, Trial
+from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
-from reflexion_gym.loop.role import build_role
-from reflexion_gym.loop.rules import Rules
-from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.model import ModelLike, is_only_a_spec
 from reflexion_gym.reflectors.llm import LLMReflector, has_default_prompt
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.store.trial_store import StorePath, TrialStore
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
-from reflexion_gym.strategies.named import StrategyLike, parts_of, wants_reflector
-from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, require_no_reflexion_inside
+from reflexion_gym.strategies.named import StrategyLike, strategies_of
+from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
 from reflexion_gym.tasks.task_sources import context_of, task_key, task_source
 from reflexion_gym.text import misreading
-from reflexion_gym.wrappers.recorded import RecordedArguments
 
-_STRAY_SAMPLES = 4
+_RANDOM_SAMPLES_EXCUSED = 4
 
 
 class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
@@ -92,34 +90,32 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             require_signature("success", success, "observation", "reward", "info")
         if on_trial is not None:
             require_signature("on_trial", on_trial, "trial")
-        self._on_trial, self._lessons, self._success = on_trial, as_lessons(lessons), success
-
-        recipe = recipe_for(env)
-        parts = parts_of(recipe.strategy if strategy is None else strategy)
-        if reflector is None and wants_reflector(parts, recipe.reflector, model):
-            reflector = recipe.reflector
-        reflecting = None if reflector is None else build_role("reflector", reflector, model)
-        model = reflecting and reflecting.own_model if model is None else model
+        self._on_trial = on_trial
+        self._lessons = as_lessons(lessons)
+        self._success = success
         if history and store is not None:
             raise ConfigError("Pass history= or store=, not both. A store is its own history.")
-        keeper = None if store is None else TrialStore(store, functools.partial(task_key, env))
-        self._loop = TrialLoop(
-            parts,
+
+        recipe = recipe_for(env)
+        self._loop = build_loop(
+            strategies_of(recipe.strategy if strategy is None else strategy),
             Rules(require_count("max_trials", recipe.max_trials if max_trials is None else max_trials)),
-            evaluator=build_role("evaluator", recipe.evaluator if evaluator is None else evaluator, model),
-            reflector=reflecting,
+            evaluator=recipe.evaluator if evaluator is None else evaluator,
+            reflector=reflector,
+            default_reflector=recipe.reflector,
             window=recipe.window if window is None else window,
             model=model,
             lessons=self._lessons,
             history=history,
-            earlier=keeper.loaded if keeper else None,
-            keeper=keeper,
+            store=None if store is None else TrialStore(store, functools.partial(task_key, env)),
         )
         self._tasks = task_source(env)
         self._task_id: str | None = None
         self._episode: Episode | None = None
         self._unjudged: Trial | None = None
-        self._actions, self._strays, self._misread = 0, 0, Counter[object]()
+        self._actions = 0
+        self._random_samples = 0
+        self._misread = Counter[object]()
 
     @property
     def memory(self) -> EpisodicMemory:
@@ -128,7 +124,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
 
     @memory.setter
     def memory(self, memory: EpisodicMemory) -> None:
-        self._loop.records.memory = memory
+        self._loop.history.memory = memory
 
     @property
     def pending_task_ids(self) -> tuple[str, ...]:
@@ -150,12 +146,13 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if seed is not None:
             if self._task_id and self._loop.retry_would_be_lost(self._task_id):
                 self._warn_once("reset(seed=...) forgot a failed trial that was due for a retry. Seed only once.")
-            self._strays, self._task_id = 0, None
-            self._loop.records.rewind()
+            self._random_samples = 0
+            self._task_id = None
+            self._loop.history.rewind()
         if task_id is None:
             task_id = self._task_id if fresh and self._task_id else self._next_task(seed)
         if fresh:
-            self._loop.records.forget(task_id)
+            self._loop.history.forget(task_id)
         self._require_pending(task_id)
         self._task_id = task_id
 
@@ -177,7 +174,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             self._episode = None  # The env's outage is not the agent's failure, so this trial starts anew.
             raise
         episode.record(action, observation, float(reward), info)
-        self._note_reading(episode.steps[-1])
+        self._warn_of_misreading(episode.steps[-1])
         truncated = truncated or (episode.is_cut_off and not terminated)
         verdict = {}
         if terminated or truncated:
@@ -185,19 +182,23 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             verdict = self._judge(episode.finished(terminated, info, self._success))
         return observation, reward, terminated, truncated, episode.info(info) | verdict
 
-    def _note_reading(self, step: Step) -> None:
+    def _warn_of_misreading(self, step: Step) -> None:
+        """Warns once if many actions were cut off, and once if many were not understood."""
         self._actions += 1
-        if step.cut_off or step.understood is False:
-            kind = misreading.cut_off if step.cut_off else misreading.not_understood
-            self._misread[kind] += 1
-            # A few short ones may be random samples, as in Gymnasium's check_env.
-            self._strays += (is_stray := not step.cut_off and may_be_a_sample(step.action))
-            is_evidence = not is_stray or self._strays > _STRAY_SAMPLES
-            if is_evidence and misreading.is_worrying(self._misread[kind], self._actions):
-                self._warn_once(kind("the agent's", self._misread[kind], self._actions, step.action), kind.__name__)
+        if not step.cut_off and step.understood is not False:
+            return
+        describe = misreading.cut_off if step.cut_off else misreading.not_understood
+        self._misread[describe] += 1
+        if not step.cut_off and may_be_a_sample(step.action):  # as in Gymnasium's check_env
+            self._random_samples += 1
+            if self._random_samples <= _RANDOM_SAMPLES_EXCUSED:
+                return
+        count = self._misread[describe]
+        if misreading.is_worrying(count, self._actions):
+            self._warn_once(describe("the agent's", count, self._actions, step.action), describe.__name__)
 
     def _end_trial(self, *, keep: bool) -> None:
-        """For `play`, whose agent has stopped. Without `keep` it raised, which is no failure of the trial."""
+        """Ends the trial of `play`'s agent, which has stopped. Without `keep` it raised, which is no failure."""
         episode, self._episode = self._episode, None
         if keep:
             self._unjudged = episode.given_up() if episode else self._unjudged
@@ -227,7 +228,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
                 )
 
     def _record(self, trial: Trial) -> None:
-        self._loop.record(trial)
+        trial = self._loop.record(trial)
         self._unjudged = None
         if self._on_trial is not None:
             self._on_trial(trial)
@@ -241,7 +242,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             return self._task_id
         task_id = self._tasks.pick(seed, self._task_id, self.memory, self._loop.is_over)
         if task_id is None:
-            self._loop.records.start_over()
+            self._loop.history.start_over()
             self._task_id = None
             task_id = self._tasks.pick(None, None, self.memory, self._loop.is_over)
         if task_id is None:
@@ -254,7 +255,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
 
 
 def _recorded(arguments: dict[str, Any]) -> RecordedArguments:
-    """With plain values where they mean the same, so that `spec.to_json()` works."""
+    """Returns the arguments with plain values where they mean the same, so that `spec.to_json()` works."""
     if isinstance(arguments["store"], os.PathLike):
         arguments["store"] = os.fspath(arguments["store"])
     reflector = arguments["reflector"]

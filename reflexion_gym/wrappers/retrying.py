@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import inspect
 import warnings
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, require_signature, unknown_name
+from reflexion_gym.core.event_loop import in_thread
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.core.trial import Trial, Verdict
-from reflexion_gym.loop.role import build_role
-from reflexion_gym.loop.rules import Rules
-from reflexion_gym.loop.trial_loop import TrialLoop, with_verdict
+from reflexion_gym.core.rules import Rules
+from reflexion_gym.core.trial import Trial, blinded
+from reflexion_gym.loop.building import build_loop
 from reflexion_gym.models.model import ModelLike
-from reflexion_gym.registry.strategies import PRESETS
 from reflexion_gym.store.trial_store import StorePath, TrialStore
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
-from reflexion_gym.strategies.named import StrategyLike, name_of, parts_of, wants_reflector
+from reflexion_gym.strategies.named import StrategyLike, strategies_of
 from reflexion_gym.tasks.function_env import FunctionEnv
 
 RoleChoice = str | Callable[[Trial], Any]
@@ -29,7 +29,7 @@ _TASK = "task"
 
 @dataclass(frozen=True)
 class RetryResult:
-    """What `reflect_and_retry` returns.
+    """The result of `reflect_and_retry`.
 
     `answer` is the last attempt's, whether or not it passed. The truth is unknown here, so the trials hold none.
     `error` is what ended the retries early, with `on_error="return"`.
@@ -65,25 +65,20 @@ def reflect_and_retry(
         >>> result = reflect_and_retry(
         ...     "Name a prime.",
         ...     lambda prompt: "7" if "not prime" in prompt else "9",
-        ...     evaluator=lambda trial: Verdict(trial.answer == "7"),
+        ...     evaluator=lambda trial: trial.answer == "7",
         ...     reflector=lambda trial: f"{trial.answer} is not prime.",
         ... )
         >>> result.answer, result.passed, len(result.trials)
         ('7', True, 2)
     """
-    calls = _calls(**locals())
-    call = next(calls)
-    while callable(call):
-        try:
-            result = call()
-        except Exception as error:  # noqa: BLE001
-            call = calls.throw(error)
-            continue
-        if inspect.iscoroutine(result):
-            result.close()
-            raise ConfigError("One of the functions is async. Use `await areflect_and_retry(...)`.")
-        call = calls.send(result)
-    return call
+    require_signature("attempt", attempt, "prompt")
+    retries = _Retries(task, evaluator, reflector, max_trials, model, strategy, window, lessons, on_error, store)
+    with retries.keeping_an_error():
+        while not retries.are_over():
+            trial = retries.finish(_not_awaitable(attempt(retries.begin())))
+            if on_trial:
+                _not_awaitable(on_trial(trial))
+    return retries.result()
 
 
 async def areflect_and_retry(
@@ -101,80 +96,105 @@ async def areflect_and_retry(
     on_error: Literal["raise", "return"] = "raise",
     store: StorePath | None = None,
 ) -> RetryResult:
-    """`reflect_and_retry` for async code. Any function may be async; those that are not run in a thread."""
-    calls = _calls(**locals())
-    call = next(calls)
-    while callable(call):
-        try:
-            result = call() if inspect.iscoroutinefunction(call) else await asyncio.to_thread(call)
-            result = await result if inspect.isawaitable(result) else result
-        except Exception as error:  # noqa: BLE001
-            call = calls.throw(error)
-        else:
-            call = calls.send(result)
-    return call
-
-
-def _calls(
-    task: str,
-    attempt: Callable[[str], Any],
-    evaluator: RoleChoice,
-    reflector: RoleChoice,
-    max_trials: int,
-    model: ModelLike | None,
-    strategy: StrategyLike,
-    window: int,
-    lessons: LessonsLike | None,
-    on_trial: Callable[[Trial], object] | None,
-    on_error: str,
-    store: StorePath | None,
-) -> Generator[Callable[[], Any] | RetryResult, Any, None]:
-    """Yields each call of the user's functions, for the plain or the async driver to make, and at last the result."""
-    if not isinstance(task, str) or not task.strip():
-        raise ConfigError(f"task must be the task's text, not {task!r:.80}.")
-    if on_error not in ("raise", "return"):
-        raise unknown_name("on_error", on_error, ("raise", "return"))
+    """Does what `reflect_and_retry` does, for async code. Any function may be async, and the others run in a thread."""
     require_signature("attempt", attempt, "prompt")
-    rules, lessons, parts = Rules(require_count("max_trials", max_trials)), as_lessons(lessons), parts_of(strategy)
-    reflect = build_role("reflector", reflector, model) if wants_reflector(parts, reflector, model) else None
-    model = reflect and reflect.own_model if model is None else model
-    evaluate = build_role("evaluator", evaluator, model)
-    if evaluate.sees_truth:
-        raise ConfigError('There is no ground truth without an env. Pass your own evaluator, or "judge".')
-    is_preset = name_of(parts) in PRESETS
-    if reflect and is_preset:  # The driver awaits it, in the caller's own event loop.
-        reflect.wait = lambda result: result
-    keeper = None if store is None else (yield partial(TrialStore, store))
-    roles: dict[str, Any] = {"evaluator": evaluate, "reflector": reflect, "model": model, "keeper": keeper}
-    loop = TrialLoop(parts, rules, window=window, lessons=lessons, earlier=keeper and keeper.loaded, **roles)
-    task_id = _TASK if store is None else f"{_TASK}/{text_hash(task)}"
-    env = FunctionEnv(data=[{"id": task_id, "question": task}], check=lambda row, answer: False)
-    answer, error = "", None
-    try:
-        while not loop.is_over(task_id):
-            for due in loop.notes_due(task_id):
-                loop.keep_note(due, (yield due.write))
-            begin = partial(loop.begin, task_id, *env.reset(), env.context)
-            episode = begin() if is_preset else (yield begin)  # Another strategy may call a model to recall.
-            if was_learned_on(lessons, task_id, task, env.context):
-                warnings.warn(LEARNED_HERE, ReflexionWarning, stacklevel=3)
-            answer = _checked_answer((yield partial(attempt, episode.prompt)))
-            observation, reward, _, _, info = env.step(answer)
-            episode.record(answer, observation, reward, info)
-            trial = loop.to_judge(episode.finished(True, info, None))
-            verdict = yield partial(evaluate.function, trial)
-            loop.record(trial := with_verdict(trial, Verdict(verdict) if isinstance(verdict, bool) else verdict))
+    retries = await in_thread(
+        lambda: _Retries(task, evaluator, reflector, max_trials, model, strategy, window, lessons, on_error, store)
+    )
+    with retries.keeping_an_error():
+        while not retries.are_over():
+            answer = await _call(attempt, await in_thread(retries.begin))
+            trial = await in_thread(partial(retries.finish, answer))
             if on_trial:
-                yield partial(on_trial, trial)
-    except Exception as raised:
-        if on_error == "raise":
-            raise
-        error = raised
-    trials = loop.memory.trials(task_id)
-    yield RetryResult(answer, bool(trials) and trials[-1].passed, trials, error)
+                await _call(on_trial, trial)
+    return retries.result()
 
 
-def _checked_answer(answer: object) -> str:
-    if not isinstance(answer, str):
-        raise ConfigError(f"attempt must return a str, not {type(answer).__name__}.")
-    return answer
+class _Retries:
+    """The trials of one call. The plain and the async driver differ only in how they call the user's functions."""
+
+    def __init__(
+        self,
+        task: str,
+        evaluator: RoleChoice,
+        reflector: RoleChoice,
+        max_trials: int,
+        model: ModelLike | None,
+        strategy: StrategyLike,
+        window: int,
+        lessons: LessonsLike | None,
+        on_error: str,
+        store: StorePath | None,
+    ) -> None:
+        if not isinstance(task, str) or not task.strip():
+            raise ConfigError(f"task must be the task's text, not {task!r:.80}.")
+        if on_error not in ("raise", "return"):
+            raise unknown_name("on_error", on_error, ("raise", "return"))
+        self._on_error = on_error
+        self._lessons = as_lessons(lessons)
+        self._loop = build_loop(
+            strategies_of(strategy),
+            Rules(require_count("max_trials", max_trials)),
+            evaluator=evaluator,
+            reflector=None,
+            default_reflector=reflector,
+            window=window,
+            model=model,
+            lessons=self._lessons,
+            store=None if store is None else TrialStore(store),
+        )
+        if self._loop.evaluator.sees_truth:
+            raise ConfigError('There is no ground truth without an env. Pass your own evaluator, or "judge".')
+        self._task_id = _TASK if store is None else f"{_TASK}/{text_hash(task)}"
+        self._env = FunctionEnv(data=[{"id": self._task_id, "question": task}], check=lambda row, answer: False)
+        self._answer = ""
+        self._error: Exception | None = None
+
+    def are_over(self) -> bool:
+        return self._loop.is_over(self._task_id)
+
+    def begin(self) -> str:
+        """Begins the next trial, and returns its prompt."""
+        task, info = self._env.reset()
+        self._episode = self._loop.begin(self._task_id, task, info, self._env.context)
+        if was_learned_on(self._lessons, self._task_id, task, self._env.context):
+            warnings.warn(LEARNED_HERE, ReflexionWarning, stacklevel=3)
+        return self._episode.prompt
+
+    def finish(self, answer: object) -> Trial:
+        """Ends the trial with this answer, and returns it with its verdict. It holds no truth, since we know none."""
+        if not isinstance(answer, str):
+            raise ConfigError(f"attempt must return a str, not {type(answer).__name__}.")
+        self._answer = answer
+        observation, reward, _, _, info = self._env.step(answer)
+        self._episode.record(answer, observation, reward, info)
+        return self._loop.record(self._loop.judge(blinded(self._episode.finished(True, info, None))))
+
+    @contextlib.contextmanager
+    def keeping_an_error(self) -> Iterator[None]:
+        """Keeps an error of the block for the result, if the caller asked for that."""
+        try:
+            yield
+        except Exception as error:
+            if self._on_error == "raise":
+                raise
+            self._error = error
+
+    def result(self) -> RetryResult:
+        trials = self._loop.memory.trials(self._task_id)
+        return RetryResult(self._answer, bool(trials) and trials[-1].passed, trials, self._error)
+
+
+async def _call(function: Callable[[Any], Any], argument: object) -> Any:
+    """Returns what a user's plain or async function gives."""
+    if inspect.iscoroutinefunction(function):
+        return await function(argument)
+    result = await asyncio.to_thread(function, argument)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _not_awaitable(result: object) -> object:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise ConfigError("One of the functions is async. Use `await areflect_and_retry(...)`.")
+    return result

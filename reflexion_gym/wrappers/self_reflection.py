@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.error import ResetNeeded
 
 from reflexion_gym.agents.conversation import Conversation
-from reflexion_gym.core.errors import ConfigError, require_action, require_count, require_signature
+from reflexion_gym.core.errors import require_action, require_count, require_signature
 from reflexion_gym.core.roles import Evaluator, Info, Message
+from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
-from reflexion_gym.loop.role import Role, build_role
-from reflexion_gym.loop.rules import Rules
-from reflexion_gym.loop.trial_loop import TrialLoop
+from reflexion_gym.loop.role import build_role
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.reflectors.llm import check_prompt, request_for_note
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.registry.roles import find_factory, role_names
-from reflexion_gym.strategies.named import parts_of
-from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, require_no_reflexion_inside
+from reflexion_gym.strategies.named import strategies_of
+from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
 from reflexion_gym.tasks.task_sources import context_of, task_source
 from reflexion_gym.text.replies import spoken
-from reflexion_gym.wrappers.recorded import RecordedArguments
 
 _NEED_A_MODEL = ("self-tests", "judge")
 
@@ -81,11 +80,12 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         judge = build_role("evaluator", evaluator, model)
         trials = require_count("max_trials", recipe.max_trials if max_trials is None else max_trials)
         self._rules = Rules(trials, oracle=judge.sees_truth or recipe.end_reveals_success)
-        self._loop = TrialLoop(
-            parts_of(recipe.strategy if recipe.strategy == "last-attempt+reflexion" else "reflexion"),
+        self._reflection = ""
+        self._loop = build_loop(
+            strategies_of(recipe.strategy if recipe.strategy == "last-attempt+reflexion" else "reflexion"),
             self._rules,
             evaluator=judge,
-            reflector=Role("reflector", _left_to_the_policy),
+            reflector=self._policys_reflection,
             window=recipe.window if window is None else window,
         )
         self._agent = find_factory("agent", recipe.agent) if recipe.agent in role_names("agent") else None
@@ -100,7 +100,7 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if task_id is not None:
             self._tasks.check(task_id)
         self._phase = ""
-        self._loop.records.rewind()
+        self._loop.history.rewind()
         task_id = task_id or self._tasks.pick(seed, self._task_id or None, self._loop.memory, self._loop.is_over)
         self._task_id, self._seed, self._options = str(task_id), seed, options
         return self._begin_trial()
@@ -112,17 +112,19 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             raise ResetNeeded("No episode is running. Call reset() first.")
         if phase == "act":
             return self._act(action)
-        (due,) = self._loop.notes_due(self._task_id)
-        self._loop.keep_note(due, spoken(action))
+        self._reflection = spoken(action)
         observation, info = self._begin_trial()
         return observation, 0.0, False, False, info
+
+    def _policys_reflection(self, trial: Trial) -> str:
+        return self._reflection
 
     def _begin_trial(self) -> tuple[str, Info]:
         observation, info = self._tasks.open(self._task_id, self._seed, self._options)
         self._episode: Episode = self._loop.begin(self._task_id, observation, info, context_of(self.env))
         self._check_opening(observation, self._loop.memory.trials(self._task_id))
         self._chat = Conversation(self._agent, self._episode.prompt, self._episode.info(info))
-        return self._episode.prompt, self._await("act", self._chat.messages, info)
+        return self._episode.prompt, self._enter_phase("act", self._chat.messages, info)
 
     def _act(self, reply: str) -> tuple[str, float, bool, bool, Info]:
         episode, action = self._episode, self._chat.action_in(reply)
@@ -130,30 +132,28 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         episode.record(action, observation, float(reward), info)
         self._chat.observe(observation, episode.info(info))
         if not (terminated or truncated or episode.is_cut_off):
-            return observation, 0.0, False, False, self._await("act", self._chat.messages, info)
+            return observation, 0.0, False, False, self._enter_phase("act", self._chat.messages, info)
 
-        self._loop.record(trial := self._loop.judge(episode.finished(terminated, info, self._success)))
+        trial = self._loop.record(self._loop.judge(episode.finished(terminated, info, self._success)))
         verdict = {"passed": trial.passed, "trial_reward": float(trial.score or 0)}
         if not self._loop.is_over(self._task_id):
-            request = request_for_note(self._loop.to_judge(trial), self._prompt)
-            return request, 0.0, False, False, self._await("reflect", [_from_user(request)], info) | verdict
+            request = request_for_note(self._loop.as_roles_see_it(trial), self._prompt)
+            return request, 0.0, False, False, self._enter_phase("reflect", [_from_user(request)], info) | verdict
         counted = self._rules.deciding(self._loop.memory.trials(self._task_id))
-        last = self._await("act", self._chat.messages, info) | {"success": bool(counted.success), "task_over": True}
+        last = self._enter_phase("act", self._chat.messages, info)
+        last |= {"success": bool(counted.success), "task_over": True}
         self._phase = ""
         return observation, float(counted.score or 0), True, False, last | verdict
 
-    def _await(self, phase: str, messages: list[Message], from_env: Info) -> Info:
+    def _enter_phase(self, phase: str, messages: list[Message], from_env: Info) -> Info:
+        """Says what the next action is, and returns the info that asks for it."""
         self._phase = phase
         ours = {"phase": phase, "messages": [dict(each) for each in messages], "trial_reward": 0.0, "success": False}
         return self._episode.info(from_env) | ours
 
     def _write_notes_ahead(self) -> None:
-        """The policy writes them."""
+        """Does nothing, since the policy writes the notes."""
 
 
 def _from_user(text: str) -> Message:
     return {"role": "user", "content": text}
-
-
-def _left_to_the_policy(trial: Trial) -> NoReturn:
-    raise ConfigError("SelfReflectionWrapper calls no reflector.")

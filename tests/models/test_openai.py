@@ -16,7 +16,7 @@ from reflexion_gym import (
     ScriptedModel,
     Usage,
 )
-from reflexion_gym.core.metering import Meter, metered_by
+from reflexion_gym.core.call_context import CallContext, Pacer, in_context
 
 HELLO = [{"role": "user", "content": "hello"}]
 TRANSIENT = [
@@ -103,10 +103,10 @@ def test_retries_end_with_an_error_that_is_not_fatal(server):
 @pytest.mark.parametrize(("header", "seconds"), [(("Retry-After", "7"), 7), (("retry-after-ms", "2500"), 2.5)])
 @pytest.mark.parametrize("status", [429, 200])
 def test_retry_after_is_honoured(server, header, seconds, status):
-    waits, meter = [], Meter()
-    meter.sleep = waits.append
+    waits, pacer = [], Pacer()
+    pacer.sleep = waits.append
     script(server, error(status, "slow down")._replace(headers=(header,)), "fine")
-    with metered_by(meter):
+    with in_context(CallContext(pacer=pacer)):
         model_on(server)(HELLO)
     assert seconds <= sum(waits) <= seconds * 1.2
 

@@ -4,6 +4,7 @@ git worktree add ../released COMMIT && python -m tests.released.record ../releas
 """
 
 import json
+import shutil
 import sys
 import tempfile
 import warnings
@@ -27,11 +28,20 @@ def main(checkout, version):
         lock.unlink()
     if version > 1:
         with tempfile.TemporaryDirectory() as scratch:
-            lines = (f" {json.dumps(name)}: {json.dumps(x)}" for name, x in scenarios.behaviour(Path(scratch)).items())
+            behaviour = scenarios.behaviour(Path(scratch), version)
+            lines = (f" {json.dumps(name)}: {json.dumps(figures)}" for name, figures in behaviour.items())
             (target / "behaviour.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
             for name in ("guess", "sums"):
                 run = scenarios.rg.load_run(target / f"{name}-finished")
                 run.export(target / f"{name}-sft.jsonl", format="sft")
+    if version > 2:
+        (target / "store-opening.txt").write_text(scenarios.fill_store(target / "store.jsonl"))
+        (target / "store.jsonl.lock").unlink(missing_ok=True)
+        scenarios.rg.distill(target / "guess-finished", lambda messages: "When 0 fails, try 1.").save(
+            target / "lessons.md"
+        )
+        shutil.copy(Path(checkout, "tests", "public_surface.txt"), target)
+        shutil.copy(Path(checkout, "configs", "paper", "table-3.toml"), target / "config.toml")
 
 
 if __name__ == "__main__":

@@ -42,13 +42,17 @@ def scripted(*actions):
         mark, first = digest(list(messages)), messages[0]["content"]
         if "Write the note" in first:
             return f"Note {mark[:6]}."
+        if "playbook of short lessons" in first:
+            return f"ADD: Lesson {mark[:6]}." if mark < "c" else "REMOVE 1"
         if "unit tests" in first:
             return "assert is_rotation('ab', 'ba') == True"
         if "Verdict: PASS" in first:
             return f"Verdict: {'PASS' if mark < '4' else 'FAIL'}"
         return actions[int(mark, 16) % len(actions)]
 
-    return rg.ScriptedModel(reply)
+    model = rg.ScriptedModel(reply)
+    model.fingerprint = "scripted"  # That of its code would differ from one Python to the next.
+    return model
 
 
 def digits():
@@ -62,6 +66,22 @@ def is_two(row, answer):
 def sums():
     return rg.FunctionEnv(data=[{"question": f"{n} + {2 - n}?"} for n in range(3)], check=is_two)
 
+
+class Diary(rg.Strategy):
+    """A user's own strategy, with memory across tasks."""
+
+    scope = "run"
+    fingerprint = "diary"
+
+    def note(self, trial, past):
+        return self.model([{"role": "user", "content": f"Write the note. {len(past)} {trial.transcript}"}]).text
+
+    def recall(self, opening, past):
+        return " ".join(trial.note for trial in past)
+
+
+LATER_STRATEGIES = {name: name for name in ("placebo", "all-attempts", "examples", "playbook")}
+LATER_STRATEGIES["diary"] = [Diary(), "reflexion"]
 
 # For each: the env, its model, the other arguments, and the first run folder format that could hold it.
 RUNS = {
@@ -85,6 +105,12 @@ RUNS = {
         2,
     ),
     "sums": (sums, lambda: scripted("Thought: Hm.\nAction: 1", "Action: 3", "Thought: So.\nAction: 2"), {}, 2),
+    "streams": (
+        GuessEnv,
+        digits,
+        {"arms": {name: rg.Arm(strategy=each) for name, each in LATER_STRATEGIES.items()}, "limit": 3},
+        3,
+    ),
 }
 
 
@@ -102,9 +128,29 @@ def outcome(trial):
     return [*place, steps, *(getattr(trial, name) for name in _TRIAL_FIELDS)]
 
 
-def behaviour(folder):
+def stored_wrapper(store, model):
+    strategy = ["playbook", "reflexion"]
+    return rg.ReflexionWrapper(GuessEnv(), model=model, strategy=strategy, max_trials=3, store=store)
+
+
+def fill_store(store):
+    """Leaves one task solved, and another with two failures whose notes are paid for."""
+    env = stored_wrapper(store, digits())
+    for action in "9099":
+        env.reset()
+        env.step(action)
+    return env.reset()[0]
+
+
+def behaviour(folder, version, **options):
     """For each program, its number of model calls, a digest of their messages, and one of its trials."""
-    programs = {f"evaluate {name}": lambda name=name: _evaluated(name, folder / name) for name in RUNS}
+    names = [name for name, (*_, since) in RUNS.items() if since <= version]
+    programs = {f"evaluate {name}": lambda name=name: _evaluated(name, folder / name, options) for name in names}
+    # Given reflections took the place of all-attempts, against what the manual said.
+    later = {name: each for name, each in LATER_STRATEGIES.items() if version >= 3 and name != "all-attempts"}
+    for name, strategy in later.items():
+        programs[f"wrapper {name}"] = lambda s=strategy: _wrapped(GuessEnv(6), s)
+        programs[f"reflect_and_retry {name}"] = lambda s=strategy: _retried(s, rg.reflect_and_retry)
     for strategy in STRATEGIES:
         for evaluator in ("ground-truth", "judge"):
             programs[f"wrapper {strategy} {evaluator}"] = lambda s=strategy, e=evaluator: _wrapped(GuessEnv(6), s, e)
@@ -120,8 +166,8 @@ def behaviour(folder):
     }
 
 
-def _evaluated(name, out):
-    done, calls = run(name, out, max_trials=4, repeats=2, seed=3, window=2, lessons=rg.Lessons(["Be calm."]))
+def _evaluated(name, out, options):
+    done, calls = run(name, out, max_trials=4, repeats=2, seed=3, window=2, lessons=rg.Lessons(["Be calm."]), **options)
     return done.trials, calls
 
 

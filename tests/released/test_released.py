@@ -3,11 +3,15 @@
 import json
 import re
 import shutil
+import sys
+import warnings
 from pathlib import Path
 
 import pytest
 
-from reflexion_gym import Lessons, ReflexionWarning, ScriptedModel, evaluate, load_run
+from reflexion_gym import Lessons, ReflexionWarning, ScriptedModel, Verdict, evaluate, load_run, reflect_and_retry
+from reflexion_gym.core.prompt_versions import using_prompt_version
+from reflexion_gym.experiment.config import read_config
 from reflexion_gym.report.page import write_report
 from tests.released import scenarios
 from tests.test_public_surface import surface
@@ -17,13 +21,14 @@ HERE = Path(__file__).parent
 FOLDERS = sorted(HERE.glob("format-*/*finished"))
 
 
-def test_every_released_name_flag_and_parameter_is_still_there():
+@pytest.mark.parametrize("version", [2, 3])
+def test_every_released_name_flag_and_parameter_is_still_there(version):
     def parts(line):
         name, _, parameters = line.partition("(")
         return name, re.split(r", (?=[\w*])", parameters.removesuffix(")"))
 
     today = dict(map(parts, surface()))
-    for name, parameters in map(parts, (HERE / "format-2" / "public_surface.txt").read_text().splitlines()):
+    for name, parameters in map(parts, (HERE / f"format-{version}" / "public_surface.txt").read_text().splitlines()):
         assert [each for each in today[name] if each in parameters] == parameters, name
         positional = parameters[: parameters.index("*")] if "*" in parameters else parameters
         assert today[name][: len(positional)] == positional, name
@@ -31,8 +36,11 @@ def test_every_released_name_flag_and_parameter_is_still_there():
 
 @pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
 @pytest.mark.usefixtures("sandbox")
-def test_all_three_drivers_send_the_released_prompts_and_give_the_released_outcomes(tmp_path):
-    assert scenarios.behaviour(tmp_path) == json.loads((HERE / "format-2" / "behaviour.json").read_text())
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_drivers_send_the_released_prompts_and_give_the_released_outcomes(tmp_path, version):
+    with using_prompt_version(1):
+        behaviour = scenarios.behaviour(tmp_path, version, prompt_version=1)
+    assert behaviour == json.loads((HERE / f"format-{version}" / "behaviour.json").read_text())
 
 
 @pytest.mark.filterwarnings("error::reflexion_gym.ReflexionWarning")
@@ -40,24 +48,30 @@ def test_all_three_drivers_send_the_released_prompts_and_give_the_released_outco
 @pytest.mark.usefixtures("sandbox")
 def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, tmp_path):
     name, folder = stored.name.partition("-")[0], shutil.copytree(stored, tmp_path / "run")
+    if sys.version_info[:2] != (3, 11):  # Fingerprints of code differ from those of the Python that wrote these runs.
+        warnings.filterwarnings("ignore", "The (env|check) changed")
     before, paid = load_run(folder), len((stored / "spending.jsonl").read_text().splitlines())
     assert before.summary()["finished"] == ("unfinished" not in stored.name)
     write_report([before], tmp_path / "report.html")
-    whole, all_calls = scenarios.run(name, tmp_path / "whole")
+    whole, all_calls = scenarios.run(name, tmp_path / "whole", prompt_version=1)
     resumed, calls = scenarios.run(name, folder)
     assert calls == all_calls[paid:]
     assert list(resumed.trials[: len(before.trials)]) == list(before.trials)
     assert [trial.memory for trial in resumed.trials] == [trial.memory for trial in whole.trials]
+    assert [(trial.id, trial.parent) for trial in resumed.trials] == [(each.id, each.parent) for each in whole.trials]
     assert resumed.summary()["finding"] == whole.summary()["finding"]
     assert (folder / "trials.jsonl").read_bytes().startswith((stored / "trials.jsonl").read_bytes())
-    assert scenarios.run(name, folder, max_trials=3)[0].summary()["finished"]
+    more = {"repeats": 2} if name == "streams" else {"max_trials": 3}
+    assert scenarios.run(name, folder, **more)[0].summary()["finished"]
 
 
 @pytest.mark.parametrize("name", ["guess", "sums"])
-def test_old_and_new_runs_export_what_the_release_exported(name, tmp_path):
-    for run in (load_run(HERE / "format-2" / f"{name}-finished"), scenarios.run(name, tmp_path / "run")[0]):
+@pytest.mark.parametrize("version", [2, 3])
+def test_old_and_new_runs_export_what_the_release_exported(name, version, tmp_path):
+    released = HERE / f"format-{version}"
+    for run in (load_run(released / f"{name}-finished"), scenarios.run(name, tmp_path / "run", prompt_version=1)[0]):
         run.export(tmp_path / "sft.jsonl", format="sft")
-        assert (tmp_path / "sft.jsonl").read_text() == (HERE / "format-2" / f"{name}-sft.jsonl").read_text()
+        assert (tmp_path / "sft.jsonl").read_text() == (released / f"{name}-sft.jsonl").read_text()
 
 
 def test_a_check_that_changed_since_a_released_run_is_noticed(tmp_path, monkeypatch):
@@ -93,3 +107,28 @@ def test_a_stored_run_resumes_and_keeps_its_trials(tmp_path, version, name):
     run = evaluate(GuessEnv, model=ScriptedModel("Action: 2"), limit=3, max_trials=2, lessons=lessons, out=folder)
     assert list(run.trials[: len(before)]) == before
     assert {(trial.task_id, trial.success) for trial in run.trials[len(before) :]} == {("t2", True)}
+
+
+def test_a_released_store_opens_whole_and_pays_for_no_note_again(tmp_path):
+    store, model = shutil.copy(HERE / "format-3" / "store.jsonl", tmp_path), scenarios.digits()
+    env = scenarios.stored_wrapper(store, model)
+    assert [trial.answer for trial in env.memory] == list("9099")
+    assert [trial.parent for trial in env.memory][1::2] == [trial.id for trial in env.memory][::2]
+    assert env.reset()[0] == (HERE / "format-3" / "store-opening.txt").read_text()
+    assert model.calls == []
+
+
+def test_a_store_keeps_the_lines_that_the_release_can_read(tmp_path):
+    def trial_shapes(path):
+        trials = [row["trial"] for row in map(json.loads, path.read_text().splitlines()) if "trial" in row]
+        return {key for trial in trials for part in (trial, *trial["recalls"], *trial["steps"]) for key in part}
+
+    scenarios.fill_store(store := tmp_path / "store.jsonl")
+    reflect_and_retry("Riddle.", str.strip, evaluator=lambda trial: Verdict(True), strategy="examples", store=store)
+    assert trial_shapes(store) == trial_shapes(HERE / "format-3" / "store.jsonl")
+
+
+def test_released_lessons_and_configs_open():
+    (lesson,) = Lessons.load(HERE / "format-3" / "lessons.md")
+    assert (lesson.text, lesson.origins) == ("When 0 fails, try 1.", (("t0", "896727c9", False),))
+    assert read_config(HERE / "format-3" / "config.toml")["arms"]["no-tests"] == {"evaluator": "none"}

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reflexion_gym import ScriptedModel
+from reflexion_gym import ScriptedModel, Usage
 from reflexion_gym.store.calls import ModelCall, pack, unpack
 from tests.toys import run_guess
 
@@ -12,9 +12,16 @@ TOOLS = st.sampled_from([(), ({"name": "a"},), ({"name": "b"},)])
 MESSAGES = st.lists(st.fixed_dictionaries({"role": st.sampled_from(["user", "tool"]), "content": CONTENT}), max_size=4)
 
 
-@given(
-    st.lists(st.builds(ModelCall, st.just("agent"), MESSAGES.map(tuple), st.text(max_size=2), tools=TOOLS), max_size=8)
-)
+DETAILS = {"model": "m", "sampling": {"temperature": 1}, "usage": Usage(1, 2), "started": "now", "seconds": 0.5}
+
+
+@st.composite
+def model_calls(draw):
+    details = draw(st.sampled_from([{}, DETAILS, DETAILS | {"usage": None, "reasoning": {"reasoning": "Hm."}}]))
+    return ModelCall("agent", tuple(draw(MESSAGES)), draw(st.text(max_size=2)), tools=draw(TOOLS), **details)
+
+
+@given(st.lists(model_calls(), max_size=8))
 def test_calls_survive_packing(calls):
     assert list(unpack(json.loads(json.dumps(pack(calls))))) == calls
 

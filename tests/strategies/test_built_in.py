@@ -1,16 +1,17 @@
 import itertools
 import random
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reflexion_gym import FunctionEnv, ReflexionWrapper, ScriptedModel
+from reflexion_gym import FunctionEnv, ReflexionWrapper, ScriptedModel, Strategy
 from reflexion_gym.search.growing import GrowingIndex, ranked
 from reflexion_gym.strategies import Examples, Placebo, Playbook
 from reflexion_gym.testing import check_strategy
 from tests.conftest import cli
-from tests.toys import GuessEnv
+from tests.toys import GuessEnv, run_guess
 
 NAMES = ["placebo", "all-attempts", "examples", "random-examples", "playbook"]
 QUESTIONS = ["my card is lost", "what is the exchange rate", "my card is late", "rate of exchange today", "card lost"]
@@ -112,3 +113,35 @@ def test_a_playbook_stays_within_its_bound():
     assert max(map(len, books)) == 5
     assert max(len(lesson) for book in books for lesson in book) == 40
     assert max(len(set(new) ^ set(old)) for old, new in itertools.pairwise(books)) == 2
+
+
+@pytest.mark.parametrize("strategy", ["examples", "playbook"])
+def test_each_item_of_a_memory_names_the_trial_that_it_came_from(tmp_path, strategy):
+    def model(messages):
+        return f"ADD: On {re.findall(r'Riddle [0-9]', messages[0]['content'])[-1]}."
+
+    options = {"agent": lambda observation, info: info["task_id"][1], "model": model, "max_trials": 1}
+    trials = run_guess(tmp_path, arms=[strategy], **options).trials
+    openings = {trial.id: trial.observation for trial in trials}
+    (recall,) = trials[-1].recalls
+    assert len(recall.items) == 3
+    assert all(openings[origin] in item.text for item in recall.items for origin in item.origins)
+
+
+def test_a_fold_reads_each_trial_of_a_stream_once(tmp_path):
+    read = []
+
+    def with_task(tasks, trial):
+        read.append(trial.id)
+        return (*tasks, trial.task_id)
+
+    class Listing(Strategy):
+        scope, uses_model = "run", False
+
+        def recall(self, opening, past):
+            tasks = past.fold(with_task, ())
+            assert tasks == tuple(trial.task_id for trial in past)
+            return " ".join(tasks)
+
+    run = run_guess(tmp_path, arms=[Listing()], max_trials=1, batch=3, env_args={"tasks": 10})
+    assert (len(run.trials), len(read), len(set(read))) == (10, 9, 9)

@@ -25,7 +25,7 @@ from reflexion_gym.store.manifest import (
     RoleRecord,
     write_manifest,
 )
-from reflexion_gym.store.records import RunTrial, to_json
+from reflexion_gym.store.records import Job, RunTrial, place_in_chain, to_json
 
 Measure = Literal["oracle", "pass@1"]
 Chains = dict[tuple[str, str, str], list[Outcome]]  # by arm, task and repeat
@@ -162,6 +162,7 @@ def _trials(chain: Sequence[Outcome], repeat: int, measure: Measure, limit: int)
             verdict=Verdict(passed),
             success=outcome.success,
             arm=outcome.arm,
+            **place_in_chain(outcome.arm, Job(outcome.task_id, repeat), number),
             repeat=repeat,
             usage={"all": None if outcome.tokens is None else Usage(outcome.tokens, 0)},
         )

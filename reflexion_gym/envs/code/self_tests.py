@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 
+from reflexion_gym.core.call_context import once_per_task
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.trial import Trial, Verdict
 from reflexion_gym.envs.code.task import Brief
 from reflexion_gym.envs.code.written_tests import names_bound, python_tests
@@ -58,7 +58,7 @@ class SelfTests:
         brief = Brief(**{field: trial.context[field] for field in Brief._fields})
         form = _FORMS[brief.language].format(brief.entry_point)
         request = fill_template(self.prompt, {"task": trial.observation, "count": MAX_TESTS, "form": form})
-        reply = current_meter().once_per_task(
+        reply = once_per_task(
             self._replies, (trial.task_id, request), lambda: self.model([{"role": "user", "content": request}]).text
         )
         tests = valid_tests(reply[:_LONGEST_REPLY], brief)

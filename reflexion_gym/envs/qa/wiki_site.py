@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import requests
 
+from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError, ServiceError
-from reflexion_gym.core.metering import current_meter
 from reflexion_gym.core.secrets import server_of
 from reflexion_gym.files.locks import InUse, kernel_lock
 from reflexion_gym.net.download import is_offline
@@ -37,9 +37,9 @@ class WikiSite:
         headers = {"User-Agent": self._user_agent()}
 
         def attempt() -> Result:
-            meter, pause = current_meter(), _GAP_SECONDS
-            while not meter.turns.take_turn(self._site):
-                meter.sleep(_POLL_SECONDS)
+            pacer, pause = current_context().pacer, _GAP_SECONDS
+            while not pacer.take_turn(self._site):
+                pacer.sleep(_POLL_SECONDS)
             try:
                 with self._turn_among_processes():
                     try:
@@ -52,7 +52,7 @@ class WikiSite:
                     finally:
                         self._pause_everyone(pause)
             finally:
-                meter.turns.end_turn(self._site, pause)
+                pacer.end_turn(self._site, pause)
 
         return with_retries(self._site, attempt, tries=_TRIES)
 
@@ -98,7 +98,7 @@ class WikiSite:
                 if not self._is_paused():
                     yield
                     return
-            current_meter().sleep(_POLL_SECONDS)
+            current_context().pacer.sleep(_POLL_SECONDS)
 
     def _pause_everyone(self, seconds: float) -> None:
         with contextlib.suppress(OSError):

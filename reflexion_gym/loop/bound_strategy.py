@@ -1,0 +1,118 @@
+"""`BoundStrategy`: a strategy as the loop calls it, with its model, its reflector and its window."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from reflexion_gym.core.errors import ConfigError, ReflexionError, is_passed_on_unchanged, passed_on_unchanged
+from reflexion_gym.core.event_loop import wait_for
+from reflexion_gym.core.log import Note
+from reflexion_gym.core.trial import Recall, Trial
+from reflexion_gym.loop.role import Role
+from reflexion_gym.models.faults import is_fatal_sdk_error
+from reflexion_gym.models.model import Model, as_model
+from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.strategy import Recollection, Strategy, spans_tasks, writes_notes
+
+
+class BoundStrategy:
+    """A copy of a strategy that has what it needs, and whose results are checked."""
+
+    def __init__(self, strategy: Strategy, reflector: Role | None, model: Any, window: int) -> None:
+        self.name = strategy.name
+        self.scope = strategy.scope
+        self.spans_tasks = spans_tasks(strategy)
+        self.writes_notes = writes_notes(strategy)
+        self._reflector = None if reflector is None else _WatchedReflector(reflector)
+        self._strategy = bound = copy.copy(strategy)
+        offered = {
+            "model": _model_for(strategy, reflector, model) or _Lacking(self.name, "model"),
+            "reflector": self._reflector or _Lacking(self.name, "reflector"),
+            "window": window,
+        }
+        for name, value in offered.items():
+            if getattr(bound, name, None) is None:
+                vars(bound)[name] = value
+            if strategy.requires == name and isinstance(lacking := getattr(bound, name), _Lacking):
+                lacking.refuse()
+        # Without a Model in reach, a note may have been paid for where we cannot see it.
+        self.may_hide_usage = strategy.uses_model and reflector is None and not isinstance(bound.model, Model)
+
+    def note(self, trial: Trial, past: Past) -> Note:
+        """Returns the strategy's note on the trial. Its text may be a `Reply` that reports its usage."""
+        what = f"note on trial {trial.number} of {trial.task_id}"
+        answers = self._reflector.answers if self._reflector else []
+        answers.clear()
+        text = self._call(self._strategy.note, what, trial, past)
+        if not isinstance(text, str) and any(text is answer for answer in answers):
+            raise ConfigError(f"A reflector must return a str, not {type(text).__name__}.")
+        text = self._require_text(text, what)
+        is_reflection = any(isinstance(answer, str) and answer.strip() == text.strip() for answer in answers)
+        return Note(trial.id, self.name, text, is_reflection)
+
+    def recall(self, opening: Trial, past: Past, note: str) -> Recall:
+        """Returns what the strategy gives the coming trial. `note` is the one that it wrote on the trial before."""
+        text = self._require_text(self._call(self._strategy.recall, "recall", opening, past), "recall")
+        return Recall(self.name, note, str(text), text.items if isinstance(text, Recollection) else ())
+
+    def _call(self, method: Callable[[Trial, Past], Any], what: str, trial: Trial, past: Past) -> object:
+        try:
+            return wait_for(method(trial, past))
+        except Exception as error:
+            if isinstance(error, ReflexionError) or is_passed_on_unchanged(error) or is_fatal_sdk_error(error):
+                raise
+            raise ReflexionError(f"The strategy {self.name} raised {error!r:.200} in its {what}.") from error
+
+    def _require_text(self, text: object, what: str) -> str:
+        if not isinstance(text, str):
+            advice = "Return its .text." if hasattr(text, "text") else 'Return a str, or "" for nothing.'
+            raise ReflexionError(f"The strategy {self.name} returned {type(text).__name__} as its {what}. {advice}")
+        return text
+
+
+def _model_for(strategy: Strategy, reflector: Role | None, model: Any) -> Model | None:
+    """Returns the reflector's own model, or else the given one."""
+    if not strategy.uses_model:
+        return None
+    if reflector is not None and isinstance(reflector.own_model, Model):
+        return reflector.own_model
+    # What a user's reflector calls its model may be no model to us, and this strategy does not ask for one.
+    if model is None or (strategy.requires == "reflector" and not isinstance(model, Model)):
+        return None
+    return as_model(model, strategy.name)
+
+
+class _WatchedReflector:
+    """The reflector as a strategy gets it. Its `answers` tell which notes are reflections."""
+
+    def __init__(self, reflector: Role) -> None:
+        self._reflector = reflector
+        self.answers: list[object] = []
+
+    def __call__(self, trial: Trial) -> Any:
+        with passed_on_unchanged():
+            answer = self._reflector(trial)
+        self.answers.append(answer)
+        return answer
+
+
+class _Lacking:
+    """Stands in for a model or a reflector that was not given, and says so when it is called."""
+
+    def __init__(self, strategy: str, what: str) -> None:
+        self._strategy = strategy
+        self._what = what
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __call__(self, *arguments: Any, **sampling: Any) -> NoReturn:
+        self.refuse()
+
+    def refuse(self) -> NoReturn:
+        raise ConfigError(
+            f"The strategy {self._strategy} needs a {self._what}, and has none. Pass {self._what}= (--{self._what}), "
+            "and leave its uses_model at True."
+        )

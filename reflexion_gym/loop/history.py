@@ -1,0 +1,116 @@
+"""`History`: the part of the log that one loop knows, and how `reset` may rewind it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, logged
+from reflexion_gym.core.memory import EpisodicMemory
+from reflexion_gym.core.trial import Trial
+
+
+class Store(Protocol):
+    """A log that outlasts the process."""
+
+    @property
+    def loaded(self) -> LogPrefix:
+        """All that it held when it was opened."""
+
+    @property
+    def chains(self) -> Sequence[Sequence[LoggedTrial]]:
+        """The chains of trials to go on with, at most one for a task."""
+
+    def add_trial(self, trial: Trial) -> LoggedTrial:
+        """Stores the trial, and returns it as the store's log holds it."""
+
+    def add_note(self, note: Note) -> Note:
+        """Stores the note. If another process was first, it returns that one's."""
+
+
+class History:
+    """The trials that a loop has recorded or was given. `memory` shows them by task.
+
+    `earlier` are trials of other tasks, which come before all of these. With `spans_tasks` false, nobody reads across
+    tasks, so a trial is let go as soon as `memory` forgets it.
+    """
+
+    def __init__(
+        self, given: Iterable[Trial], earlier: LogPrefix | None, store: Store | None, *, spans_tasks: bool
+    ) -> None:
+        self._given = tuple(given)
+        self._store = store
+        self._spans_tasks = spans_tasks
+        earlier = store.loaded if store else earlier
+        self._earlier = [] if earlier is None else [earlier]
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Forgets all but what was given or loaded."""
+        self._log = TrialLog()
+        self.memory = EpisodicMemory()
+        for chain in self._store.chains if self._store else ():
+            for entry in chain:
+                self.memory._add(entry)
+        for trial in self._given:
+            self._append(self._logged_next(trial))
+        self._trials_at_start = {task_id: len(self.chain(task_id)) for task_id in self.memory.task_ids}
+
+    def start_over(self) -> None:
+        """Lets every task begin a new chain, unless it was given one. Memory across tasks goes on."""
+        self.memory = EpisodicMemory()
+        for trial in self._given:
+            self.memory._add(self._logged_next(trial))
+
+    def forget(self, task_id: str) -> None:
+        """Lets this task begin a new chain."""
+        self.memory._forget(task_id)
+
+    def add(self, trial: Trial) -> Trial:
+        """Adds a judged trial to its task's chain, and returns it as it is kept."""
+        entry = self._store.add_trial(trial) if self._store else self._logged_next(trial)
+        self._append(entry)
+        return entry.trial
+
+    def add_note(self, subject: LoggedTrial, note: Note) -> None:
+        subject.add_note(self._store.add_note(note) if self._store else note)
+
+    def chain(self, task_id: str) -> Sequence[LoggedTrial]:
+        """Returns the task's trials, oldest first."""
+        return self.memory._chain(task_id)
+
+    def latest(self, task_id: str) -> LoggedTrial | None:
+        chain = self.chain(task_id)
+        return chain[-1] if chain else None
+
+    def has_grown(self, task_id: str) -> bool:
+        """Returns whether the task has a trial that a rewind would forget."""
+        return len(self.chain(task_id)) > self._trials_at_start.get(task_id, 0)
+
+    def across_tasks(self) -> list[LogPrefix]:
+        """Returns all trials of all tasks, in the order in which they ended."""
+        return [*self._earlier, self._log.so_far()]
+
+    def lacking_notes(self, strategy: str) -> Iterator[tuple[LoggedTrial, list[LogPrefix]]]:
+        """Yields each trial of any task on which the strategy has written no note, with the trials before it."""
+        prefixes = self.across_tasks()
+        for number, (log, end) in enumerate(prefixes):
+            for position in log.positions_lacking_notes(strategy, end):
+                yield log.entries[position], [*prefixes[:number], LogPrefix(log, position)]
+
+    def _append(self, entry: LoggedTrial) -> None:
+        self.memory._add(entry)
+        if self._spans_tasks:
+            self._log.entries.append(entry)
+
+    def _logged_next(self, trial: Trial) -> LoggedTrial:
+        if not isinstance(trial, Trial) or trial.verdict is None:
+            raise ConfigError(f"history must hold Trial objects that have a verdict, not {trial!r:.80}.")
+        expected = len(self.chain(trial.task_id)) + 1
+        if trial.number != expected:
+            raise ConfigError(
+                f"history has trial {trial.number} of {trial.task_id!r} where trial {expected} belongs. "
+                "Give each task's trials once and in order, from one arm and one repeat."
+            )
+        return logged(trial, self.latest(trial.task_id))
