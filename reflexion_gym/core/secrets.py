@@ -30,7 +30,7 @@ def remember_secret(secret: str) -> None:
 
 
 def remember_url_secrets(url: str, *, model: str) -> None:
-    """Gateways take keys as the user, the password, a query value or a long path segment."""
+    """Remembers each part of the URL in which a gateway may take a key: user, password, query or a long segment."""
     parts = urlsplit(url)
     segments = [
         segment for segment in parts.path.split("/") if len(segment) >= _SHORTEST_PATH_SECRET and segment not in model
@@ -43,12 +43,13 @@ def remember_url_secrets(url: str, *, model: str) -> None:
 
 
 def server_of(url: str) -> str:
-    """The only part of a URL that is safe to show."""
+    """Returns the URL's scheme and host, which are all that is safe to show."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
 def redact(text: str) -> str:
+    """Returns the text with every known key, and all that has the shape of one, hidden."""
     in_environment = {
         value for name, value in os.environ.items() if len(value) >= _SHORTEST_SECRET and is_secret_name(name)
     }
@@ -58,7 +59,7 @@ def redact(text: str) -> str:
 
 
 def redact_log_record(record: logging.LogRecord) -> bool:
-    """A logging filter, for libraries that log the URLs they request."""
+    """Hides the keys in a log record. It is a logging filter, for libraries that log the URLs they request."""
     record.msg, record.args = redact(record.getMessage()), ()
     if record.exc_info:
         record.exc_text = redact(logging.Formatter().formatException(record.exc_info))

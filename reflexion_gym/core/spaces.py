@@ -15,7 +15,7 @@ _SAMPLE_CHARACTERS = string.ascii_lowercase + " "
 
 
 class TextSpace(gym.spaces.Text):
-    """Every `str`: any Unicode, any length including 0. Samples are short."""
+    """The space of every `str`: any Unicode, any length including 0. Samples are short."""
 
     def __init__(self) -> None:
         # Text's character tables are only read, and building them anew would double the cost of gym.make.
@@ -41,6 +41,7 @@ def _template() -> gym.spaces.Text:
 
 
 def may_be_a_sample(text: str) -> bool:
+    """Returns whether `TextSpace.sample` could have drawn the text."""
     return len(text) <= _SAMPLE_LENGTH and not text.strip(_SAMPLE_CHARACTERS)
 
 

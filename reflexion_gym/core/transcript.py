@@ -22,12 +22,12 @@ def format_step(step: Step) -> str:
 
 
 def format_steps(trial: Trial, *, omit: int = 0) -> str:
-    """The trial's steps, less the oldest `omit`."""
+    """Returns the trial's steps as text, less the oldest `omit`."""
     gap = [f"({omit} earlier steps are not shown.)"] if omit else []
     return "\n".join([*gap, *map(format_step, trial.steps[omit:])])
 
 
 def format_feedback(trial: Trial) -> str:
-    """Why the trial did not pass, as far as its evaluator said."""
+    """Returns why the trial did not pass, as far as its evaluator said."""
     said = trial.verdict.feedback if trial.verdict else ""
     return said or _ENDINGS.get(trial.end_reason, "The attempt did not pass.")

@@ -17,6 +17,7 @@ _DEFAULT_WORKERS = 8
 
 
 def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
+    """Refuses a temperature that cannot rise, and warns of a control that would repeat itself."""
     for arm in plan.arms:
         agent = roles[arm.name]["agent"]
         fixed = agent.model.temperature if agent.model else None
@@ -31,12 +32,14 @@ def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
 
 
 def check_strategies(plan: Plan, roles: BuiltRoles) -> None:
+    """Refuses a strategy that lacks the model or the reflector that it requires."""
     for arm in plan.arms:
         for strategy in arm.strategies:
             BoundStrategy(strategy, roles[arm.name].get("reflector"), arm.strategy_model, arm.window)
 
 
 def check_counting(manifest: Manifest, roles: BuiltRoles, max_steps: object) -> None:
+    """Refuses an arm whose `select` or limits cannot work."""
     for name, arm in manifest.arms.items():
         if arm.select != "last" and arm.measure == "oracle":
             raise ConfigError(
@@ -54,7 +57,10 @@ def check_counting(manifest: Manifest, roles: BuiltRoles, max_steps: object) -> 
 
 
 def check_budget(roles: BuiltRoles, budget: Budget) -> None:
-    for role in _all(roles) if budget != Budget() else ():
+    """Refuses a budget that cannot be kept, and warns of roles whose spending it may not see."""
+    if budget == Budget():
+        return
+    for role in _all(roles):
         if role.model and budget.dollars is not None and has_no_price(role.model):
             raise ConfigError(
                 f"max_cost needs a price, and none is known for {role.model.spec}. "
@@ -65,6 +71,7 @@ def check_budget(roles: BuiltRoles, budget: Budget) -> None:
 
 
 def count_workers(plan: Plan, roles: BuiltRoles, asked: int | None, cluster_cpus: int | None) -> int:
+    """Returns how many workers the run gets."""
     if is_interactive(roles):
         return 1
     given = [roles[arm.name]["agent"] for arm in plan.arms if arm.roles["agent"].factory is None]

@@ -37,6 +37,8 @@ _SHORTHANDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class _ModelOptions:
+    """The arguments of `Model` that a config or a flag can give."""
+
     base_url: Annotated[StrictStr | None, Flag(str, "A compatible server, such as http://127.0.0.1:8000/v1.")] = None
     api_key_env: Annotated[StrictStr | None, Flag(str, "The environment variable that holds the key.")] = None
     temperature: Annotated[Number | None, Flag(float, "Fixes the temperature for all trials.")] = None
@@ -52,11 +54,15 @@ class _ModelOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class _ModelTable(_ModelOptions):
+    """One model, written as a table."""
+
     spec: StrictStr
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommandSpec(_ModelOptions, RunSpec):
+    """The settings of a config file or a command, which are those of `evaluate` and a few short forms."""
+
     env: StrictStr = ""
     split: Annotated[StrictStr | None, Flag(str, "Which set of tasks to use, such as sample.")] = None
     data: Annotated[StrictStr | None, Flag(str, "A file or folder of tasks.", "PATH")] = None
@@ -87,7 +93,7 @@ def check_config(settings: Table, source: str) -> None:
 
 
 def overridden(file: Table, flags: Table) -> Table:
-    """Flags win. `--arm` picks among the file's arms, or names a strategy."""
+    """Returns the file's settings with the flags on top. `--arm` picks among the file's arms, or names a strategy."""
     merged = file | flags
     for table in ("env_args", "agent_args", "models"):
         merged[table] = {}
@@ -103,7 +109,7 @@ def overridden(file: Table, flags: Table) -> Table:
 
 
 def evaluate_arguments(settings: Table) -> Table:
-    """Builds the models. Those of the main model's provider share its server unless they name one."""
+    """Returns the settings with their models built. Those of the main model's provider share its server by default."""
     settings = dict(settings)
     common = {each.name: settings.pop(each.name) for each in fields(_ModelOptions) if each.name in settings}
     main = common | _as_table(settings.get("model", {}))
@@ -121,7 +127,7 @@ def evaluate_arguments(settings: Table) -> Table:
 
 
 def _with_models(table: Any, convert: Callable[[Table, str], Any], where: str = "") -> Any:
-    """The table with each of its models converted. What has the wrong shape stays, for validation to name."""
+    """Returns the table with each model converted. What has the wrong shape stays, for validation to name."""
 
     def model(name: str, value: Any) -> Any:
         return convert(_as_table(value), where + name) if isinstance(value, str | dict) else value

@@ -23,7 +23,7 @@ _COLUMNS = ("arm", "done", "solved", "errors", "tokens", "cost", "time left")
 
 @contextlib.contextmanager
 def progress_display(tallies: Mapping[str, Tally], total: int, jobs: int) -> Iterator[Callable[[int], None]]:
-    """Gives the function to call with the number of finished jobs. `total` counts an arm's tasks and repeats."""
+    """Yields the function to call with the number of finished jobs. `total` counts an arm's tasks and repeats."""
     start = shown_at = time.monotonic()
     live = Live(console=Console(stderr=True), auto_refresh=False, transient=True) if sys.stderr.isatty() else None
 
@@ -33,11 +33,7 @@ def progress_display(tallies: Mapping[str, Tally], total: int, jobs: int) -> Ite
         if now - shown_at < (_SECONDS_BETWEEN_FRAMES if live else _SECONDS_BETWEEN_LINES):
             return
         shown_at = now
-        left = (
-            str(datetime.timedelta(seconds=round((now - start) / finished * (jobs - finished))))
-            if finished
-            else "unknown"
-        )
+        left = _time_left(now - start, finished, jobs)
         rows = [_row(arm, tally, total, left) for arm, tally in tallies.items()]
         if live:
             table = Table(*_COLUMNS, box=None)
@@ -51,6 +47,12 @@ def progress_display(tallies: Mapping[str, Tally], total: int, jobs: int) -> Ite
         yield tick
     if not live:
         _print_lines([_row(arm, tally, total, "")[:-1] for arm, tally in tallies.items()])
+
+
+def _time_left(seconds: float, finished: int, jobs: int) -> str:
+    if not finished:
+        return "unknown"
+    return str(datetime.timedelta(seconds=round(seconds / finished * (jobs - finished))))
 
 
 def _row(arm: str, tally: Tally, total: int, time_left: str) -> list[str]:

@@ -27,7 +27,7 @@ _DEATHS_PER_JOB = 3
 
 @contextlib.contextmanager
 def ray_cluster() -> Iterator[int]:
-    """Joins the cluster that Ray finds, or starts a local one for this run. Gives its number of CPUs."""
+    """Joins the cluster that Ray finds, or starts a local one for this run. Yields its number of CPUs."""
     try:
         import ray
     except ImportError as error:

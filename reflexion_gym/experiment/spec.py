@@ -37,8 +37,13 @@ def _one_of(kind: str, *known: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _as_list(given: Any) -> list[Any]:
+    is_single = isinstance(given, str) or not isinstance(given, Iterable)
+    return [given] if is_single else list(given)
+
+
 def _task_ids(given: Any) -> Any:
-    listed = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    listed = _as_list(given)
     if not listed:
         raise ConfigError("task_ids is empty. Name at least one task, or leave it out.")
     return list(dict.fromkeys(map(str, listed)))
@@ -46,7 +51,7 @@ def _task_ids(given: Any) -> Any:
 
 def _arms(given: Any) -> dict[str, Arm]:
     if not isinstance(given, Mapping):
-        names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+        names = _as_list(given)
         if not all(isinstance(name, str | Strategy) for name in names):
             raise ConfigError('arms must list strategies, or map names to arms: {"name": Arm(...)}.')
         given = {each if isinstance(each, str) else name_of(strategies_of(each)): each for each in names}

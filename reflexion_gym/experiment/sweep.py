@@ -31,7 +31,7 @@ _FOR_ALL_RUNS = ("out", "format", "sweep", *_BUDGETS)
 
 
 def combinations(file: Table, flags: Table) -> dict[str, Table]:
-    """The settings of each run, by the name of its folder. A flag narrows a swept setting to its own value."""
+    """Returns each run's settings, by the name of its folder. A flag narrows a swept setting to its own value."""
     base = {name: value for name, value in file.items() if name != "sweep"}
     swept = {key: _narrowed(key, values, flags) for key, values in _lists(file["sweep"])}
     _require_own_servers(swept.get(("model",), []), base | flags)
@@ -53,7 +53,7 @@ def combinations(file: Table, flags: Table) -> dict[str, Table]:
 
 
 def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]) -> list[Run]:
-    """Returns those that were begun, which are fewer than all if the budget ran out."""
+    """Returns the runs that were begun, which are fewer than all if the budget ran out."""
     if (out / MANIFEST).exists():
         raise RunFolderError(f"{out} holds a single run. Choose another out folder for the sweep.")
     arguments: dict[str, Table] = {
@@ -87,7 +87,7 @@ def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]
 
 
 def _budgets_left(arguments: Table, out: Path, name: str) -> dict[str, float]:
-    """What the sweep's other runs have left for this one, also those that are no longer listed."""
+    """Returns what the sweep's other runs have left for this one. Those that are no longer listed count too."""
     budgets = {budget: arguments[budget] for budget in _BUDGETS if arguments.get(budget)}
     for other in (file.parent for file in out.glob(f"*/{MANIFEST}") if budgets and file.parent.name != name):
         paid = amount_paid(other)
@@ -142,7 +142,7 @@ def _with(table: Table, key: Key, value: Any) -> Table:
 
 
 def _label(key: Key, value: Any) -> str:
-    """It depends on this value alone, so that adding values moves no run. It never shows an address or a key."""
+    """Returns a setting's part of a folder name, with no address or key in it. Adding other values never changes it."""
     if isinstance(value, dict) and "spec" in value:  # A model's server may move before a resume.
         value = {name: each for name, each in value.items() if name not in ("base_url", "api_key_env")}
         value = value["spec"] if len(value) == 1 else value

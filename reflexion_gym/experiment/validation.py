@@ -44,12 +44,13 @@ Limit = Annotated[float, Field(strict=True, gt=0)]
 def validated(kind: type[T], given: Mapping[str, Any], where: str = "") -> T:
     """Returns the dataclass of these settings. `where` is the table that holds them, such as `arms.retry`."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    for name in (name for name in given if name not in names):
-        raise unknown_name(f"setting{where and ' in '}{where}", name, names)
+    for name in given:
+        if name not in names:
+            raise unknown_name(f"setting in {where}" if where else "setting", name, names)
     try:
         built: T = _adapter(kind).validate_python(given)  # type: ignore[arg-type]
     except ValidationError as error:
-        raise _explained(error.errors(), where and f"{where}.") from None
+        raise _explained(error.errors(), f"{where}." if where else "") from None
     return built
 
 
@@ -70,6 +71,10 @@ def _explained(errors: list[Any], where: str) -> ConfigError:
         return ConfigError(f"{name} cannot be used: {first['msg']}.")
     expected = " or ".join(dict.fromkeys(_EXPECTED[each["type"]].format(**each.get("ctx", {})) for each in alike))
     expected = expected.replace("PathLike", "a path").replace("Player", "an object with play(attempt)")
-    # Text is not repeated, as it may be a key in the wrong place.
-    got = "text" if isinstance(value, str) else repr(value) if isinstance(value, int | float) else type(value).__name__
-    return ConfigError(f"{name} must be {expected}, not {got}.")
+    return ConfigError(f"{name} must be {expected}, not {_described(value)}.")
+
+
+def _described(value: object) -> str:
+    if isinstance(value, str):
+        return "text"  # It is not repeated, as it may be a key in the wrong place.
+    return repr(value) if isinstance(value, int | float) else type(value).__name__

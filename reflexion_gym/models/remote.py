@@ -132,7 +132,7 @@ class RemoteProvider(ABC):
                 )
             renamed = name == "max_tokens" and "max_completion_tokens" in fault.detail
             if name in extra or (not renamed and name in (*self._settings.fixed_sampling, "max_completion_tokens")):
-                other_way = f", or pass extra_body={json.dumps(_NO_REASONING)}" * (name == "temperature")
+                other_way = f", or pass extra_body={json.dumps(_NO_REASONING)}" if name == "temperature" else ""
                 raise FatalModelError(
                     redact(f"{self.name} rejects your {name} ({fault.detail}). Change or unset it{other_way}.")
                 )

@@ -112,7 +112,8 @@ def _ended(opening: Trial, ending: str) -> Trial:
         return replace(opening, end_reason="gave-up", verdict=Verdict(False, 0.0))
     actions = ["look", f"answer {opening.number}"][-opening.number :]
     steps = tuple(Step(action, action, "Nothing happens.") for action in actions)
-    return replace(opening, steps=steps, verdict=Verdict(ending == "passed", feedback="Wrong." * (ending == "failed")))
+    verdict = Verdict(True) if ending == "passed" else Verdict(False, feedback="Wrong.")
+    return replace(opening, steps=steps, verdict=verdict)
 
 
 def _reply(messages: Sequence[Message]) -> str:

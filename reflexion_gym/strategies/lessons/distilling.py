@@ -57,10 +57,10 @@ class Case(NamedTuple):
 
 
 def lessons_from(cases: Sequence[Case], openings: Iterable[str], model: Model) -> list[Lesson]:
-    """Lessons that say the same are merged, and those that fixed the most tasks come first."""
+    """Returns the lessons of these cases. Those that say the same are merged, and the most useful come first."""
     groups: list[tuple[str, list[Case]]] = []
     for case in cases:
-        if text := _ask(case, model):
+        if text := _lesson_of(case, model):
             nearest = max(groups, key=lambda group: _likeness(group[0], text), default=None)
             if nearest and _same(nearest[0], text, model):
                 nearest[1].append(case)
@@ -73,14 +73,17 @@ def lessons_from(cases: Sequence[Case], openings: Iterable[str], model: Model) -
     ]
 
 
-def _ask(case: Case, model: Model) -> str:
+def _lesson_of(case: Case, model: Model) -> str:
+    """Returns the lesson that the model draws from the case, or "" for none."""
     task = case.opening.strip()
     if len(task) > _TASK_CHARACTERS:  # The request itself stands at one end or the other.
         task = f"{task[: _TASK_CHARACTERS // 2]}\n[...]\n{task[-_TASK_CHARACTERS // 2 :]}"
     values = {"task": task, "note": case.reflection[:_LONGEST_NOTE], "outcome": _OUTCOMES[case.fixed]}
     reply = model([{"role": "user", "content": fill_template(_PROMPT, values)}]).text
     lines = [_LABEL.sub("", line).strip('"\u201c\u201d ') for line in plain_lines(reply) if not line.endswith(":")]
-    text = " ".join(next((line for line in lines if line.lower().startswith("when")), "".join(lines[:1])).split())
+    in_the_asked_form = [line for line in lines if line.lower().startswith("when")]
+    candidates = in_the_asked_form or lines or [""]
+    text = " ".join(candidates[0].split())
     return "" if re.match(r"none\b", text, re.IGNORECASE) or len(text) > _LONGEST_LESSON else text
 
 
@@ -91,7 +94,7 @@ def _likeness(a: str, b: str) -> float:
 
 
 def _same(a: str, b: str, model: Model) -> bool:
-    """Words alone cannot tell a paraphrase from an opposite, such as heat and cool, so near cases go to the model."""
+    """Returns whether two lessons say the same. Words cannot tell "heat" from "cool", so near cases go to the model."""
     if _likeness(a, b) < _ALIKE_RATIO:
         return a == b
     if search_terms(a) == search_terms(b):
@@ -105,7 +108,7 @@ def _origin(case: Case) -> Origin:
 
 
 def _telling_terms(openings: Sequence[str]) -> Counter[str]:
-    """Those that several of the run's tasks have, but not most: they mark a kind of task."""
+    """Returns the terms that mark a kind of task, as several of the run's tasks have them, but not most."""
     spread = Counter(term for opening in openings for term in set(search_terms(opening)))
     return Counter({term: count for term, count in spread.items() if 2 <= count <= len(openings) / 2})
 

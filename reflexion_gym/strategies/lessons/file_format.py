@@ -27,22 +27,27 @@ _ORIGIN_NOTE = re.compile(r" \((fixed|not fixed)(?:, ([0-9a-f]{8}))?\)\Z", re.IG
 
 
 def as_text(lessons: Iterable[Lesson]) -> str:
+    """Returns the content of the file."""
     items = []
     for lesson in lessons:
         lines = [f"- {_one_line(lesson.text)}"]
-        for task_id, digest, fixed in lesson.origins:
-            lines.append(
-                f"  - from: {_one_line(task_id)} ({'fixed' if fixed else 'not fixed'}{digest and ', '}{digest})"
-            )
-        items.append("\n".join(lines + [f"  - about: {_one_line(lesson.about)}"] * bool(lesson.about)) + "\n")
+        for origin in lesson.origins:
+            outcome = "fixed" if origin.fixed else "not fixed"
+            remark = f"{outcome}, {origin.digest}" if origin.digest else outcome
+            lines.append(f"  - from: {_one_line(origin.task_id)} ({remark})")
+        if lesson.about:
+            lines.append(f"  - about: {_one_line(lesson.about)}")
+        items.append("\n".join(lines) + "\n")
     return "\n".join([_HEADER, *items])
 
 
 def read_lessons(path: Path) -> list[Lesson]:
+    """Returns the lessons of a file, which a person may have edited."""
     lessons: list[Lesson] = []
     margin = 0  # of the items' bullets
     for place, line, indent in _lines(path):
-        item, field, nested = _ITEM.fullmatch(line), _FIELD.fullmatch(line), indent > margin + 1
+        item, field = _ITEM.fullmatch(line), _FIELD.fullmatch(line)
+        nested = indent > margin + 1
         if field and (not item or (nested and (lessons or _ORIGIN_NOTE.search(line)))):
             if not lessons:
                 raise DataError(f'{place}, has no lesson above it. Begin the lesson with "- ".')
@@ -63,7 +68,7 @@ def read_lessons(path: Path) -> list[Lesson]:
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str, int]]:
-    """Each with its place and its indent. Remarks are left out, and so is what belongs to an item behind a `#`."""
+    """Yields each line with its place and indent. Remarks are left out, and so is all of an item behind a `#`."""
     hidden_beyond = None
     for number, raw in enumerate(read_text(path, max_bytes=MAX_BYTES).expandtabs(4).split("\n"), 1):
         line, indent = raw.strip().strip("\ufeff"), len(raw) - len(raw.lstrip())

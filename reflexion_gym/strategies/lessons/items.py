@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 
 class Origin(NamedTuple):
+    """A task that a lesson came from."""
+
     task_id: str
     digest: str = ""
     fixed: bool = False  # whether the reflection was followed by a success
 
 
 class Lesson(NamedTuple):
-    """`about` holds further words by which the lesson is recalled. It is not shown."""
+    """One lesson. `about` holds further words by which it is recalled, and is not shown."""
 
     text: str
     origins: tuple[Origin, ...] = ()
@@ -22,6 +24,6 @@ class Lesson(NamedTuple):
 
 
 def task_digest(opening: str, context: Mapping[str, Any]) -> str:
-    """The env's own digest of the task's content, or else one of its opening text."""
+    """Returns the env's own digest of the task's content, or else one of its opening text."""
     of_opening = hashlib.sha256(" ".join(opening.split()).encode(errors="replace")).hexdigest()[:8]
     return str(context.get("task_digest") or of_opening)

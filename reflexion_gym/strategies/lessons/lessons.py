@@ -24,7 +24,10 @@ LEARNED_HERE = "A lesson came from a task that is now played, so results will fl
 
 @dataclass(frozen=True, init=False)
 class Lessons:
-    """Iterating gives the items, each with its `text` and its `origins`. A task is shown `count` of them."""
+    """Notes from other tasks, of which a task is shown the `count` most relevant.
+
+    Iterating gives the items, each with its `text` and its `origins`.
+    """
 
     items: tuple[Lesson, ...]
     count: int
@@ -45,7 +48,7 @@ class Lessons:
             file.write(str(self))
 
     def recall(self, text: str) -> list[str]:
-        """The lessons that share the most telling words with the text. Ties, also at none, go by their order."""
+        """Returns the lessons that share the most telling words with the text. Ties go by their order."""
         asked = set(search_terms(text))
         scores = [sum(weight for term, weight in weights.items() if term in asked) for weights in self._weights]
         best = sorted(range(len(scores)), key=lambda position: -scores[position])[: self.count]
@@ -76,6 +79,7 @@ def as_lessons(lessons: LessonsLike | None) -> LessonSource | None:
 
 
 def was_learned_on(lessons: LessonSource | None, task_id: str, opening: str, context: Mapping[str, Any]) -> bool:
+    """Returns whether one of the lessons came from this very task."""
     if not isinstance(lessons, Lessons):
         return False
     digest, task_id = task_digest(opening, context), " ".join(task_id.split())
