@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
-NEWEST_PROMPT_VERSION = 1
+NEWEST_PROMPT_VERSION = 2
 
 _version = ContextVar("prompt version", default=NEWEST_PROMPT_VERSION)
 
