@@ -1,18 +1,28 @@
-"""Run by `tox -e base` only, in an environment without any extra."""
+"""Run by `tox -e oldest,newest` only, on the wheel and without any extra."""
 
 import importlib
 import importlib.util
 import json
+import os
+import sys
 
 import gymnasium as gym
 import pytest
 
+import reflexion_gym
 from reflexion_gym import MissingExtraError, Model, ReflexionWarning
 from reflexion_gym.testing import check_task_env
 from tests.conftest import cli
 from tests.toys import play, run_guess
 
 ENV = "Reflexion-AlfWorld-v0"
+
+
+def test_the_wheel_is_tested_with_the_versions_that_the_env_stands_for():
+    assert reflexion_gym.__file__.startswith(sys.prefix)
+    is_oldest = os.environ["TOX_ENV_NAME"] == "oldest"
+    assert sys.version_info[:2] == ((3, 10) if is_oldest else (3, 14))
+    assert gym.__version__.startswith("1.1.") == is_oldest
 
 
 def test_no_heavy_package_is_installed():

@@ -30,6 +30,20 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="Skip the slow tests, and allow other skips in CI.")
+    parser.addoption("--record-passed", type=Path, metavar="FILE", help="List the tests that passed in this file.")
+    parser.addoption("--leave-out", type=Path, metavar="FILE", help="Do not run the tests that this file lists.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if path := config.getoption("--leave-out"):
+        passed = set(path.read_text().splitlines())
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if path := config.getoption("--record-passed"):
+        path.write_text("".join(f"{report.nodeid}\n" for report in terminalreporter.stats.get("passed", ())))
 
 
 def pytest_runtest_setup(item):

@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
@@ -37,20 +39,22 @@ def shell(server):
     return kept | {"OPENAI_BASE_URL": server.url, "HOME": USERS_HOME}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_tutorial_works_from_its_first_line_to_its_last(source, clone, shell, server, tmp_path):
-    if source == "wheel":
-        build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, clone]
-        subprocess.run(build, env=shell, check=True)
-    else:
-        commit = "git init -q && git add . && git -c user.name=test -c user.email=test@example.org commit -qm test"
-        subprocess.run(commit, shell=True, cwd=clone, check=True)
-    shell["SOURCE"] = str(next(tmp_path.glob("*.whl"))) if source == "wheel" else f"git+{clone.as_uri()}"
+def test_the_tutorial_works_from_its_first_line_to_its_last(clone, shell, server, tmp_path):
+    """It installs from a git URL. `tox -e oldest,newest` tests the wheel, which must hold the very same files."""
+    commit = "git init -q && git add . && git -c user.name=test -c user.email=test@example.org commit -qm test"
+    subprocess.run(commit, shell=True, cwd=clone, check=True)
+    shell["SOURCE"] = f"git+{clone.as_uri()}"
     (folder := tmp_path / "empty").mkdir()
     follow((ROOT / "docs" / "tutorial.md").read_text(), folder, shell)
     summaries = [load_run(run).summary() for run in (folder / "runs").iterdir()]
     assert len(summaries) == 6 and all(each["finished"] and not each["errors"] for each in summaries)
     assert any("Your earlier guesses show" in str(request) for request in server.requests)
+    (from_git,) = folder.glob("*/lib/*/site-packages/reflexion_gym")
+    assert files_in(from_git) == files_in(Path(sysconfig.get_path("purelib"), "reflexion_gym")) != set()
+
+
+def files_in(package):
+    return {path.relative_to(package) for path in package.rglob("*.*") if "__pycache__" not in path.parts}
 
 
 def test_the_readme_works_in_a_clone(clone, shell, tmp_path):
