@@ -9,6 +9,7 @@ import functools
 import gc
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -55,8 +56,21 @@ def wrapper(make: Callable[[int], gym.Env[str, str]], tasks: int, out: Path) -> 
 
 
 def run(tasks: int, out: Path, **options: Any) -> None:
-    options = {"max_trials": 2, "progress": False, **options}
-    assert evaluate(make_env, env_args={"tasks": tasks}, model=model, out=out, **options).summary()["finished"]
+    options = {"model": model, "max_trials": 2, "progress": False, **options}
+    assert evaluate(make_env, env_args={"tasks": tasks}, out=out, **options).summary()["finished"]
+
+
+def playbook_model(messages: Sequence[Any]) -> Completion:
+    """Changes the playbook after every trial."""
+    asked = messages[-1]["content"]
+    if "playbook of short lessons" not in asked:
+        return model(messages)
+    mark = zlib.crc32(asked.encode())
+    return Completion(f"{'ADD' if mark % 2 else f'EDIT {mark % 20}'}: Lesson {mark}.", Usage(10, 2))
+
+
+def run_playbook(tasks: int, out: Path) -> None:
+    run(tasks, out / "playbook", model=playbook_model, arms=["playbook"], max_trials=1)
 
 
 def run_inspect(tasks: int, out: Path) -> None:
@@ -94,6 +108,7 @@ def growth() -> None:
         "wrapper, seeded tasks": functools.partial(wrapper, lambda tasks: EndlessEnv()),
         "evaluate": run,
         "resume of that finished run": run,
+        "a playbook stream": run_playbook,
     }
     few, many = (
         map(min, zip(*(seconds(list(cases.values()), tasks, time.perf_counter) for _ in range(ROUNDS)), strict=True))
