@@ -6,7 +6,7 @@ from reflexion_gym.agents.chat import ChatAgent, step_messages, what_was_asked
 from reflexion_gym.agents.code import CodeAgent
 from reflexion_gym.agents.react import ReActAgent
 from reflexion_gym.core.roles import Info, Message
-from reflexion_gym.core.usage import marked_if
+from reflexion_gym.core.usage import Reply, marked_if
 
 
 class Conversation:
@@ -19,6 +19,8 @@ class Conversation:
 
     def action_in(self, reply: str) -> str:
         self._reply, action = self._agent._read(reply, self._info, self._asked)
+        if isinstance(reply, Reply) and reply.trace:  # The policy's own word on how it came to act.
+            action = Reply(action, trace=reply.trace)
         return marked_if(getattr(reply, "cut_off", False), action)
 
     def observe(self, observation: str, info: Info) -> None:

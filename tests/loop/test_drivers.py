@@ -182,3 +182,9 @@ def test_an_agents_model_call_is_at_most_ten_frames_deep_in_our_code(tmp_path, e
     options = {"env_args": {"split": "sample", "max_steps": 1}, "limit": 1, "max_trials": 1, "progress": False}
     evaluate(env, agent=agent, model=Model(model), out=tmp_path, **options)
     assert 0 < max(depths) <= 10
+
+
+def test_a_policys_trace_reaches_the_request_for_its_note():
+    env = SelfReflectionWrapper(Study(0, 1, 2, 1).env(), max_trials=2)
+    env.reset()
+    assert "my trace" in env.step(Reply("3", trace="my trace"))[0]
