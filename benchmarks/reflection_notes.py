@@ -1,30 +1,34 @@
-"""What a real model writes with each version of the built-in reflection prompts, after the same failed trials.
+"""What a real model writes with each version of the general reflection prompt, after the same failed trials.
 
 python -m benchmarks.reflection_notes DATA --base-url http://127.0.0.1:8089/v1 --out runs/notes
 
-The comparison that decides is the number of faulty notes in all three domains together, version 2 against version 1.
-A note is faulty if it has a line of the game, or blames a spelling that the feedback does not mention. Prompts are
-tuned only with --pilot, which takes other tasks.
+The comparison that decides is the number of faulty notes in both domains together, version 2 against version 1.
+A note is faulty if it has a line of the game, or has a misspelling or a large number that the trial does not
+show. Prompts are tuned only with --pilot, which takes other tasks.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import json
 import re
 import sqlite3
 import tempfile
+from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from reflexion_gym import FunctionEnv, Model, Trial, evaluate
-from reflexion_gym.core.transcript import format_feedback
+from reflexion_gym import FunctionEnv, LLMReflector, Model, Trial, evaluate
+from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.files.archives import unpack
 
 VERSIONS = (1, 2)
 GAME_LINE = re.compile(r"\b(?:Action|Observation|Thought)\W{0,2}:|^> ", re.MULTILINE)
+NUMBER = re.compile(r"\d{3,}")  # Smaller ones name the things of a household.
 SPELLING = re.compile(r"spell|typo", re.IGNORECASE)
 
 
@@ -53,41 +57,37 @@ def geoquery(folder: Path, part: str) -> FunctionEnv:
 
 def domains(data: Path, games: Path, *, pilot: bool) -> dict[str, dict[str, Any]]:
     """Returns the settings of each domain's run."""
-    questions = data / "hotpotqa" / ("dev500.json" if pilot else "paper100.json")
     return {
         "alfworld": {
             "env": "alfworld",
             "env_args": {"data": games, "split": "seen" if pilot else "unseen", "max_steps": 4},
-            "limit": 4 if pilot else 10,
+            "limit": 3 if pilot else 8,
         },
         "geoquery": {
             "env": geoquery,
             "env_args": {"folder": data / "geoquery", "part": "train" if pilot else "test"},
-            "limit": 8 if pilot else 16,
-        },
-        "hotpotqa": {
-            "env": "hotpotqa",
-            "env_args": {"data": questions, "context": "gold"},
-            "agent": "cot",
-            "limit": 12 if pilot else 24,
+            "limit": 6 if pilot else 16,
         },
     }
 
 
-def print_counts(name: str, version: int, firsts: Mapping[str, Trial], retries: list[Trial]) -> None:
-    notes = {retry.task_id: retry.reflections[-1] for retry in retries}
-    imitating = {task_id for task_id, note in notes.items() if GAME_LINE.search(note)}
-    blaming = {
-        task_id
-        for task_id, note in notes.items()
-        if SPELLING.search(note) and not SPELLING.search(format_feedback(firsts[task_id]))
+def notes_on(trial: Trial, model: Model) -> dict[int, str]:
+    """Returns the note of each version."""
+    notes = {}
+    for version in VERSIONS:
+        with using_prompt_version(version):
+            notes[version] = LLMReflector(model)(trial)
+    return notes
+
+
+def faults_of(note: str, trial: Trial) -> set[str]:
+    shown = f"{trial.instructions}\n{trial.transcript}"
+    found = {
+        "game lines": GAME_LINE.search(note),
+        "a made-up misspelling": SPELLING.search(note) and not SPELLING.search(shown),
+        "a made-up number": set(NUMBER.findall(note)) - set(NUMBER.findall(shown)),
     }
-    print(
-        f"{name}, version {version}: {len(imitating | blaming)} of {len(notes)} notes are faulty "
-        f"({len(imitating)} with game lines, {len(blaming)} blame a spelling), and "
-        f"{sum(bool(retry.success) for retry in retries)} retries succeeded",
-        flush=True,
-    )
+    return {fault for fault, is_there in found.items() if is_there}
 
 
 def main() -> None:
@@ -99,16 +99,21 @@ def main() -> None:
     parser.add_argument("--pilot", action="store_true")
     given = parser.parse_args()
     model = Model(given.model, base_url=given.base_url, max_tokens=160, timeout=1200)
-    # With one cache, both versions reflect on the very same first trials.
-    common = {"model": model, "arms": ["reflexion"], "max_trials": 2, "shuffle": True, "cache_dir": given.out / "cache"}
-    with tempfile.TemporaryDirectory() as folder:
+    common: dict[str, Any] = {"model": model, "arms": ["retry"], "max_trials": 1, "shuffle": True, "progress": False}
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(4) as pool:
         games = unpack(given.data / "alfworld" / "games-move.tar.xz", Path(folder, "games"))
         for name, own in domains(given.data, games, pilot=given.pilot).items():
+            run = evaluate(**own, **common, workers=4, out=given.out / name)
+            failures = [trial for trial in run.trials if not trial.success]
+            # A trial's notes follow each other, so that the server can reuse what their prompts share.
+            notes = list(pool.map(functools.partial(notes_on, model=model), failures))
+            (given.out / f"{name}-notes.json").write_text(json.dumps(notes, indent=1))
             for version in VERSIONS:
-                out = given.out / f"{name}-{version}"
-                trials = evaluate(**own, **common, prompt_version=version, out=out, workers=4, progress=False).trials
-                firsts = {trial.task_id: trial for trial in trials if trial.number == 1}
-                print_counts(name, version, firsts, [trial for trial in trials if trial.number == 2])
+                faults = [faults_of(each[version], trial) for trial, each in zip(failures, notes, strict=True)]
+                kinds = dict(Counter(fault for each in faults for fault in each))
+                print(
+                    f"{name}, version {version}: {sum(map(bool, faults))} of {len(faults)} faulty {kinds}", flush=True
+                )
 
 
 if __name__ == "__main__":

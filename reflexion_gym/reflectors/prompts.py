@@ -33,11 +33,8 @@ Write the note in at most four sentences. First name your own mistake; do not bl
 up. Then state the useful facts that you really observed; a step that had no effect showed \
 nothing. End with the concrete actions that you will take first next time. Reply with the note alone."""
 
-# A small model goes on with whatever form it read last, and names a mistake whether or not it saw one.
-_ONLY_WHAT_IT_SHOWS = """\
-The attempt is over, so take no action now. Write plain sentences in one paragraph, with no list and no labels. Say \
-only what the attempt and its result show, and do not guess at a cause."""
-
+# A small model goes on in whatever form it read last, so the request ends on the note's own form. Asked for its mistake
+# or for what it saw, it makes one up, so here it is asked only for what it was told.
 _GENERAL_2 = f"""\
 You attempted a task and did not pass. You will try the same task again from its start, and all that you will \
 keep of this attempt is a note that you write now.
@@ -48,20 +45,17 @@ keep of this attempt is a note that you write now.
 
 {_TRIAL}
 
-{_ONLY_WHAT_IT_SHOWS}
-
-Write the note in three sentences. Begin the first with "I tried", and say what you did. Begin the second with \
-"I saw", and say what came of it. Begin the third with "Next time I will", and name one concrete thing that you \
-will do differently. Reply with the note alone."""
+The attempt is over, so take no action now. Write the note as one paragraph of three plain sentences. Begin the \
+first with "I tried", and say exactly what you did or answered. Begin the second with "I was told", and repeat only \
+what the replies and the result above say, without guessing at a cause. Begin the third with "Next time I will", and \
+name one concrete thing that you will do differently. Reply with the note alone."""
 
 GENERAL_PROMPT = VersionedPrompt({1: _GENERAL_1, 2: _GENERAL_2})
 
 
-def reflection_prompt(*, setting: str, advice: str) -> VersionedPrompt:
+def reflection_prompt(*, setting: str, advice: str) -> str:
     """Returns a domain's prompt. `setting` stands in for its instructions, which would cost more than the trial."""
-    story = (
+    return (
         f"{setting} Your attempt did not pass. You will try again from the start, and will keep only the note that "
-        f"you write now.\n\n{_TRIAL}"
+        f"you write now.\n\n{_TRIAL}\n\nWrite the note in at most three sentences. {advice} Reply with the note alone."
     )
-    request = f"Write the note in at most three sentences. {advice} Reply with the note alone."
-    return VersionedPrompt({1: f"{story}\n\n{request}", 2: f"{story}\n\n{_ONLY_WHAT_IT_SHOWS}\n\n{request}"})

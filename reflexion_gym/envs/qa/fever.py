@@ -88,7 +88,7 @@ class FeverEnv(QAEnv):
         self.caveat = f"{self.caveat} With three labels, oracle retries can succeed by elimination.".strip()
         self.instructions = prompts.fever_instructions(self.max_steps)
         self._offer_tools("SUPPORTS, REFUTES or NOT ENOUGH INFO.")
-        self.context = {"reflection_prompt": prompts.CLAIM_REFLECTION.text}
+        self.context = {"reflection_prompt": prompts.CLAIM_REFLECTION}
 
     def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, Question]:
         place = data_path(data, split)

@@ -98,8 +98,9 @@ class HotPotQAEnv(QAEnv):
             self.max_steps = 1
         self.instructions = prompts.hotpotqa_instructions(context, self.max_steps)
         self._offer_tools("Only the name, date, number, short phrase, or yes or no.")
-        reflection = prompts.QUESTION_REFLECTION if context == "search" else prompts.ANSWER_REFLECTION
-        self.context = {"reflection_prompt": reflection.text}
+        self.context = {
+            "reflection_prompt": prompts.QUESTION_REFLECTION if context == "search" else prompts.ANSWER_REFLECTION
+        }
 
     def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, Question]:
         place = data_path(data, split)

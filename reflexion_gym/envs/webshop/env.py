@@ -113,7 +113,7 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
         self._strict, self._download = require_flag("strict", strict), require_flag("download", download)
         super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
         self.instructions = prompts.instructions(self.max_steps, paging=results_per_page > PAPERS_RESULTS)
-        self.context = {"reflection_prompt": prompts.REFLECTION.text}
+        self.context = {"reflection_prompt": prompts.REFLECTION}
 
     def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, Goal | ServerGoal]:
         place = data_path(data, split)
