@@ -17,7 +17,7 @@ def requests_for_notes(calls):
 
 
 @pytest.mark.filterwarnings("ignore:The (env|check) changed")
-@pytest.mark.parametrize("name", ["guess", "sums"])
+@pytest.mark.parametrize("name", ["guess", "alfworld"])
 def test_a_released_run_resumes_with_its_prompts_and_a_new_one_gets_the_newest(name, tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "released" / "format-3" / f"{name}-unfinished", tmp_path / "old")
     old, old_calls = scenarios.run(name, folder, max_trials=4)
