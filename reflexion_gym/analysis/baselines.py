@@ -52,7 +52,7 @@ def _settings(side: Side, at_trial: int | None) -> dict[str, Any]:
     at_trial = at_trial or side.results.horizon
     sampling = {key: value for key, value in (arm.agent.model or {}).items() if key != "name"}
     return {
-        _MEASURE: arm.measure,
+        _MEASURE: arm.measure if at_trial != 1 else "pass@1",
         "the env": manifest.env.name,
         "the env's settings": (manifest.env.arguments, manifest.env.stop_on_loop),
         "the agent": arm.agent.name,

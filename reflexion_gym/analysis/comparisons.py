@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from reflexion_gym.analysis import statistics
 from reflexion_gym.analysis.baselines import other_differences
+from reflexion_gym.analysis.given_away import answers_in_memory
 from reflexion_gym.analysis.results import Side
-from reflexion_gym.analysis.scores import Figures, clusters, usage_of
+from reflexion_gym.analysis.scores import Figures, by_stream, by_unit, usage_of
 from reflexion_gym.store.records import Job
 
 _UNTESTED = dict.fromkeys(("difference", "difference_range", "interval", "p_value", "p_corrected"))
@@ -19,15 +21,18 @@ def comparisons(pairs: Sequence[tuple[Side, Side]], at_trial: int | None = None)
     tested = [each for each in compared if each["p_value"] is not None]
     for each, corrected in zip(tested, statistics.holm([each["p_value"] for each in tested]), strict=True):
         _correct(each, corrected, len(tested))
+    for each in compared:
+        _count_streams(each, sum(not other["not_compared"] for other in compared))
     return compared
 
 
 def unplanned_comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
     """It was picked from all pairs of the run's arms, so it is corrected for their number."""
     compared, arms = _comparison(a, b, at_trial), len(a.results.rules)
+    pairs = max(1, arms * (arms - 1) // 2)
     if compared["p_value"] is not None:
-        pairs = max(1, arms * (arms - 1) // 2)
         _correct(compared, min(1.0, compared["p_value"] * pairs), pairs)
+    _count_streams(compared, pairs)
     return compared
 
 
@@ -42,18 +47,21 @@ def _comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
     known = [job for job in jobs if ours[job] is not None and theirs[job] is not None]
     least = {job: (ours[job] is True) - (theirs[job] is not False) for job in jobs}
     most = {job: (ours[job] is not False) - (theirs[job] is True) for job in jobs}
-    worst, best = clusters(least), clusters(most)
-    streams = clusters(least, "repeat") if any(side.results.is_stream(side.arm) for side in (a, b)) else None
-    measures = dict.fromkeys(side.results.manifest.arms[side.arm].measure for side in (a, b))
+    worst, best = by_unit(least, a.results.units), by_unit(most, a.results.units)
+    streams = by_stream(least) if any(side.results.is_stream(side.arm) for side in (a, b)) else None
+    measures = dict.fromkeys(side.results.measure(side.arm, at_trial) for side in (a, b))
     rules = [side.results.rules[side.arm] for side in (a, b)]
+    repeats = set(Counter(job.task_id for job in jobs).values())
     figures = {
         "a": a.label,
         "b": b.label,
         "measure": " against ".join(measures),
         "max_trials": trials,
         "tokens_per_task": rules[0].tokens if rules[0].tokens == rules[1].tokens else None,
-        "tasks": len(worst),
+        "tasks": len({job.task_id for job in jobs}),
+        "distinct_tasks": len(worst),
         "pairs": len(jobs),
+        "repeats": repeats.pop() if len(repeats) == 1 else None,  # if every task has as many
         "streams": None if streams is None else len(streams),
         "solved_a": sum(ours[job] is True for job in jobs),
         "solved_b": sum(theirs[job] is True for job in jobs),
@@ -65,14 +73,15 @@ def _comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
         "different": False,
         "token_ratio": _token_ratio(a, b, known, at_trial),
         "also_differs": [*other_differences(a, b, at_trial), *_other_tasks(a, b, jobs)],
-        "not_compared": _obstacle(a, b, jobs),
+        "not_compared": _obstacle(a, b, jobs, at_trial),
+        "answers_from_feedback": sum(answers_in_memory(side.results, side.arm, at_trial).stated for side in (a, b)),
     }
     if jobs and not figures["not_compared"]:
         estimate, p_value = statistics.difference_with_unknowns(worst, best)
-        extremes = [sum(total / count for total, count in each) / len(each) for each in (worst, best)]
+        extremes = [statistics.mean_of(worst), statistics.mean_of(best)]
         figures |= {"difference": estimate.value, "difference_range": extremes}
         if streams and len(streams) > 1:
-            estimate, p_value = statistics.difference_in_streams((estimate, p_value), streams, clusters(most, "repeat"))
+            estimate, p_value = statistics.difference_in_streams((estimate, p_value), streams, by_stream(most))
         if not streams or len(streams) > 1:
             figures |= {"interval": list(estimate[1:]), "p_value": p_value}
     return figures
@@ -84,9 +93,20 @@ def _correct(compared: Figures, p_value: float, number: int) -> None:
     compared["different"] = not low <= 0 <= high
 
 
-def _obstacle(a: Side, b: Side, jobs: Sequence[Job]) -> str | None:
-    oracles = [side for side in (a, b) if side.results.rules[side.arm].oracle]
-    if len(oracles) == 1:
+def _count_streams(compared: Figures, comparisons: int) -> None:
+    """Adds how many streams a winner takes among so many comparisons, and whether this one has too few."""
+    needed = None if compared["streams"] is None else statistics.streams_needed(comparisons)
+    compared["streams_needed"] = needed
+    compared["too_few_streams"] = needed is not None and compared["streams"] < needed and not compared["different"]
+
+
+def _obstacle(a: Side, b: Side, jobs: Sequence[Job], at_trial: int | None) -> str | None:
+    """Returns why the two cannot be compared, if that is so."""
+    for side in (a, b):
+        if side.arm in side.results.manifest.leaking_arms:
+            return f"the memory of {side.label} leaks into trials that should start without it"
+    oracles = [side for side in (a, b) if side.results.measure(side.arm, at_trial) == "oracle"]
+    if len(oracles) == 1 and a.results.rules[a.arm].oracle != b.results.rules[b.arm].oracle:
         other = b if oracles[0] is a else a
         return (
             f"the truth tells {oracles[0].label} when to stop and any of its trials counts (oracle), while one "

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from reflexion_gym.analysis.past_errors import PastErrors
 from reflexion_gym.core.errors import unknown_name
 from reflexion_gym.core.rules import within
+from reflexion_gym.core.usage import Usage
 from reflexion_gym.store.index import Chain, Index
-from reflexion_gym.store.journal import JsonObject, read_journal
-from reflexion_gym.store.manifest import ERRORS
+from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.store.records import Job, RunTrial
 
 # One task's trials in order, by repeat and arm.
@@ -17,25 +19,24 @@ TaskTrials = dict[tuple[int, str], list[RunTrial]]
 # Whether each job was solved, or `None` where an error has left that open.
 Outcomes = dict[Job, bool | None]
 
+_LONGEST_FLAT_CURVE = 100
+_NO_EVALUATOR = ("none", "reflexion_gym.evaluators.none:NoEvaluator")
+
 
 class Results:
+    """The trials and errors of a run. `jobs` are those that its figures count."""
+
     def __init__(self, index: Index) -> None:
         self.index = index
         self.manifest = manifest = index.manifest
         self.rules = {arm: manifest.rules(arm) for arm in manifest.arms}
-        self.jobs_per_arm = len(manifest.tasks) * manifest.repeats
-        met = [error for _, error in read_journal(index.path.with_name(ERRORS), _error)]
-        self.arms_with_errors = {arm for arm, *_ in met}
-        # An error is mended once the trial that it prevented exists.
-        self.errors: dict[tuple[str, Job], JsonObject] = {
-            (arm, job): row
-            for arm, job, number, row in met
-            if arm in manifest.arms and job.task_id in manifest.tasks and job.repeat < manifest.repeats
-            if number == len(index.chain(arm, job)) + 1 and not self.is_over(arm, job)
-        }
+        self.jobs_per_arm = sum(map(manifest.repeats_of, manifest.tasks))
+        self.past_errors = PastErrors(index)
+        self.errors = self.past_errors.open
         # Another tool may have given its arms different numbers of trials. Figures are at the last that all have.
         self.horizon = min(rules.max_trials or 1 for rules in self.rules.values()) if manifest.imported else None
         self.jobs = list(self._ended_in_all_arms())
+        self.units = _units_of(manifest)
 
     def is_over(self, arm: str, job: Job) -> bool:
         return self.rules[arm].is_over(self.index.chain(arm, job))
@@ -45,16 +46,32 @@ class Results:
         return {job: self.index.chain(arm, job)[: self.horizon] for job in self.jobs}
 
     def outcomes(self, arm: str, *, trials: int | None = None, tokens: int | None = None) -> Outcomes:
-        """At the end, or after so many trials or tokens."""
+        """Returns each job's outcome at the end, or after so many trials or tokens."""
         rules, outcomes = self.rules[arm], Outcomes()
         trials = trials or self.horizon
         for job in self.jobs:
             chain = self.index.chain(arm, job)
-            seen = chain[:trials] if tokens is None else within(chain[:trials], tokens)
+            seen = _cut(chain, trials, tokens)
             solved = rules.is_solved(seen)
             is_known = (arm, job) not in self.errors or (solved and rules.oracle)
-            outcomes[job] = solved if is_known or len(seen) < len(chain) or len(seen) == trials else None
+            is_known = is_known or len(seen) < len(chain) or len(seen) == trials
+            if lost := self.past_errors.thrown_away.get((arm, job)):
+                with_losses = _with_losses(chain, lost)[: rules.max_trials]
+                is_known = is_known and rules.is_solved(_cut(with_losses, trials, tokens)) == solved
+            outcomes[job] = solved if is_known else None
         return outcomes
+
+    def measure(self, arm: str, trials: int | None = None) -> str:
+        """Returns the label of the arm's figures, at its limit or after so many trials. One attempt is pass@1."""
+        return "pass@1" if 1 in (trials, self.limit(arm)) else self.manifest.arms[arm].measure
+
+    def is_judged(self, arm: str) -> bool:
+        """Returns whether the arm's verdicts are opinions. The evaluator `none` only asks for another trial."""
+        return self.manifest.arms[arm].evaluator.name not in _NO_EVALUATOR
+
+    def broken_attempts(self, arm: str) -> list[Usage | None]:
+        """Returns what the attempts cost that errors broke off, on the jobs that count."""
+        return [usage for job in self.jobs for usage in self.past_errors.spent.get((arm, job), ())]
 
     def is_stream(self, arm: str) -> bool:
         return self.manifest.arms[arm].scope == "run"
@@ -64,9 +81,9 @@ class Results:
         return self.horizon or self.rules[arm].max_trials
 
     def last_trial(self, arm: str) -> int:
-        """Where its curve ends: at its limit, or at the most trials that it fitted into `tokens_per_task`."""
+        """Returns where the arm's curve ends: at its limit or, if that is far or unset, at its longest task."""
         rules = self.rules[arm]
-        if rules.tokens is None and rules.max_trials:
+        if rules.tokens is None and rules.max_trials and rules.max_trials <= _LONGEST_FLAT_CURVE:
             return rules.max_trials
         return max((len(rules.counted(chain)) for chain in self.chains(arm).values()), default=0) or 1
 
@@ -74,12 +91,13 @@ class Results:
         """In every repeat and arm, or in one arm. Only they are read from disk."""
         return {
             (repeat, name): list(map(self.index.read, self.index.chain(name, Job(task_id, repeat))))
-            for repeat in range(self.manifest.repeats)
+            for repeat in range(self.manifest.repeats_of(task_id))
             for name in (self.manifest.arms if arm is None else [self.side(arm).arm])
         }
 
     def error_message(self, arm: str, job: Job) -> str | None:
-        return self.errors.get((arm, job), {}).get("message")
+        error = self.errors.get((arm, job))
+        return error.message if error else None
 
     def side(self, arm: str, label: str | None = None) -> Side:
         if arm not in self.manifest.arms:
@@ -90,6 +108,8 @@ class Results:
         """Up to the first job that is still open in any arm. Later ones ended early by being easy."""
         for repeat in range(self.manifest.repeats):
             for job in (Job(task_id, repeat) for task_id in self.manifest.order(repeat)):
+                if repeat >= self.manifest.repeats_of(job.task_id):
+                    continue
                 if not all(self.is_over(arm, job) or (arm, job) in self.errors for arm in self.rules):
                     break
                 yield job
@@ -103,5 +123,28 @@ class Side(NamedTuple):
     label: str
 
 
-def _error(row: JsonObject) -> tuple[str, Job, int, JsonObject]:
-    return row["arm"], Job(row["task_id"], row["repeat"]), int(row["number"]), row
+def _cut(chain: Chain, trials: int | None, tokens: int | None) -> Chain:
+    return chain[:trials] if tokens is None else within(chain[:trials], tokens)
+
+
+def _with_losses(chain: Chain, lost: Sequence[int]) -> Chain:
+    """Returns the chain as if the attempts thrown away before these trials had been failures, at any cost."""
+    failure = chain[0]._replace(
+        passed=False, success=False, end_reason="gave-up", verdict_score=None, ballot=None, known_tokens=sys.maxsize
+    )
+    played = []
+    for number, entry in enumerate(chain, 1):
+        played += [failure] * lost.count(number)
+        played.append(entry)
+    return played
+
+
+def _units_of(manifest: Manifest) -> dict[str, str]:
+    """Returns, for each task, the first one with its content. Statistics take all copies of a task as one."""
+    firsts: dict[str, str] = {}
+    units = {}
+    for task_id, digest in manifest.tasks.items():
+        original = manifest.copies.get(task_id, task_id)
+        digest = manifest.tasks.get(original, digest)
+        units[task_id] = firsts.setdefault(digest, original) if digest else original
+    return units

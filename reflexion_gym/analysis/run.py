@@ -8,27 +8,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from reflexion_gym.analysis import findings, scores
-from reflexion_gym.analysis.baselines import baselines
+from reflexion_gym.analysis import scores
 from reflexion_gym.analysis.comparisons import comparisons, unplanned_comparison
 from reflexion_gym.analysis.export import COLUMN_TYPES, export_trials, trial_rows
-from reflexion_gym.analysis.results import Results, Side
+from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.scores import Figures
-from reflexion_gym.analysis.summary_text import summary_text
+from reflexion_gym.analysis.summary import Summary, planned_pairs, summaries, with_sentence
 from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
 from reflexion_gym.store.index import Entry, Index
-from reflexion_gym.store.journal import read_journal, usage_in
-from reflexion_gym.store.manifest import MANIFEST, SPENDING, read_manifest
+from reflexion_gym.store.manifest import MANIFEST, read_manifest
 from reflexion_gym.store.records import RunTrial
-
-_SUMMARY_FORMAT = 1
-
-
-class Summary(dict[str, Any]):
-    """Plain data, ready for JSON. `str()` gives the tables and the finding."""
-
-    def __str__(self) -> str:
-        return summary_text(self)
 
 
 class Run:
@@ -52,7 +41,7 @@ class Run:
     @property
     def errors(self) -> list[dict[str, Any]]:
         """The errors that no resume has mended yet."""
-        return list(self._results.errors.values())
+        return [error.as_json() for error in self._results.errors.values()]
 
     def curve(self, *, by: Literal["trial", "tokens", "position"] = "trial") -> dict[str, list[Figures]]:
         """For each arm, the share of tasks solved by each trial, or within each token budget per task.
@@ -74,48 +63,15 @@ class Run:
         `trials` compares the arms after so many trials, such as 1 for the first attempt.
         """
         trials = None if trials is None else require_count("trials", trials)
-        sides, planned = (self._results.side(a), self._results.side(b)), self._planned_pairs()
+        sides, planned = (self._results.side(a), self._results.side(b)), planned_pairs(self._results)
         others = [pair for pair in planned if {side.arm for side in pair} != {a, b}]
         is_planned = len(others) < len(planned)
         compared = comparisons([sides, *others], trials)[0] if is_planned else unplanned_comparison(*sides, trials)
-        return _with_sentence(compared)
+        return with_sentence(compared)
 
     def summary(self) -> Summary:
         """Every figure of the run. Each arm is compared with its baseline, by default the retry arm most like it."""
-        config, by_trial, by_tokens = self._manifest, self.curve(), self.curve(by="tokens")
-        pairs, by_position = self._planned_pairs(), self.curve(by="position")
-        arms = {
-            arm: {
-                **scores.arm_figures(self._results, arm),
-                "baseline": next((b.arm for a, b in pairs if a.arm == arm), None),
-                "by_trial": by_trial[arm],
-                "by_tokens": by_tokens[arm],
-                "by_position": by_position[arm],
-            }
-            for arm in config.arms
-        }
-        compared = list(map(_with_sentence, comparisons(pairs)))
-        sentences = [each["sentence"] for each in compared]
-        sentences = sentences or [findings.lone_arm_sentence(*each, config.tokens_per_task) for each in arms.items()]
-        unfinished = any(arm["unfinished"] for arm in arms.values())
-        stopped = unfinished and config.stopped_by_budget
-        state = "This run is unfinished." + " Its budget stopped it. Raise the budget and resume to go on." * stopped
-        return Summary(
-            format=_SUMMARY_FORMAT,
-            env=config.env.name,
-            tasks=len(config.tasks),
-            repeats=config.repeats,
-            max_trials=max(map(self._results.last_trial, arms)),
-            tokens_per_task=config.tokens_per_task,
-            finished=not unfinished,
-            stopped_by_budget=stopped,
-            errors=len(self._results.errors),
-            arms=arms,
-            comparisons=compared,
-            paid=amount_paid(self._folder) | ({"tokens": None, "cost": None} if config.imported else {}),
-            notes=list(findings.notes(self._results, arms, compared)),
-            finding="\n".join([state] * unfinished + sentences),
-        )
+        return summaries([self._results])[0]
 
     def to_pandas(self) -> Any:
         """One row for each trial, with the columns of the CSV export. It needs the extra `pandas`."""
@@ -129,9 +85,6 @@ class Run:
     def export(self, path: str | os.PathLike[str], *, format: str, memory: str = "keep", arm: str | None = None) -> int:
         """Writes `sft` or `dpo` chats, or a `csv` of all trials, and returns how many rows. `memory` may be `strip`."""
         return export_trials(self._results, arm, Path(path).expanduser(), format, memory)
-
-    def _planned_pairs(self) -> list[tuple[Side, Side]]:
-        return [(self._results.side(a), self._results.side(b)) for a, b in baselines(self._results).items()]
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
@@ -165,7 +118,7 @@ def compare_runs(a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str
         (runs[0]._results.side(one, f"{one} of {first}"), runs[1]._results.side(other, f"{other} of {second}"))
         for one, other in named
     ]
-    return {arm: _with_sentence(figures) for (arm, _), figures in zip(named, comparisons(pairs), strict=True)}
+    return {arm: with_sentence(figures) for (arm, _), figures in zip(named, comparisons(pairs), strict=True)}
 
 
 def load_runs(paths: Sequence[Path]) -> list[Run]:
@@ -184,17 +137,9 @@ def run_names(runs: Sequence[Run]) -> list[str]:
     return [f"{path.parent.name}/{path.name}" if names.count(path.name) > 1 else path.name for path in paths]
 
 
-def amount_paid(folder: Path) -> Figures:
-    tokens, cost, priced, unknown = 0, 0.0, True, 0
-    for _, usage in read_journal(folder / SPENDING, usage_in):
-        unknown += usage is None
-        priced = priced and usage is not None and usage.cost is not None
-        tokens, cost = (tokens + (usage.total_tokens if usage else 0), cost + ((usage.cost or 0) if usage else 0))
-    return {"tokens": tokens, "cost": cost if priced else None, "calls_without_usage": unknown}
-
-
-def _with_sentence(compared: Figures) -> Figures:
-    return {**compared, "sentence": findings.comparison_sentence(compared)}
+def joint_summaries(runs: Sequence[Run]) -> list[tuple[str, Summary]]:
+    """Returns the names and summaries of runs that are shown together, corrected for all their comparisons."""
+    return list(zip(run_names(runs), summaries([run._results for run in runs]), strict=True))
 
 
 def results_of(run: Run) -> Results:

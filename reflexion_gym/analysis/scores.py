@@ -6,9 +6,10 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from reflexion_gym.analysis import statistics
+from reflexion_gym.analysis.given_away import answers_in_memory
 from reflexion_gym.analysis.results import Outcomes, Results
 from reflexion_gym.core.usage import Usage, total_usage
 from reflexion_gym.store.index import Chain
@@ -40,8 +41,7 @@ def position_curves(results: Results) -> dict[str, list[Figures]]:
         for start in range(0, tasks, size):
             jobs = (Job(task_id, repeat) for repeat, order in orders.items() for task_id in order[start : start + size])
             if outcomes := {job: first[job] for job in jobs if job in first}:
-                # A task falls into a stretch in any number of streams, so here each attempt weighs the same.
-                solved = _solved(results, arm, outcomes, pooled=True)
+                solved = _solved(results, arm, outcomes) | {"measure": results.measure(arm, 1)}
                 curve.append({"from": start + 1, "position": min(start + size, tasks), **solved})
     return curves
 
@@ -71,10 +71,17 @@ def token_curves(results: Results) -> dict[str, list[Figures]]:
 def arm_figures(results: Results, arm: str) -> Figures:
     chains, rules = results.chains(arm), results.rules[arm]
     trials = [entry for chain in chains.values() for entry in chain]
-    usage, errors = usage_of(chains.values()), sum(name == arm for name, _ in results.errors)
+    broken = results.broken_attempts(arm)
+    usage = total_usage([usage_of(chains.values()), *broken])
+    errors = sum(name == arm for name, _ in results.errors)
+    judged = trials if results.is_judged(arm) else []
+    copied = answers_in_memory(results, arm)
     retried = [chain for chain in chains.values() if len(chain) > 1 and chain[0].steps]
     ended = errors + sum(results.is_over(arm, job) for job in results.index.chains[arm])
     solved = _solved(results, arm, results.outcomes(arm))
+    closing_tokens = sum(entry.closing_tokens for entry in trials)
+    known_tokens = closing_tokens + sum(entry.known_tokens for entry in trials)
+    known_tokens += sum(each.total_tokens for each in broken if each)
     figures = {
         "strategy": results.manifest.arms[arm].strategy,
         "scope": results.manifest.arms[arm].scope,
@@ -82,6 +89,10 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "select": None if rules.oracle else rules.select,
         **solved,
         "errors": errors,
+        "errors_mended": results.past_errors.mended[arm],
+        "thrown_away": sum(len(results.past_errors.thrown_away.get((arm, job), ())) for job in chains),
+        "answers_in_memory": copied.jobs,
+        "answers_from_feedback": copied.stated,
         "unfinished": results.jobs_per_arm - ended,
         "trials": len(trials),
         "fixes": _fixes(results, arm),
@@ -90,13 +101,14 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "empty_actions": sum(entry.empty_actions for entry in trials),
         "not_understood": sum(entry.not_understood for entry in trials),
         "cut_off": sum(entry.cut_off for entry in trials),
-        "true_passes": sum(entry.passed and entry.success for entry in trials),
-        "true_fails": sum(not entry.passed and not entry.success for entry in trials),
-        "false_passes": sum(entry.passed and not entry.success for entry in trials),
-        "false_fails": sum(entry.success and not entry.passed for entry in trials),
+        "true_passes": sum(entry.passed and entry.success for entry in judged),
+        "true_fails": sum(not entry.passed and not entry.success for entry in judged),
+        "false_passes": sum(entry.passed and not entry.success for entry in judged),
+        "false_fails": sum(entry.success and not entry.passed for entry in judged),
         "tokens": usage and usage.total_tokens,
         "tokens_per_solved": round(usage.total_tokens / solved["solved"]) if usage and solved["solved"] else None,
-        "known_tokens": sum(entry.known_tokens for entry in trials),
+        "known_tokens": known_tokens,
+        "closing_tokens": closing_tokens,
         "cost": usage and usage.cost,
         "seconds": round(sum(entry.seconds for entry in trials), 3),
         "repeats_itself": bool(retried) and all(len({entry.actions for entry in chain}) == 1 for chain in retried),
@@ -104,11 +116,20 @@ def arm_figures(results: Results, arm: str) -> Figures:
     return figures | (dict.fromkeys(_NOT_IMPORTED) if results.manifest.imported else {})
 
 
-def clusters(values: Mapping[Job, int], unit: Literal["task_id", "repeat"] = "task_id") -> list[tuple[int, int]]:
-    """The sum and the number of the values for each task, or for each stream."""
+def by_unit(values: Mapping[Job, int], units: Mapping[str, str]) -> list[tuple[int, int]]:
+    """Returns the sum and the number of the values for each task, together with its copies."""
+    return _clusters((units[job.task_id], value) for job, value in values.items())
+
+
+def by_stream(values: Mapping[Job, int]) -> list[tuple[int, int]]:
+    """Returns the sum and the number of the values for each repeat."""
+    return _clusters((job.repeat, value) for job, value in values.items())
+
+
+def _clusters(values: Iterable[tuple[object, int]]) -> list[tuple[int, int]]:
     sums: dict[object, tuple[int, int]] = {}
-    for job, value in values.items():
-        total, count = sums.get(key := getattr(job, unit), (0, 0))
+    for key, value in values:
+        total, count = sums.get(key, (0, 0))
         sums[key] = (total + value, count + 1)
     return list(sums.values())
 
@@ -128,13 +149,14 @@ def _reach(results: Results, arm: str) -> float:
     return min([*stopped, rules.tokens or math.inf])
 
 
-def _solved(results: Results, arm: str, outcomes: Outcomes, *, pooled: bool = False) -> Figures:
+def _solved(results: Results, arm: str, outcomes: Outcomes) -> Figures:
     """An outcome that an error has left `unknown` is in `of` and not in `solved`, so it never raises the rate."""
     worst = {job: solved is True for job, solved in outcomes.items()}
     best = {job: solved is not False for job, solved in outcomes.items()}
-    estimate = statistics.rate_with_unknowns(clusters(worst), clusters(best), pooled=pooled) if outcomes else None
+    by_task = [by_unit(values, results.units) for values in (worst, best)]
+    estimate = statistics.rate_with_unknowns(*by_task) if outcomes else None
     return {
-        "measure": results.manifest.arms[arm].measure,
+        "measure": results.measure(arm),
         "solved": sum(worst.values()),
         "of": len(outcomes),
         "unknown": sum(solved is None for solved in outcomes.values()),
@@ -145,18 +167,17 @@ def _solved(results: Results, arm: str, outcomes: Outcomes, *, pooled: bool = Fa
 def _fixes(results: Results, arm: str) -> list[Figures]:
     """For each later trial: of the true failures that it retried, or was kept from by an error, how many it fixed."""
     figures = []
+    thrown_away = results.past_errors.thrown_away
     chains = {job: results.rules[arm].counted(results.index.chain(arm, job)) for job in results.jobs}
     for number in range(2, results.last_trial(arm) + 1):
         fixed = {
-            job: len(chain) >= number and chain[number - 1].success
+            job: len(chain) >= number and chain[number - 1].success and number not in thrown_away.get((arm, job), ())
             for job, chain in chains.items()
             if len(chain) + ((arm, job) in results.errors) >= number and not chain[number - 2].success
         }
         if fixed:
-            # Hard tasks fail in more repeats, so an average by task would flatter this share.
-            share = _share(
-                statistics.rate(clusters(fixed), pooled=True), fixed, fixed, in_streams=results.is_stream(arm)
-            )
+            estimate = statistics.rate(by_unit(fixed, results.units))
+            share = _share(estimate, fixed, fixed, in_streams=results.is_stream(arm))
             figures.append({"trial": number, "fixed": sum(fixed.values()), "of": len(fixed), **share})
     return figures
 
@@ -165,7 +186,7 @@ def _share(
     estimate: statistics.Estimate | None, worst: Mapping[Job, int], best: Mapping[Job, int], *, in_streams: bool
 ) -> Figures:
     if estimate and in_streams:
-        if len(streams := clusters(worst, "repeat")) == 1:
+        if len(streams := by_stream(worst)) == 1:
             return {"rate": estimate.value, "interval": None}
-        estimate = statistics.rate_in_streams(estimate, streams, clusters(best, "repeat"))
+        estimate = statistics.rate_in_streams(estimate, streams, by_stream(best))
     return {"rate": estimate and estimate.value, "interval": estimate and [estimate.low, estimate.high]}

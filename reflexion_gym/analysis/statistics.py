@@ -29,14 +29,28 @@ class Estimate(NamedTuple):
     high: float
 
 
-def rate(clusters: Clusters, *, pooled: bool = False) -> Estimate:
-    """Wilson's interval, at the number of independent trials that the clusters are worth.
+def mean_of(clusters: Clusters) -> float:
+    """Returns the sum over the count. Every figure is such a mean, so it equals the counts that stand beside it."""
+    return sum(total for total, _ in clusters) / sum(count for _, count in clusters)
 
-    Each task weighs the same, or with `pooled` each trial.
+
+def _as_equal_clusters(clusters: Clusters) -> np.ndarray:
+    """Returns a value for each cluster, so that their plain mean and its variance are those of `mean_of`.
+
+    Where all clusters have one size, these are their own means.
     """
+    totals, counts = np.array(clusters, dtype=float).T
+    if counts.min() == counts.max():
+        return np.asarray(totals / counts)
+    mean = mean_of(clusters)
+    return np.asarray(mean + (totals - mean * counts) / counts.mean())
+
+
+def rate(clusters: Clusters) -> Estimate:
+    """Returns the share of successes, with Wilson's interval at the clusters' effective sample size."""
     means = np.array([total / count for total, count in clusters])
-    weights = np.array([count if pooled else 1 for _, count in clusters], dtype=float)
-    share = float(np.average(means, weights=weights))
+    weights = np.array([count for _, count in clusters], dtype=float)
+    share = mean_of(clusters)
     size = float(weights.sum() ** 2 / (weights**2).sum())  # if the repeats of a task always agreed
     # The sample may have missed the few tasks that always or never succeed, so we suppose two of each.
     padded, padding = np.append(means, (0, 1)), np.append(weights / weights.mean(), (2, 2))
@@ -66,8 +80,8 @@ def paired_difference(clusters: Clusters) -> tuple[Estimate, float]:
     The interval is Wald's after adding one task that only each arm solves, which keeps it honest when few tasks
     differ. It is widened to reach 0 whenever the exact test finds no difference.
     """
-    means = np.array([total / count for total, count in clusters])
-    value, repeated = float(means.mean()), any(count > 1 for _, count in clusters)
+    means = _as_equal_clusters(clusters)
+    value, repeated = mean_of(clusters), any(count > 1 for _, count in clusters)
 
     def bounds(added: float) -> tuple[float, float]:
         padded = np.append(means, (added, -added))
@@ -77,15 +91,20 @@ def paired_difference(clusters: Clusters) -> tuple[Estimate, float]:
     (low, high), p_value = bounds(1), sign_flip_p_value([total for total, _ in clusters])
     if p_value < LEVEL and repeated:
         # Whole tasks would hide a small, steady gain, so towards 0 the added ones differ as much as the others do.
-        near_low, near_high = bounds(math.sqrt(float(np.mean(means[means != 0] ** 2))))
+        near_low, near_high = bounds(_typical_size(clusters))
         low, high = (max(low, near_low), high) if value > 0 else (low, min(high, near_high))
     return fitted_to(Estimate(value, max(low, -1.0), min(high, 1.0)), p_value), p_value
 
 
-def rate_with_unknowns(worst: Clusters, best: Clusters, *, pooled: bool = False) -> Estimate:
+def _typical_size(clusters: Clusters) -> float:
+    """Returns the root mean square of the differences that are not 0."""
+    return math.sqrt(float(np.mean([(total / count) ** 2 for total, count in clusters if total])))
+
+
+def rate_with_unknowns(worst: Clusters, best: Clusters) -> Estimate:
     """Unknown outcomes are failures in `worst`, which gives the figure, and successes in `best`."""
-    estimate = rate(worst, pooled=pooled)
-    return estimate if worst == best else estimate._replace(high=max(estimate.high, rate(best, pooled=pooled).high))
+    estimate = rate(worst)
+    return estimate if worst == best else estimate._replace(high=max(estimate.high, rate(best).high))
 
 
 def difference_with_unknowns(worst: Clusters, best: Clusters) -> tuple[Estimate, float]:
@@ -101,7 +120,7 @@ def across_streams(worst: Clusters, best: Clusters) -> tuple[float, float]:
     """Student's interval for the mean of two or more streams, whichever way the unknown outcomes would have gone."""
 
     def bound(clusters: Clusters, side: int) -> float:
-        means = np.array([total / count for total, count in clusters])
+        means = _as_equal_clusters(clusters)
         return float(means.mean() + side * _t_quantile(len(means) - 1) * means.std(ddof=1) / math.sqrt(len(means)))
 
     return bound(worst, -1), bound(best, 1)
@@ -124,6 +143,11 @@ def difference_in_streams(by_task: tuple[Estimate, float], worst: Clusters, best
 def streams_needed(comparisons: int) -> int:
     """The fewest with which the exact test can find a difference, which it then does only if all of them agree."""
     return math.floor(math.log2(2 * max(comparisons, 1) / LEVEL)) + 1
+
+
+def rarest_seen(streams: int) -> float:
+    """Returns the share of streams that an event must strike, for so many to be 95% sure of meeting it."""
+    return float(1 - LEVEL ** (1 / streams))
 
 
 def fitted_to(estimate: Estimate, p_value: float) -> Estimate:

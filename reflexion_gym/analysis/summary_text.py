@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 _TOKEN_ROWS, _TRIAL_ROWS = 5, 15
+_RARE_ROWS = (("errors_mended", "errors that a resume mended"), ("thrown_away", "lost attempts played anew"))
 MEASURES = {
     "oracle": "oracle: solved in any trial so far, with the truth saying when to stop. This is not pass@1.",
-    "pass@1": "pass@1: the latest attempt, or the selected one, was right, and the agent's side never saw the truth.",
+    "pass@1": "pass@1: one attempt counts, the only, the latest or the selected one, and the truth did not choose it.",
 }
 
 
@@ -49,6 +51,11 @@ def summary_text(summary: Mapping[str, Any]) -> str:
             row("false passes", lambda arm: arm["false_passes"]),
             row("false fails", lambda arm: arm["false_fails"]),
             ["errors", *(str(arm["errors"]) for arm in arms.values())],
+            *(
+                row(label, operator.itemgetter(key))
+                for key, label in _RARE_ROWS
+                if any(arm[key] for arm in arms.values())
+            ),
             row("tokens", tokens_spent),
             row("cost", lambda arm: dollars(arm["cost"])),
             row("time", seconds_spent),
@@ -62,10 +69,10 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         f"second, p = {each['p_value']:.2g}"
         + (f", or {each['p_corrected']:.2g} after correction." if each["corrected_for"] > 1 else ".")
         for each in summary["comparisons"]
-        if each["p_value"] is not None
+        if each["p_value"] is not None and not each["too_few_streams"]
     ]
     if paid["tokens"]:
-        remarks.append(f"Paid for in all, shared trials once: {paid['tokens']:,} tokens, cost {dollars(paid['cost'])}.")
+        remarks.append(f"Paid for in all, shared trials once: {amount_paid(paid)}.")
     blocks = [
         f"{summary['env']}: {summary['tasks']} tasks{repeats}. Brackets hold 95% intervals.",
         _table(["", *header], sections),
@@ -82,6 +89,12 @@ def has_retries(summary: Mapping[str, Any]) -> bool:
 
 def dollars(amount: float | None) -> str:
     return "unknown" if amount is None else f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
+
+
+def amount_paid(paid: Mapping[str, Any]) -> str:
+    bound = "at least " if paid["is_lower_bound"] else ""
+    cost = "unknown" if paid["cost"] is None else bound + dollars(paid["cost"])
+    return f"{bound}{paid['tokens']:,} tokens, cost {cost}"
 
 
 def seconds_spent(arm: Mapping[str, Any]) -> str:

@@ -8,9 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from reflexion_gym.analysis import statistics
 from reflexion_gym.analysis.export import write_csv
-from reflexion_gym.analysis.run import Run, run_names
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.core.errors import unknown_name
 
@@ -37,22 +35,16 @@ _LATEX = {
 }
 
 
-def table_text(runs: Sequence[Run], format: str) -> str:
+def table_text(summaries: Iterable[tuple[str, Figures]], format: str) -> str:
     writers: dict[str, Callable[[list[Row]], str]] = {"markdown": _markdown, "latex": _latex, "csv": _csv}
     if format not in writers:
         raise unknown_name("format", format, writers)
-    return writers[format](table_rows(zip(run_names(runs), (run.summary() for run in runs), strict=True)))
+    return writers[format](table_rows(summaries))
 
 
 def table_rows(summaries: Iterable[tuple[str, Figures]]) -> list[Row]:
-    """One for each arm of each named run, corrected for all of the table's comparisons."""
-    rows = [row for name, summary in summaries for row in _rows(name, summary)]
-    tested = [row for row in rows if row["p_value"] is not None]
-    for row, corrected in zip(tested, statistics.holm([row["p_value"] for row in tested]), strict=True):
-        estimate = statistics.Estimate(row["difference"], row["difference_low"], row["difference_high"])
-        row["p_corrected"] = corrected
-        _, row["difference_low"], row["difference_high"] = statistics.fitted_to(estimate, corrected)
-    return rows
+    """Returns one row for each arm of each named run."""
+    return [row for name, summary in summaries for row in _rows(name, summary)]
 
 
 def _rows(name: str, summary: Figures) -> Iterator[Row]:
@@ -77,14 +69,16 @@ def _rows(name: str, summary: Figures) -> Iterator[Row]:
             "only_arm": compared.get("only_a"),
             "only_baseline": compared.get("only_b"),
             "p_value": compared.get("p_value"),
-            "p_corrected": None,
+            "p_corrected": compared.get("p_corrected"),
             "notes": [*(note for note in summary["notes"] if "Holm's method" not in note), *remarks],
+            "corrected_for": compared.get("corrected_for"),
+            "too_few_streams": compared.get("too_few_streams"),
         }
 
 
 def table_grid(rows: list[Row]) -> tuple[list[list[str]], list[str]]:
     """The cells under their header, and the notes."""
-    tested = sum(row["p_value"] is not None for row in rows)
+    tested = max((row["corrected_for"] or 0 for row in rows), default=0)
     grid = [[*_HEADER, "p, corrected"], *map(_cells, rows)]
     runs_by_note: dict[str, dict[str, None]] = {}
     for row in rows:
@@ -92,11 +86,9 @@ def table_grid(rows: list[Row]) -> tuple[list[list[str]], list[str]]:
             runs_by_note.setdefault(note, {})[row["run"]] = None
     runs = len({row["run"] for row in rows})
     notes = [note if len(named) == runs else f"{', '.join(named)}: {note}" for note, named in runs_by_note.items()]
-    key = (
-        _KEY
-        + f" The correction is Holm's, for the {tested} comparisons of this table, and the intervals follow it."
-        * (tested > 1)
-    )
+    key = _KEY
+    if tested > 1:
+        key += f" The correction is Holm's, for {tested} comparisons, and the intervals follow it."
     return [cells if tested > 1 else cells[:-1] for cells in grid], [key, *notes]
 
 
@@ -109,21 +101,27 @@ def _cells(row: Row) -> list[str]:
             "(one stream)" if low is None else f"[{100 * low:.1f}, {100 * high:.1f}]"
         )
 
-    is_tested, budget = row["p_value"] is not None, row["tokens_per_task"]
+    is_tested = row["p_value"] is not None and not row["too_few_streams"]
+    budget = row["tokens_per_task"]
     difference = share("difference", "+")
+    if difference and row["too_few_streams"] and row["difference_low"] is not None:
+        difference = f"{difference.partition(' ')[0]} (too few streams)"
     if row["pairs_with_errors"] and row["difference"] == 0:  # No tie, but a range that spans 0.
         difference = f"open {difference.partition(' ')[2]}"
+    if not difference and row["baseline"]:
+        difference = "not compared" if row["of"] else "not run"
+    unknown = f", {row['unknown']} unknown" if row["unknown"] else ""
     limits = [str(row["max_trials"] or ""), f"within {budget:,} tokens" if budget else ""]
     return [
         row["run"],
         row["arm"],
         row["measure"],
         " ".join(filter(None, limits)),
-        f"{row['solved']}/{row['of']}" + f", {row['unknown']} unknown" * bool(row["unknown"]),
+        f"{row['solved']}/{row['of']}{unknown}",
         share("rate"),
         "unknown" if row["tokens"] is None else f"{row['tokens']:,}",
         row["baseline"] or "",
-        difference or "not compared" * bool(row["baseline"]),
+        difference,
         f"{row['only_arm']}, {row['only_baseline']}" if is_tested else "",
         *(_p_value(row[name]) if is_tested else "" for name in ("p_value", "p_corrected")),
     ]

@@ -9,7 +9,7 @@ import typer
 
 from reflexion_gym.analysis.importing.folders import import_runs
 from reflexion_gym.analysis.importing.study import Measure
-from reflexion_gym.analysis.run import load_runs
+from reflexion_gym.analysis.run import joint_summaries, load_runs
 from reflexion_gym.analysis.summary_text import MEASURES
 from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli.output import printable
@@ -39,5 +39,5 @@ def import_results(
         raise unknown_name("measure", measure, MEASURES)
     import_runs(paths, out, cast("Measure | None", measure), baseline, note)
     runs = load_runs([out])
-    print(printable(str(runs[0].summary()) if len(runs) == 1 else table_text(runs, "markdown")))
+    print(printable(str(runs[0].summary()) if len(runs) == 1 else table_text(joint_summaries(runs), "markdown")))
     add_report(runs, out)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import typer
 
-from reflexion_gym.analysis.run import Run, Summary
+from reflexion_gym.analysis.run import Run
+from reflexion_gym.analysis.summary import Summary
 from reflexion_gym.core.secrets import redact
 
 TASK_ERRORS = 1

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reflexion_gym.analysis.run import load_runs
+from reflexion_gym.analysis.run import joint_summaries, load_runs
 from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import UNFINISHED, exit_status, print_summary, printable, resumable, say
@@ -68,12 +68,13 @@ def _single(arguments: Table, out: Path, as_json: bool) -> int:
 
 
 def _sweep(settings: dict[str, Table], out: Path, as_json: bool) -> int:
-    runs = run_sweep(settings, out, say)
-    summaries = {run.path.name: run.summary() for run in runs}
-    if runs:
-        print(json.dumps(summaries, indent=1) if as_json else printable(table_text(runs, "markdown")))
-        add_report(load_runs([out]), out)  # also the runs that a flag has left out this time
-    statuses = [*map(exit_status, summaries.values()), *[UNFINISHED] * (len(settings) - len(runs))]
+    run_sweep(settings, out, say)
+    runs = load_runs([out])  # Those that a flag has left out this time were looked at too, so they are corrected for.
+    of_all = dict(joint_summaries(runs))
+    summaries = {name: of_all[name] for name in settings}
+    print(json.dumps(summaries, indent=1) if as_json else printable(table_text(summaries.items(), "markdown")))
+    add_report(runs, out)
+    statuses = list(map(exit_status, summaries.values()))
     if left := statuses.count(UNFINISHED):
         say(f"warning: The budget is spent, with {left} of {len(settings)} runs unfinished. Raise it and resume.")
     return max(statuses)

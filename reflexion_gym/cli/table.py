@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis.run import load_runs
+from reflexion_gym.analysis.run import joint_summaries, load_runs
 from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import printable
@@ -29,7 +29,7 @@ def table(
     Example: reflexion-gym table runs/first runs/second --format latex --out table.tex
     """
     format = format or _BY_SUFFIX.get(out.suffix.lower() if out else "", "markdown")
-    text = table_text(load_runs(folders), format)
+    text = table_text(joint_summaries(load_runs(folders)), format)
     if out is None:
         print(printable(text), end="")
         return

@@ -127,6 +127,10 @@ class _UnclaimedMeter(Meter):
         for meter in self._one_per_run:
             meter.may_spend()
 
+    def charge_unanswered(self, assumed: Usage | None) -> None:
+        for meter in self._one_per_run:
+            meter.charge_unanswered(assumed)
+
     def charge(self, usage: Usage | None) -> None:
         for meter in self._meters:
             meter.lose_count()

@@ -60,6 +60,9 @@ class Meter:
     def charge(self, usage: Usage | None) -> None:
         """Notes a payment, such as one for a reply that could not be used."""
 
+    def charge_unanswered(self, assumed: Usage | None) -> None:
+        """Notes a request whose reply never came. Its usage is unknown, and a budget reckons with `assumed`."""
+
     def lose_count(self) -> None:
         """Makes this meter's total unknown, since a call may have been its own or another's."""
 
@@ -76,3 +79,17 @@ class UsageCollector(Meter):
 
     def charge(self, usage: Usage | None) -> None:
         self.spent.append(usage)
+
+    def charge_unanswered(self, assumed: Usage | None) -> None:
+        self._outer.charge_unanswered(assumed)
+
+
+class WouldSpend(BaseException):
+    """A call was refused by a `RefusingMeter`. No `Exception`, so that a user's `except Exception` lets it through."""
+
+
+class RefusingMeter(Meter):
+    """The meter for a look at a user's code that must cost nothing."""
+
+    def may_spend(self) -> None:
+        raise WouldSpend

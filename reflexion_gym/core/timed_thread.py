@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextvars
 import functools
 import queue
+import re
+import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
@@ -13,6 +16,8 @@ from typing import Any, TypeVar
 from reflexion_gym.core.event_loop import cancel_what_is_awaited_by
 
 T = TypeVar("T")
+
+_NETWORK_MODULE = re.compile(r"(?:socket|ssl|selectors|http|httpcore\d?|httpx\d?|urllib3|grpc)\b")
 
 
 class Overdue(Exception):
@@ -42,6 +47,16 @@ class TimedThread:
         self._waiting.put(None)
         self._thread.join(seconds)
 
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def is_waiting_for_a_server(self) -> bool:
+        """Returns whether the thread is inside a network library just now."""
+        innermost = sys._current_frames().get(self._thread.ident or 0)
+        frames = traceback.walk_stack(innermost) if innermost else ()
+        return any(_NETWORK_MODULE.match(frame.f_globals.get("__name__", "")) for frame, _ in frames)
+
     def _serve(self) -> None:
         while task := self._waiting.get():
             work, result = task
@@ -55,10 +70,13 @@ def _in_this_context(work: Callable[[], T]) -> Callable[[], T]:
     return functools.partial(contextvars.copy_context().run, work)
 
 
-def within(seconds: float, work: Callable[[], T]) -> T:
-    """Returns the work's result, or raises `Overdue`. An HTTP client's timeout holds only for each read."""
+def within(seconds: float, work: Callable[[], T], grace: float = 0) -> T:
+    """Returns the work's result, or raises `Overdue` once overdue work has had `grace` seconds to wind down.
+
+    An HTTP client's own timeout holds only for each read.
+    """
     thread = TimedThread()
     try:
         return thread.run(work, seconds)
     finally:
-        thread.end_with(lambda: None, 0)
+        thread.end_with(lambda: None, grace)

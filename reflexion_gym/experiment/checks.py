@@ -7,6 +7,7 @@ import warnings
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.experiment.ledger import Budget
 from reflexion_gym.experiment.plan import BuiltRoles, Plan
+from reflexion_gym.files.descriptors import free_descriptors
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.huggingface import BATCH_SIZE
@@ -14,6 +15,8 @@ from reflexion_gym.models.model import has_no_price
 from reflexion_gym.store.manifest import Manifest
 
 _DEFAULT_WORKERS = 8
+_DESCRIPTORS_PER_WORKER = 3
+_DESCRIPTORS_KEPT_FREE = 32
 
 
 def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
@@ -78,17 +81,27 @@ def count_workers(plan: Plan, roles: BuiltRoles, asked: int | None, cluster_cpus
     if plan.trial_timeout and any(agent.keeps_state for agent in given):
         _warn(
             "A trial that runs out of time may still change your agent instance during the next. Pass agent_factory=.",
-            5,
+            7,
         )
     if given and cluster_cpus is None:  # On Ray each worker has its own copy.
         if asked and asked > 1 and any(agent.keeps_state for agent in given):
-            _warn("An agent instance gets one worker, since threads would mix its state. Pass agent_factory= for more.")
+            _warn(
+                "An agent instance gets one worker, since threads would mix its state. Pass agent_factory= for more.", 7
+            )
             return 1
         return asked or 1
     if any(role.model and str(role.model.spec).startswith("hf:") for role in _all(roles)):
         return asked or cluster_cpus or BATCH_SIZE
     waits = any(role.uses_model for role in _all(roles))  # Threads only help while they wait.
     return asked or cluster_cpus or (_DEFAULT_WORKERS if waits else 1)
+
+
+def workers_within_open_files(workers: int) -> int:
+    """Returns as many of the workers as can each have a connection and a file open."""
+    most = max(1, (free_descriptors() - _DESCRIPTORS_KEPT_FREE) // _DESCRIPTORS_PER_WORKER)
+    if workers > most:
+        _warn(f"The limit on open files allows {most} workers, not {workers}. For more, raise it with `ulimit -n`.", 7)
+    return min(workers, most)
 
 
 def is_interactive(roles: BuiltRoles) -> bool:

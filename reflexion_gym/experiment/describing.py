@@ -8,13 +8,15 @@ import json
 import os
 import platform
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
+from reflexion_gym.core.call_context import CallContext, in_context
+from reflexion_gym.core.metering import RefusingMeter, WouldSpend
 from reflexion_gym.core.naming import callable_name, json_stand_in, text_hash
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.experiment.arms import ArmPlan, asks_for_model
@@ -24,7 +26,7 @@ from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.store.manifest import ADDRESSES, FORMAT, ArmRecord, CodeVersion, EnvRecord, Manifest, storable
 from reflexion_gym.store.migrations import format_2_fingerprint
 from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
-from reflexion_gym.tasks.function_env import check_of
+from reflexion_gym.tasks.function_env import check_of, copied_rows
 from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.tasks.task_sources import context_of, task_source, wording_varies
 
@@ -48,6 +50,7 @@ def describe_run(
     return Manifest(
         format=FORMAT,
         first_format=FORMAT,
+        id=plan.run_id,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         versions=_versions(),
         env=EnvRecord(
@@ -74,6 +77,7 @@ def describe_run(
         lesson_overlap=_lesson_overlap(plan, env, task_ids),
         task_count=len(getattr(base, "task_ids", task_ids)),
         tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},
+        copies=copied_rows(base, task_ids),
     )
 
 
@@ -132,11 +136,18 @@ def _code_versions(
 
 
 def _instructions_hash(env: gym.Env[str, str], task_id: str) -> dict[str, str]:
-    """Returns a hash of one task's instructions, for the env's prompts. If it cannot open, the run will say so."""
-    with contextlib.suppress(Exception):
+    """Returns a hash of one task's instructions and the env's prompts, or of the env's own if it cannot be opened."""
+    with _at_no_cost():
         instructions = str(task_source(env).open(task_id, 0, {})[1].get("instructions", ""))
         return {task_id: text_hash(instructions + context_of(env).get("reflection_prompt", ""))}
-    return {}
+    return {"": text_hash(str(getattr(env.unwrapped, "instructions", "")))}
+
+
+@contextlib.contextmanager
+def _at_no_cost() -> Iterator[None]:
+    """Ends the block at its first call of a `Model`, or at an error, which the run itself will report."""
+    with contextlib.suppress(Exception, WouldSpend), in_context(CallContext(RefusingMeter())):
+        yield
 
 
 def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str]) -> dict[str, int]:
@@ -145,7 +156,7 @@ def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str])
     overlap: Counter[str] = Counter()
     for task_id in task_ids if arms else ():
         opening = ""
-        with contextlib.suppress(Exception):  # The run will report it.
+        with _at_no_cost():
             opening = task_source(env).open(task_id, 0, {})[0]
         overlap.update(arm.name for arm in arms if was_learned_on(arm.lessons, task_id, opening, context_of(env)))
     return dict(overlap)

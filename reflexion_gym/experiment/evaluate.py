@@ -12,22 +12,24 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
-from reflexion_gym.analysis.findings import cautions
+from reflexion_gym.analysis.notes import cautions, leaks
 from reflexion_gym.analysis.run import Run, run_with_index
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ReflexionWarning
-from reflexion_gym.core.metering import UsageCollector
+from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION, using_prompt_version
 from reflexion_gym.experiment import checks
 from reflexion_gym.experiment.describing import describe_run
 from reflexion_gym.experiment.execution import run_jobs
+from reflexion_gym.experiment.leaks import leaking_arms
 from reflexion_gym.experiment.ledger import Budget, BudgetSpent, Ledger
 from reflexion_gym.experiment.plan import BuiltRoles, Plan, choose_tasks, plan_env, plan_run
 from reflexion_gym.experiment.progress import progress_display
 from reflexion_gym.experiment.ray_executor import RayRunner, ray_cluster
 from reflexion_gym.experiment.schedule import Schedule
+from reflexion_gym.experiment.setting_up import SetUpMeter
 from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.experiment.validation import validated
 from reflexion_gym.experiment.worker import Worker
@@ -60,21 +62,35 @@ def evaluate(spec: RunSpec) -> Run:
     go on. A spent budget ends the run early, with a warning. Ctrl-C, SIGTERM and fatal model errors are raised
     once the calls in flight are saved.
     """
-    setting_up = UsageCollector()
-    with in_context(CallContext(setting_up)):
-        path, plan, roles, manifest = prepare(spec)
+    return carry_out(prepare(spec), Budget(spec.max_cost, spec.max_tokens_total))
+
+
+class PreparedRun(NamedTuple):
+    """A run that has passed every check, and has written nothing yet."""
+
+    spec: RunSpec
+    path: Path
+    plan: Plan
+    roles: BuiltRoles
+    manifest: Manifest
+    set_up_meter: SetUpMeter
+
+
+def carry_out(prepared: PreparedRun, budget: Budget) -> Run:
+    """Plays what is left of the run, as far as the budget goes."""
+    spec, path, plan, roles, manifest, set_up_meter = prepared
     cache_dir = None if spec.cache_dir is None else Path(spec.cache_dir)
     with (
         using_prompt_version(plan.prompt_version),
         open_folder(path, manifest, cache_dir, spec.assume_same) as folder,
         contextlib.closing(plan.fingerprints),
     ):
-        ledger = Ledger(folder, Budget(spec.max_cost, spec.max_tokens_total), spec.on_trial)
-        for usage in setting_up.spent:
-            ledger.paid(usage)
+        ledger = Ledger(folder, budget, spec.on_trial)
+        set_up_meter.hand_over_to(ledger)
         _execute(spec, plan, roles, folder, ledger)
         if isinstance(ledger.stop_reason, BudgetSpent):
-            folder.mark_stopped_by_budget()
+            folder.manifest.stopped_by_budget = True
+            folder.save_manifest()
     run = run_with_index(path, folder.index)
     if isinstance(ledger.stop_reason, BudgetSpent):
         _warn(f"Stopped early: {ledger.stop_reason}. Raise the budget and resume {path} to go on.")
@@ -85,21 +101,27 @@ def evaluate(spec: RunSpec) -> Run:
     return run
 
 
-def prepare(spec: RunSpec) -> tuple[Path, Plan, BuiltRoles, Manifest]:
-    """Returns the run's folder, plan, roles and manifest. It refuses all that it can, and writes nothing."""
+def prepare(spec: RunSpec, *, may_spend: bool = True) -> PreparedRun:
+    """Returns the run with its folder, plan, roles and manifest. It refuses all that it can, and writes nothing.
+
+    Without `may_spend`, it raises `WouldSpend` if building the env or a role needs a new reply from a `Model`.
+    """
     env_plan = plan_env(spec.env, spec.env_args, measuring=True)
     path = new_run_path(env_plan.name) if spec.out is None else Path(spec.out).expanduser()
     old = stored_manifest(path)
     prompt_version = spec.prompt_version or (old.prompt_version if old else NEWEST_PROMPT_VERSION)
-    with using_prompt_version(prompt_version), env_plan.make() as env:
-        plan = plan_run(spec, env_plan, recipe_for(env), path, prompt_version)
+    fingerprints = Fingerprints(path)
+    meter = SetUpMeter(path, old, fingerprints, may_spend=may_spend)
+    with using_prompt_version(prompt_version), in_context(CallContext(meter)), env_plan.make() as env:
+        run_id = old.run_id if old else secrets.token_hex(8)
+        plan = plan_run(spec, env_plan, recipe_for(env), fingerprints, prompt_version, run_id)
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
         checks.check_strategies(plan, roles)
         checks.check_sampling(plan, roles)
         checks.check_budget(roles, Budget(spec.max_cost, spec.max_tokens_total))
-        manifest = describe_run(plan, env, roles, choose_tasks(env, spec), old)
+        manifest = describe_run(plan, env, roles, choose_tasks(env, spec, old), old)
         checks.check_counting(manifest, roles, getattr(env.unwrapped, "max_steps", None))
-    return path, plan, roles, manifest
+    return PreparedRun(spec, path, plan, roles, manifest, meter)
 
 
 def new_run_path(env_name: str) -> Path:
@@ -111,18 +133,27 @@ def _execute(spec: RunSpec, plan: Plan, roles: BuiltRoles, folder: RunFolder, le
     manifest, on_ray = folder.manifest, spec.executor == "ray"
     has_closing_notes = any(arm.closing_note_writers for arm in plan.arms)
     schedule = Schedule(manifest, ledger, has_closing_notes=has_closing_notes)
-    for message in cautions(manifest, len(folder.index.entries) + schedule.jobs):
-        _warn(message, stacklevel=5)
+    cautioned = list(cautions(manifest, len(folder.index.entries) + schedule.jobs))
+    for message in cautioned:
+        _warn(message, stacklevel=6)
     # In the stored order, so that the same arm leads a shared first trial after a resume.
     plan = replace(plan, arms=tuple(sorted(plan.arms, key=lambda arm: list(manifest.arms).index(arm.name))))
     shown = spec.progress and not checks.is_interactive(roles)
     display = progress_display(ledger.tallies, len(manifest.tasks) * manifest.repeats, schedule.jobs)
     with ray_cluster() if on_ray else contextlib.nullcontext() as cluster_cpus:
         workers = min(checks.count_workers(plan, roles, spec.workers, cluster_cpus), schedule.width)
+        workers = checks.workers_within_open_files(workers)
         folder.reserve_space(workers)
         with display if shown else contextlib.nullcontext(lambda finished: None) as on_tick:
             run_jobs(schedule, lambda: (RayRunner if on_ray else Worker)(plan, ledger), workers, ledger, on_tick)
+    if schedule.jobs and isinstance(ledger.stop_reason, BudgetSpent | None):
+        manifest.leaking_arms = sorted({*manifest.leaking_arms, *leaking_arms(plan, roles, manifest, ledger)})
+        if manifest.leaking_arms:
+            folder.save_manifest()
+            for message in leaks(manifest):
+                if message not in cautioned:
+                    _warn(message, stacklevel=6)
 
 
-def _warn(message: str, stacklevel: int = 4) -> None:
+def _warn(message: str, stacklevel: int = 5) -> None:
     warnings.warn(message, ReflexionWarning, stacklevel=stacklevel)

@@ -14,13 +14,13 @@ from reflexion_gym.core.errors import OTHER_OPENING, ConfigError, ReflexionWarni
 from reflexion_gym.core.event_loop import wait_for
 from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.core.usage import Usage
+from reflexion_gym.core.usage import FREE, Usage
+from reflexion_gym.store.error_records import BrokenAttempt, ErrorKind, ErrorRecord
 from reflexion_gym.store.folder import RunFolder
 from reflexion_gym.store.index import Chain, opens_differently
-from reflexion_gym.store.journal import as_object, read_journal, usage_in
-from reflexion_gym.store.manifest import SPENDING
 from reflexion_gym.store.records import Job, RunNote, RunTrial, note_to_json, to_json
 from reflexion_gym.store.reply_cache import Replies, StoredReply
+from reflexion_gym.store.spending import Payment, read_spending
 
 T = TypeVar("T")
 
@@ -81,20 +81,18 @@ class Ledger(Pacer):
         self._watches_openings = not self._manifest.wording_varies
         self.stop_reason: BaseException | None = None
         self.tallies = {arm: Tally() for arm in self._manifest.arms}
-        self._tokens = 0
-        self._dollars = 0.0
+        self._spending = read_spending(folder.path)
+        self._dearest_call = FREE
         self._order = functools.cache(self._manifest.order)
         self._failed: set[tuple[str, Job]] = set()
         self._noted: dict[tuple[str, int], int] = {}  # by stream: the tasks whose closing notes have had their turn
         for arm in self.tallies:
             for chain in self._index.chains[arm].values():
                 self._tally(arm, chain, chain)
-        for _, usage in read_journal(folder.path / SPENDING, usage_in):
-            self._note_spending(usage)
-            if budget.dollars and usage and usage.cost is None:
-                raise ConfigError(
-                    "This run has spent tokens at no known price, so max_cost cannot be kept. Use max_tokens_total."
-                )
+        if budget.dollars and self._spending.has_unpriced_tokens:
+            raise ConfigError(
+                "This run has spent tokens at no known price, so max_cost cannot be kept. Use max_tokens_total."
+            )
 
     def open_jobs(self, arms: Sequence[str]) -> list[Job]:
         jobs = (Job(task_id, repeat) for repeat in range(self._manifest.repeats) for task_id in self._manifest.tasks)
@@ -139,15 +137,17 @@ class Ledger(Pacer):
         return self._index.notes_on(chain[-1].offset, closing=False) if chain else {}
 
     def replies(self, job: Job) -> Replies:
-        return self._folder.cache.load(job)
+        return self._folder.write(lambda: self._folder.cache.load(job), self.stop)
 
     def may_go_on(self) -> None:
         """Raises once the run has stopped or its budget is spent. It is asked before anything that costs money."""
-        budget = self._budget
-        if budget.tokens is not None and self._tokens >= budget.tokens:
-            self.stop(BudgetSpent(f"{self._tokens:,} tokens are spent, and max_tokens_total is {budget.tokens:,.0f}"))
-        if budget.dollars is not None and self._dollars >= budget.dollars:
-            self.stop(BudgetSpent(f"${self._dollars:.4g} is spent, and max_cost is ${budget.dollars:.4g}"))
+        budget, spent = self._budget, self._spending
+        if budget.tokens is not None and spent.tokens_for_budget >= budget.tokens:
+            amount = _with_assumed(f"{spent.tokens:,} tokens are spent", spent.assumed_tokens, "{:,}")
+            self.stop(BudgetSpent(f"{amount}, and max_tokens_total is {budget.tokens:,.0f}"))
+        if budget.dollars is not None and spent.dollars_for_budget >= budget.dollars:
+            amount = _with_assumed(f"${spent.dollars:.4g} is spent", spent.assumed_dollars, "${:.4g}")
+            self.stop(BudgetSpent(f"{amount}, and max_cost is ${budget.dollars:.4g}"))
         self.sleep(0)
 
     def sleep(self, seconds: float) -> None:
@@ -158,17 +158,26 @@ class Ledger(Pacer):
         self, usage: Usage | None, arm: str = "", job: Job | None = None, reply: StoredReply | None = None
     ) -> None:
         with self._lock:
-            self._note_spending(usage)
-            if job is not None:
+            self._spending.add(Payment(usage))
+            if usage is not None and usage.total_tokens > self._dearest_call.total_tokens:
+                self._dearest_call = usage
+            if job is not None and arm:
                 self.tallies[arm].charge(usage)
                 self.tallies[arm].under_way.setdefault(job, []).append(usage)
-        self._write(lambda: self._folder.spending.append({"usage": as_object(usage)}))
+        self._write(lambda: self._folder.spending.append(Payment(usage).as_json()))
         if job is not None and reply is not None:
             self._write(lambda: self._folder.cache.store(job, reply))
         budget = self._budget
         if (budget.tokens and usage is None) or (budget.dollars and (usage is None or usage.cost is None)):
             lacking = "usage" if usage is None else "a price"
             self.stop(ConfigError(f"A reply came without {lacking}, so the budget cannot be kept. Resume without one."))
+
+    def paid_unanswered(self, assumed: Usage | None) -> None:
+        """Records a request whose reply never came. The budget takes it for no cheaper than any call so far."""
+        with self._lock:
+            payment = Payment(None, max(assumed or FREE, self._dearest_call, key=lambda usage: usage.total_tokens))
+            self._spending.add(payment)
+        self._write(lambda: self._folder.spending.append(payment.as_json()))
 
     def record(self, trial: RunTrial) -> None:
         offset = self._write(lambda: self._folder.trials.append(to_json(trial)))
@@ -203,19 +212,21 @@ class Ledger(Pacer):
         self._write(lambda: self._folder.unjudged.append(to_json(trial)))
         self._folder.attempts[trial.arm, trial.job, trial.number] = trial
 
-    def record_error(self, arm: str, job: Job, message: str, details: str) -> None:
+    def record_error(
+        self,
+        arm: str,
+        job: Job,
+        message: str,
+        details: str,
+        kind: ErrorKind = "outage",
+        attempt: BrokenAttempt | None = None,
+    ) -> None:
+        """Records that the arm's next trial of the job did not come about. `attempt` is what had begun of it."""
         if not self.is_open(arm, job):
             return
-        row = {
-            "arm": arm,
-            "repeat": job.repeat,
-            "task_id": job.task_id,
-            "number": len(self._index.chain(arm, job)) + 1,
-            "time": time_now(),
-            "message": message,
-            "traceback": details,
-        }
-        self._write(lambda: self._folder.errors.append(row))
+        number, sitting = len(self._index.chain(arm, job)) + 1, len(self._manifest.sittings) - 1
+        error = ErrorRecord(arm, job, number, time_now(), message, details, kind, attempt or BrokenAttempt(), sitting)
+        self._write(lambda: self._folder.errors.append(error.as_json()))
         with self._lock:
             self.tallies[arm].errors += 1
             self._failed.add((arm, job))
@@ -225,17 +236,16 @@ class Ledger(Pacer):
             raise Stopped
         return self._folder.write(writing, self.stop)
 
-    def _note_spending(self, usage: Usage | None) -> None:
-        with self._lock:
-            self._tokens += usage.total_tokens if usage else 0
-            self._dollars += (usage.cost or 0) if usage else 0
-
     def _is_over(self, arm: str, job: Job) -> bool:
         return self._manifest.rules(arm).is_over(self._index.chain(arm, job))
 
     def _tally(self, arm: str, chain: Chain, new: Chain) -> None:
         tally, rules = self.tallies[arm], self._manifest.rules(arm)
         for entry in new:
-            tally.charge(entry.usage or Usage(entry.known_tokens, 0))
+            tally.charge(entry.usage or Usage(entry.known_tokens + entry.closing_tokens, 0))
         tally.over += rules.is_over(chain)
         tally.solved += rules.is_over(chain) and rules.is_solved(chain)
+
+
+def _with_assumed(spent: str, assumed: float, form: str) -> str:
+    return f"{spent}, calls that got no reply may have cost {form.format(assumed)} more" if assumed else spent

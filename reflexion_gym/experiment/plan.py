@@ -7,7 +7,6 @@ import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -24,11 +23,15 @@ from reflexion_gym.loop.episode import SuccessTest
 from reflexion_gym.loop.role import Role
 from reflexion_gym.registry.envs import Recipe, find_env_id, recipe_of
 from reflexion_gym.registry.loading import load_attribute
+from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.tasks.memory_wrapper import require_no_reflexion_inside
 from reflexion_gym.tasks.task_sources import seeded_task_id, task_source
 
 EnvFactory = Callable[..., gym.Env[str, str]]
 BuiltRoles = Mapping[str, Mapping[str, Role]]  # by arm, then by kind
+
+_MOST_JOBS = 1_000_000  # tasks times repeats
+_SEEDS = 2**31 - _MOST_JOBS  # Some envs take no larger seed.
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class EnvPlan:
 class Plan:
     """A run's settings with every name resolved. It is all that a worker needs."""
 
+    run_id: str
     env: EnvPlan
     arms: tuple[ArmPlan, ...]
     max_trials: int | None
@@ -82,7 +86,9 @@ class Plan:
         return Rules(arm.max_trials or self.max_trials, tokens=self.tokens_per_task)
 
 
-def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe, folder: Path, prompt_version: int) -> Plan:
+def plan_run(
+    spec: RunSpec, env: EnvPlan, recipe: Recipe, fingerprints: Fingerprints, prompt_version: int, run_id: str
+) -> Plan:
     if spec.success is not None:
         require_signature("success", spec.success, "observation", "reward", "info")
     if spec.on_trial is not None:
@@ -91,6 +97,7 @@ def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe, folder: Path, prompt_v
     if max_trials is None and spec.tokens_per_task is None:
         max_trials = require_count("max_trials", recipe.max_trials)
     return Plan(
+        run_id=run_id,
         env=env,
         arms=tuple(plan_arms(spec, recipe)),
         max_trials=max_trials,
@@ -103,7 +110,7 @@ def plan_run(spec: RunSpec, env: EnvPlan, recipe: Recipe, folder: Path, prompt_v
         prompt_version=prompt_version,
         stop_on_loop=recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop,
         success=spec.success,
-        fingerprints=Fingerprints(folder),
+        fingerprints=fingerprints,
         streams=Streams(),
     )
 
@@ -125,17 +132,31 @@ def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, meas
     return plan
 
 
-def choose_tasks(env: gym.Env[str, str], spec: RunSpec) -> list[str]:
+def choose_tasks(env: gym.Env[str, str], spec: RunSpec, old: Manifest | None) -> list[str]:
     """Returns the ids of the run's tasks, in its order."""
     source = task_source(env)
     for task_id in spec.task_ids or ():
         source.check(task_id)
     listed = spec.task_ids or getattr(env.unwrapped, "task_ids", None)
     if listed is not None:
-        return list((in_seeded_order(listed, spec.seed) if spec.shuffle else listed)[: spec.limit])
+        chosen = list((in_seeded_order(listed, spec.seed) if spec.shuffle else listed)[: spec.limit])
+        _require_few_enough(len(chosen), spec.repeats)
+        return chosen
     if spec.limit is None:
         raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit= (--limit).")
-    return [seeded_task_id(spec.seed + number) for number in range(spec.limit)]
+    _require_few_enough(spec.limit, spec.repeats)
+    first = spec.seed * _MOST_JOBS % _SEEDS  # so that the runs of two seeds share no task
+    if old is not None and seeded_task_id(spec.seed) in old.tasks:  # Formats 1 to 3 began at the seed itself.
+        first = spec.seed
+    return [seeded_task_id(first + number) for number in range(spec.limit)]
+
+
+def _require_few_enough(tasks: int, repeats: int) -> None:
+    if tasks * repeats > _MOST_JOBS:
+        raise ConfigError(
+            f"{tasks:,} tasks with {repeats:,} repeats are {tasks * repeats:,} in all, and a run takes at most "
+            f"{_MOST_JOBS:,}. Lower repeats (--repeats) or limit (--limit), or divide the tasks between runs."
+        )
 
 
 def _env_source(env: object) -> EnvSpec | EnvFactory:

@@ -33,6 +33,31 @@ class CallSite(NamedTuple):
     role: str
 
 
+class CallsInFlight:
+    """The calls that one runner waits for. Once it is `given_up`, it may begin no other."""
+
+    def __init__(self) -> None:
+        self.given_up = False
+        self._count = 0
+        self._changed = threading.Condition()
+
+    @contextlib.contextmanager
+    def one_more(self) -> Iterator[None]:
+        with self._changed:
+            self._count += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._count -= 1
+                self._changed.notify_all()
+
+    def wait_until_none(self) -> None:
+        """Returns once every call is answered and charged. A model's `timeout` bounds that."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._count)
+
+
 class JobAccount(NamedTuple):
     """Where the calls of one arm in one job are looked up and charged."""
 
@@ -41,11 +66,11 @@ class JobAccount(NamedTuple):
     job: Job
     replies: Replies
     fingerprints: Fingerprints
-    given_up: threading.Event
+    in_flight: CallsInFlight
 
     def may_go_on(self) -> None:
         """Raises once the run has stopped, or the trial has run out of time."""
-        if self.given_up.is_set():
+        if self.in_flight.given_up:
             raise Stopped
         self.ledger.may_go_on()
 
@@ -84,9 +109,14 @@ class RoleMeter(Meter):
     @property
     def usage(self) -> Usage | None:
         """All that the role has spent, or `None` if it has no `Model` and may have paid where we cannot see it."""
+        return self.usage_in_mid_turn if self._had_silent_turn else total_usage(self.spent)
+
+    @property
+    def usage_in_mid_turn(self) -> Usage | None:
+        """The same, for a role that has not reported on its latest turn."""
         role = self._role
         may_hide_usage = role and role.uses_model and not self.calls and not isinstance(role.own_model, Model)
-        return None if self._had_silent_turn and may_hide_usage else total_usage(self.spent)
+        return None if may_hide_usage else total_usage(self.spent)
 
     def counting(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which every call of a `Model` is this meter's."""
@@ -125,12 +155,13 @@ class RoleMeter(Meter):
             yield OpenCall(reply.completion)
         else:
             try:
-                self.may_spend()
-                started, start = time_now(), time.monotonic()
-                call = OpenCall()
-                yield call
-                reply = StoredReply(key, model, call.answer, started, round(time.monotonic() - start, 3))
-                self._account.ledger.paid(call.answer.usage, self._account.arm, self._account.job, reply)
+                with self._account.in_flight.one_more():
+                    self.may_spend()
+                    started, start = time_now(), time.monotonic()
+                    call = OpenCall()
+                    yield call
+                    reply = StoredReply(key, model, call.answer, started, round(time.monotonic() - start, 3))
+                    self._account.ledger.paid(call.answer.usage, self._account.arm, self._account.job, reply)
             except BaseException:
                 self.used_keys.discard(key)
                 raise
@@ -142,6 +173,9 @@ class RoleMeter(Meter):
 
     def charge(self, usage: Usage | None) -> None:
         self._account.ledger.paid(usage, self._account.arm, self._account.job)
+
+    def charge_unanswered(self, assumed: Usage | None) -> None:
+        self._account.ledger.paid_unanswered(assumed)
 
     def lose_count(self) -> None:
         self.spent.append(None)

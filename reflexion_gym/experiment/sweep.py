@@ -7,27 +7,30 @@ import itertools
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from reflexion_gym.analysis.run import Run, amount_paid
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, RunFolderError
+from reflexion_gym.core.metering import WouldSpend
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.secrets import is_secret_name
 from reflexion_gym.experiment.config import Table, check_config, evaluate_arguments, overridden
-from reflexion_gym.experiment.evaluate import evaluate, prepare
+from reflexion_gym.experiment.evaluate import carry_out, prepare
+from reflexion_gym.experiment.ledger import Budget
 from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.experiment.validation import validated
 from reflexion_gym.store.folder import lock_folder
 from reflexion_gym.store.manifest import MANIFEST
+from reflexion_gym.store.spending import read_spending
 
 Key = tuple[str, ...]
 
 _MOST_RUNS = 1000
 _LONGEST_VALUE = 40
-_BUDGETS = {"max_cost": "cost", "max_tokens_total": "tokens"}
-_FOR_ALL_RUNS = ("out", "format", "sweep", *_BUDGETS)
+_LONGEST_NAME = 255  # as file systems allow
+_SHORTENED_NAME = 120
+_FOR_ALL_RUNS = ("out", "format", "sweep", "max_cost", "max_tokens_total")
 
 
 def combinations(file: Table, flags: Table) -> dict[str, Table]:
@@ -42,7 +45,7 @@ def combinations(file: Table, flags: Table) -> dict[str, Table]:
         settings = base
         for key, value in zip(swept, values, strict=True):
             settings = _with(settings, key, value)
-        name = ",".join(sorted(map(_label, swept, values)))
+        name = _folder_name(map(_label, swept, values))
         if name.casefold() in map(str.casefold, runs):
             raise ConfigError(f"[sweep] gives the run {name} twice. List each value once.")
         check_config(settings, "[sweep]")
@@ -52,8 +55,8 @@ def combinations(file: Table, flags: Table) -> dict[str, Table]:
     return runs
 
 
-def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]) -> list[Run]:
-    """Returns the runs that were begun, which are fewer than all if the budget ran out."""
+def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]) -> None:
+    """Plays the runs. One that the budget never started has a folder too, so that no table or report hides it."""
     if (out / MANIFEST).exists():
         raise RunFolderError(f"{out} holds a single run. Choose another out folder for the sweep.")
     arguments: dict[str, Table] = {
@@ -65,37 +68,41 @@ def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]
                 f"The runs {name} and {other} would be the same, as a flag or another setting wins over the swept one. "
                 "Remove that."
             )
+    specs = {name: validated(RunSpec, each) for name, each in arguments.items()}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ReflexionWarning)  # Each run gives them again.
-        for each in arguments.values():  # A mistake in the last run must not wait until the others are paid for.
-            prepare(validated(RunSpec, each))
-    begun = []
+        for spec in specs.values():  # A mistake in the last run must not wait until the others are paid for.
+            with contextlib.suppress(WouldSpend):
+                prepare(spec, may_spend=False)
     with contextlib.ExitStack() as cleanup:
         out.mkdir(parents=True, exist_ok=True)
         lock_folder(out, cleanup)
-        for number, (name, each) in enumerate(arguments.items(), 1):
-            left = _budgets_left(each, out, name)
-            if any(amount <= 0 for amount in left.values()):
-                begun += [Run(out / name)] if (out / name / MANIFEST).exists() else []
-                continue
+        for number, (name, spec) in enumerate(specs.items(), 1):
             announce(f"Run {number} of {len(runs)}: {name}")
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Stopped early")  # Its figures are only this run's share.
-                each.update(left)
-                begun.append(evaluate(**each))
-    return begun
+                carry_out(prepare(spec), _budget_left(spec, out, name))
 
 
-def _budgets_left(arguments: Table, out: Path, name: str) -> dict[str, float]:
+def _budget_left(spec: RunSpec, out: Path, name: str) -> Budget:
     """Returns what the sweep's other runs have left for this one. Those that are no longer listed count too."""
-    budgets = {budget: arguments[budget] for budget in _BUDGETS if arguments.get(budget)}
-    for other in (file.parent for file in out.glob(f"*/{MANIFEST}") if budgets and file.parent.name != name):
-        paid = amount_paid(other)
-        for budget in budgets:
-            if paid[_BUDGETS[budget]] is None:
+    dollars, tokens = spec.max_cost, spec.max_tokens_total
+    if dollars is None and tokens is None:
+        return Budget()
+    for other in (file.parent for file in out.glob(f"*/{MANIFEST}") if file.parent.name != name):
+        spent = read_spending(other)
+        if tokens is not None:
+            tokens -= spent.tokens_for_budget
+        if dollars is not None:
+            if spent.has_unpriced_tokens:
                 raise ConfigError(f"{other} spent tokens at no known price. Use max_tokens_total in place of max_cost.")
-            budgets[budget] -= paid[_BUDGETS[budget]]
-    return budgets
+            dollars -= spent.dollars_for_budget
+    return Budget(dollars, tokens)
+
+
+def _folder_name(labels: Iterable[str]) -> str:
+    name = ",".join(sorted(labels))
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_SHORTENED_NAME]}-{text_hash(name)}"
 
 
 def _narrowed(key: Key, values: list[Any], flags: Table) -> list[Any]:

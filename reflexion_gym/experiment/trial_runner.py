@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import gymnasium as gym
 
@@ -21,12 +21,13 @@ from reflexion_gym.core.usage import FREE, Usage, total_usage
 from reflexion_gym.experiment.arms import ArmPlan
 from reflexion_gym.experiment.ledger import Ledger
 from reflexion_gym.experiment.plan import Plan
-from reflexion_gym.experiment.role_meter import CallSite, JobAccount, RoleMeter
+from reflexion_gym.experiment.role_meter import CallsInFlight, CallSite, JobAccount, RoleMeter
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.loop.trial_loop import DueNote, TrialLoop
 from reflexion_gym.models.model import private_copy
+from reflexion_gym.store.error_records import BrokenAttempt
 from reflexion_gym.store.records import Job, RunNote, RunTrial, run_trial_id, without_calls
 from reflexion_gym.tasks.task_sources import context_of, task_source, tools_of
 from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
@@ -34,13 +35,24 @@ from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 _PLAYING_ROLES = ("agent", "env")
 
 
+class AttemptUnderWay(NamedTuple):
+    """An attempt that its agent has begun and not finished."""
+
+    opening: Trial
+    agent: RoleMeter
+
+    def broken_off(self) -> BrokenAttempt:
+        return BrokenAttempt.after(list(self.agent.calls), self.agent.usage_in_mid_turn)
+
+
 class TrialRunner:
-    """Plays the trials and writes the notes of one worker."""
+    """Plays the trials and writes the notes of one worker. After an error, `under_way` is the attempt that it ended."""
 
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self._plan = plan
         self._env: gym.Env[str, str] | None = None
-        self.given_up = threading.Event()  # set once a trial here has run out of time
+        self.in_flight = CallsInFlight()
+        self.under_way: AttemptUnderWay | None = None
         role_plans = {(arm.name, kind): role for arm in plan.arms for kind, role in arm.roles.items()}
         self._models = {key: private_copy(role.model) for key, role in role_plans.items() if role.model}
         building = UsageCollector()
@@ -68,6 +80,7 @@ class TrialRunner:
             history=map(without_calls, history),
             earlier=earlier,
             name_trial=lambda task_id, number: run_trial_id(arm.name, job, number),
+            stream=text_hash(f"{self._plan.run_id}/{job.repeat}/{arm.name}"),
         )
 
     def next_trial(self, loop: TrialLoop, arm: ArmPlan, account: JobAccount, firsts: Sequence[RunTrial]) -> RunTrial:
@@ -98,12 +111,16 @@ class TrialRunner:
                 "the attribute uses_model = False."
             )
 
+    def own_opening(self, loop: TrialLoop, account: JobAccount, other: Trial) -> tuple[Trial, RoleMeter]:
+        """Returns how this arm's first trial opens, given another arm's, and the meter of its strategies' calls."""
+        meter = self._meter(account, 1, "reflector")
+        with meter.counting():
+            info = {"instructions": other.instructions}
+            return loop.begin(other.task_id, other.observation, info, other.context).opening, meter
+
     def _shared_first(self, loop: TrialLoop, account: JobAccount, firsts: Sequence[RunTrial]) -> RunTrial | None:
         """Returns another arm's first attempt as this arm's, if it was told just what this arm would tell it."""
-        meter, given = self._meter(account, 1, "reflector"), firsts[0]
-        with meter.counting():
-            info = {"instructions": given.instructions}
-            opening = loop.begin(given.task_id, given.observation, info, given.context).opening
+        opening, meter = self.own_opening(loop, account, firsts[0])
         first = next((each for each in firsts if each.memory == opening.memory), None)
         if first is None:
             return None
@@ -140,8 +157,11 @@ class TrialRunner:
         hints = {"seed": self._seed(job, number), "temperature": arm.temperature(number)}
         steps = _MeteredSteps(env, episode, hints, self._plan.success, meters, account, agent.owns_loop)
         attempt = Attempt(episode.prompt, episode.info(info) | hints, tools_of(env), steps.take)
+        self.under_way = AttemptUnderWay(episode.opening, meters["agent"])
         with meters["agent"].counting():
             play_out(agent, attempt, meters["agent"].end_turn)
+        if not self.in_flight.given_up:  # An attempt that ended too late has still ended in an error.
+            self.under_way = None
 
         usage = {"agent": meters["agent"].usage, "evaluator": FREE}
         usage["reflector"] = total_usage([*(note.usage for note in notes), meters["reflector"].usage])
@@ -235,7 +255,7 @@ class _MeteredSteps:
 
     def take(self, action: str) -> tuple[str, Info, bool]:
         action = self._meters["agent"].account_for(action)
-        if self._agent_owns_loop or self._account.given_up.is_set():  # It may pay for a model that we do not see.
+        if self._agent_owns_loop or self._account.in_flight.given_up:  # It may pay for a model that we do not see.
             self._account.may_go_on()
         with self._meters["env"].counting():
             observation, reward, terminated, truncated, info = self._env.step(action)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from reflexion_gym.core.errors import ConfigError, FatalModelError, MissingExtraError, ReflexionError, RunFolderError
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.timed_thread import Overdue, TimedThread
+from reflexion_gym.core.trial import Trial
 from reflexion_gym.experiment.arms import ArmPlan
 from reflexion_gym.experiment.ledger import Ledger
 from reflexion_gym.experiment.plan import Plan
@@ -19,7 +21,8 @@ from reflexion_gym.experiment.role_meter import JobAccount
 from reflexion_gym.experiment.schedule import Work
 from reflexion_gym.experiment.trial_runner import TrialRunner
 from reflexion_gym.loop.trial_loop import TrialLoop
-from reflexion_gym.models.faults import is_fatal_sdk_error
+from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage
+from reflexion_gym.store.error_records import BrokenAttempt, ErrorKind
 from reflexion_gym.store.records import Job, RunTrial, without_calls
 from reflexion_gym.store.reply_cache import Replies
 
@@ -29,6 +32,18 @@ Histories = dict[str, list[RunTrial]]  # by arm
 # Every other task would meet these too.
 _FATAL = (FatalModelError, ConfigError, MissingExtraError, RunFolderError)
 _PATIENCE_SECONDS = 600  # for what is no part of a trial
+_LOOK_SECONDS = 0.02
+_QUIET_LOOKS = 5  # An agent between two requests is seen outside the network only for a moment.
+
+
+class _LostFirst(NamedTuple):
+    """A first attempt that its agent lost to an error. Arms that would have shared it share the error."""
+
+    arm: str
+    opening: Trial
+    message: str
+    details: str
+    attempt: BrokenAttempt
 
 
 class Worker:
@@ -37,6 +52,7 @@ class Worker:
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self._plan = plan
         self._ledger = ledger
+        self._lost_firsts: list[_LostFirst] = []  # of the present job
         self._start_runner()
 
     def run(self, work: Work) -> None:
@@ -46,6 +62,7 @@ class Worker:
                 self._write_closing_notes(arm, work)
             return
         (job,) = work.jobs
+        self._lost_firsts.clear()
         replies = self._ledger.replies(job)
         histories = {arm.name: self._ledger.history(arm.name, job) for arm in self._plan.arms}
         for arm in self._plan.arms:
@@ -54,11 +71,14 @@ class Worker:
                     self._finish_task(arm, self._account(arm, job, replies), histories, work.earlier_tasks)
 
     def close(self, wait: float = _PATIENCE_SECONDS) -> None:
-        self._runner.given_up.set()
+        """Stops the runner. It returns only once no call is in flight, so that all are counted."""
+        self._runner.in_flight.given_up = True
         if self._thread is None:
             self._runner.close_env()
         else:
             self._thread.end_with(self._runner.close_env, wait)
+            _wait_for_its_own_request(self._thread)
+        self._runner.in_flight.wait_until_none()
 
     def _finish_task(self, arm: ArmPlan, account: JobAccount, histories: Histories, earlier_tasks: int) -> None:
         history = histories[arm.name]
@@ -66,6 +86,8 @@ class Worker:
         while not loop.is_over(account.job.task_id):
             _require_progress(history, self._plan.rules(arm))
             firsts = [] if history else list(self._first_attempts(account, histories))
+            if not history and self._shares_a_lost_first(loop, account):
+                return
             play = functools.partial(self._runner.next_trial, loop, arm, account, firsts)
             trial = play() if self._thread is None else self._within(self._plan.trial_timeout, play)
             for role, usage in trial.usage.items():
@@ -73,6 +95,17 @@ class Worker:
             self._ledger.record(trial)
             loop.record(without_calls(trial))
             history.append(trial)
+
+    def _shares_a_lost_first(self, loop: TrialLoop, account: JobAccount) -> bool:
+        """Records another arm's lost first attempt as this arm's too, if it opens alike. Else it would get a second."""
+        for lost in self._lost_firsts:
+            if lost.arm not in self._plan.arms_that_open_alike[account.arm]:
+                continue
+            ask = functools.partial(self._runner.own_opening, loop, account, lost.opening)
+            if self._within(self._plan.trial_timeout, ask)[0].memory == lost.opening.memory:
+                self._ledger.record_error(account.arm, account.job, lost.message, lost.details, "lost", lost.attempt)
+                return True
+        return False
 
     def _first_attempts(self, account: JobAccount, histories: Histories) -> Iterator[RunTrial]:
         """Yields the first attempts, judged or not, of the arms with which this one could share its own."""
@@ -106,17 +139,28 @@ class Worker:
             raise
         except Overdue:
             message = f"The trial took more than {self._plan.trial_timeout:g} s. Raise trial_timeout if it needs to."
-            for job in jobs:
-                self._ledger.record_error(arm.name, job, message, "")
             self.close(wait=0)
+            self._record_error(arm, jobs, message, "", may_be_the_agents=True)
             self._start_runner()
         except (Exception, SystemExit) as error:  # noqa: BLE001
             message = str(error) if isinstance(error, ReflexionError) else f"{type(error).__name__}: {error}"
             if is_fatal_sdk_error(error):
                 raise FatalModelError(redact(f"{message} Fix the key, quota or model name, then resume.")) from None
-            for job in jobs:
-                self._ledger.record_error(arm.name, job, redact(message), redact(traceback.format_exc()))
+            self._runner.in_flight.wait_until_none()
+            details = redact(traceback.format_exc())
+            self._record_error(arm, jobs, redact(message), details, may_be_the_agents=not is_outage(error))
             self._within(_PATIENCE_SECONDS, self._runner.close_env)  # The env may be in any state now.
+
+    def _record_error(
+        self, arm: ArmPlan, jobs: Sequence[Job], message: str, details: str, *, may_be_the_agents: bool
+    ) -> None:
+        under_way, self._runner.under_way = self._runner.under_way, None
+        attempt = under_way.broken_off() if under_way else BrokenAttempt()
+        kind: ErrorKind = "lost" if under_way and may_be_the_agents else "outage"
+        for job in jobs:
+            self._ledger.record_error(arm.name, job, message, details, kind, attempt)
+        if under_way and kind == "lost" and under_way.opening.number == 1:
+            self._lost_firsts.append(_LostFirst(arm.name, under_way.opening, message, details, attempt))
 
     def _start_runner(self) -> None:
         self._thread = None if self._plan.trial_timeout is None else TimedThread()
@@ -129,11 +173,20 @@ class Worker:
         return self._thread.run(work, seconds)
 
     def _account(self, arm: ArmPlan, job: Job, replies: Replies) -> JobAccount:
-        return JobAccount(self._ledger, arm.name, job, replies, self._plan.fingerprints, self._runner.given_up)
+        return JobAccount(self._ledger, arm.name, job, replies, self._plan.fingerprints, self._runner.in_flight)
 
     def _loop(self, arm: ArmPlan, job: Job, history: list[RunTrial], earlier_tasks: int) -> TrialLoop:
         earlier = self._plan.streams.first(earlier_tasks, arm, job.repeat, self._ledger) if arm.is_stream else None
         return self._runner.loop(arm, job, history, earlier)
+
+
+def _wait_for_its_own_request(thread: TimedThread) -> None:
+    """Waits while a thread that was given up is talking to a server, as an agent with a client of its own does."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    quiet_looks = 0
+    while thread.is_alive and quiet_looks < _QUIET_LOOKS and time.monotonic() < deadline:
+        quiet_looks = 0 if thread.is_waiting_for_a_server() else quiet_looks + 1
+        time.sleep(_LOOK_SECONDS)
 
 
 def _require_progress(history: list[RunTrial], rules: Rules) -> None:

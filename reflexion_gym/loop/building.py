@@ -33,6 +33,7 @@ def build_loop(
     earlier: LogPrefix | None = None,
     store: Store | None = None,
     name_trial: TrialNamer | None = None,
+    stream: str | None = None,
 ) -> TrialLoop:
     """Returns the loop. Each role is a name, a callable or a built `Role`, and named ones use `model`.
 
@@ -50,4 +51,5 @@ def build_loop(
         strategies = [GivenLessons(lessons), *strategies]
     bound = [BoundStrategy(strategy, reflecting, model, window) for strategy in strategies]
     spans_tasks = any(strategy.spans_tasks for strategy in bound)
-    return TrialLoop(bound, judging, rules, History(history, earlier, store, spans_tasks=spans_tasks), name_trial)
+    known = History(history, earlier, store, spans_tasks=spans_tasks, stream=stream)
+    return TrialLoop(bound, judging, rules, known, name_trial)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, logged
+from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, logged, new_trial_id
 from reflexion_gym.core.memory import EpisodicMemory
+from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
 
 
 class Store(Protocol):
     """A log that outlasts the process."""
+
+    @property
+    def stream(self) -> str:
+        """An id that is the same whenever this store is opened."""
 
     @property
     def loaded(self) -> LogPrefix:
@@ -33,21 +39,31 @@ class History:
     """The trials that a loop has recorded or was given. `memory` shows them by task.
 
     `earlier` are trials of other tasks, which come before all of these. With `spans_tasks` false, nobody reads across
-    tasks, so a trial is let go as soon as `memory` forgets it.
+    tasks, so a trial is let go as soon as `memory` forgets it. `stream` is the id of this history, by default a new
+    one after each rewind.
     """
 
     def __init__(
-        self, given: Iterable[Trial], earlier: LogPrefix | None, store: Store | None, *, spans_tasks: bool
+        self,
+        given: Iterable[Trial],
+        earlier: LogPrefix | None,
+        store: Store | None,
+        *,
+        spans_tasks: bool,
+        stream: str | None = None,
     ) -> None:
         self._given = tuple(given)
         self._store = store
         self._spans_tasks = spans_tasks
+        self._lasting_stream = store.stream if store else stream
         earlier = store.loaded if store else earlier
         self._earlier = [] if earlier is None else [earlier]
         self.rewind()
 
     def rewind(self) -> None:
         """Forgets all but what was given or loaded."""
+        self.stream = self._lasting_stream or new_trial_id()
+        self._new_chains = Counter[str | None]()  # by task, and under `None` for all tasks
         self._log = TrialLog()
         self.memory = EpisodicMemory()
         for chain in self._store.chains if self._store else ():
@@ -59,13 +75,19 @@ class History:
 
     def start_over(self) -> None:
         """Lets every task begin a new chain, unless it was given one. Memory across tasks goes on."""
+        self._new_chains[None] += 1
         self.memory = EpisodicMemory()
         for trial in self._given:
             self.memory._add(self._logged_next(trial))
 
     def forget(self, task_id: str) -> None:
         """Lets this task begin a new chain."""
+        self._new_chains[task_id] += 1
         self.memory._forget(task_id)
+
+    def stream_of_task(self, task_id: str) -> str:
+        """Returns the id of the task's present chain."""
+        return text_hash(f"{self.stream}/{self._new_chains[None]}/{self._new_chains[task_id]}/{task_id}")
 
     def add(self, trial: Trial) -> Trial:
         """Adds a judged trial to its task's chain, and returns it as it is kept."""

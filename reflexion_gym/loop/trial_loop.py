@@ -166,7 +166,7 @@ class TrialLoop:
         tells_of_this_task = False
         for strategy in strategies:
             note = notes.get(strategy.name)
-            past = self._past(strategy, self._in_scope(strategy, opening.task_id))
+            past = self._past(strategy, opening.task_id, self._in_scope(strategy, opening.task_id))
             recall = strategy.recall(opening, past, note.text if note else "")
             texts.append(recall.memory)
             if recall.memory and strategy.scope == "task":
@@ -188,12 +188,13 @@ class TrialLoop:
             return self.history.across_tasks()
         return [TrialLog(self.history.chain(task_id)).so_far()] if strategy.scope == "task" else []
 
-    def _past(self, strategy: BoundStrategy, prefixes: Sequence[LogPrefix]) -> Past:
-        return Past(prefixes, strategy.name, blind=not self.evaluator.sees_truth)
+    def _past(self, strategy: BoundStrategy, task_id: str, prefixes: Sequence[LogPrefix]) -> Past:
+        stream = self.history.stream if strategy.spans_tasks else self.history.stream_of_task(task_id)
+        return Past(prefixes, strategy.name, blind=not self.evaluator.sees_truth, stream=stream)
 
     def _due_note(self, strategy: BoundStrategy, subject: LoggedTrial, before: Sequence[LogPrefix]) -> DueNote:
         trial = subject.seen_by(strategy.name, blind=not self.evaluator.sees_truth)
-        return DueNote(subject, strategy, trial, self._past(strategy, before))
+        return DueNote(subject, strategy, trial, self._past(strategy, trial.task_id, before))
 
 
 def _as_verdict(answer: object) -> Verdict:

@@ -6,10 +6,15 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from reflexion_gym.core.errors import ContextOverflowError, ModelError, ServiceError
+from reflexion_gym.files.descriptors import is_out_of_descriptors
 from reflexion_gym.net.backoff import retry_after
 
-Kind = Literal["transient", "unreachable", "quota", "key", "model", "overflow", "blocked", "rejected"]
+Kind = Literal["transient", "unreachable", "descriptors", "quota", "key", "model", "overflow", "blocked", "rejected"]
 
+_PASSING_STATUSES = (408, 409, 425, 429)
+# By name, as Python, Requests, HTTPX, aiohttp and the providers' SDKs call them.
+_CONNECTION_ERRORS = {"ConnectionError", "TransportError", "ClientConnectionError", "APIConnectionError"}
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|context ?window ?exceeded"  # codes
     r"|maximum (?:context|model|prompt) length|(?:prompt|input) (?:is )?too long"  # vLLM, xAI, Anthropic, Bedrock
@@ -32,9 +37,12 @@ _UNKNOWN_MODEL = re.compile(
 
 
 class Fault(NamedTuple):
+    """Why a request failed. `may_be_billed` says that it was sent, and that no answer came."""
+
     kind: Kind
     detail: str
     retry_after: float | None = None
+    may_be_billed: bool = False
 
 
 def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
@@ -64,18 +72,42 @@ def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
         return Fault("overflow", detail)
     if status in (404, 405) or (status < 429 and _UNKNOWN_MODEL.search(said)):
         return Fault("model", detail)
-    if 400 <= status < 500 and status not in (408, 409, 425, 429):
+    if 400 <= status < 500 and status not in _PASSING_STATUSES:
         return Fault("rejected", detail)
     return Fault("transient", detail, retry_after(headers))
 
 
 def connection_fault(error: BaseException) -> Fault:
+    causes = _causes(error)
+    if any(map(is_out_of_descriptors, causes)):
+        return Fault("descriptors", str(error))
+    connected = not any(type(each).__name__ in ("ConnectError", "ConnectTimeout", "ProxyError") for each in causes)
+    shown = next((each for each in causes if type(each).__module__.startswith("httpx")), error)
+    return Fault(
+        "transient" if connected else "unreachable", f"{type(shown).__name__}: {shown}", may_be_billed=connected
+    )
+
+
+def is_outage(error: BaseException) -> bool:
+    """Returns whether a service failed, as opposed to the code that raised this or the prompt that it sent."""
+    for cause in _causes(error):
+        if isinstance(cause, ModelError):
+            return not isinstance(cause, ContextOverflowError)
+        status = getattr(cause, "status_code", None) or getattr(getattr(cause, "response", None), "status_code", None)
+        if isinstance(status, int):
+            return status >= 500 or status in _PASSING_STATUSES
+        kinds = {base.__name__ for base in type(cause).__mro__}
+        if isinstance(cause, ServiceError) or kinds & _CONNECTION_ERRORS:
+            return True
+    return False
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """Returns the error, and then each that led to the one before."""
     causes = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)
-    connected = not any(type(each).__name__ in ("ConnectError", "ConnectTimeout", "ProxyError") for each in causes)
-    shown = next((each for each in causes if type(each).__module__.startswith("httpx")), error)
-    return Fault("transient" if connected else "unreachable", f"{type(shown).__name__}: {shown}")
+    return causes
 
 
 def is_fatal_sdk_error(error: BaseException) -> bool:

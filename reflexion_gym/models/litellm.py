@@ -59,7 +59,8 @@ class LiteLLMProvider(RemoteProvider):
         except Exception as error:
             if not isinstance(status := getattr(error, "status_code", None), int):
                 raise
-            if (fault := connection_fault(error)).kind == "unreachable":
+            fault = connection_fault(error)
+            if fault.kind != "transient" or isinstance(error, litellm.Timeout):
                 return fault
             headers = getattr(error, "litellm_response_headers", None) or {}
             return classify(_status_sent(error) or status, str(error), headers)

@@ -10,6 +10,7 @@ from typing import Any
 
 from reflexion_gym.core.call_context import CallContext, current_context, in_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
+from reflexion_gym.core.event_loop import in_thread, is_on_the_loop
 from reflexion_gym.core.metering import Request, UsageCollector
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import ChatModel, Message
@@ -27,10 +28,14 @@ _PROVIDERS = {
 }
 # Short forms of litellm:PROVIDER/NAME.
 _THROUGH_LITELLM = {name: name for name in ("anthropic", "azure", "bedrock", "gemini")} | {"vertex": "vertex_ai"}
+_BLOCKING_CALL = (
+    "An async role called a Model in the blocking way, which holds up every other async role. "
+    "Write `await model.acall(messages)`."
+)
 
 
 class Model:
-    """A callable `(messages, **sampling) -> Completion`.
+    """A callable `(messages, **sampling) -> Completion`. Async code awaits its `acall` instead.
 
     `spec` is `openai:NAME`, `ollama:NAME`, `hf:NAME`, or a callable of your own. With the extra `litellm` it may also
     begin with `anthropic:`, `gemini:`, `bedrock:`, `azure:`, `vertex:` or `litellm:PROVIDER/`.
@@ -74,6 +79,8 @@ class Model:
         return fixed
 
     def __call__(self, messages: Sequence[Message], **sampling: Any) -> Completion:
+        if is_on_the_loop():
+            warnings.warn(_BLOCKING_CALL, ReflexionWarning, stacklevel=2)
         stop = sampling.pop("stop", None) or ()
         sampling = {name: value for name, value in sampling.items() if value is not None}
         sampling |= self._settings.fixed_sampling
@@ -95,6 +102,10 @@ class Model:
         for sequence in [stop] if isinstance(stop, str) else stop:
             text = text.partition(sequence)[0]
         return dataclasses.replace(completion, text=text, thought=thought)
+
+    async def acall(self, messages: Sequence[Message], **sampling: Any) -> Completion:
+        """Returns what calling the model does, for async code. Other tasks go on meanwhile."""
+        return await in_thread(lambda: self(messages, **sampling))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and (self.spec, self._settings) == (other.spec, other._settings)

@@ -62,7 +62,7 @@ class OpenAIProvider(RemoteProvider):
                 for piece in response.iter_bytes():
                     received += piece
                     if time.monotonic() > deadline:  # Nobody waits for it any more.
-                        break
+                        return Fault("transient", "no whole answer within the timeout", may_be_billed=True)
         except openai.APIStatusError as error:
             return classify(error.status_code, error.body or error.response.text, error.response.headers)
         except Exception as error:

@@ -17,6 +17,7 @@ from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact, remember_secret
 from reflexion_gym.core.timed_thread import Overdue, within
 from reflexion_gym.core.usage import Completion, Usage
+from reflexion_gym.files.descriptors import TOO_MANY_FILES
 from reflexion_gym.models.faults import Fault
 from reflexion_gym.models.messages import completion_of, tokens_of
 from reflexion_gym.models.prices import Tokens
@@ -27,7 +28,12 @@ Answer = dict[str, Any]  # in the form of OpenAI's chat completions
 
 _RETRIES_BEFORE_FIRST_CONTACT = 2  # A server that never answered is most likely not there.
 _RETRIES_WITHOUT_CONTENT = 3
+_MOST_ADAPTATIONS = 4  # requests that only find out which parameters the model takes
 _LONGEST_RETRY_AFTER_SECONDS = 900
+_HANGING_UP_SECONDS = 0.3
+# For a request whose reply never came. They err on the high side.
+_ASSUMED_CHARACTERS_PER_TOKEN = 3
+_ASSUMED_OUTPUT_TOKENS = 1000
 _NO_REASONING = {"reasoning_effort": "none"}
 
 
@@ -58,29 +64,43 @@ class RemoteProvider(ABC):
         """Raises if the answer is not one to this request."""
 
     def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
+        """Returns the model's answer. Whatever the reasons for asking again, they share one bound."""
+        context = current_context()
         failures = blanks = 0
-        while True:
+        most_requests = 1 + self._settings.max_retries + _MOST_ADAPTATIONS
+        for _ in range(most_requests):
+            if failures or blanks:
+                context.meter.may_spend()
             parameters = self._parameters(sampling)
-            answer = self._post_in_time(request := {"model": self.name, "messages": list(messages), **parameters})
-            if not isinstance(answer, Fault):
-                choice, usage = answer["choices"][0], self._usage(answer.get("usage"))
-                self.inspect(request, answer, usage)
-                self._temperatures |= {parameters["temperature"]} if "temperature" in parameters else set()
-                completion = completion_of(choice, usage)
-                out_of_tries = blanks == min(_RETRIES_WITHOUT_CONTENT, self._settings.max_retries)
-                if completion is not None or (out_of_tries and usage and usage.output_tokens):
-                    return completion or Completion("", usage)
-                # A gateway's hiccup, or a model that has nothing to say. Only asking again tells which.
-                blanks += 1
-                if usage is not None:
-                    current_context().meter.charge(usage)
-                if out_of_tries:
-                    raise self._error(Fault("transient", "a reply without content"), blanks)
-            elif not (answer.kind == "rejected" and self._drop_rejected_parameter(answer, parameters)):
+            request = {"model": self.name, "messages": list(messages), **parameters}
+            answer = self._post_in_time(request)
+            if isinstance(answer, Fault):
+                if answer.may_be_billed:
+                    context.meter.charge_unanswered(self._assumed_usage(request))
+                if answer.kind == "rejected" and self._adapt_to(answer, parameters):
+                    continue
                 failures += 1
-                if not self._may_retry(answer, failures):
+                if not self._may_retry(answer, failures, blanks):
                     raise self._error(answer, failures)
-                current_context().pacer.sleep(seconds_to_wait(failures, answer.retry_after))
+                context.pacer.sleep(seconds_to_wait(failures, answer.retry_after))
+                continue
+            usage = self._usage(answer.get("usage"))
+            self.inspect(request, answer, usage)
+            if "temperature" in parameters:
+                self._temperatures.add(parameters["temperature"])
+            completion = completion_of(answer["choices"][0], usage)
+            if completion is not None:
+                return completion
+            # A gateway's hiccup, or a model that has nothing to say. Only asking again tells which.
+            is_last_try = blanks == _RETRIES_WITHOUT_CONTENT or failures + blanks >= self._settings.max_retries
+            if is_last_try and usage and usage.output_tokens:
+                return Completion("", usage)
+            blanks += 1
+            if usage is not None:
+                context.meter.charge(usage)
+            if is_last_try:
+                raise self._error(Fault("transient", "a reply without content"), failures + blanks)
+        raise ModelError(f"{self.server} turned down {most_requests} forms of one request. Check the model's settings.")
 
     def find_key(self, *, is_needed: bool) -> str:
         variable = self._settings.api_key_env or self.key_variable
@@ -114,7 +134,7 @@ class RemoteProvider(ABC):
             )
         return {**parameters, **self._needed, **(self._settings.extra_body or {})}
 
-    def _drop_rejected_parameter(self, fault: Fault, parameters: Mapping[str, Any]) -> bool:
+    def _adapt_to(self, fault: Fault, parameters: Mapping[str, Any]) -> bool:
         """Drops or renames a parameter that the model turned down. One that the user fixed is never dropped."""
         extra = self._settings.extra_body or {}
         wants_no_reasoning = "reasoning_effort" in fault.detail and "none" in fault.detail
@@ -123,6 +143,10 @@ class RemoteProvider(ABC):
             message = f'{self.name} takes tools only without reasoning, so reasoning_effort="none" is sent.'
             warnings.warn(message, ReflexionWarning, stacklevel=1)
             return True
+        if self._needed and "reasoning_effort" in fault.detail and "reasoning_effort" not in extra:
+            raise FatalModelError(
+                redact(f"{self.name} takes tools neither with reasoning nor without ({fault.detail}). Use react.")
+            )
         for name in parameters:
             if not re.search(rf"\b{re.escape(name)}\b", fault.detail):
                 continue
@@ -144,9 +168,10 @@ class RemoteProvider(ABC):
     def _post_in_time(self, request: dict[str, Any]) -> Answer | Fault:
         self.prepare()
         try:
-            answer = within(self._settings.timeout, lambda: self.post(_encodable(request)))
+            answer = within(self._settings.timeout, lambda: self.post(_encodable(request)), _HANGING_UP_SECONDS)
         except Overdue:
-            return Fault("transient", f"no whole answer within the timeout of {self._settings.timeout:g} s")
+            detail = f"no whole answer within the timeout of {self._settings.timeout:g} s"
+            return Fault("transient", detail, may_be_billed=True)
         self._has_answered |= not (isinstance(answer, Fault) and answer.kind == "unreachable")
         return answer
 
@@ -155,8 +180,14 @@ class RemoteProvider(ABC):
             return None
         return self._settings.priced(Usage(tokens.input, tokens.output, self.cost(tokens)))
 
-    def _may_retry(self, fault: Fault, failures: int) -> bool:
-        allowed = self._settings.max_retries
+    def _assumed_usage(self, request: Mapping[str, Any]) -> Usage | None:
+        """Returns what a budget is to reckon with for a request that the server may have carried out."""
+        longest_reply = request.get("max_tokens") or request.get("max_completion_tokens") or _ASSUMED_OUTPUT_TOKENS
+        prompt = len(json.dumps(request, ensure_ascii=False)) // _ASSUMED_CHARACTERS_PER_TOKEN
+        return self._usage({"prompt_tokens": prompt, "completion_tokens": longest_reply})
+
+    def _may_retry(self, fault: Fault, failures: int, blanks: int) -> bool:
+        allowed = self._settings.max_retries - blanks
         if fault.kind == "unreachable" and not self._has_answered:
             allowed = min(allowed, _RETRIES_BEFORE_FIRST_CONTACT)
         too_long = (fault.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS
@@ -169,6 +200,8 @@ class RemoteProvider(ABC):
         match fault.kind:
             case "unreachable":
                 return FatalModelError(f"Cannot reach {server} ({detail}). {self.how_to_connect}")
+            case "descriptors":
+                return FatalModelError(f"No connection could be opened. {TOO_MANY_FILES}")
             case "quota":
                 return FatalModelError(f"The account at {server} is out of quota ({detail}). Add credit, then resume.")
             case "key":

@@ -6,6 +6,7 @@ import base64
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,19 +14,20 @@ from typing import Any
 import jinja2
 
 from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.analysis.summary_text import MEASURES, dollars, has_retries, seconds_spent, tokens_spent
+from reflexion_gym.analysis.summary_text import MEASURES, amount_paid, dollars, has_retries, seconds_spent, tokens_spent
 from reflexion_gym.analysis.table import TEXT_COLUMNS, table_grid, table_rows
 from reflexion_gym.charts.layout import chart
 from reflexion_gym.charts.styles import COLOURS
 from reflexion_gym.charts.templates import templates
 from reflexion_gym.files.writing import saving
 from reflexion_gym.report.shown_runs import ShownRun, joint_curves, shown_runs
-from reflexion_gym.report.task_rows import task_rows
+from reflexion_gym.report.task_rows import knows_notes, task_rows
 from reflexion_gym.store.folder import require_no_run_file
 
 FILE_NAME = "report.html"
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("elements.js", "story.js", "grid.js", "address.js")
+_UNBROKEN_PIECE = re.compile(r"\[.*?\]|\S+")  # A narrow column wraps between these, and never within a number.
 _REASONS = {
     "gave-up": "gave up",
     "cut-off": "was cut off at the token limit",
@@ -59,11 +61,13 @@ def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False) -> Non
 def _template() -> jinja2.Template:
     environment = templates(_ASSETS)
     environment.filters |= {
+        "amount_paid": amount_paid,
         "count": "{:,}".format,
         "dollars": dollars,
         "script_data": _script_data,
         "seconds_spent": seconds_spent,
         "tokens_spent": tokens_spent,
+        "unbroken_pieces": _UNBROKEN_PIECE.findall,
     }
     return environment.get_template("report.html.jinja")
 
@@ -96,5 +100,6 @@ def _view(shown: ShownRun) -> dict[str, Any]:
         "by_tokens": chart(shown.curves("tokens"), "tokens") if has_retries(shown.summary) else None,
         "by_position": chart(shown.curves("position"), "position"),
         "credit": shown.paper and shown.paper.credit,
+        "knows_notes": knows_notes(results),
         "rows": task_rows(results),
     }

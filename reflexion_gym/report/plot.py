@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reflexion_gym.analysis.findings import cautions
+from reflexion_gym.analysis.notes import cautions, growth
 from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.charts import curves as drawing
 from reflexion_gym.charts.curves import Axis, Curve
@@ -98,6 +98,10 @@ def _caveats(shown: ShownRun) -> Iterator[str]:
         yield f"The run is unfinished{cause}: {counted} of {results_of(shown.run).jobs_per_arm} are counted."
     if summary["errors"]:
         yield f"{summary['errors']} errors count as unsolved, and the intervals allow for them."
+    if thrown_away := sum(arm["thrown_away"] for arm in summary["arms"].values()):
+        yield f"{thrown_away} lost attempts were played anew, and the intervals allow for that."
+    if any(arm["answers_from_feedback"] for arm in summary["arms"].values()):
+        yield "The feedback stated some answers."
     if summary["tokens_per_task"]:
         yield f"Each arm has {summary['tokens_per_task']:,} tokens a task."
     if manifest.stream_arms and summary["repeats"] == 1:
@@ -107,7 +111,12 @@ def _caveats(shown: ShownRun) -> Iterator[str]:
             yield f"{each['a']} and {each['b']} are not comparable."
         elif each["also_differs"]:
             yield f"{each['a']} and {each['b']} also differ in {', '.join(each['also_differs'])}."
-    yield from (manifest.caveat, *cautions(manifest, len(shown.run.trials)), shown.paper.credit if shown.paper else "")
+    yield from (
+        manifest.caveat,
+        *cautions(manifest, len(shown.run.trials)),
+        *growth(manifest),
+        shown.paper.credit if shown.paper else "",
+    )
 
 
 def _draw_panel(axes: Any, panel: _Panel) -> None:

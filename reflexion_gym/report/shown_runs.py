@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reflexion_gym.analysis.run import Run, Summary, results_of, run_names
+from reflexion_gym.analysis.run import Run, joint_summaries, results_of
+from reflexion_gym.analysis.summary import Summary
 from reflexion_gym.charts.curves import Axis, Curve, Point, arm_curves
 from reflexion_gym.charts.styles import COLOURS, Style, paper_style, styles_by_arm
 from reflexion_gym.core.errors import ReflexionWarning
@@ -31,10 +32,10 @@ class ShownRun(NamedTuple):
 
 
 def shown_runs(runs: Sequence[Run], *, paper: bool = False) -> list[ShownRun]:
-    summaries = [run.summary() for run in runs]
+    names, summaries = zip(*joint_summaries(runs), strict=True)
     styles = styles_by_arm([summary["arms"] for summary in summaries])
     papers = [_papers_curves(run) if paper else None for run in runs]
-    return [ShownRun(*each) for each in zip(run_names(runs), runs, summaries, styles, papers, strict=True)]
+    return [ShownRun(*each) for each in zip(names, runs, summaries, styles, papers, strict=True)]
 
 
 def joint_curves(runs: Sequence[ShownRun]) -> list[Curve]:

@@ -6,54 +6,129 @@ import difflib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from reflexion_gym.core.rules import Rules
+from reflexion_gym.analysis.results import Results
 from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Step
 from reflexion_gym.store.calls import pack
-from reflexion_gym.store.records import RunTrial
+from reflexion_gym.store.records import Job, RunTrial
 
 # By the truth, then the verdict. elements.js gives each letter its look.
 _CELLS = {(True, True): "S", (False, False): "F", (False, True): "P", (True, False): "N"}
-ERROR_CELL, _OVER_THE_LIMIT = "E", "O"
+_ERROR_CELL, _PAST_THE_LIMIT = "E", "O"
+_CHANGES = {"+ ": "Adds", "- ": "Removes"}
 
 
-def cells(chain: Sequence[RunTrial], rules: Rules) -> str:
-    counted = "".join(_CELLS[bool(trial.success), trial.passed] for trial in rules.counted(chain))
-    return counted.ljust(len(chain), _OVER_THE_LIMIT)
+def cells(results: Results, arm: str, job: Job) -> str:
+    """Returns a letter for each trial, and one more for an error."""
+    chain = results.index.chain(arm, job)
+    counted = results.rules[arm].counted(chain[: results.horizon])
+    is_judged = results.is_judged(arm)
+    letters = "".join(_CELLS[each.success, each.passed if is_judged else each.success] for each in counted)
+    return letters.ljust(len(chain), _PAST_THE_LIMIT) + (_ERROR_CELL if (arm, job) in results.errors else "")
 
 
-def told(chain: Sequence[RunTrial], before_in_stream: RunTrial | None) -> Iterator[dict[str, Any]]:
-    for earlier, trial in zip([None, *chain], chain, strict=False):
-        is_code = "language" in trial.context or (len(trial.steps) == 1 and "\n" in trial.answer.strip())
-        known = [usage.total_tokens for usage in trial.usage.values() if usage]
-        yield {
-            "notes": _notes_read(trial, earlier),
-            "memory": _memory(trial, earlier or before_in_stream),
-            "steps": [_step(step, is_code=is_code) for step in trial.steps],
-            "code": _diff(earlier.answer if earlier else trial.answer, trial.answer) if is_code else None,
-            "feedback": trial.verdict.feedback if trial.passed and trial.verdict else format_feedback(trial),
-            "calls": trial.calls and pack(trial.calls),
-            "closing": [[f"Note by {by} for later tasks", note] for by, note in trial.closing_notes.items() if note],
-            "tokens": sum(known) if len(known) == len(trial.usage) else None,
-            "score": trial.score,
+class StoryTeller:
+    """Tells the tasks of one arm in one repeat. Those of a stream must come in its order."""
+
+    def __init__(self, results: Results, arm: str) -> None:
+        self._results = results
+        self._arm = arm
+        self._is_stream = results.is_stream(arm)
+        self._last_opening: RunTrial | None = None
+        self._tasks: dict[str, str] = {}  # by the id of a trial
+        self._added: set[str] = set()  # the items that notes have added
+
+    def tell(self, job: Job, chain: Sequence[RunTrial]) -> dict[str, Any]:
+        self._tasks |= {trial.id: trial.task_id for trial in chain}
+        story = {
+            "trials": list(self._trials(chain)),
+            "error": self._results.error_message(self._arm, job),
+            "counts": self._selected(job),
+            "thrown_away": self._results.past_errors.thrown_away.get((self._arm, job), []),
         }
+        if chain and self._is_stream:
+            # What a retry read is no state of the stream: with `batch`, the next task has not seen its notes.
+            self._last_opening = chain[0]
+        return story
+
+    def _trials(self, chain: Sequence[RunTrial]) -> Iterator[dict[str, Any]]:
+        for earlier, trial in zip([None, *chain], chain, strict=False):
+            is_code = "language" in trial.context or (len(trial.steps) == 1 and "\n" in trial.answer.strip())
+            known = [usage.total_tokens for usage in trial.usage.values() if usage]
+            yield {
+                "notes": self._notes_read(trial, earlier),
+                "memory": self._memory(trial, earlier or self._last_opening),
+                "steps": [_step(step, is_code=is_code) for step in trial.steps],
+                "code": _diff(earlier.answer if earlier else trial.answer, trial.answer) if is_code else None,
+                "feedback": trial.verdict.feedback if trial.passed and trial.verdict else format_feedback(trial),
+                "truth": _truth_behind_a_false_pass(trial),
+                "calls": trial.calls and pack(trial.calls),
+                "closing": [
+                    self._note(f"Note by {by} for later tasks", note)
+                    for by, note in trial.closing_notes.items()
+                    if note
+                ],
+                "tokens": sum(known) if len(known) == len(trial.usage) else None,
+                "score": trial.score,
+            }
+
+    def _selected(self, job: Job) -> int | None:
+        """Returns the number of the trial that counts, where `select` chose it."""
+        rules = self._results.rules[self._arm]
+        counted = rules.counted(self._results.index.chain(self._arm, job))
+        if rules.select == "last" or len(counted) < 2:
+            return None
+        return counted.index(rules.deciding(counted)) + 1
+
+    def _notes_read(self, trial: RunTrial, earlier: RunTrial | None) -> list[dict[str, Any]]:
+        """Returns the notes that are new to this trial."""
+        lessons = () if earlier else trial.lessons
+        reflections = trial.reflections[len(earlier.reflections) if earlier else 0 :]
+        others = [recall for recall in trial.recalls if recall.note not in ("", *reflections)]
+        return [
+            *({"title": "Lesson", "text": lesson} for lesson in lessons),
+            *({"title": "Reflection", "text": reflection} for reflection in reflections),
+            *(self._note(f"Note by {recall.strategy}", recall.note) for recall in others),
+        ]
+
+    def _note(self, title: str, text: str) -> dict[str, Any]:
+        """Returns a note. One that is written as a diff of a stream's items also says what each line does."""
+        lines = [(_CHANGES.get(line[:2]), line[2:]) for line in text.split("\n")]
+        is_change = all(verb == "Adds" or (verb == "Removes" and item in self._added) for verb, item in lines)
+        if not (self._is_stream and is_change):
+            return {"title": title, "text": text}
+        self._added.update(item for _, item in lines)
+        return {"title": title, "text": text, "changes": lines}
+
+    def _memory(self, trial: RunTrial, before: RunTrial | None) -> dict[str, Any] | None:
+        if before is None or not before.memory:
+            if not trial.memory:
+                return None
+            lines, since = _diff(trial.memory, trial.memory), None
+        else:
+            lines = _diff(before.memory, trial.memory)
+            since = (
+                f"trial {before.number}" if before.task_id == trial.task_id else f"the task before, {before.task_id}"
+            )
+        return {"lines": lines, "since": since, "origins": list(self._origins(trial))}
+
+    def _origins(self, trial: RunTrial) -> Iterator[tuple[int, list[str]]]:
+        """Yields the line of the memory on which each item ends, with the tasks that it came from."""
+        memory, start = trial.memory.strip("\n"), 0
+        for item in (item for recall in trial.recalls for item in recall.items):
+            text = item.text.strip("\n")
+            found = memory.find(text, start)
+            start = (found if found >= 0 else memory.find(text)) + len(text)
+            if tasks := list(dict.fromkeys(self._tasks[each] for each in item.origins if each in self._tasks)):
+                yield len(memory[:start].splitlines()) - 1, tasks
 
 
-def _notes_read(trial: RunTrial, earlier: RunTrial | None) -> list[list[str]]:
-    """Those that are new to this trial, each with its title."""
-    reflections = trial.reflections[len(earlier.reflections) if earlier else 0 :]
-    return [
-        *(["Lesson", lesson] for lesson in (() if earlier else trial.lessons)),
-        *(["Reflection", reflection] for reflection in reflections),
-        *([f"Note by {each.strategy}", each.note] for each in trial.recalls if each.note not in ("", *reflections)),
-    ]
-
-
-def _memory(trial: RunTrial, before: RunTrial | None) -> dict[str, Any] | None:
-    if before is None or not before.memory:
-        return {"lines": _diff(trial.memory, trial.memory), "since": None} if trial.memory else None
-    since = f"trial {before.number}" if before.task_id == trial.task_id else f"the task before, {before.task_id}"
-    return {"lines": _diff(before.memory, trial.memory), "since": since}
+def _truth_behind_a_false_pass(trial: RunTrial) -> str | None:
+    if not trial.passed or trial.success:
+        return None
+    said = trial.steps[-1].feedback if trial.steps else ""
+    check = "a hidden test failed" if "language" in trial.context else "the env's own check failed"
+    return f"The evaluator passed this attempt, but {check}. The agent was not told.\n{said or ''}".strip()
 
 
 def _step(step: Step, *, is_code: bool) -> dict[str, Any]:

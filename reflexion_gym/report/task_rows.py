@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from reflexion_gym.analysis.results import Results
-from reflexion_gym.report.stories import ERROR_CELL, cells, told
+from reflexion_gym.core.rules import Rules
+from reflexion_gym.report.stories import StoryTeller, cells
+from reflexion_gym.store.index import Chain
 from reflexion_gym.store.records import Job, RunTrial
 
 _SEARCHED_CHARACTERS = 2000
@@ -19,65 +21,94 @@ _REQUEST = re.compile(r'.*(?:Question:|Claim:|Your task is to:|Instruction:)|.*?
 
 
 def task_rows(results: Results) -> Iterator[dict[str, Any]]:
-    """One per task and repeat. Its story is compressed, and a browser unpacks it only when it is opened."""
+    """Yields one row per task and repeat. Its story is compressed, and a browser unpacks it only when it is opened."""
     arms, counted = results.manifest.arms, set(results.jobs)
-    latest: dict[tuple[str, int], RunTrial] = {}  # by stream, to show how its memory changed
+    tellers: dict[tuple[str, int], StoryTeller] = {}  # of the streams
     for job, position in _in_order(results):
         by_arm = {arm: list(map(results.index.read, results.index.chain(arm, job))) for arm in arms}
-        errors = {arm: results.error_message(arm, job) for arm in arms}
         first = next((chain[0] for chain in by_arm.values() if chain), None)
         opening = first.observation if first else ""
-        story = {
-            "opening": opening,
-            "instructions": first.instructions if first else "",
-            "arms": [
-                {"trials": list(told(by_arm[arm], latest.get((arm, job.repeat)))), "error": errors[arm]} for arm in arms
-            ],
-        }
-        latest |= {(arm, job.repeat): chain[-1] for arm, chain in by_arm.items() if chain and results.is_stream(arm)}
-        holds = _conditions(results, job, by_arm) | {"error": any(errors.values()), "uncounted": job not in counted}
+        story: dict[str, Any] = {"opening": opening, "instructions": first.instructions if first else "", "arms": []}
+        for arm, chain in by_arm.items():
+            teller = StoryTeller(results, arm)
+            if results.is_stream(arm):
+                teller = tellers.setdefault((arm, job.repeat), teller)
+            story["arms"].append(teller.tell(job, chain))
         yield {
             "id": job.task_id,
             "repeat": job.repeat,
             "position": position,
-            "text": " ".join(opening.lower().split())[:_SEARCHED_CHARACTERS],
+            "text": f"{_searchable(opening)} {_searchable(' '.join(_notes_in(story)))}",
             "gist": _gist(opening),
-            "cells": [cells(by_arm[arm], results.rules[arm]) + ERROR_CELL * bool(errors[arm]) for arm in arms],
-            "tags": [tag for tag in holds if holds[tag]],
+            "cells": [cells(results, arm, job) for arm in arms],
+            "tags": _tags(results, job, by_arm) | ({} if job in counted else {"uncounted": 0}),
             "story": base64.b64encode(gzip.compress(json.dumps(story).encode(), 6, mtime=0)).decode(),
         }
 
 
+def knows_notes(results: Results) -> bool:
+    """Returns whether the run can tell which trials read a note. An imported one may have only outcomes."""
+    if not results.manifest.imported:
+        return True
+    retries = (entry for entry in results.index.entries if entry.offset_before is not None)
+    return any(results.index.read(entry).reflections for entry in retries)
+
+
 def _in_order(results: Results) -> list[tuple[Job, int | None]]:
-    """Streams come as they were played, with each task's position. Elsewhere a task's repeats stand together."""
+    """Returns streams as they were played, with each task's position. Elsewhere a task's repeats stand together."""
     manifest, repeats = results.manifest, range(results.manifest.repeats)
     if manifest.stream_arms:
         return [(Job(id, repeat), place) for repeat in repeats for place, id in enumerate(manifest.order(repeat), 1)]
-    return [(Job(id, repeat), None) for id in manifest.tasks for repeat in repeats]
+    return [(Job(id, repeat), None) for id in manifest.tasks for repeat in range(manifest.repeats_of(id))]
 
 
-def _conditions(results: Results, job: Job, by_arm: Mapping[str, list[RunTrial]]) -> dict[str, bool]:
-    """By filter, whether the row belongs to it."""
-    rules, trials = results.rules, [trial for chain in by_arm.values() for trial in chain]
-    steps = [step for trial in trials for step in trial.steps]
-    is_over = all(rules[arm].is_over(chain) for arm, chain in by_arm.items())
+def _notes_in(story: Mapping[str, Any]) -> list[str]:
+    """Returns the notes and lessons of a story. Those for later tasks come first, in case there is too much."""
+    trials = [trial for arm in story["arms"] for trial in arm["trials"]]
+    return list(
+        dict.fromkeys(note["text"] for kind in ("closing", "notes") for trial in trials for note in trial[kind])
+    )
+
+
+def _searchable(text: str) -> str:
+    return " ".join(text.lower().split())[:_SEARCHED_CHARACTERS]
+
+
+def _tags(results: Results, job: Job, by_arm: Mapping[str, list[RunTrial]]) -> dict[str, int]:
+    """Returns the filters that the row belongs to, each with the position of the first arm that it is true of."""
+    tags: dict[str, int] = {}
+    conditions = [_conditions(results, arm, job, chain[: results.horizon]) for arm, chain in by_arm.items()]
+    for position, of_arm in enumerate(conditions):
+        for tag, holds in of_arm.items():
+            if holds:
+                tags.setdefault(tag, position)
+    if not all(of_arm["never"] for of_arm in conditions):
+        tags.pop("never", None)
+    return tags
+
+
+def _conditions(results: Results, arm: str, job: Job, trials: Sequence[RunTrial]) -> dict[str, bool]:
+    """Returns, by filter, whether it is true of one arm's trials."""
+    entries = results.index.chain(arm, job)[: results.horizon]
+    has_ended = results.is_over(arm, job) or len(entries) == results.horizon
+    judged = trials if results.is_judged(arm) else ()
     return {
-        "fixed": any(_was_fixed(results, arm, job, chain) for arm, chain in by_arm.items()),
-        "never": is_over
-        and not any(each.success for arm, chain in by_arm.items() for each in rules[arm].counted(chain)),
-        "false-pass": any(trial.passed and not trial.success for trial in trials),
-        "false-fail": any(trial.success and not trial.passed for trial in trials),
-        "not-understood": any(step.understood is False and not step.cut_off for step in steps),
-        "cut-off": any(step.cut_off for step in steps) or any(c.cut_off for trial in trials for c in trial.calls or ()),
+        "fixed": _was_fixed(results.rules[arm], entries, trials),
+        "never": has_ended and not any(entry.success for entry in results.rules[arm].counted(entries)),
+        "false-pass": any(trial.passed and not trial.success for trial in judged),
+        "false-fail": any(trial.success and not trial.passed for trial in judged),
+        "not-understood": any(entry.not_understood for entry in entries),
+        "cut-off": any(entry.cut_off for entry in entries)
+        or any(call.cut_off for each in trials for call in each.calls or ()),
+        "error": (arm, job) in results.errors or (arm, job) in results.past_errors.thrown_away,
     }
 
 
-def _was_fixed(results: Results, arm: str, job: Job, chain: Sequence[RunTrial]) -> bool:
-    """Whether a first attempt was wrong, and the attempt that counts was right after reading a note."""
-    rules, entries = results.rules[arm], results.index.chain(arm, job)
-    if not rules.is_solved(entries) or chain[0].success:
+def _was_fixed(rules: Rules, entries: Chain, trials: Sequence[RunTrial]) -> bool:
+    """Returns whether a first attempt was wrong, and the attempt that counts was right after reading a note."""
+    if not rules.is_solved(entries) or entries[0].success:
         return False
-    trial = chain[entries.index(rules.deciding(rules.counted(entries)))]
+    trial = trials[entries.index(rules.deciding(rules.counted(entries)))]
     return bool(trial.reflections) or any(recall.note for recall in trial.recalls)
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import os
 import shutil
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from reflexion_gym.core.errors import RunFolderError
+from reflexion_gym.files.descriptors import TOO_MANY_FILES, is_out_of_descriptors
 from reflexion_gym.files.locks import InUse, sole_use
 from reflexion_gym.store.index import Index
 from reflexion_gym.store.journal import Journal, read_journal
@@ -21,6 +24,7 @@ from reflexion_gym.store.manifest import (
     TRIALS,
     UNJUDGED,
     Manifest,
+    Sitting,
     read_manifest,
     write_manifest,
 )
@@ -34,6 +38,7 @@ _JOURNALS = (TRIALS, ERRORS, UNJUDGED, SPENDING, NOTES)
 _CACHE = "cache"
 _RESERVE = ".reserve"
 _RESERVE_BYTES_PER_WORKER = 1 << 19
+_SPARE_DESCRIPTORS = 4
 
 
 class RunFolder:
@@ -49,13 +54,18 @@ class RunFolder:
             for name in _JOURNALS
         )
         self.cache = ReplyCache(path, self.manifest)
+        self.cache.create()
+        self._spare_descriptors: list[int] = []
+        self._second_try = threading.Lock()
         cleanup.callback(self._free_reserve)
 
     def reserve_space(self, workers: int) -> None:
-        """Holds back room in which the trials under way can still be saved once the disk is full."""
+        """Holds back room and descriptors, with which the work under way can still be saved once either runs out."""
         size = min(workers * _RESERVE_BYTES_PER_WORKER, shutil.disk_usage(self.path).free // 2)
         with contextlib.suppress(OSError):
             (self.path / _RESERVE).write_bytes(bytes(size))
+            for _ in range(_SPARE_DESCRIPTORS):
+                self._spare_descriptors.append(os.open(os.devnull, os.O_RDONLY))
 
     def write(self, writing: Callable[[], T], on_failure: Callable[[RunFolderError], None]) -> T:
         """Returns what `writing` does. A failure stops the run, but the write gets a second try in the reserve."""
@@ -64,19 +74,22 @@ class RunFolder:
         except OSError as error:
             problem = _cannot_write(self.path, error)
         on_failure(problem)
-        self._free_reserve()
-        try:
-            return writing()
-        except OSError:
-            raise problem from None
+        with self._second_try:
+            self._free_reserve()
+            try:
+                return writing()
+            except OSError:
+                raise problem from None
 
-    def mark_stopped_by_budget(self) -> None:
-        self.manifest.stopped_by_budget = True
-        with contextlib.suppress(OSError):  # The run still reads as unfinished.
+    def save_manifest(self) -> None:
+        """Writes what the run has found out about itself, if the disk allows it."""
+        with contextlib.suppress(OSError):
             write_manifest(self.path, self.manifest)
 
     def _free_reserve(self) -> None:
         (self.path / _RESERVE).unlink(missing_ok=True)
+        while self._spare_descriptors:
+            os.close(self._spare_descriptors.pop())
 
 
 def stored_manifest(path: Path) -> Manifest | None:
@@ -109,6 +122,8 @@ def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_s
             attempts = [trial for trial in unjudged if trial.number > len(index.chain(trial.arm, trial.job))]
             if old:
                 manifest = continued(old, manifest, index, attempts, path, assume_same=assume_same)
+            sitting = Sitting(trials=len(index.entries), tasks=len(manifest.tasks), repeats=manifest.repeats)
+            manifest.sittings = [*manifest.sittings, sitting]
             # Replies in an earlier cache folder stay of use.
             cache = str(cache_dir.expanduser().resolve()) if cache_dir else _CACHE
             manifest.cache_folders = list(dict.fromkeys([cache, *(old.cache_folders if old else ())]))
@@ -130,6 +145,8 @@ def lock_folder(path: Path, cleanup: contextlib.ExitStack) -> None:
 def _cannot_write(path: Path, error: OSError) -> RunFolderError:
     if not error.strerror:
         return RunFolderError(str(error))
+    if is_out_of_descriptors(error):
+        return RunFolderError(f"Cannot write to {path}. {TOO_MANY_FILES} Finished trials are kept, so resume then.")
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     advice = (
         "Finished trials are kept. Free some space, then resume." if full else "Choose a folder that you can write to."

@@ -16,6 +16,7 @@ from reflexion_gym.store.journal import read_journal, read_line
 from reflexion_gym.store.manifest import NOTES, TRIALS, Manifest
 from reflexion_gym.store.migrations import with_memory
 from reflexion_gym.store.records import Job, RunNote, RunTrial, from_json, note_from_json
+from reflexion_gym.text.mentions import answer_in_memory
 
 
 class Entry(NamedTuple):
@@ -29,7 +30,8 @@ class Entry(NamedTuple):
     ballot: int | None
     end_reason: str
     usage: Usage | None
-    known_tokens: int  # of the roles whose usage is known
+    known_tokens: int  # of the roles whose usage is known, as they count towards `tokens_per_task`
+    closing_tokens: int  # of the notes that were written on it for later tasks
     used_reflector: bool
     seconds: float
     opening: int  # a hash, to notice a retry of another task
@@ -39,6 +41,7 @@ class Entry(NamedTuple):
     not_understood: int
     cut_off: int
     other_cut_off: int  # replies to the reflector, the evaluator or the env
+    may_have_copied: bool  # whether it succeeded with an answer that stands in its memory
 
 
 # One arm's trials on one job, in order.
@@ -87,6 +90,7 @@ class Index:
             end_reason=sys.intern(trial.end_reason),
             usage=total_usage(trial.usage.values()),
             known_tokens=trial.known_tokens,
+            closing_tokens=0,
             used_reflector=trial.usage.get("reflector", FREE) != FREE,
             seconds=trial.seconds,
             opening=hash(trial.observation),
@@ -96,6 +100,7 @@ class Index:
             not_understood=sum(step.understood is False and not step.cut_off for step in trial.steps),
             cut_off=sum(step.cut_off for step in trial.steps),
             other_cut_off=sum(call.cut_off and call.role != "agent" for call in trial.calls or ()),
+            may_have_copied=bool(trial.success and answer_in_memory(trial)),
         )
         chain.append(entry)
         self.entries.append(entry)
@@ -114,7 +119,7 @@ class Index:
         if record.note.is_closing:
             entry = entry._replace(
                 usage=total_usage([entry.usage, record.usage]),
-                known_tokens=entry.known_tokens + (record.usage.total_tokens if record.usage else 0),
+                closing_tokens=entry.closing_tokens + (record.usage.total_tokens if record.usage else 0),
                 seconds=entry.seconds + record.seconds,
             )
         chain[record.number - 1] = entry

@@ -82,11 +82,20 @@ class CodeVersion(BaseModel):
         return self.part.partition("'")[0]
 
 
+class Sitting(BaseModel):
+    """One start or resume of a run: the `trials` that it found, and the `tasks` and `repeats` that it was given."""
+
+    trials: int
+    tasks: int
+    repeats: int
+
+
 class Manifest(BaseModel):
     """The content of `run.json`. docs/run-format.md describes each field."""
 
     format: int
     first_format: int
+    id: str = ""
     created: str
     versions: dict[str, str]
     resumed_with: dict[str, str] | None = None
@@ -109,6 +118,10 @@ class Manifest(BaseModel):
     lesson_overlap: dict[str, int]
     task_count: int
     tasks: dict[str, str | None]
+    copies: dict[str, str] = {}  # for a task whose content an earlier one has, that one's id
+    fewer_repeats: dict[str, int] = {}  # for an imported task that has not all the repeats, how many it has
+    sittings: list[Sitting] = []
+    leaking_arms: list[str] = []
     cache_folders: list[str] = []
     stopped_by_budget: bool = False  # until the next resume
 
@@ -124,6 +137,14 @@ class Manifest(BaseModel):
     def order(self, repeat: int) -> list[str]:
         """Returns the tasks in the order in which that repeat takes them."""
         return in_seeded_order(self.tasks, f"{self.seed}/stream/{repeat}") if self.stream_arms else list(self.tasks)
+
+    def repeats_of(self, task_id: str) -> int:
+        return self.fewer_repeats.get(task_id, self.repeats)
+
+    @property
+    def run_id(self) -> str:
+        """An id that tells this run from others. Formats 1 to 3 have only the time at which they began."""
+        return self.id or self.created
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)

@@ -47,11 +47,13 @@ class ReplyCache:
 
     def __init__(self, run_folder: Path, manifest: Manifest) -> None:
         self._folders = [run_folder / folder / _FORMAT for folder in manifest.cache_folders]
-        self._folders[0].mkdir(parents=True, exist_ok=True)
         self._trust_unmarked = manifest.first_format < 3
         self._same_models: dict[str | None, Sequence[str | None]] = {
             fingerprint: version.fingerprints for version in manifest.editions for fingerprint in version.fingerprints
         }
+
+    def create(self) -> None:
+        self._folders[0].mkdir(parents=True, exist_ok=True)
 
     def load(self, job: Job) -> Replies:
         replies = Replies()
@@ -74,7 +76,7 @@ def _file_name(job: Job) -> str:
 def _replies_in(path: Path) -> list[StoredReply]:
     try:
         lines = path.read_bytes().split(b"\n")
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
     replies = []
     for line in lines:

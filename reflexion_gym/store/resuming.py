@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from reflexion_gym.core.errors import RunFolderError
 from reflexion_gym.core.usage import FREE
 from reflexion_gym.store.index import Index
-from reflexion_gym.store.manifest import CodeVersion, Manifest
+from reflexion_gym.store.manifest import CodeVersion, Manifest, Sitting
 from reflexion_gym.store.migrations import as_format_2_recorded
 from reflexion_gym.store.records import Job, RunTrial
 
@@ -83,7 +83,9 @@ def continued(
 ) -> Manifest:
     """Returns the manifest for resuming `old` as `new`. Raises with a diff if recorded trials would not fit it."""
     recorded = _Recorded(index, unjudged)
-    kept: dict[str, Any] = {"first_format": old.first_format, "editions": []}
+    kept: dict[str, Any] = {"first_format": old.first_format, "editions": [], "id": old.run_id}
+    # Formats 1 to 3 kept no sittings, so all of theirs stand as one.
+    kept["sittings"] = old.sittings or [Sitting(trials=0, tasks=len(old.tasks), repeats=old.repeats)]
     for current in new.editions:
         kept["editions"] += _versions_of_part(old, current, recorded, assume_same)
     if not recorded.tasks:  # Until then, a mistyped command can simply be corrected.
@@ -92,6 +94,7 @@ def continued(
     if refused:
         raise _refusal(folder, refused)
     kept |= {"created": old.created, "versions": old.versions, "shuffle": old.shuffle and new.shuffle}
+    kept["leaking_arms"] = old.leaking_arms
     # Both keep their stored order, with what is new at the end.
     kept["arms"] = {name: new.arms[name] for name in old.arms | new.arms if name in new.arms}
     kept["tasks"] = {name: new.tasks[name] for name in old.tasks | new.tasks if name in new.tasks}

@@ -16,6 +16,7 @@ import filelock
 
 from reflexion_gym.core.errors import ConfigError, DataError
 from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged, new_trial_id
+from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.store.journal import Journal, JsonObject, encode_line, read_journal
 from reflexion_gym.store.records import trial_fields, trial_to_json
@@ -41,6 +42,7 @@ class TrialStore:
             raise ConfigError(f'store must be the path of a file, such as "memory.jsonl", not {path!r:.80}.')
         self._path = Path(path).expanduser().resolve()
         self._task_key = task_key
+        self.stream = text_hash(str(self._path))
         with self._opened() as file:
             self.loaded = file.log.so_far()
             self.chains = [

@@ -32,9 +32,12 @@ class Past(Sequence[Trial]):
     """The judged trials in a strategy's scope, oldest first. It reads like a tuple.
 
     Each has the `note` that this strategy wrote on it and the `memory` that this strategy gave it, or "".
+    `stream` is an id that all pasts with this beginning share, and no other has. A strategy that keeps its memory in an
+    outside service must file it under that id.
     """
 
-    def __init__(self, stretches: Sequence[LogPrefix], strategy: str, blind: bool) -> None:
+    def __init__(self, stretches: Sequence[LogPrefix], strategy: str, blind: bool, stream: str = "") -> None:
+        self.stream = stream
         self._prefixes = stretches
         self._strategy = strategy
         self._blind = blind

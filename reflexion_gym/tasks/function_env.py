@@ -93,8 +93,7 @@ class FunctionEnv(TaskEnv[Row]):
     def start(self, task: Row) -> str:
         self._row = copy.deepcopy(task)
         # By which a lesson knows its task again, under any id and with any prompt.
-        cells = sorted(str(value) for name, value in task.items() if column_key(name) not in ("id", "split"))
-        self.context = {"task_digest": _digest(cells)[:8]}
+        self.context = {"task_digest": _digest(sorted(_content_of(task)))[:8]}
         return self._opening(self._row)
 
     def parse(self, action: str) -> str:
@@ -177,6 +176,11 @@ def _rows(data: Data, needed: Needed) -> Iterator[Row]:
         yield Row.at(f"data, row {number}", row)
 
 
+def _content_of(row: Row) -> list[str]:
+    """Returns the cells that make the task, without those that only file it."""
+    return [str(value) for name, value in row.items() if column_key(name) not in ("id", "split")]
+
+
 def _cell(row: Row, name: str) -> str:
     value = row[name]
     return "" if value is None or (isinstance(value, float) and value != value) else str(value)
@@ -192,3 +196,17 @@ def _digest(value: Any) -> str:
 
 def check_of(env: object) -> Callable[[Row, str], Any] | None:
     return env._check.value if isinstance(env, FunctionEnv) else None
+
+
+def copied_rows(env: object, task_ids: Iterable[str]) -> dict[str, str]:
+    """Returns, for each row that an earlier one equals in all but its id, that one's id. Their fingerprints differ."""
+    if not isinstance(env, FunctionEnv):
+        return {}
+    firsts: dict[str, str] = {}
+    copies = {}
+    for task_id in task_ids:
+        row = env._tasks[task_id]
+        first = firsts.setdefault(_digest([env._opening(row), _content_of(row)]), task_id)
+        if first != task_id:
+            copies[task_id] = first
+    return copies

@@ -53,7 +53,7 @@ def check_strategy(strategy: StrategyLike, *, model: ModelLike | None = None) ->
 def _check_part(strategy: Strategy, model: Model) -> None:
     """Every call is made again later, in another order, and by a loop that has only the stored trials."""
     reflector = _Reflector()
-    loop = _loop(strategy, model, (), reflector)
+    loop = _loop(strategy, model, (), reflector, None)
     calls: list[tuple[str, Callable[[], object], object]] = []
     for position, (observation, endings) in enumerate(_TASKS):
         task_id = f"task-{position}"
@@ -62,7 +62,9 @@ def _check_part(strategy: Strategy, model: Model) -> None:
                 loop.keep_note(due, note := due.write())
                 calls.append(("note", functools.partial(_text_of, due), note.text))
             opening = loop.begin(task_id, observation, {}, {}).opening
-            resume = functools.partial(_memory_on_resume, strategy, model, list(loop.memory), opening)
+            resume = functools.partial(
+                _memory_on_resume, strategy, model, list(loop.memory), opening, loop.history.stream
+            )
             calls.append(("recall", resume, opening.memory))
             loop.record(_ended(opening, ending))
     if reflector.was_asked and strategy.scope == "task" and not any(trial.memory for trial in loop.memory):
@@ -89,12 +91,14 @@ def _text_of(due: DueNote) -> str:
     return due.write().text
 
 
-def _memory_on_resume(strategy: Strategy, model: Model, history: Sequence[Trial], opening: Trial) -> str:
-    loop = _loop(strategy, model, history, _Reflector())
+def _memory_on_resume(strategy: Strategy, model: Model, history: Sequence[Trial], opening: Trial, stream: str) -> str:
+    loop = _loop(strategy, model, history, _Reflector(), stream)
     return loop.begin(opening.task_id, opening.observation, {}, {}).opening.memory
 
 
-def _loop(strategy: Strategy, model: Model, history: Sequence[Trial], reflector: _Reflector) -> TrialLoop:
+def _loop(
+    strategy: Strategy, model: Model, history: Sequence[Trial], reflector: _Reflector, stream: str | None
+) -> TrialLoop:
     return build_loop(
         [strategy],
         Rules(3),
@@ -104,6 +108,7 @@ def _loop(strategy: Strategy, model: Model, history: Sequence[Trial], reflector:
         model=model,
         history=history,
         name_trial=lambda task_id, number: f"{task_id}/{number}",
+        stream=stream,
     )
 
 

@@ -97,7 +97,7 @@ def test_every_figure_of_a_known_run(tmp_path):
         "with 1.4 times the tokens."
     )
     assert (
-        "retry solved 9 fewer of 20 than reflexion (95% interval 3 to 13)"
+        "retry solved 9 fewer of 20 than reflexion (95% interval -13 to -3)"
         in run.compare("retry", "reflexion")["sentence"]
     )
 

@@ -143,9 +143,9 @@ def test_a_measurement_never_lands_on_sample_tasks_by_accident(tmp_path):
 
 
 def test_alfworld_counts_as_oracle_under_any_evaluator_and_stops_loops(tmp_path):
-    options = {"env_args": {"split": "sample"}, "limit": 1, "arms": ["retry"], "max_trials": 1, "out": tmp_path}
+    options = {"env_args": {"split": "sample"}, "limit": 1, "arms": ["retry"], "max_trials": 2, "out": tmp_path}
     run = evaluate("alfworld", model=wrong(), evaluator=lambda trial: Verdict(False), **options)
-    assert run.summary()["arms"]["retry"].items() >= {"measure": "oracle", "failures": {"loop": 1}}.items()
+    assert run.summary()["arms"]["retry"].items() >= {"measure": "oracle", "failures": {"loop": 2}}.items()
 
 
 @pytest.mark.parametrize(

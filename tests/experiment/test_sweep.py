@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from reflexion_gym import ConfigError
+from reflexion_gym.analysis.run import joint_summaries
 from reflexion_gym.analysis.table import table_text
 from reflexion_gym.experiment.sweep import combinations
 from tests.conftest import cli, command
@@ -108,7 +109,7 @@ def test_a_sweep_reaches_into_tables_and_names_no_address():
 
 def test_users_text_stays_text_in_every_table(tmp_path):
     runs = [run_guess(tmp_path / "[run]_1", arms={ODD: "reflexion", "retry": "retry"})]
-    (row, _) = csv.DictReader(io.StringIO(table_text(runs, "csv")))
+    (row, _) = csv.DictReader(io.StringIO(table_text(joint_summaries(runs), "csv")))
     assert row["arm"] == f"'{ODD}"
-    assert r"| =\[a\]\_1 \& 5% \#\$ {x} \\end \~^ \<b\>\|\*--\* é" in table_text(runs, "markdown")
-    compile_latex(table_text(runs, "latex"), tmp_path)
+    assert r"| =\[a\]\_1 \& 5% \#\$ {x} \\end \~^ \<b\>\|\*--\* é" in table_text(joint_summaries(runs), "markdown")
+    compile_latex(table_text(joint_summaries(runs), "latex"), tmp_path)

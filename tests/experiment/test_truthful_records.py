@@ -120,7 +120,7 @@ def test_an_edited_agent_is_named_until_the_user_says_that_it_is_the_same(tmp_pa
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-        assert [run(1), run(2, comment="only a comment"), run(2, digit="2")] == [False] * 3
+        assert [run(1), run(2, comment="only a comment"), run(2, digit="2")] == [False, False, True]
         assert [run(3, digit="2"), run(3, "--assume-same", digit="2"), run(4, digit="2")] == [True, False, False]
 
 

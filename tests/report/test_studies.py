@@ -236,7 +236,8 @@ def test_a_sweep_has_the_figures_of_its_table(tmp_path, visit):
     page = visit(*load_runs([tmp_path / "sweep"]))
     lines = [line for line in cli("table", tmp_path / "sweep").stdout.splitlines() if line.startswith("|")][2:]
     rows = page.get_by_role("region", name="All runs").locator("tr:has(td)").all()
-    assert [row.locator("td").all_text_contents() for row in rows] == [
+    run_of = "xpath=preceding-sibling::tr[@class='group'][1]"
+    assert [[row.locator(run_of).text_content(), *row.locator("td").all_text_contents()] for row in rows] == [
         line.replace("\\", "")[2:-2].split(" | ") for line in lines
     ]
     assert (len(rows), page.locator(".compared figure").count()) == (12, 6)

@@ -54,7 +54,12 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
     if not chains:
         raise DataError(f"{name} holds no outcome. Give one row for each trial.")
     measure = measure or _evident_measure(chains)
-    arms, tasks, repeats = (list(dict.fromkeys(column)) for column in zip(*chains, strict=True))
+    arms = list(dict.fromkeys(arm for arm, _, _ in chains))
+    repeats = _repeats_by_task(chains)
+    most_repeats = max(map(len, repeats.values()))
+    fewer_repeats = {task_id: len(own) for task_id, own in repeats.items() if len(own) < most_repeats}
+    if fewer_repeats:
+        note = f"{len(fewer_repeats)} tasks have fewer than {most_repeats} repeats in every arm. {note}"
     baseline = baseline or next(
         (arm for fits in (_CONTROL.fullmatch, _CONTROL.match, _CONTROL.search) for arm in arms if fits(arm)), arms[0]
     )
@@ -66,7 +71,8 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
     limits = _limits(chains, arms)
     created = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     trials, errors = [], []
-    for arm, task_id, (position, repeat) in itertools.product(arms, tasks, enumerate(repeats)):
+    jobs = [(task_id, position, repeat) for task_id, own in repeats.items() for position, repeat in enumerate(own)]
+    for arm, (task_id, position, repeat) in itertools.product(arms, jobs):
         played = list(_trials(chains.get((arm, task_id, repeat), ()), position, measure, limits[arm]))
         trials += played
         # A tool may have dropped the tasks on which it crashed, so leaving them out could flatter.
@@ -98,15 +104,25 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
         instructions_hash={},
         seed=0,
         max_trials=max(limits.values()),
-        repeats=len(repeats),
+        repeats=most_repeats,
+        fewer_repeats=fewer_repeats,
         arms=records,
         editions=[],
         caveat=f"{_CAVEAT} {note}".strip(),
         lesson_overlap={},
-        task_count=len(tasks),
-        tasks=dict.fromkeys(tasks),
+        task_count=len(repeats),
+        tasks=dict.fromkeys(repeats),
     )
     return Study(manifest, trials, errors)
+
+
+def _repeats_by_task(chains: Chains) -> dict[str, list[str]]:
+    """Returns each task's own names for its repeats. A tool may name them by seeds that no two tasks share."""
+    order = {name: position for position, name in enumerate(dict.fromkeys(repeat for _, _, repeat in chains))}
+    names: dict[str, set[str]] = {}
+    for _, task_id, repeat in chains:
+        names.setdefault(task_id, set()).add(repeat)
+    return {task_id: sorted(own, key=order.__getitem__) for task_id, own in names.items()}
 
 
 def _chains(outcomes: Iterable[Outcome]) -> Chains:

@@ -9,8 +9,12 @@ function address() {
   return { run: "", filter: "", q: "", task: "", repeat: "", arm: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
 }
 
+function hashOf(changes) {
+  return `#${new URLSearchParams(Object.entries({ ...address(), ...changes }).filter(([, value]) => value))}`;
+}
+
 function go(changes, { replace = false } = {}) {
-  const hash = `#${new URLSearchParams(Object.entries({ ...address(), ...changes }).filter(([, value]) => value))}`;
+  const hash = hashOf(changes);
   if (hash !== location.hash) history[replace ? "replaceState" : "pushState"](null, "", hash);
   show();
 }

@@ -7,7 +7,7 @@ const CELLS = {
   P: ["!", "false pass"],
   N: ["~", "false fail"],
   E: ["?", "error"],
-  O: ["–", "past the token limit, not counted"],
+  O: ["–", "past the limit, not counted"],
 };
 
 function element(tag, className, ...children) {

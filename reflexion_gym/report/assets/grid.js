@@ -24,17 +24,24 @@ class TaskGrid {
     this.search = root.querySelector("input");
     this.more = root.querySelector(".more");
     for (const row of this.rows) row.text = `${row.id} ${row.gist} ${row.text}`.toLowerCase();
-    // A new search is one step for Back, however many letters it has.
-    this.search.addEventListener("input", () => go({ run: this.run, q: this.search.value }, { replace: !!this.query }));
+    this.search.addEventListener("input", () => this.searchFor(this.search.value));
+    this.search.addEventListener("change", () => (this.typed = null));
     this.more.addEventListener("click", () => this.focus(this.body.rows.length));
     this.body.addEventListener("keydown", (event) => this.moveByKey(event));
     this.filters = Object.entries(FILTERS).map(([tag, label]) => {
-      const count = this.rows.filter((row) => !tag || row.tags.includes(tag)).length;
+      const count = this.rows.filter((row) => !tag || tag in row.tags).length;
       return { tag, count, node: button(() => go({ run: this.run, filter: tag }), `${label} `, element("span", "muted", count)) };
     });
     root.querySelector(".filters").append(...this.filters.map((filter) => filter.node));
     const used = Object.keys(CELLS).filter((letter) => this.rows.some((row) => row.cells.join("").includes(letter)));
     root.querySelector(".legend").append(...used.map((letter) => element("li", "", cell(letter), CELLS[letter][1])));
+  }
+
+  // Typing a search is one step for Back, however many letters it has. Coming back to change it is another.
+  searchFor(query) {
+    const isSameWord = query && (query.startsWith(this.query) || this.query.startsWith(query));
+    go({ run: this.run, q: query }, { replace: Boolean(isSameWord) && this.typed === location.hash });
+    this.typed = query ? location.hash : null;
   }
 
   narrow(tag, query) {
@@ -43,10 +50,11 @@ class TaskGrid {
     if (this.search.value !== query) this.search.value = query;
     for (const filter of this.filters) {
       filter.node.setAttribute("aria-pressed", filter.tag === tag);
-      filter.node.hidden = !filter.count && filter.tag !== tag && !ALWAYS_OFFERED.includes(filter.tag);
+      const isKnown = filter.tag !== "fixed" || "knowsNotes" in this.root.dataset;
+      filter.node.hidden = !filter.count && filter.tag !== tag && !(isKnown && ALWAYS_OFFERED.includes(filter.tag));
     }
     const words = query.toLowerCase().split(/\s+/);
-    this.matches = this.rows.filter((row) => (!tag || row.tags.includes(tag)) && words.every((word) => row.text.includes(word)));
+    this.matches = this.rows.filter((row) => (!tag || tag in row.tags) && words.every((word) => row.text.includes(word)));
     this.body.replaceChildren();
     this.extend(PAGE_ROWS);
     this.makeTabStop(0);
@@ -66,7 +74,9 @@ class TaskGrid {
   }
 
   addressOf(row) {
-    return { run: this.run, task: row.id, repeat: row.repeat || "" };
+    // Under a filter, a story opens at the arm that the filter found.
+    const arm = this.tag && !["never", "uncounted"].includes(this.tag) ? { arm: this.arms[row.tags[this.tag]] } : {};
+    return { run: this.run, task: row.id, repeat: row.repeat || "", ...arm };
   }
 
   place(row) {
@@ -74,14 +84,17 @@ class TaskGrid {
   }
 
   line(row) {
-    const uncounted = row.tags.includes("uncounted");
+    const uncounted = "uncounted" in row.tags;
     const gist = [uncounted && "not counted", ...this.place(row), row.gist].filter(Boolean).join(" · ");
     const name = element("button", "", element("span", "", row.id), element("span", "muted small", gist));
     Object.assign(name, { title: row.id, type: "button", tabIndex: -1 });
     const trials = row.cells.map((letters) => element("td", "", cells(letters)));
     trials.forEach((node, index) => (node.dataset.arm = this.arms[index]));
     const line = element("tr", uncounted ? "uncounted" : "", element("td", "", name), ...trials);
-    line.addEventListener("click", (event) => go({ ...this.addressOf(row), arm: event.target.closest("td")?.dataset.arm }));
+    line.addEventListener("click", (event) => {
+      const arm = event.target.closest("td")?.dataset.arm;
+      go({ arm: "", ...this.addressOf(row), ...(arm && { arm }) });
+    });
     return line;
   }
 

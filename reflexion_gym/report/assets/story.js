@@ -10,14 +10,15 @@ function storyParts(grid, row, story, arm) {
   tabs.append(...grid.arms.map((name, index) => button(() => go({ arm: name }, { replace: true }), `${name} `, cells(row.cells[index]))));
   press(tabs.children, tabs.children[arm]);
   const imported = "imported" in grid.root.dataset;
+  const linkTo = (task) => taskLink({ run: grid.run, task, repeat: row.repeat || "", arm: grid.arms[arm] });
   return [
     imported && element("p", "muted", "This run was imported from another tool, so it has outcomes but no transcripts."),
-    row.tags.includes("uncounted") &&
+    "uncounted" in row.tags &&
       element("p", "muted", "No figure counts this task yet. Figures stop at the first task that some arm has not finished."),
     story.opening && titled("inset", "Task", element("pre", "", story.opening.trim())),
     story.instructions && folded("Instructions", () => [element("pre", "", story.instructions)]),
     tabs,
-    ...armStory(story.arms[arm], row.cells[arm], imported),
+    ...armStory(story.arms[arm], row.cells[arm], imported, linkTo),
   ].filter(Boolean);
 }
 
@@ -32,46 +33,68 @@ function folded(title, content) {
   return node;
 }
 
-function note([title, text]) {
-  return titled("reflection", title, element("p", "", text));
+function taskLink(place) {
+  const link = Object.assign(element("a", "", `from ${place.task}`), { href: hashOf(place) });
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    go(place);
+  });
+  return link;
 }
 
-function armStory({ trials, error }, letters, imported) {
+function note({ title, text, changes }) {
+  const change = ([verb, item]) => element("p", `change ${verb.toLowerCase()}`, element("b", "", `${verb}: `), element("span", "", item));
+  return titled("reflection", title, changes ? element("div", "", ...changes.map(change)) : element("p", "", text));
+}
+
+function armStory({ trials, error, counts, thrown_away }, letters, imported, linkTo) {
   const parts = trials.flatMap((trial, index) => [
     ...trial.notes.map(note),
-    element("article", "trial", heading(trial, index + 1, letters[index]), ...(imported ? [] : trialParts(trial, index + 1))),
+    thrown_away.includes(index + 1) && element("p", "muted", "An attempt broke off here with an error, and a resume played it anew."),
+    element(
+      "article",
+      "trial",
+      heading(trial, index + 1, letters[index], counts === index + 1),
+      ...(imported ? [] : trialParts(trial, index + 1, linkTo)),
+    ),
     ...trial.closing.map(note),
   ]);
   if (error) parts.push(titled("inset", "Error", element("pre", "", error)));
   return parts.length ? parts : [element("p", "muted", "This arm has not played the task yet.")];
 }
 
-function heading(trial, number, letter) {
+function heading(trial, number, letter, counts) {
   const facts = [
     trial.steps.length > 1 && `${trial.steps.length} steps`,
     trial.score > 0 && trial.score < 1 && `score ${trial.score.toFixed(2)}`,
     trial.tokens && `${trial.tokens.toLocaleString("en")} tokens`,
   ];
   const badge = element("span", `badge ${letter}`, CELLS[letter][1]);
-  return element("h3", "", `Trial ${number}`, badge, element("span", "muted small", facts.filter(Boolean).join(" · ")));
+  const chosen = counts && element("span", "badge counts", "the attempt that counts");
+  return element("h3", "", `Trial ${number}`, badge, chosen, element("span", "muted small", facts.filter(Boolean).join(" · ")));
 }
 
-function trialParts(trial, number) {
+function trialParts(trial, number, linkTo) {
   const { memory, calls } = trial;
   return [
-    ...(memory ? memoryParts(memory) : []),
+    ...(memory ? memoryParts(memory, linkTo) : []),
     ...(trial.code ? codeParts(trial, number) : [stepList(trial)]),
     calls?.length > 0 && folded(`The messages really sent, in ${calls.length} ${calls.length > 1 ? "calls" : "call"}`, () => callList(calls)),
     titled("feedback", "Feedback", element("pre", "", trial.feedback || "Passed.")),
+    trial.truth && titled("truth", "The truth", element("pre", "", trial.truth)),
   ];
 }
 
-function memoryParts({ lines, since }) {
+function memoryParts({ lines, since, origins }, linkTo) {
   const text = lines.filter((line) => line[0] !== "-").map((line) => line.slice(1));
+  const withLinks = (line, index) => {
+    const tasks = origins.filter(([end]) => end === index).flatMap(([, from]) => from);
+    return [index > 0 && "\n", line, ...tasks.flatMap((task) => [" ", linkTo(task)])];
+  };
   const changed = hasChanges(lines);
   const title = `The memory that it was given${since && !changed ? `, unchanged since ${since}` : ""}`;
   return [
-    folded(title, () => [element("pre", "memory", text.join("\n") || "(none)")]),
+    folded(title, () => [element("pre", "memory", ...(text.length ? text.flatMap(withLinks) : ["(none)"]))]),
     changed && folded(`How the memory changed since ${since}`, () => [diff(lines)]),
   ];
 }

@@ -1,0 +1,42 @@
+"""Finding a trial's answer in the texts that it was given."""
+
+from __future__ import annotations
+
+import re
+
+from reflexion_gym.core.trial import Trial
+
+_FINISH = re.compile(r"finish\[(.*)\]", re.IGNORECASE | re.DOTALL)
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*(?!\w)")
+_LONGEST_SENTENCE = 80
+
+
+def answer_in_memory(trial: Trial) -> str | None:
+    """Returns the trial's answer if its memory has it, and its opening and instructions do not."""
+    if not trial.memory:
+        return None
+    for answer in _forms_of_answer(trial):
+        if mentions(trial.memory, answer) and not mentions(f"{trial.instructions}\n{trial.observation}", answer):
+            return answer
+    return None
+
+
+def mentions(text: str, words: str) -> bool:
+    """Returns whether the words stand in the text, in any case and spacing, and not within a longer word or number."""
+    text, words = _plain(text), _plain(words)
+    if not words or words not in text:
+        return False
+    return re.search(rf"(?<!\w)(?<!\d[.,]){re.escape(words)}(?!\w|[.,]\d)", text) is not None
+
+
+def _forms_of_answer(trial: Trial) -> list[str]:
+    """Returns the answer, and the last number of a short one. A trial that ends on a move in a game has none."""
+    finish = _FINISH.fullmatch(trial.answer.strip())
+    if not finish and len(trial.steps) != 1:
+        return []
+    answer = (finish[1] if finish else trial.answer).strip().removesuffix(".")
+    return [answer, *_NUMBER.findall(answer)[-1:]] if len(answer) <= _LONGEST_SENTENCE else [answer]
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())
