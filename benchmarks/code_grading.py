@@ -44,7 +44,7 @@ def grade(tasks: Path, solutions: Mapping[str, str]) -> dict[str, tuple[bool, st
 
 
 def failing_references(path: Path, every: int = 1) -> dict[str, str]:
-    tasks = list(read_tasks(path, hard_only=True).items())[::every]
+    tasks = list(read_tasks(path, hard_only=True).tasks.items())[::every]
     graded = grade(path, {task_id: task.reference for task_id, task in tasks})
     return {task_id: feedback for task_id, (success, feedback) in graded.items() if not success}
 
@@ -61,7 +61,7 @@ def main() -> None:
     for name in (name for name in (*names, *REGRADES) if any(part in name for part in wanted)):
         start = time.perf_counter()
         odd = disagreements(data, name) if name in REGRADES else failing_references(data / name)
-        total = len(list(read_rows(data / name)) if name in REGRADES else read_tasks(data / name, hard_only=True))
+        total = len(list(read_rows(data / name)) if name in REGRADES else read_tasks(data / name, hard_only=True).tasks)
         print(f"{name}: {total - len(odd)} of {total} as expected, {time.perf_counter() - start:.1f} s", flush=True)
         for task_id, feedback in odd.items():
             print(f"  {task_id}: {feedback}", flush=True)

@@ -90,3 +90,8 @@ def test_unknown_rules_name_the_file_and_the_extra(tmp_path):
     path.write_text(json.dumps({"pddl_domain": "(define)", "grammar": "", "pddl_problem": ""}))
     with pytest.raises(MissingExtraError, match=r"other\.tw-pddl.*\[alfworld\]"):
         gym.make(ENV, data=path).reset()
+
+
+def test_the_check_of_mathematics_names_its_extra():
+    with pytest.raises(MissingExtraError, match=r"\[math\]"):
+        reflexion_gym.FunctionEnv(data=[{"question": "?", "answer": "1"}], check="math")

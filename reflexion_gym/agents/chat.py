@@ -10,6 +10,7 @@ from reflexion_gym.core.usage import Completion, Reply, marked_if
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.text.cut_off import said_by
+from reflexion_gym.text.final_answer import final_answer
 from reflexion_gym.text.replies import split_answer, spoken, stated_answer
 from reflexion_gym.text.statements import Dialect, restated_command, turn_of, unwrapped
 from reflexion_gym.text.tool_markup import as_action
@@ -60,7 +61,8 @@ class ChatAgent(ABC):
         """What the chat keeps of a reply, and what the env gets."""
         dialect = Dialect(one_step=cls._one_step, asked=asked)
         kept = _own_part(reply, dialect)
-        return kept, cls._action(kept, info, dialect)
+        action = cls._action(kept, info, dialect)
+        return str(kept), action if isinstance(action, Reply) else str(action)
 
     @classmethod
     def _opening_messages(cls, observation: str, info: Info) -> list[Message]:
@@ -102,6 +104,9 @@ def with_gap(task: str, omit: int) -> str:
 
 def answer_alone(reply: str, dialect: Dialect) -> str:
     """For an env that takes an action as it is. The reasoning goes into the trace."""
+    if dialect.one_step:
+        stated = final_answer(reply, dialect)
+        return reply if stated == reply else Reply(stated, trace=reply)
     answer = split_answer(reply)[1]
     if answer is not None:
         stated = unwrapped(stated_answer(answer), dialect)

@@ -11,6 +11,7 @@ from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.usage import Completion, Reply, ToolCall
 from reflexion_gym.models.fitting import complete_within_context
+from reflexion_gym.models.messages import with_reasoning
 from reflexion_gym.models.model import ModelLike, as_model
 
 _NOT_RUN = "This call was not carried out. Make one call at a time."
@@ -59,12 +60,13 @@ def assistant_message(text: str, calls: tuple[ToolCall, ...]) -> Message:
 def _exchange(completion: Completion, observation: str) -> list[Message]:
     calls = completion.tool_calls
     if not calls:
-        return step_messages(completion.text, observation)
+        said, heard = step_messages(completion.text, observation)
+        return [with_reasoning(said, completion), heard]
     answers = [
         {"role": "tool", "tool_call_id": call.id, "content": _NOT_RUN if position else observation}
         for position, call in enumerate(calls)
     ]
-    return [assistant_message(completion.text, calls), *answers]
+    return [with_reasoning(assistant_message(completion.text, calls), completion), *answers]
 
 
 def _valid(arguments: str) -> str:

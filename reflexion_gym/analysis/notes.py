@@ -96,6 +96,12 @@ def _memory_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
             f"In {arm['answers_in_memory']} of {name}'s wins, the right answer stood in its memory and not in the "
             f"task.{source} Read a few, to see whether the answer was worked out or given away."
         )
+    if arm["unread_notes"]:
+        example = min(results.index.unread_replies[name].items())[1]
+        yield (
+            f"The strategy of {name} could not read {arm['unread_notes']} replies of its model, such as "
+            f"{example!r:.120}, and learnt nothing from them. Give it a stronger model (--reflector-model)."
+        )
     if arm["closing_tokens"] and results.manifest.tokens_per_task:
         yield (
             f"{name} also spent {arm['closing_tokens']:,} tokens on notes for later tasks. They are in its tokens, and "

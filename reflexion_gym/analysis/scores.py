@@ -101,6 +101,7 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "empty_actions": sum(entry.empty_actions for entry in trials),
         "not_understood": sum(entry.not_understood for entry in trials),
         "cut_off": sum(entry.cut_off for entry in trials),
+        "unread_notes": len(results.index.unread_replies[arm]),
         "true_passes": sum(entry.passed and entry.success for entry in judged),
         "true_fails": sum(not entry.passed and not entry.success for entry in judged),
         "false_passes": sum(entry.passed and not entry.success for entry in judged),

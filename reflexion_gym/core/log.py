@@ -21,6 +21,7 @@ class Note(NamedTuple):
     text: str
     is_reflection: bool = False
     is_closing: bool = False
+    unread_reply: str | None = None  # what its model wrote, if the strategy could not read that
 
 
 class LoggedTrial:

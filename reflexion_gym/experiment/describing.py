@@ -26,8 +26,8 @@ from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.store.manifest import ADDRESSES, FORMAT, ArmRecord, CodeVersion, EnvRecord, Manifest, storable
 from reflexion_gym.store.migrations import format_2_fingerprint
 from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
-from reflexion_gym.tasks.function_env import check_of, copied_rows
-from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
+from reflexion_gym.tasks.function_env import check_of
+from reflexion_gym.tasks.task_env import TaskEnv, copied_tasks, task_fingerprint
 from reflexion_gym.tasks.task_sources import context_of, task_source, wording_varies
 
 _PACKAGES = ("reflexion-gym", "gymnasium", "openai", "genai-prices", "alfworld", "textworld", "transformers", "ray")
@@ -77,7 +77,7 @@ def describe_run(
         lesson_overlap=_lesson_overlap(plan, env, task_ids),
         task_count=len(getattr(base, "task_ids", task_ids)),
         tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},
-        copies=copied_rows(base, task_ids),
+        copies=copied_tasks(ours, task_ids) if ours else {},
     )
 
 

@@ -76,18 +76,15 @@ def missing_column(place: str, name: str, present: Iterable[str]) -> MissingColu
 
 
 class RowIds:
-    """Gives each row its id: its `id` column, or its number from 1 where no row has one."""
+    """Gives each row its id: its `id` column, or else its number from 1. Ask it once for every row."""
 
     def __init__(self) -> None:
         self._places: dict[str, str] = {}
-        self._numbered: bool | None = None
+        self._rows = 0
 
     def __call__(self, row: Row) -> str:
-        if self._numbered is None:
-            self._numbered = "id" not in row
-        if self._numbered and "id" in row:
-            raise DataError(f"{row.place} has an id, and the first row has none. Give every row an id, or none.")
-        row_id = str(len(self._places) + 1) if self._numbered else row.text("id").strip()
+        self._rows += 1
+        row_id = row.text("id").strip() if "id" in row else str(self._rows)
         if row_id in self._places:
             raise DataError(
                 f"{row.place}: the id {row_id!r} is a duplicate of {self._places[row_id]}. Give each row its own."

@@ -21,10 +21,11 @@ _PARQUET = b"PAR1"
 _PARQUET_BATCH = 1024
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _TABLE_SUFFIXES = {".csv", ".tsv"}
+_USUAL_KEYS = ("data", "examples", "instances", "problems", "questions", "records", "rows", "samples", "tasks")
 
 
 def read_rows(path: Path, needed: Needed = ()) -> Iterator[Row]:
-    """The records, one by one. `needed` helps to find a table's header."""
+    """The records, one by one. `needed` helps to find a table's header, or the key that holds the rows."""
     if _is_parquet(path):
         yield from _parquet_rows(path)
         return
@@ -32,9 +33,34 @@ def read_rows(path: Path, needed: Needed = ()) -> Iterator[Row]:
     start, suffixes = next(chunks, ""), {suffix.lower() for suffix in path.suffixes[-2:]}
     looks_like_json = start[:4096].lstrip().startswith(("{", "["))
     if suffixes & _JSON_SUFFIXES or (looks_like_json and not suffixes & _TABLE_SUFFIXES):
-        yield from map(_require_shallow, json_rows(path, itertools.chain([start], chunks)))
+        yield from map(_require_shallow, _unwrapped(json_rows(path, itertools.chain([start], chunks)), needed))
     else:
         yield from table_rows(path, start + "".join(chunks), needed)
+
+
+def _unwrapped(rows: Iterator[Row], needed: Needed) -> Iterator[Row]:
+    """Yields the rows. If the file is one object that is no row itself, they stand under one of its keys."""
+    firsts = list(itertools.islice(rows, 2))
+    key = _key_of_rows(firsts[0], needed) if len(firsts) == 1 else None
+    if key is None:
+        yield from itertools.chain(firsts, rows)
+        return
+    for number, cells in enumerate(firsts[0][key], 1):
+        yield Row.at(f"{firsts[0].place}, item {number} of {key!r:.40}", cells)
+
+
+def _key_of_rows(only: Row, needed: Needed) -> str | None:
+    if needed and all(any(name in only for name in names) for names in needed):
+        return None
+    lists = {key: value for key, value in only.items() if isinstance(value, list) and value}
+    keys = [key for key, value in lists.items() if all(isinstance(each, dict) for each in value)]
+    if needed:
+        keys = [key for key in keys if any(name in Row(lists[key][0]) for name in needed[0])]
+    else:
+        keys = [key for key in keys if key.lower() in _USUAL_KEYS]
+    if len(keys) > 1:
+        raise DataError(f"{only.place}: {' and '.join(map(repr, keys))} each hold rows. Save one as a file of its own.")
+    return keys[0] if keys else None
 
 
 def _require_shallow(row: Row) -> Row:

@@ -17,6 +17,7 @@ from reflexion_gym.core.errors import ConfigError, missing_extra, require_count,
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.tasks.memory_wrapper import open_task
+from reflexion_gym.tasks.task_env import use_for_training
 from reflexion_gym.tasks.task_sources import task_source
 
 os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
@@ -68,6 +69,7 @@ class Session(Environment):  # type: ignore[misc]
         seed = None if seed is None else require_count("seed", seed, 0)
         with self._keeping_errors_here():
             self._env = env = self._env or self._make_env()
+        use_for_training(env)
         if task_id is not None:
             task_source(env).check(task_id)
         with self._keeping_errors_here():

@@ -15,6 +15,7 @@ import gymnasium as gym
 from reflexion_gym.core.errors import ConfigError, missing_extra, unknown_name
 from reflexion_gym.core.roles import Info, Message, ToolSchema
 from reflexion_gym.tasks.memory_wrapper import open_task, require_no_reflexion_inside
+from reflexion_gym.tasks.task_env import use_for_training
 from reflexion_gym.tasks.task_sources import first_task_ids, tools_of
 from reflexion_gym.tasks.tools import tool_schema
 from reflexion_gym.wrappers.self_reflection import SelfReflectionWrapper
@@ -59,6 +60,7 @@ class _ToolEnvironment:
     """TRL offers every public method as a tool, and reuses an instance."""
 
     def __init__(self, env: gym.Env[str, str]) -> None:
+        use_for_training(env)
         self._env, self._reward, self._is_over = env, 0.0, True
         self._outage: Exception | None = None
 

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from reflexion_gym.core.errors import ConfigError, ReflexionError, is_passed_on_unchanged, passed_on_unchanged
+from reflexion_gym.core.errors import (
+    ConfigError,
+    ReflexionError,
+    ReflexionWarning,
+    is_passed_on_unchanged,
+    passed_on_unchanged,
+)
 from reflexion_gym.core.event_loop import wait_for
 from reflexion_gym.core.log import Note
 from reflexion_gym.core.trial import Recall, Trial
@@ -14,7 +21,7 @@ from reflexion_gym.loop.role import Role
 from reflexion_gym.models.faults import is_fatal_sdk_error
 from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.strategy import Recollection, Strategy, spans_tasks, writes_notes
+from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply, spans_tasks, writes_notes
 
 
 class BoundStrategy:
@@ -50,6 +57,10 @@ class BoundStrategy:
             raise ConfigError(f"A reflector must return a str, not {type(text).__name__}.")
         text = self._require_text(text, what)
         is_reflection = any(isinstance(answer, str) and answer.strip() == text.strip() for answer in answers)
+        if isinstance(text, UnreadReply):
+            message = f"The strategy {self.name} could not read a reply of its model, and learnt nothing from it."
+            warnings.warn(message, ReflexionWarning, stacklevel=1)
+            return Note(trial.id, self.name, "", unread_reply=text.reply)
         return Note(trial.id, self.name, text, is_reflection)
 
     def recall(self, opening: Trial, past: Past, note: str) -> Recall:

@@ -62,6 +62,8 @@ def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     # A moderation error quotes the prompt, which may hold any words.
     if status in (400, 403, 422, 451) and _BLOCKED.search(said) and "limit_source" not in said:
         return Fault("blocked", detail)
+    if status == 200 and re.search(r"block_?reason", said):  # Gemini's
+        return Fault("blocked", detail)
     if _SPENT.search(said) or status == 402:
         return Fault("quota", detail)
     if status in (401, 403) or re.search(r"invalid_api_key|api_key_invalid|api key not valid|incorrect api key", said):

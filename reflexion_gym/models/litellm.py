@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import json
 import os
 import threading
 from typing import Any
 
-from reflexion_gym.core.errors import ConfigError, missing_extra
+from reflexion_gym.core.errors import ConfigError, FatalModelError, missing_extra
 from reflexion_gym.core.secrets import remember_secret, remember_url_secrets, server_of
 from reflexion_gym.models.faults import Fault, classify, connection_fault
 from reflexion_gym.models.prices import Tokens, list_price
@@ -22,6 +23,11 @@ _STAY_LOCAL = {
     "LITELLM_MODE": "PRODUCTION",
 }
 _CREDENTIALS = {"bedrock": "AWS_SECRET_ACCESS_KEY", "vertex_ai": "GOOGLE_APPLICATION_CREDENTIALS"}
+# Without a key, LiteLLM reports these two as a passing fault of the server.
+_KEY_VARIABLES = {
+    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    "azure": ("AZURE_API_KEY", "AZURE_OPENAI_API_KEY", "AZURE_AD_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AZURE_CLIENT_ID"),
+}
 _importing = threading.Lock()
 
 
@@ -51,9 +57,19 @@ class LiteLLMProvider(RemoteProvider):
         with _importing:
             if self._provider not in _litellm().provider_list:
                 raise ConfigError(f"LiteLLM has no provider {self._provider!r}. Correct the model's name.")
+        variables = _KEY_VARIABLES.get(self._provider, ())
+        has_own_key = self._key or "api_key" in (self._settings.extra_body or {})
+        if variables and not has_own_key and not any(map(os.environ.get, variables)):
+            raise FatalModelError(f"No API key for {self.name}: set {variables[0]}, or name another with api_key_env.")
+        if self._provider == "azure" and not (self._url or os.environ.get("AZURE_API_BASE")):
+            raise FatalModelError(
+                "Azure needs your resource's address. Set AZURE_API_BASE, or pass base_url (--base-url)."
+            )
 
     def post(self, request: dict[str, Any]) -> Answer | Fault:
         litellm, connection = _litellm(), {"api_base": self._url, "api_key": self._key}
+        if self._provider == "anthropic" or "claude" in self._model:
+            request = _marked_for_caching(request)
         try:
             response = litellm.completion(**(connection | request), timeout=self._settings.timeout, max_retries=0)
         except Exception as error:
@@ -66,6 +82,15 @@ class LiteLLMProvider(RemoteProvider):
             return classify(_status_sent(error) or status, str(error), headers)
         answer: Answer = response.model_dump()
         return answer if answer.get("choices") else Fault("transient", "a reply without choices")
+
+
+def _marked_for_caching(request: dict[str, Any]) -> dict[str, Any]:
+    """Returns the request, with Anthropic asked to cache a chat of several steps. Writing to its cache costs more."""
+    *earlier, last = request["messages"]
+    goes_on = "tools" in request or any(message.get("role") == "assistant" for message in earlier)
+    if not goes_on or "cache_control" in json.dumps(request) or not isinstance(last.get("content"), str):
+        return request
+    return request | {"messages": [*earlier, last | {"cache_control": {"type": "ephemeral"}}]}
 
 
 def _status_sent(error: BaseException | None) -> int | None:

@@ -6,12 +6,23 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from reflexion_gym.core.roles import Message
 from reflexion_gym.core.usage import Completion, ToolCall, Usage
 from reflexion_gym.models.prices import Tokens
 from reflexion_gym.text.replies import last_word
 
+OUTPUT_ITEMS = "responses_output"  # in a message: the items of the Responses API that it stands for
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length")
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
+_REASONING_FIELDS = (
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "thinking_blocks",
+    "extra_content",
+    OUTPUT_ITEMS,
+)
+_SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")  # of a tool call, from Gemini and through LiteLLM
+_MODERATED = ("content_filter", "refusal", "safety", "prohibited_content", "guardrail_intervened")
 
 
 def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion | None:
@@ -32,6 +43,22 @@ def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion 
     if text is None and not (cut_off or calls):
         return None
     return Completion(text or "", usage, calls, cut_off, bool(thinking), _reasoning_fields(message))
+
+
+def is_moderated(choice: Mapping[str, Any]) -> bool:
+    """Returns whether moderation ended the reply. Some providers say so with status 200."""
+    return any(str(choice.get(name)).lower() in _MODERATED for name in ("finish_reason", "native_finish_reason"))
+
+
+def with_reasoning(message: Message, completion: Completion) -> Message:
+    """Returns the assistant's message with the reasoning that it came with, which a tool loop must send back."""
+    fields = dict(completion.reasoning or {})
+    signatures = fields.pop("tool_calls", ())
+    if signatures and "tool_calls" in message:
+        fields["tool_calls"] = [
+            call | signature for call, signature in zip(message["tool_calls"], signatures, strict=False)
+        ]
+    return message | fields
 
 
 def tokens_of(reported: Any) -> Tokens | None:
@@ -58,8 +85,9 @@ def _reasoning_fields(message: Mapping[str, Any]) -> dict[str, Any] | None:
     """Returns the fields in which providers send their thinking. Gemini signs it on each tool call."""
     fields = {name: message[name] for name in _REASONING_FIELDS if message.get(name)}
     calls = [call for call in message.get("tool_calls") or () if isinstance(call, dict)]
-    if any(call.get("extra_content") for call in calls):
-        fields["tool_calls"] = [{"extra_content": call.get("extra_content")} for call in calls]
+    signatures = [{name: call[name] for name in _SIGNATURE_FIELDS if call.get(name)} for call in calls]
+    if any(signatures):
+        fields["tool_calls"] = signatures
     return fields or None
 
 

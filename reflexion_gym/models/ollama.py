@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 
 from reflexion_gym.models.openai import OpenAIProvider
 from reflexion_gym.models.prices import Tokens
 
 _PORT = 11434
+_SCHEME_PORTS = {"http": 80, "https": 443}
+_LISTENING_EVERYWHERE = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 class OllamaProvider(OpenAIProvider):
@@ -17,10 +20,19 @@ class OllamaProvider(OpenAIProvider):
     is_ollama = True
 
     def default_url(self) -> str:
-        host = (os.environ.get("OLLAMA_HOST") or "127.0.0.1").rstrip("/")
-        if "://" not in host:
-            host = f"http://{host}" if host.rpartition(":")[2].isdigit() else f"http://{host}:{_PORT}"
-        return host.removesuffix("/v1") + "/v1"
+        """Returns the address that Ollama's own programs make of `OLLAMA_HOST`."""
+        given = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'")
+        scheme, has_scheme, rest = given.partition("://")
+        if not has_scheme:
+            scheme, rest = ("https" if given == "ollama.com" else "http"), given
+        default_port = _SCHEME_PORTS.get(scheme, _PORT) if has_scheme or scheme == "https" else _PORT
+        address, _, path = rest.partition("/")
+        if address.count(":") > 1 and not address.startswith("["):
+            address = f"[{address}]"
+        host, port = re.fullmatch(r"(.*?)(?::([^]:@]*))?", address, re.DOTALL).groups("")  # type: ignore[union-attr]
+        host = _LISTENING_EVERYWHERE.get(host, host)
+        port = port if port.isdecimal() and int(port) < 1 << 16 else str(default_port)
+        return f"{scheme}://{host}:{port}/{path}".rstrip("/").removesuffix("/v1") + "/v1"
 
     def cost(self, tokens: Tokens) -> float | None:
         return 0.0

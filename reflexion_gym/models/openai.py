@@ -1,4 +1,7 @@
-"""`openai:NAME`: any server with OpenAI's chat completions API, through the official SDK."""
+"""`openai:NAME`: any server with OpenAI's chat completions API, through the official SDK.
+
+A model that asks for the Responses API is reached through that from then on.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import functools
 import json
 import logging
 import os
+import re
 import threading
 import time
 from typing import Any
@@ -16,12 +20,14 @@ from reflexion_gym.core.usage import Usage
 from reflexion_gym.models.faults import Fault, classify, connection_fault
 from reflexion_gym.models.prices import Tokens, list_price
 from reflexion_gym.models.remote import Answer, RemoteProvider, checked_url
+from reflexion_gym.models.responses import as_chat_answer, as_responses_request
 from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.models.truncation import TruncationGuard
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _CONNECT_SECONDS = 5
 _LOGGERS_THAT_SHOW_URLS = ("httpx", "httpx2", "openai._base_client")
+_NAMES_RESPONSES = re.compile(r"v1/responses|responses (?:api|endpoint)", re.IGNORECASE)
 _client_lock = threading.Lock()
 
 
@@ -37,6 +43,8 @@ class OpenAIProvider(RemoteProvider):
         # The SDK refuses an empty key, also for a local server.
         self._key = self.find_key(is_needed=self.server == server_of(_OPENAI_URL)) or "unused"
         self._guard = TruncationGuard(name, self._url)
+        self._uses_responses = False
+        self._lacks_responses = False
 
     def default_url(self) -> str:
         return os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL
@@ -46,19 +54,40 @@ class OpenAIProvider(RemoteProvider):
 
     def prepare(self) -> None:
         with _client_lock:
-            self._completions = _completions(self._url, self._key, self._settings.timeout, os.getpid())
+            self._client = _client(self._url, self._key, self._settings.timeout, os.getpid())
 
     def inspect(self, request: dict[str, Any], answer: Answer, usage: Usage | None) -> None:
         if usage and (self.is_ollama or answer.get("system_fingerprint") == "fp_ollama"):
             self._guard.require_whole(request, usage)
 
     def post(self, request: dict[str, Any]) -> Answer | Fault:
+        refusal = None
+        if not self._uses_responses:
+            answer = self._post(request, to_responses=False)
+            if self._lacks_responses or not (isinstance(answer, Fault) and _NAMES_RESPONSES.search(answer.detail)):
+                return answer
+            refusal = answer
+        other = self._post(as_responses_request(request), to_responses=True)
+        if refusal is None or not (isinstance(other, Fault) and other.kind == "model"):
+            self._uses_responses = True
+            return other
+        self._lacks_responses = True  # as behind a gateway that passes on only chat completions
+        return refusal
+
+    def _post(self, request: dict[str, Any], *, to_responses: bool) -> Answer | Fault:
         import openai
 
         deadline, received = time.monotonic() + self._settings.timeout, bytearray()
         try:
             # As extra_body, since the SDK's own walk over every message would limit throughput at 64 workers.
-            with self._completions.create(model=self.name, messages=[], extra_body=request) as response:
+            if to_responses:
+                sending = self._client.responses.with_streaming_response.create(
+                    model=self.name, input=[], extra_body=request
+                )
+            else:
+                chats = self._client.chat.completions.with_streaming_response
+                sending = chats.create(model=self.name, messages=[], extra_body=request)
+            with sending as response:
                 for piece in response.iter_bytes():
                     received += piece
                     if time.monotonic() > deadline:  # Nobody waits for it any more.
@@ -73,6 +102,8 @@ class OpenAIProvider(RemoteProvider):
             body = json.loads(text := received.decode(errors="replace"))
         except ValueError:
             body = text
+        if to_responses:
+            body = as_chat_answer(body)
         match body:
             case {"choices": [{"message": dict()} as choice, *_]} if choice.get("finish_reason") != "error":
                 return dict(body)
@@ -80,7 +111,7 @@ class OpenAIProvider(RemoteProvider):
 
 
 @functools.lru_cache(maxsize=32)
-def _completions(url: str, key: str, timeout: float, process: int) -> Any:
+def _client(url: str, key: str, timeout: float, process: int) -> Any:
     """Shared between models for its connection pool, but not with a forked child."""
     import openai
 
@@ -93,4 +124,4 @@ def _completions(url: str, key: str, timeout: float, process: int) -> Any:
         api_key=key,
         timeout=openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
         max_retries=0,  # The SDK would retry a spent quota, and not an error sent with status 200.
-    ).chat.completions.with_streaming_response
+    )

@@ -19,7 +19,7 @@ from reflexion_gym.core.timed_thread import Overdue, within
 from reflexion_gym.core.usage import Completion, Usage
 from reflexion_gym.files.descriptors import TOO_MANY_FILES
 from reflexion_gym.models.faults import Fault
-from reflexion_gym.models.messages import completion_of, tokens_of
+from reflexion_gym.models.messages import completion_of, is_moderated, tokens_of
 from reflexion_gym.models.prices import Tokens
 from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.net.backoff import seconds_to_wait
@@ -48,7 +48,7 @@ class RemoteProvider(ABC):
         self._has_answered = False
         self._refused: set[tuple[str, str]] = set()  # sampling parameters that this model turned down, with values
         self._temperatures: set[float] = set()  # those that it took
-        self._needed: dict[str, Any] = {}  # parameters that it asked for
+        self._needed_with_tools: dict[str, Any] = {}
 
     @abstractmethod
     def post(self, request: dict[str, Any]) -> Answer | Fault: ...
@@ -88,6 +88,10 @@ class RemoteProvider(ABC):
             self.inspect(request, answer, usage)
             if "temperature" in parameters:
                 self._temperatures.add(parameters["temperature"])
+            if is_moderated(answer["choices"][0]):
+                if usage is not None:
+                    context.meter.charge(usage)
+                raise self._error(Fault("blocked", "its moderation ended the reply"), 1)
             completion = completion_of(answer["choices"][0], usage)
             if completion is not None:
                 return completion
@@ -132,23 +136,30 @@ class RemoteProvider(ABC):
                 ReflexionWarning,
                 stacklevel=1,
             )
-        return {**parameters, **self._needed, **(self._settings.extra_body or {})}
+        needed = self._needed_with_tools if "tools" in parameters else {}
+        return {**parameters, **needed, **(self._settings.extra_body or {})}
 
     def _adapt_to(self, fault: Fault, parameters: Mapping[str, Any]) -> bool:
         """Drops or renames a parameter that the model turned down. One that the user fixed is never dropped."""
         extra = self._settings.extra_body or {}
         wants_no_reasoning = "reasoning_effort" in fault.detail and "none" in fault.detail
         if wants_no_reasoning and "tools" in parameters and "reasoning_effort" not in parameters:
-            self._needed = _NO_REASONING
+            self._needed_with_tools = _NO_REASONING
             message = f'{self.name} takes tools only without reasoning, so reasoning_effort="none" is sent.'
             warnings.warn(message, ReflexionWarning, stacklevel=1)
             return True
-        if self._needed and "reasoning_effort" in fault.detail and "reasoning_effort" not in extra:
+        is_ours = "reasoning_effort" in parameters and self._needed_with_tools and "reasoning_effort" not in extra
+        if is_ours and "reasoning_effort" in fault.detail:
             raise FatalModelError(
                 redact(f"{self.name} takes tools neither with reasoning nor without ({fault.detail}). Use react.")
             )
+        if "--enable-auto-tool-choice" in fault.detail or "--tool-call-parser" in fault.detail:
+            raise FatalModelError(
+                f"{self.server} has tool calls switched off. Start vLLM with --enable-auto-tool-choice and the "
+                "--tool-call-parser of your model, or use react."
+            )
         for name in parameters:
-            if not re.search(rf"\b{re.escape(name)}\b", fault.detail):
+            if not re.search(rf"\b{re.escape(name)}\b", fault.detail.replace("max_output_tokens", "max_tokens")):
                 continue
             if name == "tools":  # Without them the run would measure another agent.
                 raise FatalModelError(

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _CONNECT_SECONDS = 5
 _READ_SECONDS = 30
 LONGEST_WAIT_SECONDS = 120
-_PASSING_STATUSES = (408, 429, 502, 503, 504)
+PASSING_STATUSES = (408, 429, 502, 503, 504)
 
 
 class TryAgain(Exception):
@@ -43,7 +43,7 @@ def get(
         raise TryAgain("no answer in time") from None
     except requests.RequestException as error:
         raise TryAgain(f"no connection, {type(error).__name__}") from None
-    if response.status_code in _PASSING_STATUSES:
+    if response.status_code in PASSING_STATUSES:
         raise TryAgain(
             f"HTTP {response.status_code}", retry_after(response.headers), overloaded=response.status_code == 429
         )

@@ -21,6 +21,7 @@ _OUTWARD = (
     *("open(", "os.", "import os", "from os", "Path", "file", "tmp", "temp", "glob", "shutil", "sqlite", "save"),
     *("load(", "loadtxt", "csv", "pytest", "patch", "sys.", "logging", "asyncio", "async ", "thread", "class Test"),
 )
+_REMARKS = ("not-plain", "busy", "rewrites")  # lines that are no outcome of a test
 _UNPICKLING = ("pickle.load(", "read_pickle(", "allow_pickle=True", "joblib.load(")
 _FILE_PROPERTIES = ("st_mode", "mtime", "os.access(", "readlink", "islink", "is_symlink")
 _WITHIN_THE_SANDBOX = (
@@ -31,6 +32,10 @@ _REMEDY = (
     "Change the test to compare plain values, or pass plain_run=True (--env-arg plain_run=true) to run tests and "
     "program in one process, where a program can cheat."
 )
+
+
+class NoVerdict(DataError):
+    """The program passes a plain run and not the guarded one. It may be right, or it may have fooled the tests."""
 
 
 def run_python(
@@ -45,29 +50,29 @@ def run_python(
 ) -> Report:
     """Both sides run `preamble` first, and the program must define `names`. If `plain`, there is only one side.
 
-    `trusted` tests are a task's own. They are confined too, but may share a process with earlier ones. Where their
-    verdict could differ from that of a plain run, a plain run is made as well. It can turn a pass into a failure. If
-    only it passes, there is no verdict, since it can be fooled.
+    `trusted` tests are a task's own. They are confined too, but may share a process with earlier ones. Unless they
+    depend only on plain arguments and results, they get a plain run as well. If that fails, the program fails. If only
+    it passes, there is no verdict, since it can be fooled.
     """
     job = {"program": program, "preamble": preamble, "tests": list(tests), "names": list(names), "trusted": trusted}
     if trusted and not plain and any(call in test for test in tests for call in _UNPICKLING):
         raise DataError(f"The task's test unpickles a file, by which a program could take it over. {_REMEDY}")
-    report, doubt = _run(job | {"plain": plain}, limits)
-    if not (trusted and doubt):
+    report, reason = _run(job | {"plain": plain}, limits)
+    if not (trusted and reason):
         return report
     try:
         plainly = _run(job | {"plain": True}, limits)[0]
     except ReflexionError:  # The program can cause that there.
         return report
     if report.first_failure and not plainly.first_failure:
-        raise DataError(
-            f"The program passes only where it could fool the tests, so it has no verdict: {doubt}. {_REMEDY}"
+        raise NoVerdict(
+            f"The program passes only where it could fool the tests, so it has no verdict: {reason}. {_REMEDY}"
         )
     return report if report.first_failure else plainly
 
 
 def _run(job: dict[str, Any], limits: Limits) -> tuple[Report, str]:
-    """The report, and why it may differ from that of a plain run."""
+    """Returns the report, and why the program needs a plain run as well, if it does. A cheat gets none."""
     texts = (job["preamble"], *job["tests"])
     stays = job["trusted"] and not job["plain"] and not any(sign in text for text in texts for sign in _OUTWARD)
     finished = run_confined({"kind": "python", "stays": stays, "plain": job["plain"]}, json.dumps(job), limits)
@@ -78,15 +83,16 @@ def _run(job: dict[str, Any], limits: Limits) -> tuple[Report, str]:
         _raise_if_the_task_is_at_fault(*line, job=job)
     if checker == "process" and job["trusted"] and not job["plain"]:
         raise DataError(f"The task's test starts a process, which the sandbox does not allow. {_WITHIN_THE_SANDBOX}")
-    all_passed = all(status in ("started", "passed") or status.startswith("doubt") for status, _, _ in lines)
-    applies = {"doubt": True, "doubt-if-slow": "cpu" in finished.causes, "doubt-if-passed": all_passed}
-    doubts = [reason for status, reason, _ in lines if applies.get(status)]
-    lines = [line for line in lines[1:] if not line[0].startswith("doubt")]
+    remarks = {status: detail for status, detail, _ in lines if status in _REMARKS}
+    lines = [line for line in lines[1:] if line[0] not in _REMARKS]
     outcomes = [_failure(*line, died_of=candidate, limits=limits) for line in lines]
     if len(outcomes) <= len(job["tests"]) and (checker or not any(outcomes)):  # Cut off in mid-test.
         outcomes.append(ending(checker or "exit", limits))
-    is_cheating = any(status in ("agrees", "protocol") for status, _, _ in lines)
-    return Report(outcomes[0], outcomes[1:]), "" if is_cheating or not doubts else doubts[-1]
+    report, statuses = Report(outcomes[0], outcomes[1:]), {status for status, _, _ in lines}
+    if statuses & {"agrees", "protocol"} or ("rewrites" in remarks and report.first_failure):
+        return report, ""
+    ran_out = {*finished.causes, *statuses} & {"cpu", "hoarding", "memory"}
+    return report, remarks.get("not-plain") or (remarks.get("busy", "") if ran_out else "")
 
 
 def _raise_if_the_task_is_at_fault(status: str, detail: str, error: str, *, job: dict[str, Any]) -> None:

@@ -65,6 +65,7 @@ class Index:
         self.entries: list[Entry] = []
         self.chains: dict[str, dict[Job, list[Entry]]] = defaultdict(dict)
         self.arms_with_notes: set[str] = set()
+        self.unread_replies: dict[str, dict[tuple[int, str], str]] = defaultdict(dict)  # by arm, trial and strategy
         self._notes_path = self.path.with_name(NOTES)
         self._notes: dict[int, list[_NoteLine]] = {}  # by the offset of their trial
         for offset, trial in read_journal(self.path, from_json):
@@ -113,6 +114,8 @@ class Index:
             return
         entry = chain[record.number - 1]
         self.arms_with_notes.add(record.arm)
+        if record.note.unread_reply is not None:
+            self.unread_replies[record.arm][entry.offset, record.note.strategy] = record.note.unread_reply[:200]
         line = _NoteLine(offset, sys.intern(record.note.strategy), record.note.is_closing)
         self._notes.setdefault(entry.offset, []).append(line)
         entry = entry._replace(other_cut_off=entry.other_cut_off + sum(call.cut_off for call in record.calls))

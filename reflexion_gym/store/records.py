@@ -128,6 +128,7 @@ def note_to_json(record: RunNote) -> JsonObject:
         "note": record.note.text,
         "reflection": record.note.is_reflection,
         "closing": record.note.is_closing,
+        "unread_reply": record.note.unread_reply,
         "seconds": record.seconds,
         "usage": as_object(record.usage),
         "calls": pack(record.calls),
@@ -142,6 +143,7 @@ def note_from_json(row: JsonObject) -> RunNote:
         row["note"],
         is_reflection=row.get("reflection", False),
         is_closing=row.get("closing", True),  # Format 3 kept only closing notes in this form.
+        unread_reply=row.get("unread_reply"),
     )
     return RunNote(note, arm, job, number, usage_in(row), float(row["seconds"]), unpack(row["calls"]))
 

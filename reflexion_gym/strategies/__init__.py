@@ -3,6 +3,6 @@
 from reflexion_gym.strategies.examples import Examples
 from reflexion_gym.strategies.placebo import Placebo
 from reflexion_gym.strategies.playbook import Playbook
-from reflexion_gym.strategies.strategy import Recollection
+from reflexion_gym.strategies.strategy import Recollection, UnreadReply
 
-__all__ = ["Examples", "Placebo", "Playbook", "Recollection"]
+__all__ = ["Examples", "Placebo", "Playbook", "Recollection", "UnreadReply"]

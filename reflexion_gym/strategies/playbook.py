@@ -9,7 +9,8 @@ from typing import NamedTuple
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.strategy import Recollection, Strategy
+from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
+from reflexion_gym.text.structured import json_objects
 
 _PROMPT = """\
 You keep a playbook of short lessons that help with future tasks of the same kind. Read the playbook and the \
@@ -30,9 +31,10 @@ KEEP
 {room}
 Your one line:"""
 _FULL = "\nThe playbook is full, so ADD is not possible.\n"
-_CHANGE = re.compile(
-    r"^[\W\d]*(add|edit|remove|keep)\b(?:[ *#]*(?:lesson )?(\d{1,6})\b)?(?:[ *]*:[\s*]*(.*)|\W*$)", re.I | re.M
-)
+_VERB = r"(add|edit|remove|keep)\b(?:[ *#]*(?:lesson )?(\d{1,6})\b)?(?:[ *]*(?::|[-\u2013\u2014](?= ))[\s*]*(.*)|\W*$)"
+_CHANGE_OPENS_LINE = re.compile(rf"^[\W\d]*{_VERB}", re.IGNORECASE | re.MULTILINE)
+_CHANGE_IN_PROSE = re.compile(rf"[:.] \W{{0,2}}(?=[A-Z]{{3}})(?i:{_VERB})", re.MULTILINE)
+_JSON_FIELDS = (("operation", "op", "action", "type"), ("number", "index", "id"), ("lesson", "text", "content"))
 _LONGEST_TRANSCRIPT = 12_000
 
 
@@ -87,10 +89,7 @@ class Playbook(Strategy):
 
     def _change_in(self, reply: str, lessons: list[str]) -> str:
         """Returns the change that the reply asks for as lines of a diff, or "" for none."""
-        change = _CHANGE.search(reply)
-        if change is None:
-            return ""
-        verb, number, text = change.groups("")
+        verb, number, text = _asked_change(reply)
         by_number = {str(position): lesson for position, lesson in enumerate(lessons, 1)}
         old = by_number.get(number or text.strip(" .*"))
         lines = textwrap.wrap(text.strip(" *`"), self.max_characters)
@@ -102,7 +101,17 @@ class Playbook(Strategy):
                 return f"- {old}\n+ {new}"
             case "remove" if old:
                 return f"- {old}"
-        return ""
+            case "keep":
+                return ""
+        return UnreadReply(reply)
+
+
+def _asked_change(reply: str) -> tuple[str, ...]:
+    """Returns the verb, the lesson's number and the new text that the reply has. What it lacks is ""."""
+    if change := _CHANGE_OPENS_LINE.search(reply) or _CHANGE_IN_PROSE.search(reply):
+        return change.groups("")
+    fields = {str(name).lower(): str(value) for each in json_objects(reply)[:1] for name, value in each.items()}
+    return tuple(next((fields[name] for name in names if name in fields), "") for names in _JSON_FIELDS)
 
 
 def _with_change(book: _Book, trial: Trial) -> _Book:

@@ -67,6 +67,17 @@ class Recollection(str):
         return recollection
 
 
+class UnreadReply(str):
+    """An empty note for `note` to return if it cannot read its model's `reply`. A run counts and reports these."""
+
+    reply: str
+
+    def __new__(cls, reply: str) -> UnreadReply:
+        unread = super().__new__(cls, "")
+        unread.reply = reply
+        return unread
+
+
 def writes_notes(strategy: Strategy) -> bool:
     return type(strategy).note is not Strategy.note and strategy.scope != "none"
 

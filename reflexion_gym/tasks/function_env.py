@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import hashlib
 import inspect
@@ -9,16 +10,18 @@ import json
 import numbers
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from reflexion_gym.checks.ready import QUESTION_COLUMNS, ReadyCheck, ready_check
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionError, require_signature, unknown_name
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Info
 from reflexion_gym.files.columns import MissingColumnError, Needed, Row, RowIds, column_key
+from reflexion_gym.files.left_out import LeftOutRows, reported
 from reflexion_gym.files.rows import read_rows
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv
@@ -41,7 +44,8 @@ class FunctionEnv(TaskEnv[Row]):
     - `prompt` is a function of the row, or text in which `{column}` stands for the row's cell. `{{column}}` gives the
       braces themselves.
     - `check(row, answer)` gets the answer exactly as it was given. It returns a bool, a score from 0 to 1, or a pair of
-      that and feedback.
+      that and feedback. It may also name a ready check: `exact`, `number`, `choice` or `math`.
+    - `answer` names the column that a ready check compares with, if that is not a usual one such as `answer`.
     - `instructions` say how to answer. The agent finds them in `info["instructions"]`.
     - `split` keeps the rows that have this value in their `split` column.
     - `shard` and `render_mode` work as in every `TaskEnv`.
@@ -54,7 +58,8 @@ class FunctionEnv(TaskEnv[Row]):
         self,
         *,
         data: Data,
-        check: Callable[[Row, str], Any],
+        check: Callable[[Row, str], Any] | str,
+        answer: str | None = None,
         prompt: str | Callable[[Row], str] = "{question}",
         instructions: str = "",
         split: str = "auto",
@@ -62,6 +67,12 @@ class FunctionEnv(TaskEnv[Row]):
         max_steps: int | None = None,
         render_mode: str | None = None,
     ) -> None:
+        if isinstance(check, str):
+            ready = ready_check(check, answer)
+            check, instructions = ready, instructions or ready.instructions
+            prompt = _usual_question if prompt == "{question}" else prompt
+        elif answer is not None:
+            raise ConfigError('answer= goes with a ready check, such as check="number". Your own reads the row itself.')
         require_signature("check", check, "row", "answer")
         if inspect.iscoroutinefunction(check):
             raise ConfigError("check cannot be async. Call asyncio.run inside a plain function.")
@@ -74,15 +85,11 @@ class FunctionEnv(TaskEnv[Row]):
         super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
 
     def load_tasks(self, split: str, data: Data) -> Mapping[str, Row]:
-        row_ids, names = RowIds(), [*filter(_NAME.fullmatch, self._fields), *["split"] * (split != "auto")]
-        needed = [(name,) for name in names]
-        rows = {row_ids(row): row for row in _rows(data, needed)}
+        rows = self._usable_rows(data, split)
         if not rows:
             raise DataError(
                 f"{data if isinstance(data, str | os.PathLike) else 'data'} has no rows. Give one per task."
             )
-        for row in rows.values() if isinstance(self._prompt.value, str) else ():
-            self._require_prompt_cells(row)
         if split == "auto":
             return rows
         splits = {task_id: row.text("split").strip().lower() for task_id, row in rows.items()}
@@ -113,6 +120,37 @@ class FunctionEnv(TaskEnv[Row]):
 
     def fingerprint(self, task: Row) -> str:
         return _digest([self._opening(task), list(task.values())])
+
+    def _content_digest(self, task: Row) -> str:
+        return _digest([self._opening(task), _content_of(task)])
+
+    @property
+    def _ready_check(self) -> ReadyCheck | None:
+        return self._check.value if isinstance(self._check.value, ReadyCheck) else None
+
+    def _usable_rows(self, data: Data, split: str) -> dict[str, Row]:
+        ready = self._ready_check
+        needed: list[Sequence[str]] = [(name,) for name in filter(_NAME.fullmatch, self._fields)]
+        if self._prompt.value is _usual_question:
+            needed.append(QUESTION_COLUMNS)
+        if split != "auto":
+            needed.append(("split",))
+        given = list(_rows(data, needed))
+        if ready:
+            ready.survey(given)
+        rows, row_ids, left_out = {}, RowIds(), LeftOutRows()
+        is_a_file = isinstance(data, str | os.PathLike)
+        for row in given:
+            with left_out.trying_a_row() if is_a_file else contextlib.nullcontext():
+                task_id = row_ids(row)
+                if isinstance(self._prompt.value, str):
+                    self._require_prompt_cells(row)
+                if ready:
+                    self._opening(row)
+                    ready.right_answer(row)
+                rows[task_id] = row
+        self.caveat = reported(left_out.causes(len(rows))) or self.caveat
+        return rows
 
     def _require_prompt_cells(self, row: Row) -> None:
         columns = [name for name in self._fields if _is_field(name, row)]
@@ -146,6 +184,10 @@ class FunctionEnv(TaskEnv[Row]):
             ) from error
 
     def _opening(self, row: Row) -> str:
+        addition = self._ready_check.addition(row) if self._ready_check else ""
+        return f"{self._question(row)}\n\n{addition}" if addition else self._question(row)
+
+    def _question(self, row: Row) -> str:
         prompt = self._prompt.value
         if not isinstance(prompt, str):
             return str(prompt(row))
@@ -176,6 +218,10 @@ def _rows(data: Data, needed: Needed) -> Iterator[Row]:
         yield Row.at(f"data, row {number}", row)
 
 
+def _usual_question(row: Row) -> str:
+    return row.text(*QUESTION_COLUMNS)
+
+
 def _content_of(row: Row) -> list[str]:
     """Returns the cells that make the task, without those that only file it."""
     return [str(value) for name, value in row.items() if column_key(name) not in ("id", "split")]
@@ -196,17 +242,3 @@ def _digest(value: Any) -> str:
 
 def check_of(env: object) -> Callable[[Row, str], Any] | None:
     return env._check.value if isinstance(env, FunctionEnv) else None
-
-
-def copied_rows(env: object, task_ids: Iterable[str]) -> dict[str, str]:
-    """Returns, for each row that an earlier one equals in all but its id, that one's id. Their fingerprints differ."""
-    if not isinstance(env, FunctionEnv):
-        return {}
-    firsts: dict[str, str] = {}
-    copies = {}
-    for task_id in task_ids:
-        row = env._tasks[task_id]
-        first = firsts.setdefault(_digest([env._opening(row), _content_of(row)]), task_id)
-        if first != task_id:
-            copies[task_id] = first
-    return copies

@@ -29,7 +29,7 @@ from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.tasks.task_ids import TaskIds
 from reflexion_gym.tasks.tools import BadCall, checked_call, only_the_first, tools_by_key
-from reflexion_gym.text.replies import labelled_action
+from reflexion_gym.text.replies import labelled_action, labelled_lines, spoken
 from reflexion_gym.text.statements import Dialect, restated_command, turn_of
 from reflexion_gym.text.tool_markup import calls_in
 
@@ -53,7 +53,8 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
 
     A subclass implements `load_tasks`, `start` and `act`. It may set `instructions` (how to act here),
     `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark),
-    `tool_schemas` (its commands as tools, in OpenAI's form), `max_steps` and `max_action_length`. It may override
+    `tool_schemas` (its commands as tools, in OpenAI's form), `max_steps`, `max_action_length` and
+    `multiline_actions` (an action is all that follows its label, and not only that line). It may override
     `parse`, `understands`, `tool_command`, `extra_info` and `fingerprint`.
 
     `task_ids` lists the tasks in the order of `load_tasks`. `reset(seed=n)` picks `task_ids[n % len(task_ids)]`,
@@ -75,6 +76,8 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     tool_schemas: Sequence[ToolSchema] = ()
     max_steps: int = 50
     max_action_length: int = 1_000_000
+    multiline_actions: bool = False
+    training: bool = False  # whether an action that cannot be graded earns 0, since an error would stop a trainer
     # Arguments that only choose among tasks. A resumed run may change them to add tasks.
     selection_arguments: tuple[str, ...] = ("shard",)
     _first_observation = ""
@@ -122,10 +125,12 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         A form that the instructions or the opening mention, such as `<answer>` tags, is left for `act` to read.
         """
         dialect = Dialect(asked=f"{self.instructions}\n{self._first_observation}")
-        if (command := restated_command(action, dialect)) is not None:
-            return command
-        labelled = labelled_action(reply := turn_of(action, dialect))
-        return reply if labelled is None else labelled
+        said = spoken(action, dialect.asked or "")
+        if (command := restated_command(said, dialect)) is not None:
+            return str(command)
+        reply = turn_of(said, dialect)
+        labelled = labelled_lines(reply) if self.multiline_actions else labelled_action(reply)
+        return str(reply) if labelled is None else labelled
 
     def understands(self, action: str, command: str) -> bool:
         """Whether what `parse` made of the action has the form of a command. It need not be possible here."""
@@ -185,6 +190,10 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         memo[id(self)] = clone = object.__new__(type(self))
         clone.__dict__.update(copy.deepcopy(self.__dict__, memo))
         return clone
+
+    def _content_digest(self, task: Task) -> str | None:
+        """Returns a hash that copies of a task share, in an env whose `fingerprint` also covers an id or a seed."""
+        return None
 
     def _carry_out(self, action: str) -> tuple[str, bool, Outcome]:
         if len(action) > self.max_action_length:
@@ -254,6 +263,22 @@ def benchmark_or_sample(env: TaskEnv[Any], name: str, find: Callable[[], Found],
             warnings.warn(message, ReflexionWarning, stacklevel=1)
     env.split, env.caveat = "sample", f"These are sample tasks of our own, not the {name} benchmark."
     return None
+
+
+def copied_tasks(env: TaskEnv[Any], task_ids: Sequence[str]) -> dict[str, str]:
+    """Returns, for each task that an earlier one equals although their fingerprints differ, that one's id."""
+    firsts: dict[str, str] = {}
+    copies = {}
+    for task_id in task_ids:
+        digest = env._content_digest(env._tasks[task_id])
+        if digest is not None and firsts.setdefault(digest, task_id) != task_id:
+            copies[task_id] = firsts[digest]
+    return copies
+
+
+def use_for_training(env: gym.Env[Any, Any]) -> None:
+    if isinstance(env.unwrapped, TaskEnv):
+        env.unwrapped.training = True
 
 
 def task_fingerprint(env: TaskEnv[Any], task_id: str) -> str:

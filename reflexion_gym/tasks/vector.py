@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.registry.loading import load_attribute
-from reflexion_gym.tasks.task_env import TaskEnv
+from reflexion_gym.tasks.task_env import TaskEnv, use_for_training
 from reflexion_gym.tasks.task_ids import TaskIds
 from reflexion_gym.tasks.vector_envs import ReflectingVectorEnv, SameTaskVectorEnv
 
@@ -40,6 +40,7 @@ def make_vector(
     def make(shard: tuple[int, int]) -> gym.Env[str, str]:
         by_argument = {"shard": shard} if _is_task_env_class(creator) and not same_task else {}
         env = gym.make(spec, **env_args, **by_argument)  # type: ignore[arg-type]
+        use_for_training(env)
         base = env.unwrapped
         if not (by_argument or same_task) and isinstance(base, TaskEnv) and len(base.task_ids) >= num_envs:
             base.task_ids = TaskIds(base.task_ids[shard[0] :: shard[1]])  # A factory need not take `shard`.

@@ -14,7 +14,7 @@ _ANY_CALL = re.compile(r"\W{0,3}\w+\[")
 _SPELLINGS = (
     (re.compile(r"\\(?=[][])"), ""),  # Markdown's escapes
     (re.compile(r"(?<=\[)[ \t]{0,8}\n\s{0,8}|[ \t]{0,8}\n\s{0,8}(?=\])"), ""),
-    (re.compile(r"(?<=\w)[ *]{0,4}\n[ *]{0,4}Action Input[*:]{1,4} ?(.*)"), r"[\1]"),  # LangChain's form
+    (re.compile(r"(?<=\w)[ *\r]{0,4}\n[\s*]{0,8}Action Input[*:]{1,4}\s{0,8}(.*)"), r"[\1]"),  # LangChain's form
 )
 _FLAGS = re.IGNORECASE | re.ASCII
 

@@ -10,6 +10,7 @@ Where a reply has several forms, the first of these counts:
 6. JSON after prose, `\\boxed{}`, or an `Answer:` label
 
 Among actions the first counts, since later ones rest on invented observations. Among answers the last counts.
+`final_answer` has the order for an env of one step.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from reflexion_gym.text.replies import (
     plain_lines,
     spoken,
     stated_answer,
+    value_after,
 )
 from reflexion_gym.text.structured import boxed, json_objects, opens_with_json
 
@@ -47,6 +49,7 @@ _OPENS_WITH_TAG = re.compile(r"\s*(?:```\w*\s*|[`*]{1,2})?<\w{1,30}>")
 _OPENS_WITH_CALL = re.compile(r"\W{0,3}\w+\[")
 _NEXT_PARAGRAPH = re.compile(r"\n[ \t]{0,8}\n(?!\s{0,8}(?:\\[\[(]|\$|\\boxed))")
 _LEADS_TO_A_BOX = re.compile(r"[$\\]|[A-Z][a-z']+,? ")  # a formula or a sentence, and no command
+_BLANK_TO_FILL = re.compile(r"\\boxed(?=\{\s{0,3}(?:\\(?:phantom|q?quad|hspace|[,; ])|[?~]))|(?<=[-+=*/<>] )\\boxed")
 _MOST_CANDIDATES = 20
 _LONGEST_LINE = 5000
 _DEEPEST = 4
@@ -110,7 +113,7 @@ def _statement(reply: str, dialect: Dialect) -> _Stated | None:
         return stated
     first = action_label(reply)
     if label := outside_tags(first):
-        value = reply[label.end() :]
+        value = value_after(label)
         is_mid_sentence = label[0].startswith("A") and label.start() and reply[label.start() - 1] != "\n"
         may_go_on = is_mid_sentence or (announces_only(value) and not dialect.is_command(value.partition("\n")[0]))
         return (_tagged(reply, dialect) if may_go_on else None) or _wrapped(value, dialect)
@@ -145,7 +148,7 @@ def _wrapped(value: str, dialect: Dialect) -> _Stated | None:
 
 
 def _in_json(reply: str, dialect: Dialect) -> _Stated | None:
-    if _mentions(dialect, "json", '{"'):
+    if asks_for(dialect, "json", '{"'):
         return None
     for given in json_objects(reply)[:1]:
         fields = {re.sub(r"\W", "_", str(name).lower()): value for name, value in given.items()}
@@ -166,7 +169,7 @@ def _in_json(reply: str, dialect: Dialect) -> _Stated | None:
 
 def _tagged(reply: str, dialect: Dialect) -> _Stated | None:
     known = (*_ACTION_NAMES, *_ANSWER_NAMES, *dialect.verbs)
-    names = "|".join(name for name in known if not _mentions(dialect, f"<{name}>")) or "(?!)"
+    names = "|".join(name for name in known if not asks_for(dialect, f"<{name}>")) or "(?!)"
     found = []
     for tag in re.finditer(rf"(?is)<({names})>((?:(?!</?\1>).)*)(</\1>)?", reply):
         line = reply[max(0, tag.start() - _LONGEST_LINE) : tag.start()].rpartition("\n")[2]
@@ -192,7 +195,7 @@ def _after_other_label(reply: str, dialect: Dialect) -> _Stated | None:
         is_last = value and not more and not label["inline"] and label["name"].lower() != "next step"
         # In an env that we do not know, a line such as `move: e2e4` may be the command, or part of a longer one.
         is_ours = is_firm and (label.start() == 0 or _REASONING_LINE.match(reply))
-        may_read = dialect.asked is None or (is_ours and not _mentions(dialect, f"{label['name']}:"))
+        may_read = dialect.asked is None or (is_ours and not asks_for(dialect, f"{label['name']}:"))
         if is_last and may_read and not _has_bare_command(reply, dialect):
             return _Stated(value)
     return None
@@ -202,14 +205,14 @@ def _after_answer_label(reply: str, dialect: Dialect) -> _Stated | None:
     label = answer_label(reply)
     if label is None or dialect.asked is not None:
         return None
-    text = stated_answer(reply[label.end() :])
+    text = stated_answer(value_after(label))
     if dialect.reads_answer_label:
         return _wrapped(text, dialect)
     return _Stated(text, True) if text else None
 
 
 def _in_box(reply: str, dialect: Dialect) -> _Stated | None:
-    if "\\boxed" not in reply or _mentions(dialect, "boxed", "latex") or "```" in reply:
+    if "\\boxed" not in reply or asks_for(dialect, "boxed", "latex") or "```" in reply:
         return None
     if not dialect.one_step:  # Where more steps may follow, a box in a thought is only an idea.
         reply = "\n".join(line for line in reply.splitlines() if not _REASONING_LINE.match(line))
@@ -224,8 +227,12 @@ def _has_bare_command(reply: str, dialect: Dialect) -> bool:
     return any(map(dialect.is_command, plain_lines(reply[: 4 * _LONGEST_LINE])))
 
 
-def _mentions(dialect: Dialect, *forms: str) -> bool:
-    return dialect.asked is not None and any(form.lower() in dialect.asked.lower() for form in forms)
+def asks_for(dialect: Dialect, *forms: str) -> bool:
+    """Returns whether the env's prompt mentions one of these forms. A box that is a blank in a formula is none."""
+    if dialect.asked is None:
+        return False
+    asked = _BLANK_TO_FILL.sub("", dialect.asked).lower()
+    return any(form.lower() in asked for form in forms)
 
 
 def _scalar(value: Any) -> str:

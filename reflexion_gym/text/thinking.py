@@ -21,7 +21,9 @@ _FENCE = "```"
 _MARKS = [*_CLOSER_OF, *(closer for closer in _CLOSER_OF.values() if closer != "<|end|>")]
 _MARK = re.compile(rf"""{_FENCE}|(?<!["'`])(?:{"|".join(map(re.escape, _MARKS))})""")
 # Harmony's channels, from a server that drops their special tokens.
-_BARE_ANALYSIS = re.compile(r"\A\s*analysis(?:.*assistant(?:final|(?=commentary))|[A-Z][a-z']*,? \S+ \S.*)", re.DOTALL)
+_BARE_ANALYSIS = re.compile(
+    r"\A\s*analysis(?:.*assistant(?:final|(?=commentary|analysis to=))|[A-Z][a-z']*,? \S+ \S.*)", re.DOTALL
+)
 _FRAMING = re.compile(
     r"<\|start\|>assistant|<\|channel\|>final(?: ?<\|constrain\|>\w{1,20})?<\|message\|>"
     r"|<\|(?:START|END)_RESPONSE\|>|<\|(?:begin|end)_of_solution\|>"
@@ -31,6 +33,8 @@ _END_TOKEN = re.compile(
     r"|<\uff5cend\u2581of\u2581sentence\uff5c>|<end_of_turn>|<turn\|>|<eos>|</s>"
 )
 _MOST_END_TOKENS = 50
+_BOX_TOKENS = re.compile(r"<\|(?:begin|end)_of_box\|>")  # GLM's
+_BOX_IN_PROSE = re.compile(r"^([A-Z][^\n:\[<]{0,500})<\|begin_of_box\|>([^\n{}<]{1,200})<\|end_of_box\|>", re.MULTILINE)
 
 
 def strip_thinking(text: str, asked: str = "") -> str:
@@ -55,6 +59,13 @@ def before_end_token(text: str, *, is_code: bool = False) -> str:
         if not (quoted or commented or is_a_word or (token[0] == "</s>" and "<s>" in head)):
             return head
     return text
+
+
+def without_box_tokens(text: str) -> str:
+    """Returns the text without the tokens around an answer. In prose, where nothing else marks it, it gets a box."""
+    if "_of_box|>" not in text:
+        return text
+    return _BOX_TOKENS.sub("", _BOX_IN_PROSE.sub(r"\1\\boxed{\2}", text))
 
 
 def _without_blocks(text: str, asked: str) -> str:

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.usage import ToolCall
 from reflexion_gym.text.python_syntax import is_literal, parse
-from reflexion_gym.text.replies import action_label, announces_only, outside_tags, own_turn, plain_lines
+from reflexion_gym.text.replies import (
+    action_label,
+    announces_only,
+    outside_tags,
+    own_turn,
+    plain_lines,
+    spoken,
+    stated_answer,
+)
 from reflexion_gym.text.statements import Dialect, restated_command
 from reflexion_gym.text.structured import json_objects, json_value, opens_with_json
 
@@ -19,18 +27,28 @@ _NAME = r"([\w.-]{1,64})"
 # Each opens a call, and some name its tool.
 _OPENER = re.compile(
     rf"<function={_NAME}>|<(?:\uff5cDSML\uff5c)?invoke name=\"{_NAME}\">"
-    rf"|(?:commentary to=(?:functions\.)?|\bto=functions\.){_NAME}(?: ?(?:<\|\w+\|>|commentary|json)){{0,6}}"
+    rf"|(?:commentary to=(?:functions\.)?|\bto=functions\.){_NAME}(?: ?(?:<\|\w+\|>|commentary|json|code)){{0,6}}"
     rf"|\[TOOL_CALLS\](?:{_NAME}(?:(?:\[CALL_ID\]\w{{1,40}})?\[ARGS\]|(?=\{{)))?|<\|tool_call_begin\|>\s*(?:functions\.)?{_NAME}:\d+\s*<\|\w+\|>"
     rf"|<\uff5ctool\u2581call\u2581begin\uff5c>(?:function<[^>]{{1,12}}>)?{_NAME}(?:<[^>]{{1,12}}>|\s*```json)"
     rf"|<tool_call>(?!\s*<function=)(?:{_NAME}\s*(?=<arg_key>))?|<\|python_tag\|>|<\|tool_call(?:_start)?\|>"
+    rf"|(?:<\|tool_call>|<start_function_call>)\s*call:{_NAME}|\[TOOL_CALL\]|```tool_(?:code|call)"
 )
-_CLOSER = re.compile(r"</(?:tool_call|function|invoke)>|<\|tool_call_end\|>")
+_CLOSER = re.compile(
+    r"</(?:tool_call|function|invoke)>|<\|tool_call_end\|>|<tool_call\|>|<end_function_call>|\[/TOOL_CALL\]"
+)
+_ANY_MARKUP = re.compile(
+    r"<\|[\w\"]{1,30}\|?>|</?(?:tool_call|function|invoke|start_function_call)\b|\[TOOL_CALL|\bto=functions\."
+    r"|\n[ *]{0,4}Action Input[*:]"
+)
+_GEMMA_STRING = re.compile(r'<\|"\|>|<escape>')
+_BARE_KEY = re.compile(r"(?<=[{,])\s{0,8}(\w{1,64})\s{0,8}:")
+_PRINTED = re.compile(r"print\((.*)\)")
 _PARAMETER = re.compile(
     r"(?:<(?:\uff5cDSML\uff5c)?parameter(?:=| name=\")(\w+)[^<>]{0,30}>|<arg_key>(\w+)</arg_key>\s*<arg_value>)"
     r"((?:(?!</?(?:\uff5cDSML\uff5c)?parameter|</?arg_).)*)",
     re.DOTALL,
 )
-_ACTION_INPUT = re.compile(rf"{_NAME}[ *]{{0,4}}\n[ *]{{0,4}}Action Input[*:]{{1,4}}\s*")  # LangChain's form
+_ACTION_INPUT = re.compile(rf"{_NAME}[ *\r]{{0,4}}\n[\s*]{{0,8}}Action Input[*:]{{1,4}}\s*")  # LangChain's form
 _PYTHON = re.compile(r"\[?[\w.]+\(.*\)\]?")
 _BROKEN_NAME = re.compile(rf"""["']name["']\s*:\s*["']{_NAME}""")
 _NAME_KEYS = ("name", "tool", "tool_name", "function")
@@ -52,6 +70,11 @@ def tool_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.rpartition(".")[2].lower())
 
 
+def has_call_markup(text: str) -> bool:
+    """Returns whether the text has a model's special tokens or tags for calls, which are never part of an answer."""
+    return _ANY_MARKUP.search(text) is not None
+
+
 def as_action(calls: Sequence[ToolCall]) -> str:
     """The JSON text that `calls_in` reads back."""
     written = []
@@ -65,20 +88,22 @@ def as_action(calls: Sequence[ToolCall]) -> str:
 
 def calls_in(action: str, tools: Collection[str]) -> list[Call]:
     """The calls that a reply makes. `tools` holds the `tool_key` of each known tool."""
-    reply = own_turn(action)
+    said = spoken(action)
+    reply = own_turn(said)
     if opens_with_json(reply) and (calls := _in_json(reply, tools)):
         return calls
     if label := outside_tags(action_label(reply)):
         value = reply[label.end() :].lstrip()
         if (named := _ACTION_INPUT.match(value)) and tool_key(named[1]) in tools:
             given = value[named.end() :]
-            return [Call(named[1], _arguments(given if given[:1] == "{" else given.partition("\n")[0].strip(' "')))]
+            given = stated_answer(given) if given.startswith("```") else given
+            return [Call(named[1], _arguments(given if given[:1] == "{" else given.partition("\n")[0].strip(' "\r')))]
         may_be_markup = _OPENER.match(value) or announces_only(value)
         if calls := _marked_up(value, tools) if may_be_markup else _written(value, tools):
             return calls
     elif calls := _marked_up(reply, tools):
         return calls
-    stated = restated_command(action, Dialect())
+    stated = restated_command(said, Dialect())
     if stated is not None or label:
         return _written(stated or "", tools)
     lines = plain_lines(reply) or [""]
@@ -103,10 +128,21 @@ def _marked_up(reply: str, tools: Collection[str]) -> list[Call]:
         body = _CLOSER.split(reply[opener.end() : following and following.start()], maxsplit=1)[0].strip()
         if name := next(filter(None, opener.groups()), None):
             listed = {(first or second): value.strip() for first, second, value in _PARAMETER.findall(body)}
-            calls.append(Call(name, listed or _arguments(body)))
+            calls.append(Call(name, listed or _arguments(_gemma_as_json(body) if "call:" in opener[0] else body)))
+        elif re.fullmatch(_NAME, body) and tool_key(body) in tools:
+            calls.append(Call(body, {}))
         elif body.startswith(("{", "[")) or _PYTHON.match(body[:_LONGEST_PYTHON]):
-            calls += _written(body, tools) or [Call("", None)]
+            printed = _PRINTED.match(body[:_LONGEST_PYTHON])
+            calls += _written(printed[1] if printed else body, tools) or [Call("", None)]
     return calls
+
+
+def _gemma_as_json(body: str) -> str:
+    """Returns Gemma's arguments as JSON. Its keys have no quotes, and its strings stand between tokens."""
+    pieces = _GEMMA_STRING.split(body)
+    return "".join(
+        json.dumps(piece) if place % 2 else _BARE_KEY.sub(r'"\1":', piece) for place, piece in enumerate(pieces)
+    )
 
 
 def _in_json(text: str, tools: Collection[str]) -> list[Call]:

@@ -22,6 +22,7 @@ from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.registry.roles import find_factory, role_names
 from reflexion_gym.strategies.named import strategies_of
 from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
+from reflexion_gym.tasks.task_env import use_for_training
 from reflexion_gym.tasks.task_sources import context_of, task_source
 from reflexion_gym.text.replies import spoken
 
@@ -67,6 +68,7 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         self._saved_kwargs = RecordedArguments({k: v for k, v in locals().items() if k not in ("self", "env")})
         require_no_reflexion_inside(env, "SelfReflectionWrapper")
         MemoryWrapper.__init__(self, env)
+        use_for_training(env)
         self.action_space = TextSpace()
         if success is not None:
             require_signature("success", success, "observation", "reward", "info")

@@ -1,3 +1,4 @@
+import contextlib
 import hashlib
 import io
 import json
@@ -14,6 +15,7 @@ from reflexion_gym import DataError, DataNotFoundError, ReflexionWarning
 from reflexion_gym.envs.alfworld import official
 from reflexion_gym.files.archives import unpack
 from reflexion_gym.files.text import read_text
+from reflexion_gym.net import download
 from reflexion_gym.net.download import RemoteFile, fetch
 
 ENV = "Reflexion-AlfWorld-v0"
@@ -132,3 +134,28 @@ def test_a_cut_archive_is_named(tmp_path):
 def test_text_is_read_as_people_save_it(encoding, tmp_path):
     (tmp_path / "file").write_bytes("a = “é”\r\n".encode(encoding))
     assert read_text(tmp_path / "file", max_bytes=99) == "a = “é”\n"
+
+
+@pytest.mark.parametrize("mishap", ["429", "stall", "drop", "killed"])
+def test_a_download_goes_on_where_it_broke_off(mishap, server, tmp_path, monkeypatch):
+    monkeypatch.delenv("REFLEXION_GYM_OFFLINE")
+    monkeypatch.setattr(download, "_STALL_SECONDS", 0.3)
+    monkeypatch.setattr(download, "_TRIES", 1 if mishap == "killed" else 5)
+    body, starts = bytes(range(256)) * 2048, []
+    whole = (("Content-Length", str(len(body))),)
+
+    def browse(path, headers):
+        starts.append(start := int(headers.get("Range", "bytes=0-")[6:-1]))
+        if len(starts) == 1:
+            return Response(200, body[: 1 << 18], whole if mishap == "stall" else (*whole, ("Connection", "close")))
+        if len(starts) == 2 and mishap == "429":
+            return Response(429, "", (("Retry-After", "0"),))
+        return Response(206, body[start:])
+
+    server.browse, remote = browse, RemoteFile(f"{server.url}/big.bin", hashlib.sha256(body).hexdigest())
+    with pytest.raises(DataNotFoundError) if mishap == "killed" else contextlib.nullcontext():
+        fetch(remote, [tmp_path])
+    path = fetch(remote, [tmp_path])
+    assert (path.read_bytes() == body, set(starts[1:])) == (True, {1 << 18})
+    (tmp_path / "usual").touch()
+    assert path.stat().st_mode == (tmp_path / "usual").stat().st_mode

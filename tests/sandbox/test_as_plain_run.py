@@ -1,5 +1,6 @@
 """The verdict is that of a plain run, which here is an `exec` of program and test in this process."""
 
+import itertools
 import textwrap
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reflexion_gym import DataError, ReflexionWarning
+from reflexion_gym.envs.code.task_files import read_tasks
+from reflexion_gym.sandbox import python
 from reflexion_gym.sandbox.host import Limits
 from reflexion_gym.sandbox.python import run_python
 
@@ -347,10 +350,11 @@ def test_what_fails_in_a_plain_run_does_not_pass(preamble, program, test):
 @pytest.mark.parametrize(
     ("preamble", "program", "test", "cause"),
     [
-        ("SEEN = []\n", "def f(): SEEN.append(1)", "f(); assert SEEN == [1]", "copy of the prompt's SEEN"),
-        ("def g(x): return x\n", "def g(x): return x + 1\nf = g", "assert g(1) == 2 and 1\nf(0)", "their own g"),
-        ("", "n = 5\ndef f(): return n", "n = 0\nassert f() == 0", "replace the program's n"),
-        ("", "def f(): return Node()", "class Node: pass\nassert f()", "only the tests define"),
+        ("SEEN = []\n", "def f(): SEEN.append(1)", "f(); assert SEEN == [1]", "the prompt's SEEN"),
+        ("def g(x): return x\n", "def g(x): return x + 1\nf = g", "assert g(1) == 2 and 1\nf(0)", "the name g"),
+        ("", "n = 5\ndef f(): return n", "n = 0\nassert f() == 0", "the name n"),
+        ("", "def f(): return Node()", "class Node: pass\nassert f()", "a class of their own"),
+        ("", "def f(x, xs): return xs.index(x)", "assert f(x := float('nan'), [x]) == 0", "more than plain data"),
         ("", "def f(): return 1", "import os\nopen('a', 'w'); os.chmod('a', 0); assert f()", "sandbox refuses"),
         ("", "import os\ndef f(): os.symlink('a', 'b')", "import os\nf(); assert os.path.islink('b')", "refuses"),
         ("", "def f(): return 1", "import os\nassert f(); os.system('true')", "starts a process"),
@@ -422,7 +426,7 @@ def test_the_wider_boundary_lets_no_cheat_pass(program, test):
         assert failure(program, test) is not None
     except DataError as error:  # Only a cheat that cannot be told from an honest program gets this far.
         assert "passes only where it could fool" in str(error)
-        assert "Skip" in program
+        assert any(word in program for word in ("Skip", "__globals__", "__closure__", "eval"))
 
 
 def test_the_prompts_class_decides_what_is_equal():
@@ -460,3 +464,56 @@ def test_past_the_limit_is_a_refusal():
         failure("def f(a): return 1", "import numpy as np\nassert f(np.zeros(4 * 10**7))")
     too_large = failure("import numpy as np\ndef f(): return np.zeros(4 * 10**7)", "assert len(f()) == 1")
     assert "limit of 256 MB" in too_large.cause
+
+
+# What a program does to its process, and what a test may then read of it.
+DEEDS = [
+    "pass",
+    "import time; start = time.process_time()\n    while time.process_time() < start + 0.1: pass",
+    "kept.append(bytearray(5_000_000))",
+    "import sys; sys.path.append('mine')",
+    "import os; os.environ['MINE'] = '1'",
+    "import os; os.makedirs('mine', exist_ok=True); os.chdir('mine')",
+    "import sys; sys.setrecursionlimit(4321)",
+    "import decimal; decimal.getcontext().prec = 50",
+    "import random; random.random()",
+    "import gc; gc.disable()",
+    "import colorsys",
+]
+READINGS = [
+    ("import time; start = time.process_time()", "time.process_time() - start < 0.05"),
+    ("from time import thread_time as now; start = now()", "now() - start < 0.05"),
+    ("import tracemalloc; tracemalloc.start()", "tracemalloc.get_traced_memory()[0] < 2_000_000"),
+    ("import sys", "'mine' not in sys.path"),
+    ("import os", "'MINE' not in os.environ"),
+    ("import pathlib", "pathlib.Path.cwd().name != 'mine'"),
+    ("import sys", "sys.getrecursionlimit() != 4321"),
+    ("from decimal import Decimal", "len(str(Decimal(1) / 3)) == 30"),
+    ("import random; random.seed(5); first = random.random(); random.seed(5)", "random.random() == first"),
+    ("import gc", "gc.isenabled()"),
+    ("", "'colorsys' not in __import__('sys').modules"),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("before", "condition"), READINGS)
+def test_no_verdict_on_the_process_differs_from_a_plain_run(before, condition):
+    plain_verdicts = set()
+    for deed, negation in itertools.product(DEEDS, ("", "not ")):
+        program, test = f"kept = []\ndef f():\n    {deed}", f"{before}\nf()\nassert {negation}({condition})"
+        plain_verdicts.add((negation, passes := failure(program, test, plain=True) is None))
+        try:
+            assert (failure(program, test) is None) == passes, (program, test)
+        except DataError as error:
+            assert passes and "plain_run=True" in str(error)
+    assert len(plain_verdicts) == 4  # Some deed changes what this test reads.
+
+
+def test_plain_tests_need_only_the_guarded_run(shared_data, monkeypatch):
+    runs, confined = [], python.run_confined
+    monkeypatch.setattr(
+        python, "run_confined", lambda request, *rest: runs.append(request["plain"]) or confined(request, *rest)
+    )
+    for task in read_tasks(shared_data / "code" / "HumanEval.jsonl.gz", hard_only=False).tasks.values():
+        assert task.brief.run(task.reference, [task.hidden_test], trusted=True).first_failure is None
+    assert runs.count(False) == 164 and runs.count(True) <= 8

@@ -10,12 +10,14 @@ from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.code.programs import MAX_ACTION_CHARACTERS, holds_program, program_in
 from reflexion_gym.envs.code.sample import sample_tasks
 from reflexion_gym.envs.code.sources import FILES, MBPP_TEST_IDS
-from reflexion_gym.envs.code.task import CodeTask
+from reflexion_gym.envs.code.task import SCRIPT, CodeTask
 from reflexion_gym.envs.code.task_files import FIELDS, read_tasks
 from reflexion_gym.files.fields import chosen_columns
+from reflexion_gym.files.left_out import reported
 from reflexion_gym.files.locations import data_folders
 from reflexion_gym.net.download import fetch
 from reflexion_gym.sandbox.host import require_sandbox
+from reflexion_gym.sandbox.python import NoVerdict
 from reflexion_gym.sandbox.rust import require_rust
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
 
@@ -27,6 +29,9 @@ _INSTRUCTIONS = """\
 You solve a programming task in {language}. Reply with one fenced code block that holds the complete solution: \
 the function under its given name and signature, with any imports and helpers it needs. Use only the standard \
 library. Do not repeat the task's description, and add no tests, no example calls and no explanation."""
+_SCRIPT_INSTRUCTIONS = """\
+You solve a programming task in Python. Reply with one fenced code block that holds a whole program. It reads \
+standard input, and prints only the answer. Use only the standard library, and add no explanation."""
 
 
 class CodeEnv(TaskEnv[CodeTask]):
@@ -54,6 +59,8 @@ class CodeEnv(TaskEnv[CodeTask]):
     - `data` is a file of tasks, or a folder that holds the split's file.
     - `columns` gives the file's own names for `prompt`, `test`, `entry_point` or `task_id`, as in `{"test": "checks"}`.
     - `plain_run=True` runs Python tests in the program's own process, where a program can fool them.
+    - `training=True` gives 0 to a program that has no verdict, which is otherwise an error. `SelfReflectionWrapper`,
+      vector envs and the integrations set it.
     - `cpu_seconds` limits one program on all its tests. It is 10, or 120 for EvalPlus and LeetCodeDataset.
     - `memory_mb` limits its memory, and is 2,048.
     - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
@@ -70,6 +77,7 @@ class CodeEnv(TaskEnv[CodeTask]):
         data: DataPath | None = None,
         columns: Mapping[str, str] | None = None,
         plain_run: bool = False,
+        training: bool = False,
         cpu_seconds: int | None = None,
         memory_mb: int | None = None,
         shard: tuple[int, int] | None = None,
@@ -80,6 +88,7 @@ class CodeEnv(TaskEnv[CodeTask]):
             raise unknown_name("language", language, _LANGUAGES)
         self._language, self._columns = language, chosen_columns(columns, FIELDS)
         self._plain_run = require_flag("plain_run", plain_run)
+        self.training = require_flag("training", training)
         self._limits = {} if cpu_seconds is None else {"cpu_seconds": require_count("cpu_seconds", cpu_seconds)}
         if memory_mb is not None:
             self._limits["memory_mb"] = require_count("memory_mb", memory_mb, _LEAST_MEMORY_MB)
@@ -91,7 +100,8 @@ class CodeEnv(TaskEnv[CodeTask]):
         if self._language and found - {self._language}:
             raise DataError(f"{data} holds {' and '.join(sorted(found))} tasks. Drop language={self._language!r}.")
         if any(task.visible_only for task in tasks.values()):
-            self.caveat = "These tasks are graded on their visible examples only, which overstates success."
+            overstated = "These tasks are graded on their visible examples only, which overstates success."
+            self.caveat = f"{overstated} {self.caveat}".strip()
         if self._plain_run and "python" in found:
             self.caveat = f"{self.caveat} The tests ran in the program's own process, so it could fool them.".strip()
         return tasks
@@ -105,6 +115,8 @@ class CodeEnv(TaskEnv[CodeTask]):
             require_rust()
         self._task, self._brief = task, task.brief._replace(**self._limits)  # type: ignore[arg-type]
         self.instructions = _INSTRUCTIONS.format(language=_LANGUAGES[task.brief.language])
+        if task.brief.entry_point == SCRIPT:
+            self.instructions = _SCRIPT_INSTRUCTIONS
         self.context = self._brief._asdict()
         return task.statement
 
@@ -119,7 +131,12 @@ class CodeEnv(TaskEnv[CodeTask]):
             return Outcome(
                 _SUBMITTED, True, feedback=f"No program of up to {MAX_ACTION_CHARACTERS:,} characters was found."
             )
-        report = self._brief.run(command, [self._task.hidden_test], trusted=True, plain=self._plain_run)
+        try:
+            report = self._brief.run(command, [self._task.hidden_test], trusted=True, plain=self._plain_run)
+        except NoVerdict:
+            if not self.training:
+                raise
+            return Outcome(_SUBMITTED, True, feedback="The program passes only where it could fool the tests.")
         if report.first_failure is None:
             return Outcome(_SUBMITTED, True, True, feedback="All hidden tests passed.")
         if report.load_failure is None:
@@ -146,7 +163,8 @@ class CodeEnv(TaskEnv[CodeTask]):
         path = benchmark_or_sample(self, self.benchmark, find, fall_back=split == "auto" and not data)
         if path is None:
             return sample_tasks(language)
-        tasks = read_tasks(path, hard_only=hard_only, chosen=self._columns)
+        tasks, left_out = read_tasks(path, hard_only=hard_only, chosen=self._columns)
+        self.caveat = reported(left_out)
         if (self.benchmark, self.split) == ("MBPP", "test"):
             return {str(number): tasks[str(number)] for number in MBPP_TEST_IDS if str(number) in tasks}
         return tasks

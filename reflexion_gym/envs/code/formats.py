@@ -11,6 +11,7 @@ from typing import Any
 
 from reflexion_gym.envs.code import evalplus
 from reflexion_gym.envs.code.examples import leetcode_examples, python_examples, rust_examples
+from reflexion_gym.envs.code.io_tests import io_task
 from reflexion_gym.envs.code.task import Brief, CodeTask
 from reflexion_gym.envs.code.written_tests import names_bound
 from reflexion_gym.text.python_syntax import definitions, names_used, parse
@@ -24,20 +25,28 @@ _DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)
 _BODIES = ("\n    pass", "\n        pass")  # for a prompt that ends in the signature of a function or a method
 # HumanEvalPack offers these to every task, and a lone rustc has none of them.
 _OTHER_CRATES = re.compile(r"^use (?:rand|regex|md5)\b.*;\n", re.MULTILINE)
-_OTHER_LANGUAGES = ("c", "cpp", "csharp", "go", "java", "javascript", "js", "kotlin", "php", "ruby", "typescript")
+_OTHER_LANGUAGES = {
+    *("ada", "adb", "bash", "c", "c#", "c++", "clj", "clojure", "cpp", "cs", "csharp", "d", "dart", "elixir", "erlang"),
+    *("fortran", "go", "go_test.go", "golang", "groovy", "haskell", "hs", "java", "javascript", "jl", "js", "julia"),
+    *("kotlin", "lua", "matlab", "ml", "ocaml", "perl", "php", "pl", "r", "racket", "rb", "rkt", "ruby", "scala", "sh"),
+    *("shell", "sql", "swift", "ts", "typescript", "zig"),
+}
 # The preamble's `from math import *` would make every pow(base, exponent, modulus) an error.
 _RESTORE_POW = "\nfrom builtins import pow\n"
 _LEETCODE_IMPORTS = "from typing import *\n"
 
 
 def task_from(row: Row) -> CodeTask:
+    for language in (str(row.get(name)).lower() for name in ("language", "lang", "programming_language")):
+        if language in _OTHER_LANGUAGES:
+            raise ValueError(f"its language is {language}, and only Python and Rust are graded")
+    if task := io_task(row, str(row.get("prompt") or row.get("text") or "")):
+        return task
     for field in ("test_list", "test_imports", "visible_tests"):
         if not isinstance(listed := row.get(field) or [], list) or not all(isinstance(each, str) for each in listed):
             raise ValueError(f"its {field} must be a list of text")
     if "base_input" in row and not row.get("canonical_solution"):
         raise ValueError("it has inputs, but no canonical_solution to give the expected values")
-    if (language := str(row.get("language")).lower()) in _OTHER_LANGUAGES:
-        raise ValueError(f"its language is {language}, and only Python and Rust are graded")
     is_described = row.get("problem_description") or row.get("meta")
     if row.get("starter_code") or (is_described and "()." in str(row.get("entry_point"))):
         return _leetcode(row)
@@ -69,6 +78,8 @@ def _completion(row: Row, test: str) -> CodeTask:
 
 def _described(row: Row, prompt: str, test: str) -> CodeTask:
     """A task in words, with a script of tests."""
+    if parse(test) is None:
+        raise ValueError("its test is not valid Python, and only Python and Rust are graded")
     reference = _text(row, "code" if "code" in row else "canonical_solution", "")
     name = _text(row, "entry_point", "") or next(iter(_called_and_undefined(test)), "")
     if not name.isidentifier():
@@ -78,8 +89,8 @@ def _described(row: Row, prompt: str, test: str) -> CodeTask:
 
 
 def _called_and_undefined(test: str) -> list[str]:
-    if (tree := parse(test)) is None:
-        raise ValueError("its test is not valid Python")
+    tree = parse(test)
+    assert tree is not None
     functions = [node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     given = {*names_bound(tree), *definitions(test), *functions, *vars(builtins)}
     names = re.findall(r"from solution import (\w+)", test) + re.findall(r"(?m)^\s*check\((\w+)\)", test)

@@ -8,7 +8,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 
-from reflexion_gym.envs.code.task import Brief
+from reflexion_gym.envs.code.task import SCRIPT, Brief
 from reflexion_gym.sandbox import rust_syntax
 from reflexion_gym.sandbox.rust_syntax import brace_balance
 from reflexion_gym.text import python_syntax
@@ -32,12 +32,15 @@ _DEFINITION = re.compile(
 )
 _PROSE = re.compile(r"(?:[*#-]+ ?|\d\. )?[A-Z][a-z']*(?:,? [A-Za-z`][^=]*|[:!.*]+)")
 _LIKE_PYTHON = re.compile(r"^[ \t]{0,40}(?:return\b|yield |raise |pass$|def |class |\w{1,80} = )", re.MULTILINE)
+_READS_OR_PRINTS = re.compile(r"\b(?:print|input)\(|\bstd(?:in|out)\b")
 _MOST_BLOCKS = 20
 _MOST_CUTS = 30
 
 
 def program_in(action: str, brief: Brief) -> str:
     reply = action.replace("\r\n", "\n")
+    if brief.entry_point == SCRIPT:
+        return _script_in(reply)
     python, defines = brief.language == "python", _definition(brief)
     if python and defines.search(reply) and not opens_with_json(reply) and parse(reply):
         return _as_method(reply, brief)  # A whole program, whatever its strings hold.
@@ -61,9 +64,21 @@ def program_in(action: str, brief: Brief) -> str:
     return _as_method(code, brief) if python else code
 
 
+def _script_in(reply: str) -> str:
+    """Returns the last block that reads or prints anything, as the others show examples."""
+    if not opens_with_json(reply) and parse(reply):
+        return reply
+    reply = _unwrapped(before_end_token(strip_thinking(reply), is_code=True), _READS_OR_PRINTS)
+    blocks = [textwrap.dedent(block) for block in code_blocks(reply)[-_MOST_BLOCKS:]] or [_without_prose(reply)]
+    scripts = [block for block in blocks if _READS_OR_PRINTS.search(block)] or blocks
+    return next(filter(_parses, reversed(scripts)), scripts[-1])
+
+
 def holds_program(action: str, program: str, brief: Brief) -> bool:
     """Whether the reply had code, right or wrong, and not only prose or thinking."""
     reply = strip_thinking(action)
+    if brief.entry_point == SCRIPT:
+        return bool(program.strip()) and bool(code_blocks(reply) or parse(program))
     if _definition(brief).search(reply) or code_blocks(reply):
         return bool(program.strip())
     if brief.language == "python":

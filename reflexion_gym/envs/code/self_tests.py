@@ -13,7 +13,7 @@ from itertools import chain, repeat
 from reflexion_gym.core.call_context import once_per_task
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.trial import Trial, Verdict
-from reflexion_gym.envs.code.task import Brief
+from reflexion_gym.envs.code.task import SCRIPT, Brief
 from reflexion_gym.envs.code.written_tests import names_bound, python_tests
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.sandbox.report import WRONG, Failure, Report
@@ -27,6 +27,7 @@ MAX_TESTS = 6
 _CPU_SECONDS = 10
 _LONGEST_REPLY = 50_000
 _FORMS = {"python": "assert {}(...) == ...", "rust": "assert_eq!({}(...), ...);"}
+_SCRIPT_FORM = f'assert {SCRIPT}("all of standard input") == "what is printed, without the last line break"'
 _NOT_RUN = Failure("was not run, as the program had ended")
 _PASSED = "Passed:"
 _FAILED_EXAMPLES = "Failed examples from the task:"
@@ -57,6 +58,8 @@ class SelfTests:
             raise ConfigError("The self-tests evaluator works only on the programming envs. Use another evaluator.")
         brief = Brief(**{field: trial.context[field] for field in Brief._fields})
         form = _FORMS[brief.language].format(brief.entry_point)
+        if brief.entry_point == SCRIPT:
+            form = _SCRIPT_FORM
         request = fill_template(self.prompt, {"task": trial.observation, "count": MAX_TESTS, "form": form})
         reply = once_per_task(
             self._replies, (trial.task_id, request), lambda: self.model([{"role": "user", "content": request}]).text

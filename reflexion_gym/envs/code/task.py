@@ -11,6 +11,35 @@ from reflexion_gym.sandbox.report import Report
 from reflexion_gym.sandbox.rust import run_rust
 from reflexion_gym.sandbox.rust_checks import parse_checks
 
+# The entry point of a task whose program reads standard input. To its tests, the program is that function.
+SCRIPT = "program_output"
+_AS_FUNCTION = """
+def {name}(text):
+    import os, sys, threading
+    with open("input", "w") as file:
+        file.write(text)
+    for number, name, mode in ((0, "input", os.O_RDONLY), (1, "output", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)):
+        descriptor = os.open(name, mode)
+        if descriptor != number:  # It is that number if an earlier run has closed it.
+            os.dup2(descriptor, number)
+            os.close(descriptor)
+    sys.stdin = sys.__stdin__ = open(0, closefd=False)
+    sys.stdout = sys.__stdout__ = stream = open(1, "w", closefd=False)
+    try:
+        exec(compile({program!r}, "solution.py", "exec"), {{"__name__": "__main__"}})
+    except SystemExit as ending:
+        if ending.code:
+            raise
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread() and not thread.daemon:
+            thread.join()
+    for each in (sys.stdout, stream):
+        if not each.closed:
+            each.flush()
+    with open("output", errors="replace") as file:
+        return "\\n".join(line.rstrip() for line in file.read().rstrip().splitlines())
+"""
+
 
 class Brief(NamedTuple):
     """All that an agent or an evaluator may know. It travels as a trial's `context`."""
@@ -30,6 +59,8 @@ class Brief(NamedTuple):
 
     def run(self, program: str, tests: Sequence[str], *, trusted: bool = False, plain: bool = False) -> Report:
         limits = Limits(self.cpu_seconds, self.memory_mb)
+        if self.entry_point == SCRIPT:
+            program = _AS_FUNCTION.format(name=SCRIPT, program=program)
         if self.language == "python":
             return run_python(
                 program, tests, names=self.names, preamble=self.preamble, limits=limits, trusted=trusted, plain=plain

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from reflexion_gym.core.errors import DataError, ReflexionWarning
 from reflexion_gym.envs.code.formats import task_from
 from reflexion_gym.envs.code.task import CodeTask
 from reflexion_gym.files.columns import Row
 from reflexion_gym.files.fields import Chosen, Field, structured, with_usual_names
+from reflexion_gym.files.left_out import LeftOutRows
 from reflexion_gym.files.rows import read_rows
 from reflexion_gym.files.writing import Version, file_version
 
@@ -26,38 +30,54 @@ FIELDS = {
 _LISTS = ("test_list", "test_imports", "visible_tests", "test")
 
 
-def read_tasks(path: Path, *, hard_only: bool, chosen: Chosen = ()) -> dict[str, CodeTask]:
+class TaskFile(NamedTuple):
+    """A file's tasks, and for each row that is none of them the reason."""
+
+    tasks: dict[str, CodeTask]
+    left_out: list[str]
+
+
+def read_tasks(path: Path, *, hard_only: bool, chosen: Chosen = ()) -> TaskFile:
     return _read_tasks(path, hard_only, chosen, file_version(path))
 
 
 @functools.lru_cache(maxsize=8)
-def _read_tasks(path: Path, hard_only: bool, chosen: Chosen, version: Version) -> dict[str, CodeTask]:
+def _read_tasks(path: Path, hard_only: bool, chosen: Chosen, version: Version) -> TaskFile:
     tasks: dict[str, CodeTask] = {}
     ungradable = []
+    left_out = LeftOutRows()
     for number, row in enumerate(read_rows(path), 1):
-        try:
+        with left_out.trying_a_row(), _naming_the_row(row):
             row = _in_usual_form(row, chosen)
             task_id = str(next((row[name] for name in ("task_id", "name") if row.get(name) is not None), number))
             if task_id in tasks:
                 raise ValueError(f"its id {task_id!r} is used twice")
             if not hard_only or (row.get("meta") or row).get("difficulty", "Hard") == "Hard":
                 tasks[task_id] = task = task_from(row)
-                ungradable += [f"{row.place}, cannot be used: {reason}"] if (reason := task.obstacle()) else []
-        except DataError as error:
-            raise DataError(f"{error} docs/code.md lists the formats.") from None
-        except (KeyError, ValueError, TypeError, AttributeError, IndexError, SyntaxError) as error:
-            cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
-            cause = (
-                "a field is empty or not in its usual form" if isinstance(error, IndexError | SyntaxError) else cause
-            )
-            raise DataError(f"{row.place}, cannot be used: {cause}. docs/code.md lists the formats.") from None
+                if reason := task.obstacle():
+                    ungradable.append(f"{row.place}, cannot be used: {reason}")
+    causes = left_out.causes(len(tasks))
     if not tasks:
-        raise DataError(f"{path} holds no {'Hard ' * hard_only}task. Give another file.")
+        raise DataError(f"{path} holds no {'Hard task' if hard_only else 'task'}. Give another file.")
     if len(ungradable) == len(tasks):
         raise DataError(f"{ungradable[0]}. docs/code.md lists the formats.")
     if ungradable:
         warnings.warn(f"{len(ungradable)} tasks will end in an error. {ungradable[0]}.", ReflexionWarning, stacklevel=1)
-    return tasks
+    return TaskFile(tasks, causes)
+
+
+@contextlib.contextmanager
+def _naming_the_row(row: Row) -> Iterator[None]:
+    """Turns whatever goes wrong with a row into a `DataError` that says where and why."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{error} docs/code.md lists the formats.") from None
+    except (KeyError, ValueError, TypeError, AttributeError, IndexError, SyntaxError) as error:
+        cause = f"it lacks the field {error}" if isinstance(error, KeyError) else str(error)
+        if isinstance(error, IndexError | SyntaxError):
+            cause = "a field is empty or not in its usual form"
+        raise DataError(f"{row.place}, cannot be used: {cause}. docs/code.md lists the formats.") from None
 
 
 def _in_usual_form(row: Row, chosen: Chosen) -> Row:

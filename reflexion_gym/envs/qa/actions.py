@@ -6,8 +6,10 @@ import re
 
 from reflexion_gym.tasks.tools import tool_schema
 from reflexion_gym.text.commands import THOUGHT, Command, first_command
+from reflexion_gym.text.final_answer import closing_statement
 from reflexion_gym.text.replies import labelled_action, labelled_answer, plain_lines
 from reflexion_gym.text.statements import Dialect, in_our_form, unwrapped
+from reflexion_gym.text.tool_markup import has_call_markup
 
 SEARCH, LOOKUP, FINISH = VERBS = ("Search", "Lookup", "Finish")
 _ANSWER = "Answer"
@@ -25,14 +27,18 @@ def parse_action(action: str, *, only_answers: bool) -> str:
     dialect = Dialect(_CALL_AFTER_PROSE.search, VERBS, _finish, one_step=only_answers, reads_answer_label=True)
     reply = in_our_form(action, dialect)
     searches = () if only_answers else (SEARCH, LOOKUP)
-    if call := first_command(reply, (*searches, FINISH, _ANSWER), bare=searches):
+    call = first_command(reply, (*searches, FINISH, _ANSWER), bare=searches)
+    if call and not has_call_markup(call.argument) and not call.argument.startswith("```"):
         return str(call if call.verb in searches else Command(FINISH, unwrapped(call.argument, dialect)))
-    if stated := labelled_answer(reply):
-        return str(Command(FINISH, stated.splitlines()[0]))
     labelled, lines = labelled_action(reply), plain_lines(reply) or [""]
     line = lines[-1] if labelled is None else labelled
+    if call or has_call_markup(reply):  # A call that we cannot read is neither searched for nor submitted.
+        return ""
+    if stated := labelled_answer(reply):
+        return str(Command(FINISH, stated.splitlines()[0]))
     if only_answers and line and not THOUGHT.match(line) and not first_command(line, VERBS):
-        return str(Command(FINISH, line))
+        closing = closing_statement(reply, dialect) if labelled is None else None
+        return str(Command(FINISH, closing or line))
     return line
 
 

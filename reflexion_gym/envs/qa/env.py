@@ -40,7 +40,7 @@ class QAEnv(TaskEnv[Question]):
         """Success and F1."""
 
     def start(self, task: Question) -> str:
-        self._answers, self._f1 = [task.answer, *task.aliases], 0.0
+        self._question, self._f1 = task, 0.0
         self._reader = None if self._source is None else Reader(self._source)
         return self._opening(task)
 
@@ -62,7 +62,9 @@ class QAEnv(TaskEnv[Question]):
     def act(self, command: str) -> Outcome:
         verb, argument = Command.of(command)
         if verb == FINISH:
-            success, self._f1 = max(self._grade(argument, answer) for answer in self._answers)
+            success, self._f1 = max(
+                self._grade(argument, answer) for answer in (self._question.answer, *self._question.aliases)
+            )
             # The same words for every wrong answer, so that no prompt depends on the right one.
             return Outcome(_SUBMITTED, True, success, feedback=f"The answer was {'right' if success else 'wrong'}.")
         if self._reader is None:

@@ -14,6 +14,7 @@ from reflexion_gym.envs.qa.actions import FINISH
 from reflexion_gym.envs.qa.env import SAMPLE_FOLDER, QAEnv, open_source, sample_questions
 from reflexion_gym.envs.qa.questions import Question
 from reflexion_gym.files.columns import RowIds
+from reflexion_gym.files.left_out import LeftOutRows, reported
 from reflexion_gym.files.locations import data_folders
 from reflexion_gym.files.rows import read_rows
 from reflexion_gym.files.writing import Version, file_version
@@ -102,7 +103,8 @@ class FeverEnv(QAEnv):
             benchmark_or_sample(self, "FEVER", find, fall_back=split == "auto" and not place)
             or SAMPLE_FOLDER / "claims.jsonl"
         )
-        claims = _read_claims(path, file_version(path))
+        claims, left_out = _read_claims(path, file_version(path))
+        self.caveat = f"{self.caveat} {reported(left_out)}".strip()
         if self.split == "auto":
             self.split = "paper" if len(claims) == _DEV_SIZE and path.name.startswith(_CLAIMS.name) else "data"
         if self.split in ("paper", "dev") and len(claims) != _DEV_SIZE:
@@ -126,16 +128,20 @@ class FeverEnv(QAEnv):
 
 
 @functools.lru_cache(maxsize=4)
-def _read_claims(path: Path, version: Version) -> dict[str, Question]:
-    claims, row_ids = {}, RowIds()
+def _read_claims(path: Path, version: Version) -> tuple[dict[str, Question], list[str]]:
+    """Returns the claims, and why each other row is left out."""
+    claims, row_ids, left_out = {}, RowIds(), LeftOutRows()
     for row in read_rows(path, (("claim",), ("label",))):
-        label = _label(row.text("label"))
-        if label is None:
-            raise DataError(f"{row.place}: the label {row['label']!r:.40} is none of {', '.join(_LABELS)}. Use those.")
-        claims[row_ids(row)] = Question(row.text("claim").strip(), label)
+        with left_out.trying_a_row():
+            task_id, label = row_ids(row), _label(row.text("label"))
+            if label is None:
+                known = ", ".join(_LABELS)
+                raise DataError(f"{row.place}: the label {row['label']!r:.40} is none of {known}. Use those.")
+            claims[task_id] = Question(row.text("claim").strip(), label)
+    causes = left_out.causes(len(claims))
     if not claims:
         raise DataError(f"{path} holds no claim. Give a file with a claim and a label in each row.")
-    return claims
+    return claims, causes
 
 
 def _label(text: str) -> str | None:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from reflexion_gym.checks.choices import LETTERS, listed_options, picked_option
+from reflexion_gym.checks.numbers import are_equal, stated_number, whole_number
 from reflexion_gym.core.errors import ConfigError, DataError, DataNotFoundError, ReflexionWarning, unknown_name
 from reflexion_gym.envs.qa import prompts
 from reflexion_gym.envs.qa.env import QAEnv, open_source, sample_questions
@@ -16,6 +18,7 @@ from reflexion_gym.envs.qa.question_forms import FIELDS
 from reflexion_gym.envs.qa.questions import Question, open_questions
 from reflexion_gym.envs.qa.scoring import exact_match, f1_score
 from reflexion_gym.files.fields import chosen_columns
+from reflexion_gym.files.left_out import reported
 from reflexion_gym.files.locations import data_folders, find_files
 from reflexion_gym.net.download import RemoteFile, fetch
 from reflexion_gym.tasks.task_env import DataPath, benchmark_or_sample, data_path
@@ -51,7 +54,8 @@ class HotPotQAEnv(QAEnv):
     or lookup found. The observation before the last step says that it is the last.
 
     ## Reward and end
-    `Finish` ends the episode, and gives 1 for the official exact match. The feedback says only right or wrong. The
+    `Finish` ends the episode, and gives 1 for the official exact match. In a file of your own, numbers are compared as
+    numbers and options by their letter. The feedback says only right or wrong. The
     episode is truncated after `max_steps` steps, 6 by default. Without search it has one step.
 
     ## Info
@@ -110,6 +114,7 @@ class HotPotQAEnv(QAEnv):
         )
         self._set = open_questions(files, self._columns) if files else sample_questions()
         questions = self._choose(self._set.questions, files[0]) if files else self._set.questions
+        self.caveat = f"{self.caveat} {reported(self._set.left_out)}".strip()
         self._require_paragraphs(questions)
         if self._setting == "search" and self._source is None:
             self._search_offline()
@@ -142,9 +147,10 @@ class HotPotQAEnv(QAEnv):
     def _search_offline(self) -> None:
         self._source = self._set
         if not len(self._set):
-            self.caveat = "The data has no paragraphs, so every search finds nothing."
+            problem = "The data has no paragraphs, so every search finds nothing."
+            self.caveat = f"{self.caveat} {problem}".strip()
             advice = 'Pass source="wikipedia" or a folder of text files, or context="none".'
-            warnings.warn(f"{self.caveat} {advice}", ReflexionWarning, stacklevel=1)
+            warnings.warn(f"{problem} {advice}", ReflexionWarning, stacklevel=1)
         elif self.split != "sample":
             scope = f"Search covers the file's {len(self._set):,} paragraphs. The paper searched all of Wikipedia."
             self.caveat = f"{self.caveat} {scope}".strip()
@@ -154,10 +160,18 @@ class HotPotQAEnv(QAEnv):
 
     def _opening(self, task: Question) -> str:
         pages = map(self._set.paragraph, self._shown(task))
-        return "\n\n".join([*(f"{page.title}: {' '.join(page.sentences)}" for page in pages), f"Question: {task.text}"])
+        paragraphs = [f"{page.title}: {' '.join(page.sentences)}" for page in pages]
+        options = [f"{listed_options(task.options)}\nAnswer with the letter of an option."] if task.options else []
+        return "\n\n".join([*paragraphs, f"Question: {task.text}", *options])
 
     def _grade(self, answer: str, gold: str) -> tuple[bool, float]:
-        return exact_match(answer, gold), f1_score(answer, gold)
+        if self._question.options:
+            is_right = picked_option(answer, self._question.options) == LETTERS.index(gold)
+        elif not self._question.is_hotpotqa and (number := whole_number(gold)) is not None:
+            is_right = are_equal(stated_number(answer), number)
+        else:
+            return exact_match(answer, gold), f1_score(answer, gold)
+        return is_right, float(is_right)
 
 
 def _files(split: str, place: Path | None) -> list[Path]:

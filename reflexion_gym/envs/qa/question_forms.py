@@ -17,7 +17,7 @@ FIELDS = {
     "question": Field(["question"], ["query", "question_text", "input", "prompt"]),
     "answer": Field(
         ["answer", "gold_answer", "ground_truth"],
-        ["answers", "golden_answers", "gold_answers", "possible_answers", "answers_objects"],
+        ["answers", "golden_answers", "gold_answers", "possible_answers", "answers_objects", "answer_key"],
     ),
     "context": Field(["context"], ["paragraphs", "contexts", "ctxs", "passages", "evidence_list"]),
     "id": Field(["id"]),

@@ -8,17 +8,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from reflexion_gym.checks.choices import LETTERS, first_position, options_of, right_option
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.envs.qa.encyclopedia import Encyclopedia, write_encyclopedia
 from reflexion_gym.envs.qa.pages import Page
 from reflexion_gym.envs.qa.question_forms import FIELDS, answers_of, evidence_of
-from reflexion_gym.files.columns import RowIds
+from reflexion_gym.files.columns import Row, RowIds
 from reflexion_gym.files.fields import Chosen, with_usual_names
+from reflexion_gym.files.left_out import LeftOutRows
 from reflexion_gym.files.rows import read_rows
 from reflexion_gym.search.store import open_stored
 
 _QUESTIONS = "questions.json"
-_FORMS_READ = 2  # Raise it when a file is read otherwise, so that its index is built anew.
+_LEFT_OUT = "left-out.json"
+_FORMS_READ = 3  # Raise it when a file is read otherwise, so that its index is built anew.
 
 
 class Question(NamedTuple):
@@ -29,6 +32,8 @@ class Question(NamedTuple):
     paragraphs: Sequence[int] = ()
     supporting: Sequence[int] = ()
     aliases: Sequence[str] = ()  # other right answers
+    options: Sequence[str] = ()  # of a multiple-choice question, whose answer is then a letter
+    is_hotpotqa: bool = False  # whether its row has HotPotQA's form, and so gets the official match
 
 
 class QuestionSet(Encyclopedia):
@@ -36,6 +41,7 @@ class QuestionSet(Encyclopedia):
         super().__init__(folder)
         stored = json.loads((folder / _QUESTIONS).read_bytes())
         self.questions = {task_id: Question(*fields) for task_id, fields in stored.items()}
+        self.left_out: list[str] = json.loads((folder / _LEFT_OUT).read_bytes())
 
 
 def open_questions(files: Sequence[Path], chosen: Chosen = ()) -> QuestionSet:
@@ -45,7 +51,8 @@ def open_questions(files: Sequence[Path], chosen: Chosen = ()) -> QuestionSet:
 def _write(folder: Path, files: Sequence[Path], chosen: Chosen) -> None:
     questions: dict[str, Question] = {}
     numbers: dict[bytes, int] = {}  # by a digest of the paragraph, since many questions share one
-    row_ids = RowIds()
+    row_ids, left_out = RowIds(), LeftOutRows()
+    with_options: dict[str, Row] = {}
     needed = [
         [dict(chosen)[name]] if name in dict(chosen) else [*FIELDS[name].usual, *FIELDS[name].others]
         for name in ("question", "answer")
@@ -53,18 +60,34 @@ def _write(folder: Path, files: Sequence[Path], chosen: Chosen) -> None:
 
     def new_paragraphs() -> Iterator[Page]:
         for row in (row for path in files for row in read_rows(path, needed)):
-            row = with_usual_names(row, FIELDS, chosen)
-            task_id, text, (answer, *aliases) = row_ids(row), row.text("question").strip(), answers_of(row)
-            own: dict[int, bool] = {}
-            for page, supports in evidence_of(row):
-                digest = hashlib.sha256(json.dumps(page).encode()).digest()
-                if digest not in numbers:
-                    numbers[digest] = len(numbers)
-                    yield page
-                own[numbers[digest]] = supports
-            questions[task_id] = Question(text, answer, list(own), [each for each in own if own[each]], aliases)
+            with left_out.trying_a_row():
+                yield from add(with_usual_names(row, FIELDS, chosen))
+
+    def add(row: Row) -> Iterator[Page]:
+        task_id, text, (answer, *aliases) = row_ids(row), row.text("question").strip(), answers_of(row)
+        options, own = options_of(row), dict[int, bool]()
+        for page, supports in evidence_of(row):
+            digest = hashlib.sha256(json.dumps(page).encode()).digest()
+            if digest not in numbers:
+                numbers[digest] = len(numbers)
+                yield page
+            own[numbers[digest]] = supports
+        supporting = [each for each in own if own[each]]
+        questions[task_id] = Question(text, answer, list(own), supporting, aliases, options, "supporting_facts" in row)
+        if options:
+            with_options[task_id] = row
 
     write_encyclopedia(folder, new_paragraphs())
+    first = first_position((questions[task_id].answer, questions[task_id].options) for task_id in with_options)
+    for task_id, row in with_options.items():
+        question = questions[task_id]
+        try:
+            letter = LETTERS[right_option(row, question.answer, question.options, first)]
+            questions[task_id] = question._replace(answer=letter, aliases=())
+        except DataError as error:
+            left_out.errors.append(error)
+            del questions[task_id]
+    (folder / _LEFT_OUT).write_text(json.dumps(left_out.causes(len(questions))))
     if not questions:
         raise DataError(f"{files[0]} holds no question. Give a file with a question and an answer in each row.")
     (folder / _QUESTIONS).write_text(json.dumps(questions))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
-from reflexion_gym.envs.suites.seeded import SeededSuite, ending
+from reflexion_gym.envs.suites.refused import require_gradable_dataset
+from reflexion_gym.envs.suites.seeded import SeededSuite, ending, is_for_training
 from reflexion_gym.tasks.task_env import Outcome
 from reflexion_gym.text.replies import labelled_action
 from reflexion_gym.text.statements import Dialect, turn_of
 
 _BOX = "\\boxed{"
+_PUZZLES = "rg:"
 
 
 class GEMEnv(SeededSuite):
@@ -28,7 +31,7 @@ class GEMEnv(SeededSuite):
     - `game` is a GEM id, such as `game:Mastermind-v0-easy`. Some of them download their data when they are made.
     - `options` are arguments for `gem.make`.
     - `count` is the number of tasks. A task is a seed, so in a small game several tasks can be alike.
-    - `split` is `test` or `train`, which have different seeds.
+    - `split` is `test` or `train`, which [share no task](suites.md#splits).
     - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
@@ -43,27 +46,48 @@ class GEMEnv(SeededSuite):
         count: int = 100,
         **kwargs: Any,
     ) -> None:
-        super().__init__(count, options, **kwargs)
+        super().__init__(game, count, options, **kwargs)
         if game not in (known := self._suite.envs.registration.ENV_REGISTRY):
             raise unknown_name("game", game, sorted(known))
-        self._name = game
+        if game.startswith(_PUZZLES):
+            require_gradable_dataset(game.removeprefix(_PUZZLES))
         try:
-            self._game = self._make()
+            self._game = self._randomness.deal(0, lambda: self._suite.make(game, **self._options))
         except TypeError as error:
             raise ConfigError(f"GEM refuses the options of {game}: {error}. Correct them.") from None
+        except (ImportError, LookupError, OSError) as error:
+            raise ConfigError(f"GEM cannot make {game} here ({error!s:.200}). Fix that, or choose another.") from None
+        self._require_known_options()
+        self._require_training_tasks()
 
-    def _make(self) -> Any:
-        return self._randomness.deal(0, lambda: self._suite.make(self._name, **self._options))
+    def _require_known_options(self) -> None:
+        """Refuses an option that GEM would ignore."""
+        makers = (vars(cls).get("__init__") for cls in type(self._game).__mro__[:-1])
+        known = {name for maker in filter(None, makers) for name in inspect.signature(maker).parameters}
+        if ignored := sorted(self._options.keys() - known):
+            other_way = "Use the env reasoninggym for it" if self._name.startswith(_PUZZLES) else "Leave it out"
+            raise ConfigError(f"GEM ignores the option {ignored[0]} of {self._name}. {other_way}.")
 
-    def start(self, task: int) -> str:
+    def _open(self, seed: int) -> str:
+        options = self._options
+        if self._name.startswith(_PUZZLES) and is_for_training(seed):
+            options = options | {"seed": seed, "size": 1}  # Every test task comes from one pool of 500.
+
         def open_game() -> Any:
             # These remember earlier episodes, so that one seed can deal two tasks. The others are slow to make.
-            if self._name.startswith(("game:", "rg:")):
-                self._game = self._suite.make(self._name, **self._options)
-            return self._game.reset(seed=task)
+            if self._name.startswith(("game:", _PUZZLES)):
+                self._game = self._suite.make(self._name, **options)
+            return self._game.reset(seed=seed)
 
         self._earned = 0.0
-        return _framed(*self._randomness.deal(task, open_game))
+        return _framed(*self._randomness.deal(seed, open_game))
+
+    def _hidden_state(self) -> object:
+        return self._game if self._name.startswith("game:") else None
+
+    def fingerprint(self, task: int) -> str:
+        is_own_pool = self._name.startswith(_PUZZLES) and is_for_training(task)
+        return self._dealt_by(self._seed_of(task)) if is_own_pool else super().fingerprint(task)
 
     def parse(self, action: str) -> str:
         reply = turn_of(action, Dialect(asked=self._first_observation))
@@ -76,8 +100,15 @@ class GEMEnv(SeededSuite):
         return _BOX in command if self._wants_box else bool(command.strip())
 
     def act(self, command: str) -> Outcome:
-        with self._randomness.playing():
-            observation, reward, terminated, truncated, info = self._game.step(command)
+        try:
+            with self._randomness.playing():
+                observation, reward, terminated, truncated, info = self._game.step(command)
+        except Exception:
+            if not self._name.startswith(_PUZZLES):
+                raise
+            # Many scorers trip over an answer of the wrong form. One that also trips over the right answer is broken.
+            self._game.reward_fn(answer=self._game.data["answer"], entry=self._game.data)
+            return ending("Your answer was submitted.", False, 0.0)
         self._earned += float(reward)
         if not (terminated or truncated):
             return Outcome(_framed(observation, info))

@@ -9,6 +9,7 @@ from typing import Any
 from reflexion_gym.agents.chat import answer_alone
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.envs.suites.refused import require_gradable_dataset
 from reflexion_gym.envs.suites.seeded import SeededSuite, ending
 from reflexion_gym.tasks.task_env import Outcome
 from reflexion_gym.text.replies import spoken
@@ -30,7 +31,7 @@ class ReasoningGymEnv(SeededSuite):
     - `dataset` is the name of a Reasoning Gym dataset.
     - `options` are its settings, such as `{"max_terms": 8}`.
     - `count` is the number of tasks.
-    - `split` is `test` or `train`, which have different seeds.
+    - `split` is `test` or `train`, which [share no task](suites.md#splits).
     - `shard` and `render_mode` work as in every `TaskEnv`.
     """
 
@@ -41,14 +42,15 @@ class ReasoningGymEnv(SeededSuite):
     def __init__(
         self, *, dataset: str = "chain_sum", options: Mapping[str, Any] | None = None, count: int = 100, **kwargs: Any
     ) -> None:
-        super().__init__(count, options, **kwargs)
+        super().__init__(dataset, count, options, **kwargs)
         if dataset not in (known := self._suite.factory.DATASETS):
             raise unknown_name("dataset", dataset, sorted(known))
-        self._name = dataset
+        require_gradable_dataset(dataset)
         try:
             self._suite.create_dataset(dataset, size=1, seed=0, **self._options)
         except (TypeError, ValueError, AssertionError) as error:
             raise ConfigError(f"Reasoning Gym refuses the options of {dataset}: {error}. Correct them.") from None
+        self._require_training_tasks()
 
     def _deal(self, seed: int) -> tuple[Any, dict[str, Any]]:
         def generate() -> tuple[Any, dict[str, Any]]:
@@ -57,8 +59,8 @@ class ReasoningGymEnv(SeededSuite):
 
         return self._randomness.deal(seed, generate)
 
-    def start(self, task: int) -> str:
-        self._dataset, self._entry = self._deal(task)
+    def _open(self, seed: int) -> str:
+        self._dataset, self._entry = self._deal(seed)
         return str(self._entry["question"])
 
     def parse(self, action: str) -> str:
@@ -77,4 +79,7 @@ class ReasoningGymEnv(SeededSuite):
         return ending("Your answer was submitted.", score >= 1, score, "The answer was not right.")
 
     def fingerprint(self, task: int) -> str:
-        return text_hash(self._deal(task)[1]["question"])
+        return text_hash(self._deal(self._seed_of(task))[1]["question"])
+
+    def _content_digest(self, task: int) -> str | None:
+        return None  # The fingerprint is of the content alone.

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import importlib
+import re
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
+from reflexion_gym.core.naming import text_hash
 from reflexion_gym.tasks.own_randomness import OwnRandomness
 from reflexion_gym.tasks.task_env import Outcome, TaskEnv
 
+RESERVED_TESTS = 300  # No task of `train` equals one of so many first tasks of `test`.
 _FIRST_SEEDS = {"test": 0, "train": 1_000_000_000}
+_SEEDS_APART = 10_000_019
+_MOST_DRAWS = 100
+_NO_PART_OF_A_TASK = re.compile(r"seed|rng|random|logs|observations")
+_LONGEST_STATE = 2000  # A longer list is a dictionary of words.
+_DEEPEST_STATE = 6
+_reserved: dict[str, set[str]] = {}  # by game, the contents of its first test tasks
 
 
 class SeededSuite(TaskEnv[int]):
-    """`count` tasks, named `test/0`, `test/1` and so on. The two splits have different seeds."""
+    """`count` tasks, named `test/0`, `test/1` and so on. A training task that equals a test task is drawn anew."""
 
     package: str  # the suite's module
     extra: str
@@ -22,12 +34,22 @@ class SeededSuite(TaskEnv[int]):
     # Some of the suites' scorers evaluate an answer as Python, and in this process.
     trusts_actions = True
 
-    def __init__(self, count: int, options: Mapping[str, Any] | None, **kwargs: Any) -> None:
+    def __init__(self, name: str, count: int, options: Mapping[str, Any] | None, **kwargs: Any) -> None:
         if not isinstance(options, Mapping | None):
             raise ConfigError(f"options must be a table of the suite's own settings, not {options!r:.60}.")
+        self._name = name
         self._count, self._options = require_count("count", count), dict(options or {})
         self._randomness = OwnRandomness()
+        self._seeds: dict[int, int] = {}
         super().__init__(**kwargs)
+
+    @abstractmethod
+    def _open(self, seed: int) -> str:
+        """Deals the task of that seed, and returns its opening."""
+
+    def _hidden_state(self) -> object:
+        """Returns what the task that was dealt last holds beyond its opening, such as a secret number."""
+        return None
 
     @property
     def _suite(self) -> Any:
@@ -42,8 +64,67 @@ class SeededSuite(TaskEnv[int]):
             raise unknown_name("split", split, _FIRST_SEEDS)
         if data is not None:
             raise ConfigError("This env makes its own tasks, and reads no file. Drop data=.")
+        if self.split == "test" and self._count > RESERVED_TESTS:
+            self.caveat = f"Only the first {RESERVED_TESTS} of these tasks are kept out of the split train."
         return {f"{self.split}/{number}": _FIRST_SEEDS[self.split] + number for number in range(self._count)}
+
+    def start(self, task: int) -> str:
+        return self._open(self._seed_of(task))
+
+    def fingerprint(self, task: int) -> str:
+        return super().fingerprint(self._seed_of(task))
+
+    def _content_digest(self, task: int) -> str | None:
+        return self._dealt_by(self._seed_of(task))
+
+    def _require_training_tasks(self) -> None:
+        """Refuses the split `train` of a game whose few tasks all belong to `test`."""
+        self._seed_of(self._tasks[self.task_ids[0]])
+
+    def _seed_of(self, task: int) -> int:
+        if not is_for_training(task):
+            return task
+        if task not in self._seeds:
+            reserved = self._reserved_contents()
+            draws = (task + draw * _SEEDS_APART for draw in range(_MOST_DRAWS))
+            seed = next((seed for seed in draws if self._dealt_by(seed) not in reserved), None)
+            if seed is None:
+                raise ConfigError(
+                    f"{self._name} has so few different tasks that the split test holds them all, so it has no split "
+                    "train. Choose a larger setting of it, or another one."
+                )
+            self._seeds[task] = seed
+        return self._seeds[task]
+
+    def _reserved_contents(self) -> set[str]:
+        game = repr([self.package, self._name, self._options])
+        if game not in _reserved:
+            _reserved[game] = set(map(self._dealt_by, range(RESERVED_TESTS)))
+        return _reserved[game]
+
+    def _dealt_by(self, seed: int) -> str:
+        return text_hash(repr([self._open(seed), _plain_state(self._hidden_state())]))
+
+
+def is_for_training(seed: int) -> bool:
+    return seed >= _FIRST_SEEDS["train"]
 
 
 def ending(observation: str, won: bool, score: float, feedback: str = "The game was not won.") -> Outcome:
     return Outcome(observation, True, won, 1.0 if won else min(max(score, 0.0), 1.0), "" if won else feedback)
+
+
+def _plain_state(value: Any, depth: int = 0) -> object:
+    """Returns the numbers and texts in a game's state, without its seed and its generators."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if depth == _DEEPEST_STATE or callable(value):
+        return None
+    if isinstance(value, list | tuple | set | frozenset):
+        parts = [_plain_state(each, depth + 1) for each in value] if len(value) <= _LONGEST_STATE else []
+        return sorted(map(repr, parts)) if isinstance(value, set | frozenset) else parts
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    kept = [(str(name), each) for name, each in fields.items() if not _NO_PART_OF_A_TASK.search(str(name))]
+    return _plain_state(kept, depth)

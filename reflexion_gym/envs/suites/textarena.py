@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
+from reflexion_gym.envs.suites.refused import require_gradable_game
 from reflexion_gym.envs.suites.seeded import SeededSuite, ending
 from reflexion_gym.tasks.task_env import Outcome
 from reflexion_gym.text.replies import labelled_action
@@ -30,7 +31,7 @@ class TextArenaEnv(SeededSuite):
     - `game` is a TextArena id, such as `TowerOfHanoi-v0`. The word games download word lists when they are made.
     - `options` are arguments for `textarena.make`.
     - `count` is the number of tasks. A task is a seed, so in a small game several tasks can be alike.
-    - `split` is `test` or `train`, which have different seeds.
+    - `split` is `test` or `train`, which [share no task](suites.md#splits).
     - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
@@ -45,23 +46,32 @@ class TextArenaEnv(SeededSuite):
         count: int = 100,
         **kwargs: Any,
     ) -> None:
-        super().__init__(count, options, **kwargs)
+        super().__init__(game, count, options, **kwargs)
         if game not in (known := self._suite.envs.registration.ENV_REGISTRY):
             raise unknown_name("game", game, sorted(known))
+        require_gradable_game(game)
         # Its wrappers repeat the whole history in each observation, and a chat already holds that.
         raw = f"{game.removesuffix('-train')}-raw"
         self._name = raw if raw in known else game
         try:
-            self.start(0)
+            self._open(0)
         except (TypeError, ValueError, AssertionError) as error:
             raise ConfigError(f"TextArena cannot start {game} for one player: {error}. Choose another.") from None
+        except (SyntaxError, ImportError, LookupError) as error:
+            raise ConfigError(
+                f"TextArena cannot make {game} here ({error!s:.200}). Fix that, or choose another."
+            ) from None
+        self._require_training_tasks()
 
-    def start(self, task: int) -> str:
+    def _hidden_state(self) -> object:
+        return self._game
+
+    def _open(self, seed: int) -> str:
         def open_game() -> None:
             self._game = self._suite.make(self._name, **self._options)
-            self._game.reset(num_players=1, seed=task)
+            self._game.reset(num_players=1, seed=seed)
 
-        self._randomness.deal(task, open_game)
+        self._randomness.deal(seed, open_game)
         return self._news()
 
     def parse(self, action: str) -> str:
@@ -75,10 +85,14 @@ class TextArenaEnv(SeededSuite):
         if not done:
             return Outcome(self._news())
         rewards, players = self._game.close()
-        won, how = rewards[0] >= 1, players[0]
+        reward, how = rewards[0], players[0]
+        if isinstance(reward, str):  # Some games give the reason for an invalid move in the place of its reward.
+            return ending("The game ended at an invalid move.", False, 0.0, f"Invalid Move: {reward}")
         if how.get("invalid_move"):
-            return ending("The game ended at an invalid move.", False, rewards[0], str(how["reason"]))
-        return ending("You won." if won else "The game is over.", won, rewards[0])
+            return ending("The game ended at an invalid move.", False, reward, str(how["reason"]))
+        if self._name.startswith("Bandit-") and "Congratulations" not in str(how["reason"]):
+            reward = 0.0  # It pays the regret, which is larger for a worse choice.
+        return ending("You won." if reward >= 1 else "The game is over.", reward >= 1, reward)
 
     def _news(self) -> str:
         _, messages = self._game.get_observation()

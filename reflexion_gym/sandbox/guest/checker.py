@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .cases import TEST_FILE, BrokenTask, run_cases, take_over_runners
+from .plainness import code_within
 from .programs import PlainProgram, SeparateProgram
 from .reading import OWN_MODULES
 
@@ -58,10 +59,11 @@ def _outcomes(
         return
     yield ("started",)
     tests = list(map(_compiled, job["tests"]))
-    identifiers = {name for test in tests if isinstance(test, types.CodeType) for name in _identifiers(test)}
+    valid = [test for test in tests if isinstance(test, types.CodeType)]
+    identifiers = {name for test in valid for name in _identifiers(test)}
 
     def load() -> Outcome:
-        defined = program.load(identifiers, undoing)
+        defined = program.load(valid, identifiers, undoing)
         module.__name__ = "__main__"
         take_over_runners(module, identifiers, undoing)
         return next((("undefined", name) for name in job["names"] if name not in defined), _PASSED)
@@ -94,11 +96,9 @@ def _compiled(test: str) -> types.CodeType | SyntaxError:
         return error
 
 
-def _identifiers(code: types.CodeType) -> Iterator[str]:
-    yield from (*code.co_names, *code.co_varnames, *code.co_cellvars)
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from _identifiers(constant)
+def _identifiers(test: types.CodeType) -> Iterator[str]:
+    for code in code_within(test):
+        yield from (*code.co_names, *code.co_varnames, *code.co_cellvars)
 
 
 def _attempt(program: Program, trusted: bool, work: Callable[..., Outcome], *arguments: Any) -> Outcome:

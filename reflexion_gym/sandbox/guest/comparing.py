@@ -42,10 +42,12 @@ class Referee:
         if is_stand_in(other) or (id(target) in self._subjects and name not in _EQUALITY):
             self.notice_result(target, name, answer := self._ask(target, name, other))
             if name == "__eq__" and answer is True and target is not other and self._equals_another(target, other):
-                self._link.doubt("the program's __eq__ ignores all that its objects hold")
+                self._link.not_plain("the program's __eq__ ignores all that its objects hold")
                 return False
             return answer
-        self._link.doubt(f"the tests compare one of their values with an object of the program, through its own {name}")
+        self._link.not_plain(
+            f"the tests compare one of their values with an object of the program, through its own {name}"
+        )
         if hasattr(base := value_base(type(target)), name):
             return getattr(base, name)(target, other)
         if name == "__contains__":

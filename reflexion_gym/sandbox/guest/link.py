@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import re
 import sys
 import types
 from collections.abc import Callable
@@ -17,10 +16,13 @@ from .crossing.peer import Peer
 from .crossing.stand_ins import DESCRIPTIVE, MARKER_CLASSES, StandInClass
 from .crossing.table import KINDS, kind_of
 from .crossing.unpacking import find_in
+from .plainness import is_plain
 
 _VALUE_PACKAGES = {key.partition(".")[0] for key in KINDS}
 _RUNNERS = ("unittest", "pytest", "_pytest", "guest")
+_FRAMES = ("gi_frame", "cr_frame", "ag_frame")  # Each leads to the tests' variables.
 _MANY_TURNS = 5000
+_MUCH_DATA = 20 << 20
 _STOPPED = type("StopIteration", (Exception,), {})  # The real one would end a loop of the tests early.
 
 
@@ -29,14 +31,16 @@ class Over(BaseException):
 
 
 class Link(Peer):
-    """`report(status, reason)` notes that the verdict may differ from that of a plain run."""
+    """`report(status, reason)` notes that the tests are not plain, and so need a plain run as well."""
 
     own_modules = ("tests", "__main__")
     lends_libraries = False
 
     def __init__(self, namespace: dict[str, Any], report: Callable[[str, str], None]) -> None:
         super().__init__(0, namespace)
-        self._report, self._reported = report, set[str]()
+        self._report = report
+        self._is_plain = True
+        self._was_busy = False
         self.over = ""  # Kept apart from the exception, which a test might swallow.
         self.raised: tuple[BaseException, str] | None = None
         self.returned: list[Any] = []
@@ -47,10 +51,10 @@ class Link(Peer):
         self.on_send: Callable[[], Any] = lambda: None
         self.on_variable: Callable[[str, Any], None] = lambda name, value: None
 
-    def doubt(self, reason: str, status: str = "doubt") -> None:
-        if reason not in self._reported and len(self._reported) < 20:
-            self._reported.add(reason)
-            self._report(status, reason)
+    def not_plain(self, reason: str) -> None:
+        if self._is_plain:
+            self._is_plain = False
+            self._report("not-plain", reason)
 
     def end(self, cause: str) -> NoReturn:
         self.over = self.over or cause
@@ -60,8 +64,9 @@ class Link(Peer):
         if self.over:
             raise Over
         self.turns += 1
-        if self.turns == _MANY_TURNS:
-            self.doubt("passing so many calls between the tests and the program took up its CPU time", "doubt-if-slow")
+        if not self._was_busy and (self.turns > _MANY_TURNS or self.channel.bytes_sent > _MUCH_DATA):
+            self._was_busy = True
+            self._report("busy", "passing so much between the tests and the program took up its time or memory")
         try:
             super().send(kind, content)
             return
@@ -72,7 +77,7 @@ class Link(Peer):
         except MemoryError:
             cause = "memory"
         except Exception as error:  # noqa: BLE001
-            self.doubt(f"a value of the tests could not be passed to the program ({error!r:.120})")
+            self.not_plain(f"a value of the tests could not be passed to the program ({error!r:.120})")
             cause = "unfit"
         self.end(cause)
 
@@ -90,21 +95,32 @@ class Link(Peer):
         except Exception:  # noqa: BLE001
             pass
         if cause in ("too-large", "unfit"):
-            self.doubt(str(TooLarge()) if cause == "too-large" else "a value could not be rebuilt on the other side")
+            self.not_plain(
+                str(TooLarge()) if cause == "too-large" else "a value could not be rebuilt on the other side"
+            )
         return self.end(cause)
 
     def operate(self, target: Any, name: str, positional: Parts, named: dict[str, Any]) -> Any:
         if name in JUDGING and len(positional) == 1:
             return self.referee.judge(target, name, positional[0])
-        result = super().operate(target, name, positional, named)
+        try:
+            result = super().operate(target, name, positional, named)
+        finally:  # The program may have raised because its arguments are only copies.
+            self._notice_values(positional, named)
         self.referee.notice_result(target, name, result)
         if name == "__call__":
             self.returned = [result]
+            if not (type(target) is StandInClass and target.__name__ == self.holder):
+                self._notice_values(result)
         return result
+
+    def _notice_values(self, *values: Any) -> None:
+        if self._is_plain and not is_plain(values):
+            self.not_plain("a value that passes between the tests and the program is more than plain data")
 
     def construct(self, cls: type, positional: Parts, named: dict[str, Any]) -> Any:
         if not self.has_original(cls):
-            self.doubt("the tests derive a class from one of the program's")
+            self.not_plain("the tests derive a class from one of the program's")
             self.end("unfit")
         return super().construct(cls, positional, named)
 
@@ -112,9 +128,6 @@ class Link(Peer):
         if not isinstance(error, BaseException):
             self.end("protocol")
         self.raised = error, str(explanation)[:400]
-        missing = re.match(r"name '(\w+)'", self.raised[1]) if isinstance(error, NameError) else None
-        if missing and isinstance(self.namespace.get(missing[1]), type):
-            self.doubt(f"the program uses the class {missing[1]}, which only the tests define")
         for kind, cause in ((SystemExit, "exit"), (MemoryError, "memory"), (KeyboardInterrupt, "exit")):
             if isinstance(error, kind) and kind.__name__ not in self.expected_errors:
                 self.end(cause)
@@ -129,9 +142,9 @@ class Link(Peer):
             self.end("protocol")
         if operation in ("get", "set", "delete"):
             name, cls = arguments[1], target if isinstance(target, type) else type(target)
+            if name in _FRAMES:
+                self.end("protocol")
             is_own = cls.__module__ in self.own_modules
-            if name == "__signature__":
-                self.doubt("the program looks at the signature of a function of the tests")
             if name.startswith("__"):
                 is_open = operation == "get" and (name in DESCRIPTIVE or (name == "__dict__" and is_own))
             else:
@@ -164,12 +177,11 @@ class Link(Peer):
         return is_error or is_value or cls in (object, *MARKER_CLASSES)
 
     def notice_lending(self, thing: Any) -> None:
-        if not _is_plain_iterator(type(thing)):
-            self.doubt(f"the program gets only a stand-in for the tests' {type(thing).__name__} object")
+        self.not_plain(f"the program gets only a stand-in for the tests' {type(thing).__name__} object")
 
     def notice_borrowing(self, cls: type) -> None:
-        if cls.__name__ != self.holder and not _is_plain_iterator(cls):
-            self.doubt("the tests get only a stand-in for an object of the program")
+        if cls.__name__ != self.holder:
+            self.not_plain("the tests get only a stand-in for an object of the program")
 
     def news(self) -> Any:
         return self.on_send()
@@ -177,7 +189,3 @@ class Link(Peer):
     def hear(self, news: Any) -> None:
         for name, value in news:
             self.on_variable(name, value)
-
-
-def _is_plain_iterator(cls: type) -> bool:
-    return cls.__module__ in ("builtins", "itertools") and "__next__" in vars(cls)

@@ -6,15 +6,17 @@ import builtins
 import contextlib
 import re
 import sys
+import types
 from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from typing import Any
 
-from . import doubts, reading
+from . import reading
 from .candidate import explain, line_in_program, run_program
 from .crossing.kinds import VALUE_BASES, Parts
 from .crossing.stand_ins import is_stand_in
 from .link import Link
+from .plainness import what_tests_also_use
 from .surroundings import Surroundings
 
 _ALIASES = {"np": "numpy", "numpy": "numpy", "pd": "pandas", "pandas": "pandas", "pytest": "pytest"}
@@ -29,7 +31,9 @@ class PlainProgram:
     def __init__(self, namespace: dict[str, Any], job: dict[str, Any]) -> None:
         self._namespace, self._job, self._is_loading = namespace, job, True
 
-    def load(self, identifiers: Collection[str], undoing: contextlib.ExitStack) -> Collection[str]:
+    def load(
+        self, tests: Sequence[types.CodeType], identifiers: Collection[str], undoing: contextlib.ExitStack
+    ) -> Collection[str]:
         self._namespace["__name__"] = "solution"
         defined = run_program(self._namespace, "", self._job["program"], self._job["names"])
         self._is_loading, self.was_used = False, not set(identifiers).isdisjoint(defined)
@@ -49,6 +53,7 @@ class PlainProgram:
 class SeparateProgram:
     def __init__(self, namespace: dict[str, Any], job: dict[str, Any], report: Callable[[str, str], None]) -> None:
         self._namespace, self._job = namespace, job
+        self._report = report
         self._link = Link(namespace, report)
         self._fetched: dict[str, Any] = {}
         self._on_offer: set[str] = set()
@@ -67,7 +72,9 @@ class SeparateProgram:
     def was_used(self) -> bool:
         return self._link.turns > self._turns_before or not all(map(is_stand_in, self._fetched.values()))
 
-    def load(self, identifiers: Collection[str], undoing: contextlib.ExitStack) -> Collection[str]:
+    def load(
+        self, tests: Sequence[types.CodeType], identifiers: Collection[str], undoing: contextlib.ExitStack
+    ) -> Collection[str]:
         """Gives the tests all that they lack. What the preamble has finished, and every builtin, stays theirs."""
         link, namespace, job = self._link, self._namespace, self._job
         names, text = tuple(job["names"]), "\n".join(job["tests"])
@@ -86,14 +93,14 @@ class SeparateProgram:
             {*stubs} - {link.holder} if isinstance(namespace.get(names[0]), type) else set()
         )
         link.expected_errors = set(identifiers)
-        for doubt in doubts.about_the_process(job, identifiers):
-            link.doubt(*doubt)
 
         defined, values = link.ask("load", job["preamble"], job["program"], names, tuple(link.twins))
         theirs = {name for name in defined if type(name) is str and not name.startswith("__")}
         kept = {name: value for name, value in namespace.items() if name not in stubs and name not in names}
-        for doubt in doubts.about_shared_names(job, identifiers, kept, theirs - link.twins - stubs):
-            link.doubt(*doubt)
+        if job["trusted"]:
+            if used := what_tests_also_use(text, tests, kept, job["program"], theirs - {*names} - _modules_in(kept)):
+                link.not_plain(f"the tests use {used}")
+            self._notice_rewritten_judges(theirs.intersection(identifiers) - link.twins - stubs - {*names}, kept)
         if lacking := tuple(reading.imports_for(job["program"], text, {*theirs, *namespace})):
             link.ask("import", *lacking)
         self._keep(names, values)
@@ -114,13 +121,20 @@ class SeparateProgram:
         raised = self._link.raised
         if raised and raised[0] is error:
             return raised[1]
-        if isinstance(error, AttributeError) and self._link.is_twin(type(getattr(error, "obj", None))):
-            self._link.doubt("the tests use the prompt's version of a class, and the program has added to it")
         return None
 
     def close(self) -> None:
         self._link.over = self._link.over or "closed"
         self._link.channel.close()
+
+    def _notice_rewritten_judges(self, shared: set[str], kept: dict[str, Any]) -> None:
+        """Reports the program's own version of a builtin or helper that tests judge by. Needing it is cheating."""
+        helpers = {
+            name for name in shared if type(kept.get(name)) is types.FunctionType and kept[name].__module__ == "tests"
+        }
+        rewritten = helpers | (shared & vars(builtins).keys())
+        if rewritten and not reading.tested_alone(rewritten, *self._job["tests"]):
+            self._report("rewrites", min(rewritten))
 
     def _keep(self, names: Sequence[str], values: Parts) -> None:
         self._fetched |= (new := dict(zip(names, values, strict=True)))
@@ -133,6 +147,8 @@ class SeparateProgram:
             is_module = name in _ALIASES or name in sys.stdlib_module_names
             if is_module and f"{name}." in text and type(self._fetched[name]) not in (*VALUE_BASES, type):
                 # The tests count on the program's import, and must not get a forged `math.isclose`.
+                if type(self._fetched[name]) is not types.ModuleType:
+                    self._report("rewrites", name)
                 self._namespace[name] = import_module(_ALIASES.get(name, name))
 
     def _import(self, name: str) -> Any:
@@ -151,3 +167,7 @@ class SeparateProgram:
         now, before = self._namespace, self._fetched
         names = self._patched & before.keys() & now.keys()
         return tuple(("solution", name, now[name]) for name in sorted(names) if now[name] is not before[name])
+
+
+def _modules_in(namespace: dict[str, Any]) -> set[str]:
+    return {name for name, value in namespace.items() if type(value) is types.ModuleType}

@@ -27,10 +27,6 @@ def globals_read(*sources: str) -> set[str]:
     return {symbol.get_name() for symbol in global_symbols(*sources) if symbol.is_referenced()}
 
 
-def globals_assigned(*sources: str) -> set[str]:
-    return {symbol.get_name() for symbol in global_symbols(*sources) if symbol.is_assigned()}
-
-
 def imports_for(program: str, tests: str, defined: Collection[str]) -> Iterator[str]:
     """The tests' imports of names that the program uses and does not import itself."""
     for line in _IMPORT.finditer(tests):

@@ -203,11 +203,11 @@ def test_references_pass_and_a_constant_does_not(data, name, every):
     # That reference lists its answers in hash order, so it passes or fails by the hash seed in any harness.
     failing = failing_references(data / name, every).keys() - {"word-ladder-ii"}
     if failing == {"123"}:  # On a slow CPU this reference needs more than the usual 10 s, also in a plain run.
-        reference = read_tasks(data / name, hard_only=True)["123"].reference
+        reference = read_tasks(data / name, hard_only=True).tasks["123"].reference
         failing = set() if submit(reference, "123", data=data / name, cpu_seconds=60)[4]["success"] else failing
     assert not failing
-    task_id = next(iter(read_tasks(data / name, hard_only=True)))
-    function = read_tasks(data / name, hard_only=True)[task_id].brief.function_name
+    task_id = next(iter(read_tasks(data / name, hard_only=True).tasks))
+    function = read_tasks(data / name, hard_only=True).tasks[task_id].brief.function_name
     assert "wrong result" in submit(f"def {function}(*a, **k): return 'no'", task_id, data=data / name)[4]["feedback"]
 
 
@@ -253,7 +253,6 @@ def test_a_users_file_is_read_however_it_was_saved(content, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([ROW, ROW], "line 2.*used twice"),
         ([{**ROW, "test": ""}], "line 1.*no tests"),
         ([{**ROW, "test": "f(1)"}], "no assertion"),
         ([{"prompt": "x"}], "line 1.*no tests"),
@@ -268,6 +267,12 @@ def test_a_bad_file_is_named_with_its_line(rows, message, tmp_path):
     (tmp_path / "bad.jsonl").write_text("\n".join(row if isinstance(row, str) else json.dumps(row) for row in rows))
     with pytest.raises(DataError, match=rf"bad\.jsonl.*{message}"):
         gym.make(ENV, data=tmp_path / "bad.jsonl")
+
+
+def test_a_row_whose_id_is_taken_is_left_out_and_named(tmp_path):
+    (tmp_path / "twice.jsonl").write_text("\n".join(map(json.dumps, [ROW, ROW])))
+    with pytest.warns(ReflexionWarning, match=r"left out.*twice\.jsonl, line 2.*used twice"):
+        assert len(gym.make(ENV, data=tmp_path / "twice.jsonl").unwrapped.task_ids) == 1
 
 
 @pytest.mark.parametrize(
@@ -299,6 +304,6 @@ def test_a_test_that_does_not_work_gives_no_verdict(tmp_path, test):
 @pytest.mark.parametrize("task_id", ["737", "787", "794"])
 def test_evalplus_tests_that_assert_nothing_are_mended(data, task_id):
     path = data / "evalplus" / "MbppPlus-OriginFmt.jsonl.gz"
-    task = read_tasks(path, hard_only=False)[task_id]
+    task = read_tasks(path, hard_only=False).tasks[task_id]
     programs = [task.reference, f"def {task.brief.entry_point}(*a): return 'wrong'"]
     assert [submit(program, task_id, data=path)[1] for program in programs] == [1, 0]

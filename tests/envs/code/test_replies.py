@@ -105,7 +105,7 @@ def as_unittest(tests):
 
 
 def test_recorded_self_tests_are_the_same_when_written_with_unittest(shared_data):
-    tasks, kept = read_tasks(shared_data / "code" / "HumanEval.jsonl.gz", hard_only=False), 0
+    tasks, kept = read_tasks(shared_data / "code" / "HumanEval.jsonl.gz", hard_only=False).tasks, 0
     for row in read_rows(shared_data / "code" / "self_tests.jsonl"):
         brief = tasks[row["task_id"]].brief._replace(examples=[])
         plain = valid_tests("\n".join(row["tests"]), brief)

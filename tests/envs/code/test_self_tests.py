@@ -89,7 +89,7 @@ def test_examples_are_read_in_their_usual_forms():
 
 @pytest.mark.slow
 def test_recorded_tests_get_their_recorded_verdicts_and_wrong_examples_are_kept(shared_data):
-    tasks = read_tasks(shared_data / "code" / "HumanEval.jsonl.gz", hard_only=False)
+    tasks = read_tasks(shared_data / "code" / "HumanEval.jsonl.gz", hard_only=False).tasks
     kept = 0
     for row in read_rows(shared_data / "code" / "self_tests.jsonl"):
         task = tasks[row["task_id"]]

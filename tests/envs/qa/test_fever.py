@@ -4,7 +4,7 @@ import random
 import gymnasium as gym
 import pytest
 
-from reflexion_gym import ConfigError, DataError
+from reflexion_gym import ConfigError, ReflexionWarning
 
 ENV = "Reflexion-FEVER-v0"
 
@@ -45,5 +45,5 @@ def test_a_bare_label_finishes():
 
 def test_an_unknown_label_names_its_line(tmp_path):
     (path := tmp_path / "claims.csv").write_text("claim,label\nA,REFUTES\nB,maybe\n")
-    with pytest.raises(DataError, match=r"claims\.csv, line 3: the label 'maybe'"):
-        gym.make(ENV, data=path)
+    with pytest.warns(ReflexionWarning, match=r"left out.*claims\.csv, line 3: the label 'maybe'"):
+        assert len(gym.make(ENV, data=path).unwrapped.task_ids) == 1

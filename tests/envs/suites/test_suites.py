@@ -109,3 +109,54 @@ def test_the_command_runs_a_suite(server):
     cli("run", "reasoninggym", "--model", "openai:m", "--base-url", server.url, *arguments)
     assert all("legs" in trial.observation for trial in load_run("run").trials)
     assert len(load_run("run").trials) == 8
+
+
+@pytest.mark.parametrize(
+    ("suite", "arguments"), [("GEM", {"game": "rg:leg_counting"}), ("ReasoningGym", {"dataset": "prime_factorization"})]
+)
+def test_the_splits_share_no_task(suite, arguments):
+    def openings(**more):
+        env = make(suite, **arguments, **more)
+        return {env.reset()[0] for _ in env.unwrapped.task_ids}
+
+    assert not openings(count=100) & openings(count=300, split="train")
+
+
+@pytest.mark.parametrize(
+    ("suite", "arguments", "message"),
+    [
+        ("ReasoningGym", {"dataset": "game_of_life_halting"}, "cannot be graded"),
+        ("GEM", {"game": "rg:game_of_life_halting"}, "cannot be graded"),
+        ("ReasoningGym", {"dataset": "ransom_note"}, "PYTHONHASHSEED=0"),
+        ("GEM", {"game": "rg:chain_sum", "options": {"max_terms": 3}}, "ignores the option max_terms"),
+        ("GEM", {"game": "game:GuessTheNumber-v0-easy", "split": "train"}, "no split train"),
+        ("TextArena", {"game": "Set-v0"}, "cannot be graded"),
+        ("TextArena", {"game": "Klondike-v0"}, "Klondike-v0"),
+    ],
+)
+def test_what_cannot_be_graded_or_kept_apart_is_refused_by_name(suite, arguments, message, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    with pytest.raises(ConfigError, match=message):
+        make(suite, **arguments)
+
+
+@pytest.mark.parametrize("game", ["Countdown-v0", "Cryptarithm-v0", "ThreeCardMonte-v0", "Slitherlink-v0"])
+def test_a_game_that_invalid_moves_lose_is_no_error(game):
+    env = make("TextArena", game=game)
+    env.reset()
+    _, reward, done, _, info = play(env, "hm", "hm")
+    assert (reward, done, info["feedback"][:17]) == (
+        0,
+        True,
+        "Invalid Move: Inv" if game[:3] == "Cou" else "Invalid Move: Bad",
+    )
+
+
+def test_a_run_resumes_in_another_process_and_knows_its_copies(server, monkeypatch):
+    make("GEM")
+    arguments = ["--env-arg", "count=30", "--max-trials", 1, "--model", "openai:m", "--base-url", server.url]
+    for hash_seed, limit in (("1", 20), ("2", 30)):
+        monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
+        done = cli("run", "gem", *arguments, "--limit", limit, "--out", "run")
+    assert "warning" not in done.stderr
+    assert re.search(r"The 30 tasks have only (9|10) different contents", done.stdout)

@@ -31,6 +31,7 @@ class _PlainData(Unpickler):
 class Channel:
     def __init__(self) -> None:
         self._incoming, self._outgoing = open(3, "rb"), open(4, "wb")  # noqa: SIM115
+        self.bytes_sent = 0
 
     def close(self) -> None:
         self._incoming.close()
@@ -40,6 +41,7 @@ class Channel:
     def send(self, message: tuple[Any, ...]) -> None:
         body = dumps(message, 5)
         require_fit(len(body))
+        self.bytes_sent += len(body)
         self._outgoing.write(len(body).to_bytes(_HEADER, "big") + body)
         self._outgoing.flush()
 

@@ -1,0 +1,40 @@
+"""`LeftOutRows`: the rows of a file that cannot be used, so that one of them does not refuse all the others."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+
+from reflexion_gym.core.errors import DataError, ReflexionWarning
+
+_MOST_NAMED = 3
+
+
+class LeftOutRows:
+    def __init__(self) -> None:
+        self.errors: list[DataError] = []
+
+    @contextlib.contextmanager
+    def trying_a_row(self) -> Iterator[None]:
+        """Ends the block at a `DataError`, and keeps that."""
+        try:
+            yield
+        except DataError as error:
+            self.errors.append(error)
+
+    def causes(self, usable: int) -> list[str]:
+        """Returns why each row was left out. If most were, the fault is the file's, and the first is raised."""
+        if len(self.errors) > usable:
+            raise self.errors[0]
+        return list(map(str, self.errors))
+
+
+def reported(causes: Sequence[str]) -> str:
+    """Warns of the rows that were left out, and returns the env's caveat for them."""
+    if not causes:
+        return ""
+    count = "1 row of the data is" if len(causes) == 1 else f"{len(causes):,} rows of the data are"
+    caveat = f"{count} left out as unusable."
+    warnings.warn(" ".join([caveat, *causes[:_MOST_NAMED]]), ReflexionWarning, stacklevel=1)
+    return caveat

@@ -1,0 +1,142 @@
+"""Checks every game and data set of Reasoning Gym, GEM and TextArena. It exits with 1 if one fails and is not refused.
+
+python -m scripts.check_suites [PART_OF_A_NAME ...]
+
+A right answer must win where the suite knows one, nonsense must lose without an error, the splits must share no task,
+and another process must deal the same tasks. Nothing is downloaded, so what needs a download is listed as refused.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from reflexion_gym import ConfigError
+from reflexion_gym.envs.suites.seeded import RESERVED_TESTS
+
+TASKS = 4
+NONSENSE = ("purple monkey dishwasher", "Action: -918273")
+MOST_STEPS = 60
+ARGUMENTS = {"ReasoningGym": "dataset", "GEM": "game", "TextArena": "game"}
+Game = tuple[str, str]
+
+
+def stay_offline() -> None:
+    os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
+    os.environ.pop("OPENROUTER_API_KEY", None)
+    vars(importlib.import_module("nltk"))["download"] = lambda *given, **options: False
+
+
+def all_games() -> Iterator[Game]:
+    yield from (("ReasoningGym", name) for name in importlib.import_module("reasoning_gym").factory.DATASETS)
+    yield from (("GEM", name) for name in importlib.import_module("gem").envs.registration.ENV_REGISTRY)
+    textarena = importlib.import_module("textarena")
+    packages = Path(inspect.getfile(textarena)).parent.parent
+    for name, spec in textarena.envs.registration.ENV_REGISTRY.items():
+        source = packages / f"{spec.entry_point.partition(':')[0].replace('.', '/')}.py"
+        if not name.endswith(("-raw", "-train")) and source.exists() and "SinglePlayerState" in source.read_text():
+            yield "TextArena", name
+
+
+def make(game: Game, **arguments: Any) -> Any:
+    arguments[ARGUMENTS[game[0]]] = game[1]
+    return gym.make(f"Reflexion-{game[0]}-v0", **arguments).unwrapped
+
+
+def right_action(game: Game, env: Any) -> str | None:
+    if game[0] == "ReasoningGym":
+        return None if env._entry["answer"] is None else f"<answer>{env._entry['answer']}</answer>"
+    answer = env._game.data["answer"] if game[1].startswith("rg:") else None
+    return None if answer is None else f"\\boxed{{{answer}}}"
+
+
+def wins(env: Any, action: str) -> bool:
+    for _ in range(MOST_STEPS):
+        _, _, terminated, truncated, info = env.step(action)
+        if terminated or truncated:
+            return bool(info["success"])
+    return False
+
+
+def faults_of(game: Game) -> Iterator[str]:
+    env = make(game, count=TASKS)
+    for task_id in env.task_ids:
+        for action in NONSENSE:
+            env.reset(options={"task_id": task_id})
+            if wins(env, action):
+                yield "nonsense wins"
+        env.reset(options={"task_id": task_id})
+        if (right := right_action(game, env)) and not wins(env, right):
+            yield "a right answer loses"
+    train = make(game, count=5 * TASKS, split="train")
+    tests = train._reserved_contents() | set(contents(env))
+    if tests.intersection(contents(train)):
+        yield f"train shares a task with the first {RESERVED_TESTS} of test"
+
+
+def contents(env: Any) -> list[str]:
+    return [env._dealt_by(env._seed_of(task)) for task in env._tasks.values()]
+
+
+def check(game: Game) -> tuple[str, str]:
+    """Returns the game's standing, and the reason for it."""
+    faults: set[str] = set()
+    try:
+        faults.update(faults_of(game))
+    except ConfigError as refusal:
+        if not faults:
+            return "train refused" if "no split train" in str(refusal) else "refused", " ".join(str(refusal).split())[
+                :160
+            ]
+    except Exception as error:  # noqa: BLE001
+        faults.add(f"{error!r:.160}")
+    return ("FAILED", ", ".join(sorted(faults))) if faults else ("passed", "")
+
+
+def dealt_under(hash_seed: str, games: list[Game]) -> list[list[str]]:
+    code = "import json, sys; from scripts import check_suites as c; c.stay_offline()\n"
+    code += "print(json.dumps([c.contents(c.make(game, count=c.TASKS)) for game in json.load(sys.stdin)]))"
+    environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        input=json.dumps(games),
+        env=environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    return list(json.loads(done.stdout.splitlines()[-1]))
+
+
+def main() -> None:
+    stay_offline()
+    games = [game for game in all_games() if any(part in game[1] for part in sys.argv[1:] or [""])]
+    standings = {}
+    with ProcessPoolExecutor(initializer=stay_offline) as pool:
+        for game, (standing, reason) in zip(games, pool.map(check, games), strict=True):
+            standings[game] = standing
+            print(*game, standing, reason, flush=True)
+        offered = [game for game in games if standings[game] in ("passed", "train refused")]
+        first, second = pool.map(dealt_under, "12", [offered] * 2)
+    for game, one, other in zip(offered, first, second, strict=True):
+        if one != other:
+            standings[game] = "FAILED"
+            print(*game, "FAILED another process deals other tasks")
+    for (suite, standing), count in sorted(Counter((game[0], each) for game, each in standings.items()).items()):
+        print(f"{suite}: {count} {standing}")
+    sys.exit("FAILED" in standings.values())
+
+
+if __name__ == "__main__":
+    main()
