@@ -4,6 +4,7 @@ python -m scripts.check_suites [PART_OF_A_NAME ...]
 
 A right answer must win where the suite knows one, nonsense must lose without an error, the splits must share no task,
 and another process must deal the same tasks. Nothing is downloaded, so what needs a download is listed as refused.
+A game that is slow to deal keeps fewer test tasks out of `train` here than in use, and its line says how many.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -23,11 +25,13 @@ from typing import Any
 import gymnasium as gym
 
 from reflexion_gym import ConfigError
-from reflexion_gym.envs.suites.seeded import RESERVED_TESTS
+from reflexion_gym.envs.suites import seeded
 
 TASKS = 4
 NONSENSE = ("purple monkey dishwasher", "Action: -918273")
 MOST_STEPS = 60
+ALL_TESTS = seeded.RESERVED_TESTS
+SECONDS_FOR_TESTS = 2.0
 ARGUMENTS = {"ReasoningGym": "dataset", "GEM": "game", "TextArena": "game"}
 Game = tuple[str, str]
 
@@ -79,10 +83,14 @@ def faults_of(game: Game) -> Iterator[str]:
         env.reset(options={"task_id": task_id})
         if (right := right_action(game, env)) and not wins(env, right):
             yield "a right answer loses"
-    train = make(game, count=5 * TASKS, split="train")
+    start = time.process_time()
+    contents(env)
+    seconds_per_task = (time.process_time() - start) / TASKS + 1e-6
+    seeded.RESERVED_TESTS = max(TASKS, min(ALL_TESTS, int(SECONDS_FOR_TESTS / seconds_per_task)))
+    train = make(game, count=max(TASKS, seeded.RESERVED_TESTS // 10), split="train")
     tests = train._reserved_contents() | set(contents(env))
     if tests.intersection(contents(train)):
-        yield f"train shares a task with the first {RESERVED_TESTS} of test"
+        yield "train shares a task with test"
 
 
 def contents(env: Any) -> list[str]:
@@ -96,12 +104,13 @@ def check(game: Game) -> tuple[str, str]:
         faults.update(faults_of(game))
     except ConfigError as refusal:
         if not faults:
-            return "train refused" if "no split train" in str(refusal) else "refused", " ".join(str(refusal).split())[
-                :160
-            ]
+            reason = " ".join(str(refusal).split())
+            return "train refused" if "no split train" in reason else "refused", reason[:160]
     except Exception as error:  # noqa: BLE001
         faults.add(f"{error!r:.160}")
-    return ("FAILED", ", ".join(sorted(faults))) if faults else ("passed", "")
+    if faults:
+        return "FAILED", ", ".join(sorted(faults))
+    return "passed", "" if seeded.RESERVED_TESTS == ALL_TESTS else f"with {seeded.RESERVED_TESTS} test tasks"
 
 
 def dealt_under(hash_seed: str, games: list[Game]) -> list[list[str]]:

@@ -227,7 +227,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
             "task_id": self._task_id,
             "step": self._steps,
             "instructions": self.instructions,
-            "command": command,
+            "command": str(command) if isinstance(command, str) else command,
             "understood": understood,
             "success": success,
             "feedback": feedback,

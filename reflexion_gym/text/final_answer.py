@@ -22,8 +22,9 @@ from reflexion_gym.text.structured import boxed, opens_with_json
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _ANSWER_IS = re.compile(r"\b(?:the|my) (?:final |correct |right |best )?answer is\b(?:\*\*)?:?(?:\*\*(?=\s))?\s*", re.I)
 _SENTENCE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])\.\**(?: |\Z)|(?<=\A[A-J])\.|,? (?:because|since|which|as it) |\n"
+    r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])\.\**(?:\s|\Z)|(?<=\A[A-J])\.|,? (?:because|since|which|as it) |\n"
 )
+_SIGN_OF_AN_ANSWER = re.compile(r"\\boxed|answer is|<answer>", re.IGNORECASE)
 _OPTION = re.compile(r"\(([A-J])\)")
 _FORMULA = re.compile(r"\$\$?([^$]+)\$\$?|\\\((.+)\\\)|\\\[(.+)\\\]", re.DOTALL)
 _MOST_LABELS = 20
@@ -63,8 +64,8 @@ def _after_last_label(reply: str) -> str | None:
     edges = [edge for fence in _FENCED.finditer(reply) for edge in fence.span()]
     labels = answer_labels(reply)
     in_prose = [label for label in labels if not bisect.bisect(edges, label.end() - 1) % 2]
-    if not in_prose and reply.startswith("```"):  # The whole reply stands in a fence.
-        in_prose = labels
+    if not in_prose and reply.startswith("```") and not _SIGN_OF_AN_ANSWER.search(reply, edges[1]):
+        in_prose = labels  # The whole reply stands in a fence.
     for label in reversed(in_prose[-_MOST_LABELS:]):
         if outside_tags(label) and value_after(label).strip():
             return value_after(label).strip()
@@ -76,8 +77,9 @@ def _after_last_label(reply: str) -> str | None:
 
 def _bare(answer: str, dialect: Dialect) -> str:
     """Returns the answer without a sentence around it, the brackets of an option or the marks of a formula."""
-    if _ANSWER_IS.match(answer) and "\n" not in answer:
-        return closing_statement(answer, dialect) or answer
+    sentence = answer.partition("\n\n")[0]
+    if _ANSWER_IS.match(sentence) and "\n" not in sentence:
+        return closing_statement(sentence, dialect) or answer
     if (formula := _FORMULA.fullmatch(answer)) and not asks_for(dialect, "latex"):
         answer = next(filter(None, formula.groups())).strip()
     option = _OPTION.fullmatch(answer)

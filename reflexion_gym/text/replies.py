@@ -183,4 +183,7 @@ def stated_answer(text: str) -> str:
 def _leads_up_to_it(before_a_fence: str) -> bool:
     """Returns whether the text only introduces the fence, and is no answer by itself."""
     first = before_a_fence.strip().partition("\n\n")[0].strip(" *")
-    return not first or first.endswith(":") or _ANNOUNCEMENT.match(first) is not None or len(first.split()) > 3
+    if not first or first.endswith(":"):
+        return True
+    is_a_sentence = _ANNOUNCEMENT.match(first) is not None or len(first.split()) > 3
+    return is_a_sentence and not re.search(r"answer is .{1,80}\.\Z", first)

@@ -10,17 +10,22 @@ from tests.experiment import streaming
 from tests.toys import GuessEnv, comparable, hashed_reply, run_guess
 
 
+def keep_ray_local(patch, tmp_path_factory):
+    home = tmp_path_factory.getbasetemp() / "ray-home"  # Ray files a token there, once in each process.
+    home.mkdir(exist_ok=True)
+    # Without this file Ray asks the clouds' metadata services where it runs, even with usage stats off.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    patch.setenv("HOME", str(home))
+    patch.setenv("PYTHONPATH", str(ROOT))
+    patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on the loopback address
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     ray = pytest.importorskip("ray", reason='needs the extra "ray"')
-    # Without this file Ray asks the clouds' metadata services where it runs, even with usage stats off.
-    home = tmp_path_factory.mktemp("ray-home")
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(home))
-        patch.setenv("PYTHONPATH", str(ROOT))
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on the loopback address
+        keep_ray_local(patch, tmp_path_factory)
         ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=100 << 20)
     yield
     ray.shutdown()

@@ -203,7 +203,7 @@ class Hoarder(GuessEnv):
 
 @pytest.mark.slow
 def test_running_out_of_descriptors_names_the_cause_and_keeps_the_replies(server, tmp_path):
-    server.respond = Billing(lambda request: (0.05 * len(server.requests), answer("Action: 0")))
+    server.respond = Billing(lambda request: (1 + 0.1 * min(len(server.requests), 8), answer("Action: 0")))
     options = ["--model", "openai:m", "--base-url", server.url, "--workers", 8, "--out", tmp_path]
     result = with_few_descriptors("run", f"{__name__}:Hoarder", "--env-arg", "tasks=30", *options)
     assert (result.returncode, "too many open files" in result.stderr) == (2, True), result.stderr

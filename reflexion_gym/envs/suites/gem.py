@@ -82,8 +82,9 @@ class GEMEnv(SeededSuite):
         self._earned = 0.0
         return _framed(*self._randomness.deal(seed, open_game))
 
-    def _hidden_state(self) -> object:
-        return self._game if self._name.startswith("game:") else None
+    def _contents(self, opening: str) -> object:
+        # A game's opening has an example move that is drawn at random, and is no part of the task.
+        return self._game if self._name.startswith("game:") else opening
 
     def fingerprint(self, task: int) -> str:
         is_own_pool = self._name.startswith(_PUZZLES) and is_for_training(task)

@@ -21,7 +21,7 @@ _SEEDS_APART = 10_000_019
 _MOST_DRAWS = 100
 _NO_PART_OF_A_TASK = re.compile(r"seed|rng|random|logs|observations")
 _LONGEST_STATE = 2000  # A longer list is a dictionary of words.
-_DEEPEST_STATE = 6
+_DEEPEST_STATE = 7
 _reserved: dict[str, set[str]] = {}  # by game, the contents of its first test tasks
 
 
@@ -47,9 +47,9 @@ class SeededSuite(TaskEnv[int]):
     def _open(self, seed: int) -> str:
         """Deals the task of that seed, and returns its opening."""
 
-    def _hidden_state(self) -> object:
-        """Returns what the task that was dealt last holds beyond its opening, such as a secret number."""
-        return None
+    def _contents(self, opening: str) -> object:
+        """Returns what tells the task that was dealt last from others, such as its opening and a secret number."""
+        return opening
 
     @property
     def _suite(self) -> Any:
@@ -103,7 +103,7 @@ class SeededSuite(TaskEnv[int]):
         return _reserved[game]
 
     def _dealt_by(self, seed: int) -> str:
-        return text_hash(repr([self._open(seed), _plain_state(self._hidden_state())]))
+        return text_hash(repr(_plain_state(self._contents(self._open(seed)))))
 
 
 def is_for_training(seed: int) -> bool:

@@ -63,8 +63,8 @@ class TextArenaEnv(SeededSuite):
             ) from None
         self._require_training_tasks()
 
-    def _hidden_state(self) -> object:
-        return self._game
+    def _contents(self, opening: str) -> object:
+        return opening, self._game
 
     def _open(self, seed: int) -> str:
         def open_game() -> None:

@@ -15,6 +15,7 @@ import pytest
 from benchmarks.chat_server import Response
 from reflexion_gym import ConfigError, ReflexionWarning, ServiceError, evaluate
 from reflexion_gym.envs.qa import wiki_site
+from tests.experiment.test_ray import keep_ray_local
 
 ENV = "Reflexion-HotPotQA-v0"
 GAP_SECONDS = wiki_site._GAP_SECONDS
@@ -169,9 +170,10 @@ def test_wikipedia_itself_is_not_asked_without_a_contact(monkeypatch):
 
 
 @pytest.mark.parametrize("executor", ["threads", pytest.param("ray", marks=pytest.mark.slow)])
-def test_a_whole_run_keeps_to_wikimedias_rates(wiki, executor, monkeypatch, tmp_path):
+def test_a_whole_run_keeps_to_wikimedias_rates(wiki, executor, monkeypatch, tmp_path, tmp_path_factory):
     if executor == "ray":
         pytest.importorskip("ray")
+        keep_ray_local(monkeypatch, tmp_path_factory)
     monkeypatch.setattr(wiki_site, "_GAP_SECONDS", GAP_SECONDS)
     wiki.delay, source = 0.05, wiki.url
 
