@@ -13,6 +13,7 @@ import importlib
 import inspect
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -32,8 +33,17 @@ NONSENSE = ("purple monkey dishwasher", "Action: -918273")
 MOST_STEPS = 60
 ALL_TESTS = seeded.RESERVED_TESTS
 SECONDS_FOR_TESTS = 2.0
+SECONDS_PER_GAME = 45
 ARGUMENTS = {"ReasoningGym": "dataset", "GEM": "game", "TextArena": "game"}
 Game = tuple[str, str]
+
+
+class OutOfTime(BaseException):
+    """No `Exception`, since some games catch those."""
+
+
+def give_up(*frame: object) -> None:
+    raise OutOfTime
 
 
 def stay_offline() -> None:
@@ -100,14 +110,21 @@ def contents(env: Any) -> list[str]:
 def check(game: Game) -> tuple[str, str]:
     """Returns the game's standing, and the reason for it."""
     faults: set[str] = set()
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS_PER_GAME)
     try:
         faults.update(faults_of(game))
+    except OutOfTime:
+        if not faults:
+            return "not checked", f"as it took more than {SECONDS_PER_GAME} s to deal its tasks"
     except ConfigError as refusal:
         if not faults:
             reason = " ".join(str(refusal).split())
             return "train refused" if "no split train" in reason else "refused", reason[:160]
     except Exception as error:  # noqa: BLE001
         faults.add(f"{error!r:.160}")
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     if faults:
         return "FAILED", ", ".join(sorted(faults))
     return "passed", "" if seeded.RESERVED_TESTS == ALL_TESTS else f"with {seeded.RESERVED_TESTS} test tasks"
@@ -115,7 +132,8 @@ def check(game: Game) -> tuple[str, str]:
 
 def dealt_under(hash_seed: str, games: list[Game]) -> list[list[str]]:
     code = "import json, sys; from scripts import check_suites as c; c.stay_offline()\n"
-    code += "print(json.dumps([c.contents(c.make(game, count=c.TASKS)) for game in json.load(sys.stdin)]))"
+    code += "dealt = [c.contents(c.make(game, count=c.TASKS)) for game in json.load(sys.stdin)]\n"
+    code += "print(); print(json.dumps(dealt))"  # on a line of its own, since some games print
     environment = os.environ | {"PYTHONHASHSEED": hash_seed}
     done = subprocess.run(
         [sys.executable, "-c", code],

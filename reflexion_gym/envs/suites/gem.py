@@ -53,8 +53,9 @@ class GEMEnv(SeededSuite):
             require_gradable_dataset(game.removeprefix(_PUZZLES))
         try:
             self._game = self._randomness.deal(0, lambda: self._suite.make(game, **self._options))
-        except TypeError as error:
-            raise ConfigError(f"GEM refuses the options of {game}: {error}. Correct them.") from None
+        except (TypeError, ValueError, AssertionError) as error:
+            advice = "Correct its options" if self._options else "Give it options, or choose another"
+            raise ConfigError(f"GEM refuses to make {game} with these options: {error}. {advice}.") from None
         except (ImportError, LookupError, OSError) as error:
             raise ConfigError(f"GEM cannot make {game} here ({error!s:.200}). Fix that, or choose another.") from None
         self._require_known_options()

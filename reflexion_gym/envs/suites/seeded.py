@@ -20,6 +20,7 @@ _FIRST_SEEDS = {"test": 0, "train": 1_000_000_000}
 _SEEDS_APART = 10_000_019
 _MOST_DRAWS = 100
 _NO_PART_OF_A_TASK = re.compile(r"seed|rng|random|logs|observations")
+_DEALT_DURING_PLAY = re.compile("Minesweeper")  # Its mines are laid at the first move, so only seeds tell tasks apart.
 _LONGEST_STATE = 2000  # A longer list is a dictionary of words.
 _DEEPEST_STATE = 7
 _reserved: dict[str, set[str]] = {}  # by game, the contents of its first test tasks
@@ -103,6 +104,8 @@ class SeededSuite(TaskEnv[int]):
         return _reserved[game]
 
     def _dealt_by(self, seed: int) -> str:
+        if _DEALT_DURING_PLAY.search(self._name):
+            return text_hash(str(seed))
         return text_hash(repr(_plain_state(self._contents(self._open(seed)))))
 
 
@@ -126,5 +129,5 @@ def _plain_state(value: Any, depth: int = 0) -> object:
         parts = [_plain_state(each, depth + 1) for each in value] if len(value) <= _LONGEST_STATE else []
         return sorted(map(repr, parts)) if isinstance(value, set | frozenset) else parts
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-    kept = [(str(name), each) for name, each in fields.items() if not _NO_PART_OF_A_TASK.search(str(name))]
-    return _plain_state(kept, depth)
+    kept = {str(name): each for name, each in fields.items() if not _NO_PART_OF_A_TASK.search(str(name))}
+    return [(name, _plain_state(each, depth + 1)) for name, each in kept.items()]
