@@ -16,6 +16,8 @@ from reflexion_gym.core.usage import Usage
 Record = TypeVar("Record")
 JsonObject = dict[str, Any]
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=json_stand_in)
+
 
 def read_journal(path: Path, parse: Callable[[JsonObject], Record], offset: int = 0) -> Iterator[tuple[int, Record]]:
     """Yields each record from that offset on, with its own. A torn last line is left out; other damage is an error."""
@@ -53,7 +55,9 @@ def usage_in(row: JsonObject) -> Usage | None:
 
 
 def encode_line(row: Mapping[str, Any]) -> bytes:
-    text = json.dumps(row, ensure_ascii=False, default=json_stand_in)
+    text = _ENCODER.encode(row)
+    if text.isascii():
+        return text.encode() + b"\n"
     # Some readers split lines at these, and UTF-8 cannot hold a lone surrogate. All become JSON escapes.
     for separator in "\x85\u2028\u2029":
         text = text.replace(separator, f"\\u{ord(separator):04x}")

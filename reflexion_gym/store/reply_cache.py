@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -59,23 +60,24 @@ class ReplyCache:
         replies = Replies()
         replies.trust_unmarked = self._trust_unmarked
         for folder in self._folders:
-            for reply in _replies_in(folder / _file_name(job)):
+            for reply in _replies_in(_file_of(job, folder)):
                 for model in self._same_models.get(reply.model) or [reply.model]:
                     replies[reply.key, model] = reply
         return replies
 
     def store(self, job: Job, reply: StoredReply) -> None:
-        with open(self._folders[0] / _file_name(job), "ab") as file:
+        with open(_file_of(job, self._folders[0]), "ab") as file:
             file.write(b"\n" + encode_line(_to_json(reply)))  # The first newline ends any torn line.
 
 
-def _file_name(job: Job) -> str:
-    return f"{text_hash(job.task_id)}-{job.repeat}.jsonl"
+def _file_of(job: Job, folder: Path) -> str:
+    return os.path.join(folder, f"{text_hash(job.task_id)}-{job.repeat}.jsonl")
 
 
-def _replies_in(path: Path) -> list[StoredReply]:
+def _replies_in(path: str) -> list[StoredReply]:
     try:
-        lines = path.read_bytes().split(b"\n")
+        with open(path, "rb") as file:
+            lines = file.read().split(b"\n")
     except (FileNotFoundError, NotADirectoryError):
         return []
     replies = []
