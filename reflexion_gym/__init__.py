@@ -38,12 +38,15 @@ if TYPE_CHECKING:
     from reflexion_gym.core.usage import Completion, Reply, ToolCall, Usage
     from reflexion_gym.experiment.evaluate import evaluate
     from reflexion_gym.experiment.spec import Arm
+    from reflexion_gym.learning.learn import learn
+    from reflexion_gym.learning.learned import Learned
     from reflexion_gym.loop.attempt import Attempt
     from reflexion_gym.models.model import Model
     from reflexion_gym.models.scripted import ScriptedModel
     from reflexion_gym.reflectors.llm import LLMReflector
     from reflexion_gym.strategies.lessons.lessons import Lessons
     from reflexion_gym.strategies.past import Past
+    from reflexion_gym.strategies.skills.skill import Skill
     from reflexion_gym.strategies.strategy import Strategy
     from reflexion_gym.tasks.function_env import FunctionEnv
     from reflexion_gym.tasks.task_env import Outcome, TaskEnv
@@ -82,6 +85,9 @@ _LAZY = {
     "experiment.evaluate": ("evaluate",),
     "analysis.run": ("Run", "compare_runs", "load_run"),
     "strategies.lessons.lessons": ("Lessons",),
+    "learning.learn": ("learn",),
+    "learning.learned": ("Learned",),
+    "strategies.skills.skill": ("Skill",),
     "strategies.past": ("Past",),
     "strategies.strategy": ("Strategy",),
     "models.model": ("Model",),
@@ -107,6 +113,7 @@ __all__ = [
     "FatalModelError",
     "FunctionEnv",
     "LLMReflector",
+    "Learned",
     "Lessons",
     "MissingExtraError",
     "Model",
@@ -124,6 +131,7 @@ __all__ = [
     "ScriptedModel",
     "SelfReflectionWrapper",
     "ServiceError",
+    "Skill",
     "Step",
     "StopOnLoop",
     "Strategy",
@@ -139,6 +147,7 @@ __all__ = [
     "compare_runs",
     "distill",
     "evaluate",
+    "learn",
     "load_run",
     "play",
     "reflect_and_retry",

@@ -15,7 +15,7 @@ def baselines(results: Results) -> dict[str, str]:
 
     Without a retry arm it is the first arm. A retry arm that is another's baseline has none of its own.
     """
-    arms = results.manifest.arms
+    arms = {name: arm for name, arm in results.manifest.arms.items() if arm.is_compared}
     chosen = {name: arm.baseline for name, arm in arms.items() if arm.baseline in arms}
     chosen = {f"{name}+lessons": name for name in arms if f"{name}+lessons" in arms} | chosen
     free = [name for name in arms if name not in chosen]

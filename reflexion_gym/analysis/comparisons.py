@@ -48,7 +48,7 @@ def _comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
     least = {job: (ours[job] is True) - (theirs[job] is not False) for job in jobs}
     most = {job: (ours[job] is not False) - (theirs[job] is True) for job in jobs}
     worst, best = by_unit(least, a.results.units), by_unit(most, a.results.units)
-    streams = by_stream(least) if any(side.results.is_stream(side.arm) for side in (a, b)) else None
+    streams = by_stream(least) if any(side.results.repeats_are_units(side.arm) for side in (a, b)) else None
     measures = dict.fromkeys(side.results.measure(side.arm, at_trial) for side in (a, b))
     rules = [side.results.rules[side.arm] for side in (a, b)]
     repeats = set(Counter(job.task_id for job in jobs).values())

@@ -53,6 +53,8 @@ def notes(
 
 
 def _stream_notes(results: Results, comparisons: Sequence[Figures]) -> Iterator[str]:
+    if any(arm.trained_per_repeat for arm in results.manifest.arms.values()):
+        yield "Each repeat tests the skill of its own training, so it counts as one stream."
     if not (arms := results.manifest.stream_arms):
         return
     streams = len({job.repeat for job in results.jobs})
@@ -107,7 +109,8 @@ def _memory_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
             f"{name} also spent {arm['closing_tokens']:,} tokens on notes for later tasks. They are in its tokens, and "
             "do not count towards tokens_per_task."
         )
-    if results.is_stream(name) and name not in results.manifest.leaking_arms and _recalls_without_a_past(results, name):
+    began_empty = results.is_stream(name) and not results.manifest.earlier_trials
+    if began_empty and name not in results.manifest.leaking_arms and _recalls_without_a_past(results, name):
         yield (
             f"{name} recalled something for the first task of a stream, whose past is empty. That is fair only for a "
             "fixed text. Memory that is kept outside must be filed under past.stream, or it leaks between streams."
@@ -172,7 +175,8 @@ def cautions(manifest: Manifest, trials: int) -> Iterator[str]:
         )
     yield from leaks(manifest)
     for name, count in manifest.lesson_overlap.items():
-        yield f"The lessons of {name} came from {count} of these very tasks, so its figures flatter. Use other tasks."
+        memory = "lessons" if manifest.arms[name].lessons else "skill"
+        yield f"The {memory} of {name} came from {count} of these very tasks, so its figures flatter. Use other tasks."
 
 
 def leaks(manifest: Manifest) -> Iterator[str]:

@@ -76,6 +76,10 @@ class Results:
     def is_stream(self, arm: str) -> bool:
         return self.manifest.arms[arm].scope == "run"
 
+    def repeats_are_units(self, arm: str) -> bool:
+        """Returns whether the tasks of one repeat share a memory that was learnt, and so are not independent."""
+        return self.is_stream(arm) or self.manifest.arms[arm].trained_per_repeat
+
     def limit(self, arm: str) -> int | None:
         """The trials after which the arm's figures are taken."""
         return self.horizon or self.rules[arm].max_trials

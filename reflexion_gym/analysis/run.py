@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, overload
 
 from reflexion_gym.analysis import scores
 from reflexion_gym.analysis.comparisons import comparisons, unplanned_comparison
 from reflexion_gym.analysis.export import COLUMN_TYPES, export_trials, trial_rows
+from reflexion_gym.analysis.freezing import frozen_stream, strategies_of_arm
 from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.analysis.summary import Summary, planned_pairs, summaries, with_sentence
@@ -18,6 +19,9 @@ from reflexion_gym.core.errors import ConfigError, missing_extra, require_count,
 from reflexion_gym.store.index import Entry, Index
 from reflexion_gym.store.manifest import MANIFEST, read_manifest
 from reflexion_gym.store.records import RunTrial
+from reflexion_gym.strategies.named import StrategyLike
+from reflexion_gym.strategies.skills.skill import Skill
+from reflexion_gym.strategies.strategy import Strategy
 
 
 class Run:
@@ -28,6 +32,7 @@ class Run:
         self._folder = self.path.resolve()
         self._manifest = read_manifest(self.path)
         self.config = self._manifest.as_json()
+        self._strategies: Mapping[str, Sequence[Strategy]] = {}  # by arm, if this process played the run
 
     @functools.cached_property
     def _results(self) -> Results:
@@ -72,6 +77,17 @@ class Run:
     def summary(self) -> Summary:
         """Every figure of the run. Each arm is compared with its baseline, by default the retry arm most like it."""
         return summaries([self._results])[0]
+
+    def skill(
+        self, arm: str, repeat: int = 0, tasks: int | None = None, *, strategy: StrategyLike | None = None
+    ) -> Skill:
+        """The memory of an arm with scope `run`, frozen after so many tasks of that repeat, or at its end.
+
+        It calls no model, so it has only the notes that the run wrote. `strategy` is the arm's, and is needed only
+        for a run that was loaded from its folder, if the strategy is your own or has settings.
+        """
+        strategies = strategies_of_arm(self._results, arm, strategy, self._strategies.get(arm))
+        return frozen_stream(self._results, arm, repeat, tasks, strategies)
 
     def to_pandas(self) -> Any:
         """One row for each trial, with the columns of the CSV export. It needs the extra `pandas`."""
@@ -146,10 +162,11 @@ def results_of(run: Run) -> Results:
     return run._results
 
 
-def run_with_index(path: Path, index: Index) -> Run:
+def run_with_index(path: Path, index: Index, strategies: Mapping[str, Sequence[Strategy]]) -> Run:
     """For a run that this process has just written, and need not read again."""
     run = Run(path)
     run._results = Results(index)
+    run._strategies = strategies
     return run
 
 

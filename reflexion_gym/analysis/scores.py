@@ -161,7 +161,7 @@ def _solved(results: Results, arm: str, outcomes: Outcomes) -> Figures:
         "solved": sum(worst.values()),
         "of": len(outcomes),
         "unknown": sum(solved is None for solved in outcomes.values()),
-        **_share(estimate, worst, best, in_streams=results.is_stream(arm)),
+        **_share(estimate, worst, best, in_streams=results.repeats_are_units(arm)),
     }
 
 
@@ -178,7 +178,7 @@ def _fixes(results: Results, arm: str) -> list[Figures]:
         }
         if fixed:
             estimate = statistics.rate(by_unit(fixed, results.units))
-            share = _share(estimate, fixed, fixed, in_streams=results.is_stream(arm))
+            share = _share(estimate, fixed, fixed, in_streams=results.repeats_are_units(arm))
             figures.append({"trial": number, "fixed": sum(fixed.values()), "of": len(fixed), **share})
     return figures
 

@@ -75,7 +75,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         remarks.append(f"Paid for in all, shared trials once: {amount_paid(paid)}.")
     blocks = [
         f"{summary['env']}: {summary['tasks']} tasks{repeats}. Brackets hold 95% intervals.",
-        _table(["", *header], sections),
+        text_table(["", *header], sections),
         "\n".join([*remarks, *(f"Note: {note}" for note in summary["notes"])]),
         summary["finding"],
     ]
@@ -120,7 +120,7 @@ def _share(point: Mapping[str, Any], count: str) -> str:
     return f"{point[count]}/{point['of']} {point['rate']:.1%}{interval}"
 
 
-def _table(header: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> str:
+def text_table(header: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> str:
     rows = [header, *(row for section in sections for row in section)]
     widths = [max(len(row[column]) for row in rows) for column in range(len(header))]
 

@@ -11,16 +11,20 @@ import typer
 
 from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.cli import options
-from reflexion_gym.cli.output import TASK_ERRORS, printable, resumable
-from reflexion_gym.cli.report import add_report
+from reflexion_gym.cli.output import TASK_ERRORS, printable, resumable, say
+from reflexion_gym.cli.report import add_learning_report, add_report
 from reflexion_gym.cli.story import story
 from reflexion_gym.experiment.evaluate import evaluate, new_run_path
+from reflexion_gym.learning.learn import learn
+from reflexion_gym.learning.record import SKILL_FOLDER
 from reflexion_gym.models.model import Model
 
 # Nine steps is the tightest limit at which every sample task can be won.
 _EXPLORER = {"max_steps": 9, "max_trials": 5, "repeats": 5, "limit": 60}
 _WITH_MODEL = {"max_steps": 20, "max_trials": 3, "repeats": 1, "limit": 6}
 _BAR_WIDTH = 40
+_HOUSEHOLDS_PER_TASK = 5  # that the skill is learnt, chosen and tested on
+_LINES_SHOWN = 4
 
 
 def demo(
@@ -29,7 +33,7 @@ def demo(
     limit: Annotated[int | None, typer.Option(help="How many tasks: 60, or 6 with a model.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. By default a new one under runs/.")] = None,
 ) -> None:
-    """Watch Reflexion work beside plain retries. It needs no key and no network, unless you give a model.
+    """Watch Reflexion work beside plain retries, and a skill being learnt. It needs no key, unless you give a model.
 
     Example: reflexion-gym demo
     """
@@ -68,7 +72,36 @@ def demo(
         )
         if out:
             add_report([run], run.path)
+        if not model:
+            with resumable(out or Path(scratch)):
+                _learn_places(run.path / "learn", size["limit"], is_kept=out is not None)
     raise typer.Exit(TASK_ERRORS if summary["errors"] else 0)
+
+
+def _learn_places(out: Path, limit: int, *, is_kept: bool) -> None:
+    print(
+        "\n=== Learning a skill that carries to new households ===\n"
+        "This explorer is not told where things usually are. It counts what it sees in training households.\n"
+        "No language model takes part here either.\n",
+        flush=True,
+    )
+    learned = learn(
+        "Reflexion-AlfWorld-v0",
+        agent="explorer",
+        agent_args={"naive": True},
+        reflector="map",
+        arms=["places"],
+        env_args={"split": "generated", "num_tasks": _HOUSEHOLDS_PER_TASK * limit, "max_steps": _EXPLORER["max_steps"]},
+        checkpoints=3,
+        out=out,
+        progress=False,
+    )
+    lines = [f"- {item.text}" for item in learned.skill.items[:_LINES_SHOWN]]
+    excerpt = ["\n".join([f"The skill has {len(learned.skill.items)} lines, such as:", *lines])] if lines else []
+    print(printable("\n\n".join([*excerpt, str(learned.summary())])), flush=True)
+    if is_kept:
+        add_learning_report(out)
+        say(f"Skill: {out / SKILL_FOLDER}")
 
 
 def _one_story(run: Run) -> list[str]:

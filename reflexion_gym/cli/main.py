@@ -11,13 +11,28 @@ from typing import Annotated, Any
 import typer
 
 import reflexion_gym
-from reflexion_gym.cli import demo, distill, download, export, importing, listing, play, report, run, serve, show, table
+from reflexion_gym.cli import (
+    demo,
+    distill,
+    download,
+    export,
+    importing,
+    learn,
+    listing,
+    play,
+    report,
+    run,
+    serve,
+    show,
+    table,
+)
 from reflexion_gym.cli.output import BAD_INPUT, say
 from reflexion_gym.core.errors import ReflexionError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("demo")(demo.demo)
 app.command("run")(run.run)
+app.command("learn")(learn.learn)
 app.command("report")(report.report)
 app.command("table")(table.table)
 app.command("import")(importing.import_results)

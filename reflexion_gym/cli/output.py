@@ -6,13 +6,13 @@ import contextlib
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import typer
 
 from reflexion_gym.analysis.run import Run
-from reflexion_gym.analysis.summary import Summary
 from reflexion_gym.core.secrets import redact
 
 TASK_ERRORS = 1
@@ -38,7 +38,7 @@ def print_summary(run: Run, *, as_json: bool) -> int:
     return exit_status(summary)
 
 
-def exit_status(summary: Summary) -> int:
+def exit_status(summary: Mapping[str, Any]) -> int:
     return UNFINISHED if not summary["finished"] else TASK_ERRORS if summary["errors"] else 0
 
 

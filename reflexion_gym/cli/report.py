@@ -11,6 +11,8 @@ from reflexion_gym.analysis.run import Run, load_runs
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import say
 from reflexion_gym.core.errors import DataError
+from reflexion_gym.learning.record import holds_learning
+from reflexion_gym.report.learning import LearningView, learning_view
 from reflexion_gym.report.page import FILE_NAME, write_report
 from reflexion_gym.report.plot import write_plot
 
@@ -27,20 +29,28 @@ def report(
 
     Example: reflexion-gym report runs/first runs/second --paper --plot curves.pdf
     """
-    runs = load_runs(folders)
+    learning = learning_view(folders[0]) if len(folders) == 1 and holds_learning(folders[0]) else None
+    runs = learning.runs if learning else load_runs(folders)
     out = out or (folders[0] if len(folders) == 1 else Path())
     out = out / FILE_NAME if out.is_dir() or not out.suffix else out
+    if plot and not runs:
+        raise DataError(f"{folders[0]} has no test yet, so there is nothing to plot. Resume it first.")
     if plot:
         write_plot(runs, plot, paper=paper)
         print(f"Wrote {plot}.")
-    write_report(runs, out, paper=paper)
+    write_report(runs, out, paper=paper, learning=learning)
     print(f"Wrote {out}.")
 
 
-def add_report(runs: list[Run], folder: Path) -> None:
+def add_learning_report(folder: Path) -> None:
+    learning = learning_view(folder)
+    add_report(learning.runs, folder, learning)
+
+
+def add_report(runs: list[Run], folder: Path, learning: LearningView | None = None) -> None:
     """After a run, whose results are safe whether or not this works."""
     try:
-        write_report(runs, folder / FILE_NAME)
+        write_report(runs, folder / FILE_NAME, learning=learning)
     except DataError as error:
         say(f"warning: {error}")
     else:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 import json
-import typing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,26 +11,18 @@ import typer
 from reflexion_gym.analysis.run import joint_summaries, load_runs
 from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli import options
+from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
 from reflexion_gym.cli.output import UNFINISHED, exit_status, print_summary, printable, resumable, say
 from reflexion_gym.cli.report import add_report
-from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.experiment.config import CommandSpec, Table, evaluate_arguments, overridden, read_config
-from reflexion_gym.experiment.evaluate import evaluate, new_run_path
-from reflexion_gym.experiment.spec import Flag
+from reflexion_gym.experiment.evaluate import evaluate
 from reflexion_gym.experiment.sweep import combinations, run_sweep
 
-_FLAGS = {
-    name: flag
-    for name, hint in (typing.get_type_hints(CommandSpec, include_extras=True)).items()
-    for flag in getattr(hint, "__metadata__", ())
-    if isinstance(flag, Flag)
-}
+_FLAGS = flags_of(CommandSpec)
 
 
 def run(
-    env: Annotated[
-        str | None, typer.Argument(metavar="ENV", help="An id, its short name, or module:attribute.")
-    ] = None,
+    env: OptionalEnv = None,
     config: Annotated[
         Path | None, typer.Option(help="A TOML file of settings, arms and a sweep. Flags override it.")
     ] = None,
@@ -45,16 +35,12 @@ def run(
 
     Example: reflexion-gym run alfworld --model "$MODEL" --limit 20 --out runs/first
     """
-    pairs = {name: options.parse_pairs(str(f.name), flags[name]) for name, f in _FLAGS.items() if f.kind is dict}
-    file, given = read_config(config) if config else {}, options.given(env=env, **flags | pairs)
+    file, given = read_config(config) if config else {}, given_settings(env, flags, _FLAGS)
     runs = combinations(file, given) if "sweep" in file else {"": overridden(file, given)}
     settings = next(iter(runs.values()))
-    if "env" not in settings:
-        raise ConfigError("Name an env, as in `reflexion-gym run alfworld`. `reflexion-gym list` shows them.")
+    require_env(settings, "run")
     arguments = evaluate_arguments(settings)
-    out = Path(settings.get("out") or new_run_path(settings["env"])).expanduser()
-    if "out" not in settings:
-        say(f"Writing to {out}. Pass that as --out to resume.")
+    out = out_folder(settings)
     with resumable(out):
         raise typer.Exit(_sweep(runs, out, as_json) if "sweep" in file else _single(arguments, out, as_json))
 
@@ -80,15 +66,4 @@ def _sweep(settings: dict[str, Table], out: Path, as_json: bool) -> int:
     return max(statuses)
 
 
-def _parameter(name: str, flag: Flag) -> inspect.Parameter:
-    repeats = flag.kind in (list, dict)
-    names, text = filter(None, [flag.name]), flag.help + " Repeatable." * repeats
-    option = typer.Option(*names, help=text, metavar=flag.metavar, show_default=False)
-    kind = Annotated[(list[str] if repeats else flag.kind) | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-
-
-# Typer reads the flags from the signature.
-run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [*list(inspect.signature(run, eval_str=True).parameters.values())[:-1], *map(_parameter, _FLAGS, _FLAGS.values())]
-)
+add_flags(run, _FLAGS)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from reflexion_gym.core.trial import Trial, blinded
+from reflexion_gym.core.trial import Trial, blinded, changed
 
 
 class Note(NamedTuple):
@@ -51,7 +51,7 @@ class LoggedTrial:
         view = self._views.get((strategy, blind))
         if view is None or view.note != note:
             memory = next((recall.memory for recall in self.trial.recalls if recall.strategy == strategy), "")
-            view = replace(blinded(self.trial) if blind else self.trial, note=note, memory=memory)
+            view = changed(blinded(self.trial) if blind else self.trial, note=note, memory=memory)
             self._views[strategy, blind] = view
         return view
 

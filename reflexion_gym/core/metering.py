@@ -60,6 +60,10 @@ class Meter:
     def charge(self, usage: Usage | None) -> None:
         """Notes a payment, such as one for a reply that could not be used."""
 
+    def count(self, usage: Usage | None) -> None:
+        """Notes a payment for something other than a reply, such as vectors, as part of the caller's own usage."""
+        self.charge(usage)
+
     def charge_unanswered(self, assumed: Usage | None) -> None:
         """Notes a request whose reply never came. Its usage is unknown, and a budget reckons with `assumed`."""
 

@@ -34,3 +34,8 @@ def using_prompt_version(version: int) -> Iterator[None]:
         yield
     finally:
         _version.reset(token)
+
+
+def prompt_version() -> int:
+    """Returns the version that is in force."""
+    return _version.get()

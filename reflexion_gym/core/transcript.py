@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from reflexion_gym.core.trial import Step, Trial
 
+_GAP = "\n(...)\n"
 _ENDINGS = {
     "step-limit": "The attempt ran out of steps.",
     "loop": "The attempt was stopped because it kept repeating itself.",
@@ -31,3 +32,18 @@ def format_feedback(trial: Trial) -> str:
     """Returns why the trial did not pass, as far as its evaluator said."""
     said = trial.verdict.feedback if trial.verdict else ""
     return said or _ENDINGS.get(trial.end_reason, "The attempt did not pass.")
+
+
+def with_solution(trial: Trial) -> str:
+    """Returns the trial's transcript and, if it failed and has one, its solution."""
+    if trial.passed or trial.solution is None:
+        return trial.transcript
+    return f"{trial.transcript}\nA right answer: {trial.solution.strip()}"
+
+
+def shortened(text: str, characters: int) -> str:
+    """Returns the text without its middle, if it has more than so many characters. A mark stands for the gap."""
+    if len(text) <= characters:
+        return text
+    half = characters // 2
+    return f"{text[:half]}{_GAP}{text[-half:]}"

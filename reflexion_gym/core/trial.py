@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
 from reflexion_gym.core.transcript import format_feedback, format_steps
 
@@ -82,6 +82,7 @@ class Trial:
     `closing_notes` are, by strategy, the notes on a task's last trial that were written for later tasks.
     `id` is unique within its run or store, `parent` is the id of the trial that it retries, and `started` is its time
     in ISO 8601, where that is known. These three play no part in whether two trials are equal.
+    `solution` is the task's right answer. Only a learner in `learn` sees one, on a training task's last trial.
     """
 
     task_id: str
@@ -103,6 +104,7 @@ class Trial:
     id: str = field(default="", compare=False, repr=False)
     parent: str | None = field(default=None, compare=False, repr=False)
     started: str | None = field(default=None, compare=False, repr=False)
+    solution: str | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "context", _ReadOnlyDict(self.context))
@@ -128,7 +130,17 @@ class Trial:
         return "\n".join(filter(None, [self.observation.strip(), format_steps(self), result]))
 
 
+AnyTrial = TypeVar("AnyTrial", bound=Trial)
+
+
+def changed(trial: AnyTrial, **fields: Any) -> AnyTrial:
+    """Returns what `dataclasses.replace` would, for fields that are in their final form, in a tenth of the time."""
+    copy = object.__new__(type(trial))
+    vars(copy).update(vars(trial), **fields)
+    return copy
+
+
 def blinded(trial: Trial) -> Trial:
     """Returns the trial without anything that only the env can know."""
     steps = tuple(replace(step, reward=None, feedback=None) for step in trial.steps)
-    return replace(trial, steps=steps, success=None, score=None)
+    return changed(trial, steps=steps, success=None, score=None)

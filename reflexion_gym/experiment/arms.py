@@ -20,6 +20,7 @@ from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.registry.strategies import RESERVED_NAMES, strategy_factories
 from reflexion_gym.strategies.lessons.lessons import Lessons, as_lessons
 from reflexion_gym.strategies.named import name_of, strategies_of, wants_reflector
+from reflexion_gym.strategies.skills.skill import as_skill
 from reflexion_gym.strategies.strategy import Strategy, spans_tasks, writes_notes
 
 # An arm may name one of these in the place of a strategy. It is `retry`, with this rise in temperature for each trial.
@@ -42,6 +43,7 @@ class ArmPlan:
     max_trials: int | None
     select: Select
     baseline: str | None
+    strategies_by_repeat: tuple[tuple[Strategy, ...], ...] = ()  # if each repeat tests the skill of its own training
 
     @functools.cached_property
     def is_stream(self) -> bool:
@@ -52,6 +54,10 @@ class ArmPlan:
     def closing_note_writers(self) -> frozenset[str]:
         """The names of its strategies that write notes for later tasks."""
         return frozenset(each.name for each in self.strategies if spans_tasks(each) and writes_notes(each))
+
+    def strategies_in(self, repeat: int) -> tuple[Strategy, ...]:
+        """Returns the strategies of that repeat."""
+        return self.strategies_by_repeat[repeat] if self.strategies_by_repeat else self.strategies
 
     def temperature(self, trial: int) -> float | None:
         """Returns the temperature that the agent is offered in that trial. The first is left to the model."""
@@ -66,9 +72,9 @@ class ArmPlan:
 
 
 def plan_arms(spec: RunSpec, recipe: Recipe) -> list[ArmPlan]:
-    """Returns the run's arms. With `lessons`, each arm that has none gets a twin that has them."""
+    """Returns the run's arms. With `lessons` or a `skill`, each arm that has none gets a twin that has them."""
     defaults = _default_arm(spec, recipe)
-    given = cast("Mapping[str, Arm]", spec.arms) or {name: Arm(strategy=name) for name in (recipe.strategy, "retry")}
+    given = _given_arms(spec, recipe)
     arms = [_plan_arm(name, arm, defaults) for name, arm in given.items()]
     lessons = as_lessons(spec.lessons)
     for arm in list(arms):
@@ -80,6 +86,26 @@ def plan_arms(spec: RunSpec, recipe: Recipe) -> list[ArmPlan]:
         if arm.baseline is not None and arm.baseline not in others:
             raise unknown_name(f"baseline of the arm {arm.name!r}:", arm.baseline, others or ["(add another arm)"])
     return arms
+
+
+def _given_arms(spec: RunSpec, recipe: Recipe) -> Mapping[str, Arm]:
+    given = cast("Mapping[str, Arm]", spec.arms)
+    if spec.skill is None:
+        return given or {name: Arm(strategy=name) for name in (recipe.strategy, "retry")}
+    skill = as_skill(spec.skill)
+    if not given:
+        return {"skill": Arm(strategy=skill), "retry": Arm()}
+    twins = {
+        f"{name}+skill": replace(arm, skill=skill, baseline=name, strategy=_strategy_of(name, arm))
+        for name, arm in given.items()
+        if arm.skill is None and f"{name}+skill" not in given
+    }
+    return {**given, **twins}
+
+
+def _strategy_of(name: str, arm: Arm) -> Any:
+    """Returns the arm's own strategy. An arm with a reserved name has that one, unless it names another."""
+    return name if arm.strategy is None and name in RESERVED_NAMES else arm.strategy
 
 
 def _default_arm(spec: RunSpec, recipe: Recipe) -> Arm:
@@ -94,7 +120,8 @@ def _default_arm(spec: RunSpec, recipe: Recipe) -> Arm:
 def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
     merged = _with_defaults(name, arm, defaults)
     rise = _TEMPERATURE_RISES.get(merged.strategy, 0.0) if isinstance(merged.strategy, str) else 0.0
-    strategies = () if rise else strategies_of(merged.strategy)
+    skills = [] if merged.skill is None else [as_skill(merged.skill)]
+    strategies = strategies_of(skills if rise else [*skills, merged.strategy])
 
     def model_of(kind: str) -> Model | None:
         choices = [(arm.models or {}).get(kind), arm.model, (defaults.models or {}).get(kind), defaults.model]
@@ -117,7 +144,7 @@ def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
         roles["reflector"] = role("reflector", {} if prompt is None else {"prompt": prompt})
     return ArmPlan(
         name=name,
-        strategy=merged.strategy if rise else name_of(strategies),
+        strategy="+".join([*(each.name for each in strategies), merged.strategy]) if rise else name_of(strategies),
         strategies=strategies,
         strategy_model=strategy_model,
         temperature_rise=rise,
@@ -136,9 +163,7 @@ def asks_for_model(strategies: Sequence[Strategy]) -> bool:
 
 
 def _with_defaults(name: str, arm: Arm, defaults: Arm) -> Arm:
-    own = _those_set(arm, *vars(arm))
-    if name in RESERVED_NAMES:
-        own.setdefault("strategy", name)
+    own = _those_set(replace(arm, strategy=_strategy_of(name, arm)), *vars(arm))
     if arm.agent is not None and arm.agent != defaults.agent:
         own.setdefault("agent_args", None)
     merged = replace(defaults, **own)

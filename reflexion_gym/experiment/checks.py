@@ -81,12 +81,12 @@ def count_workers(plan: Plan, roles: BuiltRoles, asked: int | None, cluster_cpus
     if plan.trial_timeout and any(agent.keeps_state for agent in given):
         _warn(
             "A trial that runs out of time may still change your agent instance during the next. Pass agent_factory=.",
-            7,
+            8,
         )
     if given and cluster_cpus is None:  # On Ray each worker has its own copy.
         if asked and asked > 1 and any(agent.keeps_state for agent in given):
             _warn(
-                "An agent instance gets one worker, since threads would mix its state. Pass agent_factory= for more.", 7
+                "An agent instance gets one worker, since threads would mix its state. Pass agent_factory= for more.", 8
             )
             return 1
         return asked or 1
@@ -100,7 +100,7 @@ def workers_within_open_files(workers: int) -> int:
     """Returns as many of the workers as can each have a connection and a file open."""
     most = max(1, (free_descriptors() - _DESCRIPTORS_KEPT_FREE) // _DESCRIPTORS_PER_WORKER)
     if workers > most:
-        _warn(f"The limit on open files allows {most} workers, not {workers}. For more, raise it with `ulimit -n`.", 7)
+        _warn(f"The limit on open files allows {most} workers, not {workers}. For more, raise it with `ulimit -n`.", 8)
     return min(workers, most)
 
 

@@ -70,7 +70,7 @@ class CommandSpec(_ModelOptions, RunSpec):
     reflector_model: Annotated[StrictStr | None, Flag(str, "Another model for the reflector.")] = None
 
 
-def read_config(path: Path) -> Table:
+def read_config(path: Path, kind: type[CommandSpec] = CommandSpec) -> Table:
     try:
         settings: Table = tomllib.loads(read_text(path, max_bytes=_MAX_BYTES))
         if settings.pop("format", _FORMAT) != _FORMAT:
@@ -81,13 +81,13 @@ def read_config(path: Path) -> Table:
         raise ConfigError(f"{path} is not valid TOML: {error}. Correct it there.") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    check_config({name: value for name, value in settings.items() if name != "sweep"}, str(path))
+    check_config({name: value for name, value in settings.items() if name != "sweep"}, str(path), kind)
     return settings
 
 
-def check_config(settings: Table, source: str) -> None:
+def check_config(settings: Table, source: str, kind: type[CommandSpec] = CommandSpec) -> None:
     try:
-        validated(CommandSpec, _with_models(settings, lambda table, where: validated(_ModelTable, table, where).spec))
+        validated(kind, _with_models(settings, lambda table, where: validated(_ModelTable, table, where).spec))
     except ConfigError as error:
         raise ConfigError(f"{source}: {error}") from None
 

@@ -26,6 +26,7 @@ from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.store.manifest import ADDRESSES, FORMAT, ArmRecord, CodeVersion, EnvRecord, Manifest, storable
 from reflexion_gym.store.migrations import format_2_fingerprint
 from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
+from reflexion_gym.strategies.skills.skill import Skill
 from reflexion_gym.tasks.function_env import check_of
 from reflexion_gym.tasks.task_env import TaskEnv, copied_tasks, task_fingerprint
 from reflexion_gym.tasks.task_sources import context_of, task_source, wording_varies
@@ -151,14 +152,20 @@ def _at_no_cost() -> Iterator[None]:
 
 
 def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str]) -> dict[str, int]:
-    """Returns, for each arm, how many of the run's tasks its lessons were learned on."""
-    arms = [arm for arm in plan.arms if isinstance(arm.lessons, Lessons)]
+    """Returns, for each arm, how many of the run's tasks its lessons or its skill were learned on."""
+    skills = {
+        arm.name: [each for each in arm.strategies if isinstance(each, Skill) and each.sources] for arm in plan.arms
+    }
+    arms = [arm for arm in plan.arms if isinstance(arm.lessons, Lessons) or skills[arm.name]]
     overlap: Counter[str] = Counter()
     for task_id in task_ids if arms else ():
         opening = ""
         with _at_no_cost():
             opening = task_source(env).open(task_id, 0, {})[0]
-        overlap.update(arm.name for arm in arms if was_learned_on(arm.lessons, task_id, opening, context_of(env)))
+        task = task_id, opening, context_of(env)
+        for arm in arms:
+            if was_learned_on(arm.lessons, *task) or any(skill.was_learned_on(*task) for skill in skills[arm.name]):
+                overlap[arm.name] += 1
     return dict(overlap)
 
 

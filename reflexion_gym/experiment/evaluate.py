@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import functools
-import inspect
 import re
 import secrets
 import warnings
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec
+from typing import NamedTuple
 
 from reflexion_gym.analysis.notes import cautions, leaks
 from reflexion_gym.analysis.run import Run, run_with_index
@@ -31,28 +29,14 @@ from reflexion_gym.experiment.ray_executor import RayRunner, ray_cluster
 from reflexion_gym.experiment.schedule import Schedule
 from reflexion_gym.experiment.setting_up import SetUpMeter
 from reflexion_gym.experiment.spec import RunSpec
-from reflexion_gym.experiment.validation import validated
+from reflexion_gym.experiment.validation import taking_fields_of
 from reflexion_gym.experiment.worker import Worker
 from reflexion_gym.registry.envs import recipe_for, short_name
 from reflexion_gym.store.folder import RunFolder, open_folder, stored_manifest
 from reflexion_gym.store.manifest import Manifest
 
-P = ParamSpec("P")
 
-
-def _taking_fields_of(kind: Callable[P, RunSpec]) -> Callable[[Callable[[RunSpec], Run]], Callable[P, Run]]:
-    def decorate(function: Callable[[RunSpec], Run]) -> Callable[..., Run]:
-        @functools.wraps(function)
-        def with_fields(env: Any, **settings: Any) -> Run:
-            return function(validated(RunSpec, {"env": env, **settings}))
-
-        with_fields.__signature__ = inspect.signature(kind).replace(return_annotation=Run)  # type: ignore[attr-defined]
-        return with_fields
-
-    return decorate
-
-
-@_taking_fields_of(RunSpec)
+@taking_fields_of(RunSpec)
 def evaluate(spec: RunSpec) -> Run:
     """Runs every arm on every task, writes each trial to `out` as it ends, and returns the `Run`.
 
@@ -77,8 +61,19 @@ class PreparedRun(NamedTuple):
 
 
 def carry_out(prepared: PreparedRun, budget: Budget) -> Run:
-    """Plays what is left of the run, as far as the budget goes."""
-    spec, path, plan, roles, manifest, set_up_meter = prepared
+    """Plays what is left of the run, as far as the budget goes, and warns of what it could not finish."""
+    run, ledger = play_run(prepared, budget)
+    if isinstance(ledger.stop_reason, BudgetSpent):
+        _warn(f"Stopped early: {ledger.stop_reason}. Raise the budget and resume {run.path} to go on.")
+    if errors := sum(tally.errors for tally in ledger.tallies.values()):
+        example = run.errors[-1]["message"]
+        _warn(f"{errors} trials ended in an error, such as: {example} Resume {run.path} to retry them.")
+    return run
+
+
+def play_run(prepared: PreparedRun, budget: Budget, only: Collection[str] | None = None) -> tuple[Run, Ledger]:
+    """Plays what is left of the run, or of `only` these tasks. It raises for any stop but that of the budget."""
+    spec, path, plan, _, manifest, set_up_meter = prepared
     cache_dir = None if spec.cache_dir is None else Path(spec.cache_dir)
     with (
         using_prompt_version(plan.prompt_version),
@@ -87,21 +82,16 @@ def carry_out(prepared: PreparedRun, budget: Budget) -> Run:
     ):
         ledger = Ledger(folder, budget, spec.on_trial)
         set_up_meter.hand_over_to(ledger)
-        _execute(spec, plan, roles, folder, ledger)
+        _execute(prepared, folder, ledger, only)
         if isinstance(ledger.stop_reason, BudgetSpent):
             folder.manifest.stopped_by_budget = True
             folder.save_manifest()
-    run = run_with_index(path, folder.index)
-    if isinstance(ledger.stop_reason, BudgetSpent):
-        _warn(f"Stopped early: {ledger.stop_reason}. Raise the budget and resume {path} to go on.")
-    elif ledger.stop_reason is not None:
+    if not isinstance(ledger.stop_reason, BudgetSpent | None):
         raise ledger.stop_reason
-    if errors := sum(tally.errors for tally in ledger.tallies.values()):
-        _warn(f"{errors} trials ended in an error, such as: {run.errors[-1]['message']} Resume {path} to retry them.")
-    return run
+    return run_with_index(path, folder.index, {arm.name: arm.strategies for arm in plan.arms}), ledger
 
 
-def prepare(spec: RunSpec, *, may_spend: bool = True) -> PreparedRun:
+def prepare(spec: RunSpec, *, may_spend: bool = True, fingerprints: Fingerprints | None = None) -> PreparedRun:
     """Returns the run with its folder, plan, roles and manifest. It refuses all that it can, and writes nothing.
 
     Without `may_spend`, it raises `WouldSpend` if building the env or a role needs a new reply from a `Model`.
@@ -110,7 +100,7 @@ def prepare(spec: RunSpec, *, may_spend: bool = True) -> PreparedRun:
     path = new_run_path(env_plan.name) if spec.out is None else Path(spec.out).expanduser()
     old = stored_manifest(path)
     prompt_version = spec.prompt_version or (old.prompt_version if old else NEWEST_PROMPT_VERSION)
-    fingerprints = Fingerprints(path)
+    fingerprints = fingerprints or Fingerprints(path)
     meter = SetUpMeter(path, old, fingerprints, may_spend=may_spend)
     with using_prompt_version(prompt_version), in_context(CallContext(meter)), env_plan.make() as env:
         run_id = old.run_id if old else secrets.token_hex(8)
@@ -129,13 +119,14 @@ def new_run_path(env_name: str) -> Path:
     return Path("runs", f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
 
 
-def _execute(spec: RunSpec, plan: Plan, roles: BuiltRoles, folder: RunFolder, ledger: Ledger) -> None:
+def _execute(prepared: PreparedRun, folder: RunFolder, ledger: Ledger, only: Collection[str] | None) -> None:
+    spec, plan, roles = prepared.spec, prepared.plan, prepared.roles
     manifest, on_ray = folder.manifest, spec.executor == "ray"
     has_closing_notes = any(arm.closing_note_writers for arm in plan.arms)
-    schedule = Schedule(manifest, ledger, has_closing_notes=has_closing_notes)
+    schedule = Schedule(manifest, ledger, has_closing_notes=has_closing_notes, only=only)
     cautioned = list(cautions(manifest, len(folder.index.entries) + schedule.jobs))
     for message in cautioned:
-        _warn(message, stacklevel=6)
+        _warn(message, stacklevel=7)
     # In the stored order, so that the same arm leads a shared first trial after a resume.
     plan = replace(plan, arms=tuple(sorted(plan.arms, key=lambda arm: list(manifest.arms).index(arm.name))))
     shown = spec.progress and not checks.is_interactive(roles)
@@ -152,7 +143,7 @@ def _execute(spec: RunSpec, plan: Plan, roles: BuiltRoles, folder: RunFolder, le
             folder.save_manifest()
             for message in leaks(manifest):
                 if message not in cautioned:
-                    _warn(message, stacklevel=6)
+                    _warn(message, stacklevel=7)
 
 
 def _warn(message: str, stacklevel: int = 5) -> None:

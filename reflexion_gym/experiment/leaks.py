@@ -19,6 +19,8 @@ def leaking_arms(plan: Plan, roles: BuiltRoles, manifest: Manifest, ledger: Ledg
 
     It spends nothing, since a recall that depends only on its past finds its model's replies in the cache.
     """
+    if manifest.earlier_trials:
+        return []
     job = Job(manifest.order(0)[0], 0)
     versions = Counter(version.arm for version in manifest.editions if version.part == "strategy")
     leaking = []
@@ -37,7 +39,7 @@ def _recalled_anew(plan: Plan, arm: ArmPlan, roles: BuiltRoles, ledger: Ledger, 
     account = JobAccount(ledger, arm.name, job, ledger.replies(job), plan.fingerprints, cache_only)
     meter = RoleMeter(account, CallSite(plan.seed, plan.arms_that_open_alike[arm.name][0], 1, "reflector"))
     loop = build_loop(
-        arm.strategies,
+        arm.strategies_in(0),
         plan.rules(arm),
         evaluator=roles[arm.name]["evaluator"],
         reflector=roles[arm.name].get("reflector"),

@@ -18,7 +18,7 @@ from reflexion_gym.core.naming import callable_name, in_seeded_order
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.experiment.arms import ArmPlan, plan_arms
 from reflexion_gym.experiment.spec import RunSpec
-from reflexion_gym.experiment.streams import Streams
+from reflexion_gym.experiment.streams import Streams, Training
 from reflexion_gym.loop.episode import SuccessTest
 from reflexion_gym.loop.role import Role
 from reflexion_gym.registry.envs import Recipe, find_env_id, recipe_of
@@ -75,6 +75,7 @@ class Plan:
     success: SuccessTest | None
     fingerprints: Fingerprints
     streams: Streams
+    training: Training
 
     @functools.cached_property
     def arms_that_open_alike(self) -> dict[str, list[str]]:
@@ -112,6 +113,7 @@ def plan_run(
         success=spec.success,
         fingerprints=fingerprints,
         streams=Streams(),
+        training=Training(),
     )
 
 

@@ -174,6 +174,10 @@ class RoleMeter(Meter):
     def charge(self, usage: Usage | None) -> None:
         self._account.ledger.paid(usage, self._account.arm, self._account.job)
 
+    def count(self, usage: Usage | None) -> None:
+        self.charge(usage)
+        self.spent.append(usage)
+
     def charge_unanswered(self, assumed: Usage | None) -> None:
         self._account.ledger.paid_unanswered(assumed)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from reflexion_gym.experiment.ledger import Ledger
@@ -46,11 +46,16 @@ class _WorkQueue:
 
 
 class Schedule:
-    """The work that is left in a run. `jobs` counts its jobs, and `width` is the most that can run at once."""
+    """The work that is left in a run, or in `only` these tasks of it.
 
-    def __init__(self, manifest: Manifest, ledger: Ledger, *, has_closing_notes: bool) -> None:
-        jobs = ledger.open_jobs(list(manifest.arms))
-        in_streams = set(ledger.open_jobs(manifest.stream_arms))
+    `jobs` counts its jobs, and `width` is the most that can run at once.
+    """
+
+    def __init__(
+        self, manifest: Manifest, ledger: Ledger, *, has_closing_notes: bool, only: Collection[str] | None = None
+    ) -> None:
+        jobs = [job for job in ledger.open_jobs(list(manifest.arms)) if only is None or job.task_id in only]
+        in_streams = set(ledger.open_jobs(manifest.stream_arms)).intersection(jobs)
         independent = [Work([job]) for job in jobs if job not in in_streams]
         self._queues = [
             _WorkQueue(repeat, _batches(manifest, repeat, in_streams, has_closing_notes))

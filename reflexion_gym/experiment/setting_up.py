@@ -7,17 +7,23 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter, OpenCall, Request, WouldSpend
 from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.usage import Usage
-from reflexion_gym.experiment.ledger import Ledger
 from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.store.records import Job
 from reflexion_gym.store.reply_cache import Replies, ReplyCache, StoredReply
 
 _NO_JOB = Job("", -1)
+
+
+class Payee(Protocol):
+    """What records a payment, such as a `Ledger`."""
+
+    def paid(self, usage: Usage | None, arm: str, job: Job, reply: StoredReply | None) -> None: ...
 
 
 class SetUpMeter(Meter):
@@ -49,6 +55,7 @@ class SetUpMeter(Meter):
     def charge(self, usage: Usage | None) -> None:
         self._payments.append((usage, None))
 
-    def hand_over_to(self, ledger: Ledger) -> None:
+    def hand_over_to(self, ledger: Payee) -> None:
         for usage, reply in self._payments:
             ledger.paid(usage, "", _NO_JOB, reply)
+        self._payments.clear()

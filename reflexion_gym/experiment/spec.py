@@ -79,6 +79,7 @@ Models = Mapping[Annotated[str, _one_of("role", *ROLES)], Choice | None]
 Place = StrictStr | InstanceOf[os.PathLike]  # type: ignore[type-arg]
 ArmChoice = str | InstanceOf[Strategy]
 LessonsChoice = SkipValidation[Any]
+SkillChoice = SkipValidation[Any]
 _BY_NAME = Flag(str, "A name that `reflexion-gym list` shows, or module:attribute for your own.")
 
 
@@ -89,6 +90,7 @@ class Arm:
     `strategy` is a name, a `Strategy` or a list of them. `warming` is `retry` at a temperature that keeps rising.
     `models` maps a role (`agent`, `evaluator`, `reflector`) to its model, and `model` serves the rest.
     `lessons` is a `Lessons`, its file, or any object with `recall(text)`.
+    `skill` is a `Skill`, or its path, that is shown before what the strategy recalls.
     `max_trials` is the arm's own limit, and `baseline` names the arm that it is compared with.
     `select` says which attempt counts where there is no oracle: the `last`, the `best` by the verdict's score, or
     the one that wins a `vote` among the answers.
@@ -104,6 +106,7 @@ class Arm:
     model: Choice | None = None
     models: Models | None = None
     lessons: LessonsChoice = None
+    skill: SkillChoice = None
     max_trials: Count | None = None
     baseline: StrictStr | None = None
     select: Annotated[str, _one_of("select", "last", "best", "vote")] | None = None
@@ -143,6 +146,10 @@ class RunSpec:
     reflector: Annotated[Choice | None, _BY_NAME] = None
     window: Annotated[Count | None, Flag(int, "How many reflections the agent reads.")] = None
     lessons: Annotated[LessonsChoice, Flag(str, "Also run each arm with these lessons.", "FILE")] = None
+    skill: Annotated[
+        SkillChoice,
+        Flag(str, "Test this skill, a folder or a Markdown file: against retry, or on top of each --arm.", "PATH"),
+    ] = None
     stop_on_loop: Annotated[bool | None, Flag(bool, "End a trial that repeats itself.")] = None
     success: Function | None = None
     prompt_version: Annotated[

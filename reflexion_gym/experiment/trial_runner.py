@@ -16,7 +16,7 @@ from reflexion_gym.core.log import LogPrefix
 from reflexion_gym.core.metering import UsageCollector
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.roles import Info
-from reflexion_gym.core.trial import Trial
+from reflexion_gym.core.trial import Trial, changed
 from reflexion_gym.core.usage import FREE, Usage, total_usage
 from reflexion_gym.experiment.arms import ArmPlan
 from reflexion_gym.experiment.ledger import Ledger
@@ -28,6 +28,7 @@ from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.loop.trial_loop import DueNote, TrialLoop
 from reflexion_gym.models.model import private_copy
 from reflexion_gym.store.error_records import BrokenAttempt
+from reflexion_gym.store.manifest import stream_id
 from reflexion_gym.store.records import Job, RunNote, RunTrial, run_trial_id, without_calls
 from reflexion_gym.tasks.task_sources import context_of, task_source, tools_of
 from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
@@ -70,7 +71,7 @@ class TrialRunner:
     def loop(self, arm: ArmPlan, job: Job, history: Iterable[RunTrial], earlier: LogPrefix | None) -> TrialLoop:
         """Returns the loop for one arm on one job, which goes on from its stored trials."""
         return build_loop(
-            arm.strategies,
+            arm.strategies_in(job.repeat),
             self._plan.rules(arm),
             evaluator=self._roles[arm.name, "evaluator"],
             reflector=self._roles.get((arm.name, "reflector")),
@@ -80,7 +81,7 @@ class TrialRunner:
             history=map(without_calls, history),
             earlier=earlier,
             name_trial=lambda task_id, number: run_trial_id(arm.name, job, number),
-            stream=text_hash(f"{self._plan.run_id}/{job.repeat}/{arm.name}"),
+            stream=self._plan.training.stream or stream_id(self._plan.run_id, arm.name, job.repeat),
         )
 
     def next_trial(self, loop: TrialLoop, arm: ArmPlan, account: JobAccount, firsts: Sequence[RunTrial]) -> RunTrial:
@@ -201,7 +202,7 @@ class TrialRunner:
         except BaseException:
             account.ledger.keep_unjudged(attempt)
             raise
-        return replace(
+        return changed(
             attempt,
             verdict=verdict,
             usage={**attempt.usage, "evaluator": meter.usage},

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import operator
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
 
+P = ParamSpec("P")
+S = TypeVar("S")
 T = TypeVar("T")
 
 _EXPECTED = {
@@ -78,3 +82,18 @@ def _described(value: object) -> str:
     if isinstance(value, str):
         return "text"  # It is not repeated, as it may be a key in the wrong place.
     return repr(value) if isinstance(value, int | float) else type(value).__name__
+
+
+def taking_fields_of(kind: Callable[P, S]) -> Callable[[Callable[[S], T]], Callable[P, T]]:
+    """Returns a decorator. It turns a function of one such dataclass into a function of its fields, `env` first."""
+
+    def decorate(function: Callable[[S], T]) -> Callable[..., T]:
+        @functools.wraps(function)
+        def with_fields(env: Any, **settings: Any) -> T:
+            return function(validated(cast("type[S]", kind), {"env": env, **settings}))
+
+        returned = typing.get_type_hints(function)["return"]
+        with_fields.__signature__ = inspect.signature(kind).replace(return_annotation=returned)  # type: ignore[attr-defined]
+        return with_fields
+
+    return decorate

@@ -30,7 +30,7 @@ T = TypeVar("T")
 Histories = dict[str, list[RunTrial]]  # by arm
 
 # Every other task would meet these too.
-_FATAL = (FatalModelError, ConfigError, MissingExtraError, RunFolderError)
+FATAL_ERRORS = (FatalModelError, ConfigError, MissingExtraError, RunFolderError)
 _PATIENCE_SECONDS = 600  # for what is no part of a trial
 _LOOK_SECONDS = 0.02
 _QUIET_LOOKS = 5  # An agent between two requests is seen outside the network only for a moment.
@@ -122,7 +122,8 @@ class Worker:
         for position in range(ledger.noted_until(arm.name, repeat), work.earlier_tasks):
             ((job, history),) = ledger.stream(arm.name, repeat, position, position + 1)
             if history and arm.closing_note_writers - history[-1].closing_notes.keys():
-                loop = self._loop(arm, job, history, position)
+                shown = self._plan.training.with_solution(history, self._plan.rules(arm))
+                loop = self._loop(arm, job, shown, position)
                 account = self._account(arm, job, ledger.replies(job))
                 with self._recording_errors(arm, work.jobs):
                     for due in loop.notes_due(None):
@@ -135,7 +136,7 @@ class Worker:
         """Records an error of the block for these jobs, unless it is one that must stop the run."""
         try:
             yield
-        except _FATAL:
+        except FATAL_ERRORS:
             raise
         except Overdue:
             message = f"The trial took more than {self._plan.trial_timeout:g} s. Raise trial_timeout if it needs to."
@@ -176,7 +177,9 @@ class Worker:
         return JobAccount(self._ledger, arm.name, job, replies, self._plan.fingerprints, self._runner.in_flight)
 
     def _loop(self, arm: ArmPlan, job: Job, history: list[RunTrial], earlier_tasks: int) -> TrialLoop:
-        earlier = self._plan.streams.first(earlier_tasks, arm, job.repeat, self._ledger) if arm.is_stream else None
+        plan, earlier = self._plan, None
+        if arm.is_stream:
+            earlier = plan.streams.first(earlier_tasks, arm, job.repeat, self._ledger, plan.training, plan.rules(arm))
         return self._runner.loop(arm, job, history, earlier)
 
 

@@ -21,6 +21,8 @@ from reflexion_gym.loop.role import Role
 from reflexion_gym.models.faults import is_fatal_sdk_error
 from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.skills.freezing import frozen_by_asking
+from reflexion_gym.strategies.skills.skill import Skill
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply, spans_tasks, writes_notes
 
 
@@ -68,9 +70,18 @@ class BoundStrategy:
         text = self._require_text(self._call(self._strategy.recall, "recall", opening, past), "recall")
         return Recall(self.name, note, str(text), text.items if isinstance(text, Recollection) else ())
 
-    def _call(self, method: Callable[[Trial, Past], Any], what: str, trial: Trial, past: Past) -> object:
+    def freeze(self, past: Past) -> Skill:
+        """Returns what the strategy has learnt from the past, as a skill."""
+        skill = self._call(self._strategy.freeze, "freeze", past)
+        if skill is None:
+            return frozen_by_asking(lambda opening: self.recall(opening, past, ""), past)
+        if not isinstance(skill, Skill):
+            raise ConfigError(f"The freeze of the strategy {self.name} must return a Skill, not {skill!r:.80}.")
+        return skill
+
+    def _call(self, method: Callable[..., Any], what: str, *arguments: Trial | Past) -> object:
         try:
-            return wait_for(method(trial, past))
+            return wait_for(method(*arguments))
         except Exception as error:
             if isinstance(error, ReflexionError) or is_passed_on_unchanged(error) or is_fatal_sdk_error(error):
                 raise

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Info
-from reflexion_gym.core.trial import EndReason, Step, Trial, Verdict
+from reflexion_gym.core.trial import EndReason, Step, Trial, Verdict, changed
 from reflexion_gym.core.usage import Reply
 
 SuccessTest = Callable[[str, float, Info], bool]
@@ -79,4 +79,4 @@ class Episode:
 
     def _trial(self, reason: EndReason, success: bool) -> Trial:
         score = sum(step.reward or 0.0 for step in self.steps)
-        return replace(self.opening, steps=tuple(self.steps), end_reason=reason, success=success, score=score)
+        return changed(self.opening, steps=tuple(self.steps), end_reason=reason, success=success, score=score)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +14,15 @@ from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.rules import UNJUDGED_ENDS, Rules
 from reflexion_gym.core.transcript import format_feedback
-from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded
+from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded, changed
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.episode import Episode
 from reflexion_gym.loop.history import History
 from reflexion_gym.loop.role import Role
 from reflexion_gym.strategies.given import GivenLessons, GivenReflections
 from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.skills.freezing import sources_of
+from reflexion_gym.strategies.skills.skill import Skill, combined
 
 # Gives the id for a task's trial of that number.
 TrialNamer = Callable[[str, int], str]
@@ -153,12 +154,19 @@ class TrialLoop:
     def judge(self, trial: Trial) -> Trial:
         """Returns the trial with its verdict. One that ended without an answer fails, and no evaluator is asked."""
         if trial.end_reason in UNJUDGED_ENDS:
-            return replace(trial, verdict=Verdict(False, 0.0, format_feedback(trial)))
-        return replace(trial, verdict=_as_verdict(self.evaluator(self.as_roles_see_it(trial))))
+            return changed(trial, verdict=Verdict(False, 0.0, format_feedback(trial)))
+        return changed(trial, verdict=_as_verdict(self.evaluator(self.as_roles_see_it(trial))))
 
     def record(self, judged: Trial) -> Trial:
         """Adds the trial to the history, and returns it as it is kept."""
         return self.history.add(judged)
+
+    def freeze(self) -> Skill:
+        """Returns as one skill what the strategies would tell a new task, from the notes that have been written."""
+        lasting = [strategy for strategy in self._strategies if strategy.scope != "task"]
+        skills = [strategy.freeze(self._past(strategy, "", self._in_scope(strategy, ""))) for strategy in lasting]
+        trials = (entry.trial for log, end in self.history.across_tasks() for entry in log.entries[:end])
+        return combined(skills, sources_of(trials))
 
     def _with_memory(self, opening: Trial, strategies: Sequence[BoundStrategy], notes: Mapping[str, Note]) -> Trial:
         texts: list[str] = []
@@ -175,13 +183,13 @@ class TrialLoop:
             has_something = recall.note or recall.memory or (note and strategy.spans_tasks)
             # What the caller gave has fields of its own in a trial, `lessons` and `reflections`.
             if strategy.name == GivenLessons.name:
-                opening = replace(opening, lessons=tuple(item.text for item in recall.items))
+                opening = changed(opening, lessons=tuple(item.text for item in recall.items))
             elif has_something and strategy.name != GivenReflections.name:
                 recalls.append(recall)
         if tells_of_this_task and (opening.number > 1 or opening.reflections):
             texts.append(_NEW_ATTEMPT)
         memory = "".join(f"{text}\n\n" for text in texts if text)
-        return replace(opening, memory=memory, recalls=tuple(recalls)) if memory or recalls else opening
+        return changed(opening, memory=memory, recalls=tuple(recalls)) if memory or recalls else opening
 
     def _in_scope(self, strategy: BoundStrategy, task_id: str) -> list[LogPrefix]:
         if strategy.spans_tasks:

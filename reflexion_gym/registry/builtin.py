@@ -61,3 +61,7 @@ def register_builtins() -> None:
     register_strategy("examples", "reflexion_gym.strategies.examples:Examples")
     register_strategy("random-examples", "reflexion_gym.strategies.examples:random_examples")
     register_strategy("playbook", "reflexion_gym.strategies.playbook:Playbook")
+    register_strategy("insights", "reflexion_gym.strategies.insights:Insights")
+    register_strategy("history", "reflexion_gym.strategies.history:History")
+    register_strategy("gepa", "reflexion_gym.strategies.gepa:Gepa")
+    register_strategy("places", "reflexion_gym.envs.alfworld.places:Places")

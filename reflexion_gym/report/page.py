@@ -20,6 +20,7 @@ from reflexion_gym.charts.layout import chart
 from reflexion_gym.charts.styles import COLOURS
 from reflexion_gym.charts.templates import templates
 from reflexion_gym.files.writing import saving
+from reflexion_gym.report.learning import LearningView
 from reflexion_gym.report.shown_runs import ShownRun, joint_curves, shown_runs
 from reflexion_gym.report.task_rows import knows_notes, task_rows
 from reflexion_gym.store.folder import require_no_run_file
@@ -38,14 +39,16 @@ _REASONS = {
 }
 
 
-def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False) -> None:
+def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False, learning: LearningView | None = None) -> None:
+    """Writes the page. With `learning`, that comes first, and the runs are its test, if it has begun."""
     require_no_run_file(path)
-    shown = shown_runs(runs, paper=paper)
+    shown = shown_runs(runs, paper=paper) if runs else []
     script = "".join((_ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     pieces = _template().generate(
         runs=list(map(_view, shown)),
-        joint=chart(joint_curves(shown), "trial"),
-        table=_table(shown),
+        learning=learning,
+        joint=chart(joint_curves(shown), "trial") if shown else None,
+        table=_table(shown) if shown else None,
         text_columns=TEXT_COLUMNS,
         style=(_ASSETS / "report.css").read_text(encoding="utf-8"),
         colours=COLOURS,

@@ -32,6 +32,10 @@ class GrowingIndex:
             texts.append(len(self))
         self._lengths.append(len(terms))
 
+    def extend(self, texts: Sequence[str]) -> None:
+        for text in texts:
+            self.add(text)
+
     def lengths(self, end: int) -> np.ndarray:
         return np.asarray(self._lengths[:end])
 

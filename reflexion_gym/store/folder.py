@@ -18,6 +18,7 @@ from reflexion_gym.store.index import Index
 from reflexion_gym.store.journal import Journal, read_journal
 from reflexion_gym.store.manifest import (
     ERRORS,
+    LEARNING,
     MANIFEST,
     NOTES,
     SPENDING,
@@ -96,7 +97,7 @@ def stored_manifest(path: Path) -> Manifest | None:
     """Returns the manifest of the run in that folder, or `None` if the folder holds no run."""
     if (path / MANIFEST).is_file():
         return read_manifest(path)
-    for name in _JOURNALS:
+    for name in (LEARNING, *_JOURNALS):
         if (path / name).exists():
             raise RunFolderError(f"{path} holds a {name} but no {MANIFEST}. Choose another out folder.")
     return None
@@ -105,7 +106,9 @@ def stored_manifest(path: Path) -> Manifest | None:
 def require_no_run_file(path: Path) -> None:
     """Raises if an output at this path would take the place of a run's records."""
     place = path.resolve()
-    if place.name in (MANIFEST, *_JOURNALS) and (place.parent / MANIFEST).exists():
+    if (place.name in (MANIFEST, *_JOURNALS) and (place.parent / MANIFEST).exists()) or (
+        place.name == LEARNING and place.exists()
+    ):
         raise RunFolderError(f"{path} belongs to a run, and would be lost. Choose another name.")
 
 

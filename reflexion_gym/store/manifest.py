@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
-from reflexion_gym.core.naming import in_seeded_order, json_stand_in
+from reflexion_gym.core.naming import in_seeded_order, json_stand_in, text_hash
 from reflexion_gym.core.rules import Rules, Select
 from reflexion_gym.core.secrets import HIDDEN, is_secret_name, redact
 from reflexion_gym.files.text import read_text
@@ -21,6 +21,7 @@ from reflexion_gym.store.migrations import upgraded_manifest
 
 FORMAT = 4
 MANIFEST = "run.json"
+LEARNING = "learn.json"  # marks the folder of a `learn`, which holds runs and is none itself
 TRIALS = "trials.jsonl"
 NOTES = "notes.jsonl"
 ERRORS = "errors.jsonl"
@@ -52,6 +53,8 @@ class ArmRecord(BaseModel):
     select: Select = "last"
     baseline: str | None = None
     scope: Literal["task", "run"] = "task"
+    trained_per_repeat: bool = False  # whether each repeat has the skill of its own training
+    is_compared: bool = True  # false for a control that only stands beside the comparison
 
     @property
     def roles(self) -> dict[str, RoleRecord]:
@@ -111,6 +114,7 @@ class Manifest(BaseModel):
     imported: bool = False
     repeats: int
     batch: int = 1
+    earlier_trials: int = 0  # that its stream began with, in a stretch of `learn`
     arms: dict[str, ArmRecord]
     editions: list[CodeVersion]
     caveat: str
@@ -146,8 +150,16 @@ class Manifest(BaseModel):
         """An id that tells this run from others. Formats 1 to 3 have only the time at which they began."""
         return self.id or self.created
 
+    def stream_id(self, arm: str, repeat: int) -> str:
+        return stream_id(self.run_id, arm, repeat)
+
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
+
+
+def stream_id(run_id: str, arm: str, repeat: int) -> str:
+    """Returns the id that a strategy finds as `past.stream`."""
+    return text_hash(f"{run_id}/{repeat}/{arm}")
 
 
 def storable(value: Any) -> Any:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reflexion_gym.core.log import Note
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.core.trial import MemoryItem, Recall, Step, Trial, Verdict
+from reflexion_gym.core.trial import MemoryItem, Recall, Step, Trial, Verdict, changed
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.store.calls import ModelCall, pack, unpack
 from reflexion_gym.store.journal import JsonObject, as_object, usage_in
@@ -62,7 +62,7 @@ class RunTrial(Trial):
 
 def without_calls(trial: RunTrial) -> RunTrial:
     """Returns the trial as roles may see it, since the prompt of an env's own grader may hold the answer."""
-    return replace(trial, calls=()) if trial.calls else trial
+    return changed(trial, calls=()) if trial.calls else trial
 
 
 class RunNote(NamedTuple):
@@ -80,7 +80,8 @@ class RunNote(NamedTuple):
 def trial_to_json(trial: Trial) -> JsonObject:
     """Returns the fields that any trial has, in JSON's types."""
     row = dict(vars(trial))
-    del row["note"]  # Only a strategy's view of a trial has one.
+    del row["note"]  # Only a strategy's view of a trial has one, or a solution.
+    row.pop("solution", None)
     if not trial.closing_notes:
         del row["closing_notes"]
     row["steps"] = [as_object(step) for step in trial.steps]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.log import LogPrefix
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.search.vectors import GrowingVectors, ranked_by_vectors
 
 if TYPE_CHECKING:
+    from reflexion_gym.models.embeddings import EmbeddingsLike
     from reflexion_gym.search.growing import GrowingIndex
 
 T = TypeVar("T")
@@ -42,15 +44,26 @@ class Past(Sequence[Trial]):
         self._strategy = strategy
         self._blind = blind
 
-    def similar(self, text: str, count: int = 3, *, where: Callable[[Trial], object] | None = None) -> list[Trial]:
-        """Returns the `count` trials whose openings are most like the text, by BM25, the closest first.
+    def similar(
+        self,
+        text: str,
+        count: int = 3,
+        *,
+        where: Callable[[Trial], object] | None = None,
+        by: EmbeddingsLike | None = None,
+    ) -> list[Trial]:
+        """Returns the `count` trials whose openings are most like the text, the closest first.
 
         Of equals the latest comes first. With `where`, only the trials for which it is true are taken.
+        Likeness is by shared words (BM25), unless `by` is an `Embeddings` or its `spec`.
         """
         from reflexion_gym.search.growing import ranked  # Most strategies never search.
 
         count = require_count("count", count, 0)
-        positions = ranked(text, [(_search_index(prefix), prefix.end) for prefix in self._prefixes])
+        if by is None:
+            positions = ranked(text, [(_search_index(prefix), prefix.end) for prefix in self._prefixes])
+        else:
+            positions = ranked_by_vectors(text, [(_vectors(prefix, by), prefix.end) for prefix in self._prefixes])
         trials = (self[position] for position in positions)
         return list(itertools.islice(filter(where, trials), count))
 
@@ -118,3 +131,15 @@ def _search_index(prefix: LogPrefix) -> GrowingIndex:
         for entry in prefix.log.entries[len(index) : prefix.end]:
             index.add(entry.trial.observation)
         return index
+
+
+def _vectors(prefix: LogPrefix, by: EmbeddingsLike) -> GrowingVectors:
+    """Returns the vectors of the log's openings, for at least this prefix."""
+    from reflexion_gym.models.embeddings import as_embeddings
+
+    embeddings = as_embeddings(by)
+    key = ("vectors", embeddings.spec if isinstance(embeddings.spec, Hashable) else id(embeddings.spec))
+    with _indexing:
+        vectors: GrowingVectors = prefix.log.derived.setdefault(key, GrowingVectors(embeddings))
+        vectors.extend([entry.trial.observation for entry in prefix.log.entries[len(vectors) : prefix.end]])
+        return vectors

@@ -44,11 +44,15 @@ class Placebo(Strategy):
 
     def note(self, trial: Trial, past: Past) -> str:
         length = self.characters or len(self.reflector(trial).strip())
-        if not length:
-            return ""
-        first = len(past)  # so that the notes of one task differ
-        sentences = itertools.islice(itertools.cycle(_FILLER), first, first + 1 + length // _SHORTEST_SENTENCE)
-        return textwrap.wrap(" ".join(sentences), length)[0]
+        return filler(length, first=len(past))  # so that the notes of one task differ
 
     def recall(self, opening: Trial, past: Past) -> str:
         return listed_notes(trial.note for trial in past[-self.window :])
+
+
+def filler(length: int, first: int = 0) -> str:
+    """Returns whole words that say nothing, of nearly that length, from the `first` sentence on."""
+    if not length:
+        return ""
+    sentences = itertools.islice(itertools.cycle(_FILLER), first, first + 1 + length // _SHORTEST_SENTENCE)
+    return textwrap.wrap(" ".join(sentences), length)[0]

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import re
 import textwrap
 from typing import NamedTuple
 
+from rapidfuzz import fuzz, process, utils
+
 from reflexion_gym.core.errors import require_count
+from reflexion_gym.core.prompt_versions import VersionedPrompt, prompt_version
+from reflexion_gym.core.transcript import shortened, with_solution
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
 from reflexion_gym.text.structured import json_objects
 
-_PROMPT = """\
+_FIRST_WORDING = """\
 You keep a playbook of short lessons that help with future tasks of the same kind. Read the playbook and the \
 attempt below, and make at most one change. Reply with one line in one of these forms:
 
@@ -30,27 +35,68 @@ KEEP
 </attempt>
 {room}
 Your one line:"""
+_SECOND_WORDING = """\
+You keep a playbook of short lessons that help with future tasks of the same kind. Read the playbook and the \
+attempts below, look for a mistake or a trick that recurs, and make at most one change. A lesson must be concrete: \
+it names the exact words, names or formats to use. Reply with one line in one of these forms:
+
+ADD: a new lesson in one sentence
+EDIT 2: a better wording of lesson 2
+REMOVE 2
+KEEP
+
+<playbook>
+{lessons}
+</playbook>
+{earlier}
+<attempt>
+{transcript}
+</attempt>
+{room}
+Your one line:"""
+_PROMPT = VersionedPrompt({1: _FIRST_WORDING, 2: _SECOND_WORDING})
 _FULL = "\nThe playbook is full, so ADD is not possible.\n"
 _VERB = r"(add|edit|remove|keep)\b(?:[ *#]*(?:lesson )?(\d{1,6})\b)?(?:[ *]*(?::|[-\u2013\u2014](?= ))[\s*]*(.*)|\W*$)"
 _CHANGE_OPENS_LINE = re.compile(rf"^[\W\d]*{_VERB}", re.IGNORECASE | re.MULTILINE)
 _CHANGE_IN_PROSE = re.compile(rf"[:.] \W{{0,2}}(?=[A-Z]{{3}})(?i:{_VERB})", re.MULTILINE)
 _JSON_FIELDS = (("operation", "op", "action", "type"), ("number", "index", "id"), ("lesson", "text", "content"))
 _LONGEST_TRANSCRIPT = 12_000
+_EARLIER_TRIALS = 2
+_LONGEST_EARLIER_TRANSCRIPT = 3000
+_SAME_LESSON = 90  # of 100, in the likeness of their words
+_FEWEST_TO_JUDGE = 10  # first attempts, both before a lesson and with it
+_CLEARLY_WORSE = 2.5  # standard errors
+
+
+class _Tally(NamedTuple):
+    """How many first attempts there were, and how many of them passed."""
+
+    attempts: int = 0
+    passes: int = 0
+
+
+class _Lesson(NamedTuple):
+    """The id of the trial that gave a lesson its wording, and the tally until then."""
+
+    origin: str
+    before: _Tally
 
 
 class _Book(NamedTuple):
-    """The lessons in order, each with the id of the trial that gave it its wording, and the bounds on them."""
+    """The lessons in order, by their text, and the bounds on them."""
 
-    origins: dict[str, tuple[str, ...]]
+    lessons: dict[str, _Lesson]
     max_lessons: int
     max_characters: int
+    tally: _Tally = _Tally()
 
 
 class Playbook(Strategy):
     """Holds at most `max_lessons` lessons of at most `max_characters` each, and shows every task all of them.
 
     A note is one change, as lines of a diff. The playbook is those changes applied in order, so no reply can
-    rewrite it whole.
+    rewrite it whole. The model reads each trial together with the two before it. A new lesson that nearly repeats
+    an old one is merged with it, and one is dropped if clearly fewer tasks have passed since it came.
     """
 
     name = "playbook"
@@ -62,11 +108,15 @@ class Playbook(Strategy):
         self.max_characters = require_count("max_characters", max_characters, 20)
 
     def note(self, trial: Trial, past: Past) -> str:
+        if _tidies_up() and (harmful := _harmful_lesson(self._book(past))):
+            return f"- {harmful}"
         lessons = self.lessons(past)
         numbered = [f"{number}. {lesson}" for number, lesson in enumerate(lessons, 1)]
-        prompt = _PROMPT.format(
+        earlier = [shortened(with_solution(each), _LONGEST_EARLIER_TRANSCRIPT) for each in past[-_EARLIER_TRIALS:]]
+        prompt = _PROMPT.text.format(
             lessons="\n".join(numbered) or "It is empty.",
-            transcript=_shortened(trial.transcript),
+            earlier="".join(f"\n<earlier>\n{text}\n</earlier>\n" for text in earlier),
+            transcript=shortened(with_solution(trial), _LONGEST_TRANSCRIPT),
             room=_FULL if len(lessons) >= self.max_lessons else "",
         )
         reply = self.model([{"role": "user", "content": prompt}]).text
@@ -76,13 +126,13 @@ class Playbook(Strategy):
         lessons = self.lessons(past)
         if not lessons:
             return ""
-        origins = self._book(past).origins
+        known = self._book(past).lessons
         text = "\n- ".join(["Your playbook, from earlier tasks:", *lessons])
-        return Recollection(text, items=[(lesson, origins.get(lesson, ())) for lesson in lessons])
+        return Recollection(text, items=[(each, [known[each].origin] if each in known else []) for each in lessons])
 
     def lessons(self, past: Past) -> list[str]:
         """Returns the lessons after all the changes in `past`."""
-        return list(self._book(past).origins)
+        return list(self._book(past).lessons)
 
     def _book(self, past: Past) -> _Book:
         return past.fold(_with_change, _Book({}, self.max_lessons, self.max_characters))
@@ -95,6 +145,8 @@ class Playbook(Strategy):
         lines = textwrap.wrap(text.strip(" *`"), self.max_characters)
         new = lines[0] if lines else None
         match verb.lower():
+            case "add" if new and _tidies_up() and (twin := _near_duplicate(new, lessons)):
+                return f"- {twin}\n+ {new}" if len(new) > len(twin) else ""
             case "add" if new:
                 return f"+ {new}"
             case "edit" if old and new:
@@ -118,18 +170,44 @@ def _with_change(book: _Book, trial: Trial) -> _Book:
     """Returns the book after the trial's note. A change to a lesson that has gone, as within a batch, is dropped."""
     change = {line[:1]: line[2:][: book.max_characters] for line in trial.note.split("\n")}
     old, new = change.get("-"), change.get("+")
-    lessons = list(book.origins.items())
-    added = [(new, (trial.id,))] if new and new not in book.origins else []
-    if old in book.origins and old != new:
-        place = list(book.origins).index(old)
+    tally = book.tally
+    if trial.number == 1:
+        tally = _Tally(tally.attempts + 1, tally.passes + trial.passed)
+    lessons = list(book.lessons.items())
+    added = [(new, _Lesson(trial.id, tally))] if new and new not in book.lessons else []
+    if old in book.lessons and old != new:
+        place = list(book.lessons).index(old)
         lessons[place : place + 1] = added
     elif not old and len(lessons) < book.max_lessons:
         lessons += added
-    return book._replace(origins=dict(lessons))
+    return book._replace(lessons=dict(lessons), tally=tally)
 
 
-def _shortened(transcript: str) -> str:
-    if len(transcript) <= _LONGEST_TRANSCRIPT:
-        return transcript
-    half = _LONGEST_TRANSCRIPT // 2
-    return f"{transcript[:half]}\n(...)\n{transcript[-half:]}"
+def _tidies_up() -> bool:
+    """Returns whether to merge and drop lessons. A run that began with the first prompts goes on as it began."""
+    return prompt_version() > 1
+
+
+def _near_duplicate(new: str, lessons: list[str]) -> str | None:
+    """Returns a lesson that says nearly the same. One with other numbers does not."""
+    comparable = [lesson for lesson in lessons if re.findall(r"\d+", lesson) == re.findall(r"\d+", new)]
+    match = process.extractOne(
+        new, comparable, scorer=fuzz.token_set_ratio, processor=utils.default_process, score_cutoff=_SAME_LESSON
+    )
+    return match[0] if match else None
+
+
+def _harmful_lesson(book: _Book) -> str | None:
+    """Returns the lesson since which first attempts have gone worst, if they have gone clearly worse than before."""
+    falls = {text: _fall_since(lesson.before, book.tally) for text, lesson in book.lessons.items()}
+    return max((text for text in falls if falls[text] > _CLEARLY_WORSE), key=falls.__getitem__, default=None)
+
+
+def _fall_since(before: _Tally, now: _Tally) -> float:
+    """Returns by how many standard errors the share of passes has fallen."""
+    since = _Tally(now.attempts - before.attempts, now.passes - before.passes)
+    if min(before.attempts, since.attempts) < _FEWEST_TO_JUDGE or now.passes in (0, now.attempts):
+        return 0.0
+    share = now.passes / now.attempts
+    error = math.sqrt(share * (1 - share) * (1 / before.attempts + 1 / since.attempts))
+    return (before.passes / before.attempts - since.passes / since.attempts) / error

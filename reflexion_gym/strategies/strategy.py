@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reflexion_gym.core.roles import Reflector
 from reflexion_gym.core.trial import MemoryItem, Trial
 from reflexion_gym.strategies.past import Past
+
+if TYPE_CHECKING:
+    from reflexion_gym.strategies.skills.skill import Skill
 
 SCOPES = ("task", "run", "none")
 
@@ -47,6 +50,14 @@ class Strategy(ABC):
     @abstractmethod
     def recall(self, opening: Trial, past: Past) -> str:
         """Returns the text for the front of the first observation. `opening` is the coming trial, without steps."""
+
+    def freeze(self, past: Past) -> Skill | None:
+        """Returns the `Skill` that tells a new task what `recall` would. It is optional.
+
+        Without it, the skill is made from what `recall` says for the tasks in `past`. That is exact if it says the same
+        for all of them.
+        """
+        return None
 
 
 class Recollection(str):

@@ -47,6 +47,7 @@ class FunctionEnv(TaskEnv[Row]):
       that and feedback. It may also name a ready check: `exact`, `number`, `choice` or `math`.
     - `answer` names the column that a ready check compares with, if that is not a usual one such as `answer`.
     - `instructions` say how to answer. The agent finds them in `info["instructions"]`.
+    - `solution` gives a row's right answer, in the way of `prompt`. Only [`learn`](learning.md) reads it.
     - `split` keeps the rows that have this value in their `split` column.
     - `shard` and `render_mode` work as in every `TaskEnv`.
     """
@@ -62,6 +63,7 @@ class FunctionEnv(TaskEnv[Row]):
         answer: str | None = None,
         prompt: str | Callable[[Row], str] = "{question}",
         instructions: str = "",
+        solution: str | Callable[[Row], str | None] | None = None,
         split: str = "auto",
         shard: tuple[int, int] | None = None,
         max_steps: int | None = None,
@@ -79,8 +81,12 @@ class FunctionEnv(TaskEnv[Row]):
         self._fields = [name for _, name in _FIELD.findall(prompt) if name] if isinstance(prompt, str) else []
         if not isinstance(prompt, str):
             require_signature("prompt", prompt, "row")
+        if isinstance(solution, str) and not any(name for _, name in _FIELD.findall(solution)):
+            raise ConfigError(f'solution names no column. Write one in braces, as in "{{{solution:.40}}}".')
+        if not isinstance(solution, str | None):
+            require_signature("solution", solution, "row")
         # A copy of the env must not copy the client or database that these may hold.
-        self._check, self._prompt = _Shared(check), _Shared(prompt)
+        self._check, self._prompt, self._solution = _Shared(check), _Shared(prompt), _Shared(solution)
         self.instructions = instructions
         super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
 
@@ -120,6 +126,14 @@ class FunctionEnv(TaskEnv[Row]):
 
     def fingerprint(self, task: Row) -> str:
         return _digest([self._opening(task), list(task.values())])
+
+    def reference_solution(self, task: Row) -> str | None:
+        solution = self._solution.value
+        if isinstance(solution, str):
+            columns = [name for _, name in _FIELD.findall(solution) if name and _is_field(name, task)]
+            return _filled(solution, task) if any(_cell(task, name).strip() for name in columns) else None
+        given = solution and solution(task)
+        return None if given is None else str(given)
 
     def _content_digest(self, task: Row) -> str:
         return _digest([self._opening(task), _content_of(task)])
@@ -189,12 +203,7 @@ class FunctionEnv(TaskEnv[Row]):
 
     def _question(self, row: Row) -> str:
         prompt = self._prompt.value
-        if not isinstance(prompt, str):
-            return str(prompt(row))
-        # In one pass, so that braces in the cells stay as they are.
-        return _FIELD.sub(
-            lambda field: field[1] or (_cell(row, field[2]) if _is_field(field[2], row) else field[0]), prompt
-        )
+        return _filled(prompt, row) if isinstance(prompt, str) else str(prompt(row))
 
 
 class _Shared:
@@ -216,6 +225,13 @@ def _rows(data: Data, needed: Needed) -> Iterator[Row]:
         if not isinstance(row, Mapping):
             raise problem
         yield Row.at(f"data, row {number}", row)
+
+
+def _filled(template: str, row: Row) -> str:
+    """Returns the template with the row's cells in it. It takes one pass, so braces in the cells stay as they are."""
+    return _FIELD.sub(
+        lambda field: field[1] or (_cell(row, field[2]) if _is_field(field[2], row) else field[0]), template
+    )
 
 
 def _usual_question(row: Row) -> str:
@@ -242,3 +258,13 @@ def _digest(value: Any) -> str:
 
 def check_of(env: object) -> Callable[[Row, str], Any] | None:
     return env._check.value if isinstance(env, FunctionEnv) else None
+
+
+def splits_of(env: object) -> dict[str, list[str]]:
+    """Returns the ids of a `FunctionEnv`'s tasks by their cell in the column `split`, if it has that column."""
+    splits: dict[str, list[str]] = {}
+    if isinstance(env, FunctionEnv):
+        for task_id in env.task_ids:
+            if "split" in (row := env._tasks[task_id]):
+                splits.setdefault(_cell(row, "split").strip().lower(), []).append(task_id)
+    return splits

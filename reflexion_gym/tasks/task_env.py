@@ -55,7 +55,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark),
     `tool_schemas` (its commands as tools, in OpenAI's form), `max_steps`, `max_action_length` and
     `multiline_actions` (an action is all that follows its label, and not only that line). It may override
-    `parse`, `understands`, `tool_command`, `extra_info` and `fingerprint`.
+    `parse`, `understands`, `tool_command`, `extra_info`, `fingerprint` and `reference_solution`.
 
     `task_ids` lists the tasks in the order of `load_tasks`. `reset(seed=n)` picks `task_ids[n % len(task_ids)]`,
     `reset(options={"task_id": ...})` overrides that, and a bare `reset()` takes the next task. After each `reset`
@@ -147,6 +147,10 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     def fingerprint(self, task: Task) -> str:
         """A hash of the task's content, by which a resumed run notices changed data."""
         return hashlib.sha256(json.dumps(task, default=json_stand_in).encode()).hexdigest()
+
+    def reference_solution(self, task: Task) -> str | None:
+        """A right answer as the agent would write it, or `None`. `learn` shows those of training tasks to learners."""
+        return None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
         task_id = self._choose_task(seed, options or {})
@@ -283,6 +287,18 @@ def use_for_training(env: gym.Env[Any, Any]) -> None:
 
 def task_fingerprint(env: TaskEnv[Any], task_id: str) -> str:
     return env.fingerprint(env._tasks[task_id])
+
+
+def task_content(env: TaskEnv[Any], task_id: str) -> str:
+    """Returns a hash that all copies of the task share, under any id."""
+    return env._content_digest(env._tasks[task_id]) or task_fingerprint(env, task_id)
+
+
+def task_solution(env: TaskEnv[Any], task_id: str) -> str | None:
+    solution = env.reference_solution(env._tasks[task_id])
+    if not isinstance(solution, str | None):
+        raise ConfigError(f"reference_solution must return a str or None, not {type(solution).__name__}.")
+    return solution or None
 
 
 def _checked_ids(tasks: object) -> tuple[str, ...]:

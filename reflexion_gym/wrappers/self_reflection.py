@@ -21,6 +21,7 @@ from reflexion_gym.reflectors.llm import check_prompt, request_for_note
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.registry.roles import find_factory, role_names
 from reflexion_gym.strategies.named import strategies_of
+from reflexion_gym.strategies.skills.skill import SkillLike, as_skill
 from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
 from reflexion_gym.tasks.task_env import use_for_training
 from reflexion_gym.tasks.task_sources import context_of, task_source
@@ -41,8 +42,8 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     raised, and ends the episode without a reward.
 
     `prompt` is a template for the request for a note, as in `LLMReflector`. `model` is for an evaluator that needs
-    one. Without it, the programming envs are judged by their hidden tests. The other arguments are those of
-    `ReflexionWrapper`.
+    one. Without it, the programming envs are judged by their hidden tests. `skill` is a `Skill`, or its path, that
+    every trial is shown. The other arguments are those of `ReflexionWrapper`.
 
     Examples:
         >>> env = SelfReflectionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1))
@@ -64,6 +65,7 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         model: ModelLike | None = None,
         success: SuccessTest | None = None,
         prompt: str | None = None,
+        skill: SkillLike | None = None,
     ) -> None:
         self._saved_kwargs = RecordedArguments({k: v for k, v in locals().items() if k not in ("self", "env")})
         require_no_reflexion_inside(env, "SelfReflectionWrapper")
@@ -83,8 +85,9 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         trials = require_count("max_trials", recipe.max_trials if max_trials is None else max_trials)
         self._rules = Rules(trials, oracle=judge.sees_truth or recipe.end_reveals_success)
         self._reflection = ""
+        reflecting = recipe.strategy if recipe.strategy == "last-attempt+reflexion" else "reflexion"
         self._loop = build_loop(
-            strategies_of(recipe.strategy if recipe.strategy == "last-attempt+reflexion" else "reflexion"),
+            strategies_of(reflecting if skill is None else [as_skill(skill), reflecting]),
             self._rules,
             evaluator=judge,
             reflector=self._policys_reflection,

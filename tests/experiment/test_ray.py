@@ -7,6 +7,7 @@ from reflexion_gym import FatalModelError, Model, ReflexionWarning, evaluate, re
 from reflexion_gym.agents import ReActAgent
 from tests.conftest import ROOT
 from tests.experiment import streaming
+from tests.learning.world import learn_codes
 from tests.toys import GuessEnv, comparable, hashed_reply, run_guess
 
 
@@ -93,3 +94,10 @@ def test_remote_workers_use_the_runs_version_of_the_prompts(server, model, tmp_p
     run_guess(tmp_path, model=model, executor="ray", prompt_version=1, workers=1)
     asked = [request["messages"][0]["content"] for request in server.requests]
     assert {"The attempt is over" in text for text in asked if "Write the note" in text} == {False}
+
+
+def test_learn_on_ray_gives_the_skill_that_threads_give(cluster, tmp_path):
+    settings = {"arms": ["insights+examples"], "limit": 8}
+    on_ray = learn_codes(tmp_path / "ray", executor="ray", **settings).summary()
+    on_threads = learn_codes(tmp_path / "threads", **settings).summary()
+    assert on_ray["helps"] and on_ray == on_threads

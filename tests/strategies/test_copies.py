@@ -13,6 +13,7 @@ from tests.released.scenarios import digits
 from tests.toys import GuessEnv, run_guess
 
 BUILT_IN = {name: place for name, place in strategy_factories().items() if str(place).startswith("reflexion_gym.")}
+del BUILT_IN["gepa"], BUILT_IN["places"]  # One works only in `learn`, and the other only in ALFWorld.
 
 
 def users_copy(name, folder, monkeypatch):

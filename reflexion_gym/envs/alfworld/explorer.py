@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 
-from reflexion_gym.core.errors import ConfigError, require_count
+from reflexion_gym.core.errors import ConfigError, require_count, require_flag
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.alfworld.goals import TREATMENTS, Goal
 from reflexion_gym.envs.alfworld.household import tables
 from reflexion_gym.envs.alfworld.memory_map import RoomMap
+from reflexion_gym.envs.alfworld.places import chances_in
 from reflexion_gym.envs.alfworld.sightings import goal_in, kind_of, receptacles_in, view_in
 
 # The spread of the random factor on each place's promise. Chosen to make plain retries as strong as possible.
@@ -22,11 +23,13 @@ class Explorer:
 
     It sees the observations and the admissible commands, like any agent, and keeps nothing between trials.
     If its opening observation holds a map from the `map` reflector, it starts from that knowledge.
+    With `naive=True` it does not know where things usually are, unless the strategy `places` tells it.
     """
 
     uses_model = False
 
-    def __init__(self, *, seed: int = 0) -> None:
+    def __init__(self, *, seed: int = 0, naive: bool = False) -> None:
+        self._is_naive = require_flag("naive", naive)
         self._seed = require_count("seed", seed, 0)
         self._rng = random.Random(self._seed)
 
@@ -37,7 +40,8 @@ class Explorer:
                 raise ConfigError("The explorer plays only ALFWorld. Use another agent on this env.")
             if "seed" in info:
                 self._rng.seed(f"{self._seed}/{info['seed']}")
-            self._search = _Search(observation, goal, self._rng)
+            chances = chances_in(observation) or ({} if self._is_naive else tables()["places"])
+            self._search = _Search(observation, goal, chances, self._rng)
             self._commands = self._search.play()
         else:
             self._search.notice(observation)
@@ -48,7 +52,10 @@ class Explorer:
 class _Search:
     """One episode. Its generators yield commands, and read the state that `notice` keeps current."""
 
-    def __init__(self, opening: str, goal: Goal, rng: random.Random) -> None:
+    def __init__(
+        self, opening: str, goal: Goal, chances: Mapping[str, Mapping[str, float]], rng: random.Random
+    ) -> None:
+        self._chances = chances
         self.admissible: list[str] = []
         self._goal = goal
         self._receptacles = receptacles_in(opening)
@@ -106,7 +113,7 @@ class _Search:
                 self._contents.setdefault(place, [])
 
     def _promise(self, kind: str, receptacle: str) -> float:
-        chance: float = tables()["places"].get(kind, {}).get(kind_of(receptacle), _UNHEARD_OF)
+        chance = self._chances.get(kind, {}).get(kind_of(receptacle), _UNHEARD_OF)
         if (kind, kind_of(receptacle)) == (self._goal.item, self._goal.target) and self._goal.task_type == "put":
             chance = 0  # The task would be done already.
         return chance * self._luck[receptacle] / max(1, self._steps_to(receptacle))
@@ -127,5 +134,5 @@ class _Search:
             self._opened.add(receptacle)
 
 
-def build(model: object, *, seed: int = 0) -> Explorer:
-    return Explorer(seed=seed)
+def build(model: object, *, seed: int = 0, naive: bool = False) -> Explorer:
+    return Explorer(seed=seed, naive=naive)

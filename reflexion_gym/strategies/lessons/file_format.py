@@ -12,12 +12,14 @@ from reflexion_gym.strategies.lessons.items import Lesson, Origin
 
 FORMAT = 1
 MAX_BYTES = 4 << 20
+USUAL_COUNT = 3
 _HEADER = f"""\
 # Lessons (format {FORMAT})
 
 <!-- Edit, reorder, delete or add items. Only an item's own text is shown to the agent. -->
 """
 _VERSION = re.compile(r"[# ]*lessons\W+format\W+(\d{1,9})\b", re.IGNORECASE)
+_COUNT = re.compile(r"^\s*<!--\s*count:\s*(\d{1,9})\s*-->", re.IGNORECASE | re.MULTILINE)
 _BULLET = r"(?:[-*+\u2022\u2013\u2014]|\d{1,4}[.)])"
 _ITEM = re.compile(rf"{_BULLET}(?:\s+|\Z)(.*)")
 _REMARK = re.compile(r"#|<!--.*-->\Z|-{3,}\Z")
@@ -26,7 +28,7 @@ _FIELD = re.compile(rf"(?:{_BULLET}\s+)?(from|about)\s*:\s*(.*)", re.IGNORECASE)
 _ORIGIN_NOTE = re.compile(r" \((fixed|not fixed)(?:, ([0-9a-f]{8}))?\)\Z", re.IGNORECASE)
 
 
-def as_text(lessons: Iterable[Lesson]) -> str:
+def as_text(lessons: Iterable[Lesson], count: int) -> str:
     """Returns the content of the file."""
     items = []
     for lesson in lessons:
@@ -38,7 +40,14 @@ def as_text(lessons: Iterable[Lesson]) -> str:
         if lesson.about:
             lines.append(f"  - about: {_one_line(lesson.about)}")
         items.append("\n".join(lines) + "\n")
-    return "\n".join([_HEADER, *items])
+    shown = "" if count == USUAL_COUNT else f"<!-- count: {count} -->\n"
+    return "\n".join([_HEADER + shown, *items])
+
+
+def read_count(path: Path) -> int:
+    """Returns how many of the file's lessons a task is shown."""
+    stated = _COUNT.search(read_text(path, max_bytes=MAX_BYTES))
+    return int(stated[1]) if stated else USUAL_COUNT
 
 
 def read_lessons(path: Path) -> list[Lesson]:

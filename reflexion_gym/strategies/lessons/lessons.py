@@ -15,7 +15,7 @@ from reflexion_gym.core.errors import ConfigError, require_count
 from reflexion_gym.core.roles import LessonSource
 from reflexion_gym.files.writing import saving
 from reflexion_gym.search.words import search_terms
-from reflexion_gym.strategies.lessons.file_format import as_text, read_lessons
+from reflexion_gym.strategies.lessons.file_format import as_text, read_count, read_lessons
 from reflexion_gym.strategies.lessons.items import Lesson, task_digest
 
 LessonsLike = LessonSource | str | os.PathLike[str]
@@ -38,9 +38,10 @@ class Lessons:
         object.__setattr__(self, "count", require_count("count", count))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, count: int = 3) -> Lessons:
-        """Reads a lessons file."""
-        return cls(read_lessons(Path(path).expanduser()), count=count)
+    def load(cls, path: str | os.PathLike[str], *, count: int | None = None) -> Lessons:
+        """Reads a lessons file. By default `count` is the one that they were saved with."""
+        file = Path(path).expanduser()
+        return cls(read_lessons(file), count=read_count(file) if count is None else count)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the lessons as a Markdown file that you can edit."""
@@ -67,7 +68,7 @@ class Lessons:
         return len(self.items)
 
     def __str__(self) -> str:
-        return as_text(self.items)
+        return as_text(self.items, self.count)
 
 
 def as_lessons(lessons: LessonsLike | None) -> LessonSource | None:

@@ -1,0 +1,68 @@
+"""`reflexion-gym learn`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reflexion_gym.analysis.run import Run
+from reflexion_gym.cli import options
+from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
+from reflexion_gym.cli.output import exit_status, printable, resumable, say
+from reflexion_gym.cli.report import add_learning_report
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.experiment.config import CommandSpec, evaluate_arguments, overridden, read_config
+from reflexion_gym.learning.learn import learn as learn_skill
+from reflexion_gym.learning.record import SKILL_FOLDER
+from reflexion_gym.learning.spec import LearnSettings
+from reflexion_gym.store.manifest import MANIFEST
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LearnCommandSpec(LearnSettings, CommandSpec):
+    """The settings of this command, and of its config file."""
+
+
+_FLAGS = flags_of(_LearnCommandSpec, without=("lessons", "skill", "shuffle"))
+
+
+def learn(
+    env: OptionalEnv = None,
+    config: Annotated[Path | None, typer.Option(help="A TOML file of settings and arms. Flags override it.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="PATH", help="Also save the skill in this folder.")] = None,
+    as_json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Learn a skill on training tasks, choose on validation tasks, and test it once. Each --arm is a learner.
+
+    Exits with 0 whether or not the skill helps, 1 if test tasks ended in errors, 2 for bad input and 3 if unfinished.
+
+    Example: reflexion-gym learn my_tasks:make_env --model "$MODEL" --out runs/learn --save skills/sql
+    """
+    file = read_config(config, _LearnCommandSpec) if config else {}
+    if "sweep" in file:
+        raise ConfigError("learn takes no [sweep], since it chooses among its arms itself. List the variants as arms.")
+    settings = overridden(file, given_settings(env, flags, _FLAGS))
+    require_env(settings, "learn")
+    arguments = evaluate_arguments(settings)
+    train = arguments.get("train")
+    if isinstance(train, str) and (Path(train).expanduser() / MANIFEST).is_file():
+        arguments["train"] = Run(train)
+    arguments["out"] = out = out_folder(settings)
+    with resumable(out):
+        learned = learn_skill(**arguments)
+    summary = learned.summary()
+    print(json.dumps(summary, indent=1) if as_json else printable(str(summary)))
+    add_learning_report(out)
+    if summary["finished"] and not learned.skill.is_empty:
+        if save is not None:
+            learned.skill.save(save)
+        say(f"Skill: {save or out / SKILL_FOLDER}")
+    raise typer.Exit(exit_status(summary))
+
+
+add_flags(learn, _FLAGS)

@@ -1,0 +1,1 @@
+"""`learn`: training, validation and test, as runs in one folder."""

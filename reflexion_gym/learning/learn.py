@@ -1,0 +1,198 @@
+"""`learn`: train, choose on validation tasks, and test once."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from reflexion_gym.analysis import statistics
+from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.core.call_context import CallContext, in_context
+from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, RunFolderError
+from reflexion_gym.core.fingerprints import Fingerprints
+from reflexion_gym.core.metering import UsageCollector
+from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION, using_prompt_version
+from reflexion_gym.experiment.evaluate import PreparedRun, new_run_path, prepare
+from reflexion_gym.experiment.plan import plan_env
+from reflexion_gym.experiment.ray_executor import ray_cluster
+from reflexion_gym.experiment.spec import Arm
+from reflexion_gym.experiment.validation import taking_fields_of
+from reflexion_gym.learning.account import Unfinished
+from reflexion_gym.learning.division import Division, divide
+from reflexion_gym.learning.final_test import play_test
+from reflexion_gym.learning.learned import Learned, evidence_in
+from reflexion_gym.learning.learners import Learner, first_attempt_spec, learners_of, training_spec
+from reflexion_gym.learning.optimising import OptimiserTraining
+from reflexion_gym.learning.record import SKILL_FOLDER, Checkpoint, Record, holds_learning, read_record
+from reflexion_gym.learning.resuming import code_of, continued, fixed_settings
+from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.learning.stages import TESTED_AGENT, Stages, training_folder
+from reflexion_gym.learning.summary import learning_summary
+from reflexion_gym.learning.training import StreamTraining, stretch_folder
+from reflexion_gym.learning.validating import Candidate, Validator, best_of, validation_folder
+from reflexion_gym.store.folder import lock_folder
+from reflexion_gym.store.manifest import MANIFEST
+from reflexion_gym.strategies.skills.skill import Skill, with_history
+
+_MOST_VALIDATIONS = 10_000
+
+
+@taking_fields_of(LearnSpec)
+def learn(spec: LearnSpec) -> Learned:
+    """Learns a skill on training tasks, chooses on validation tasks, and tests the winner once on others.
+
+    Call it as `learn(env, **settings)`, with the settings of `evaluate`. docs/learning.md describes those that it adds.
+    Each arm is a learner. The result holds the skill, and says whether it helps.
+
+    The same call with the same `out` resumes. A spent budget or an outage ends it early, with a warning.
+    """
+    env_name = plan_env(spec.env, spec.env_args, measuring=True).name
+    path = new_run_path(f"learn-{env_name.rpartition(':')[2]}") if spec.out is None else Path(spec.out).expanduser()
+    spec = _completed(spec, path)
+    fingerprints, dividing = Fingerprints(path), UsageCollector()
+    with using_prompt_version(spec.prompt_version or NEWEST_PROMPT_VERSION), contextlib.ExitStack() as cleanup:
+        with in_context(CallContext(dividing)):
+            division = divide(spec)
+        learners = learners_of(spec, division.recipe)
+        _check(spec, division, learners)
+        templates = _templates(spec, path, division, learners, fingerprints)
+        record = _new_record(spec, env_name, division, learners, templates)
+        _open_folder(path, cleanup)
+        if holds_learning(path):
+            record = continued(read_record(path), record, path, learners, assume_same=spec.assume_same)
+        stages = Stages(spec, path, division, record, templates, fingerprints)
+        stages.save()
+        cleanup.callback(fingerprints.close)
+        _record_set_up(stages, dividing)
+        if spec.executor == "ray":
+            cleanup.enter_context(ray_cluster())
+        return _learned(stages, learners)
+
+
+def _completed(spec: LearnSpec, path: Path) -> LearnSpec:
+    """Returns the settings with the prompts and the cache that all its runs share."""
+    if (path / MANIFEST).exists():
+        raise RunFolderError(f"{path} holds a run, and learn needs a folder of its own. Choose another out folder.")
+    began_with = read_record(path).prompt_version if holds_learning(path) else NEWEST_PROMPT_VERSION
+    cache = Path(spec.cache_dir or path / "cache").expanduser().resolve()
+    return replace(spec, prompt_version=spec.prompt_version or began_with, cache_dir=cache)
+
+
+def _check(spec: LearnSpec, division: Division, learners: Sequence[Learner]) -> None:
+    if spec.repeats * spec.epochs * min(spec.checkpoints, len(division.train.tasks)) > _MOST_VALIDATIONS:
+        raise ConfigError(
+            f"A learner is validated at most {_MOST_VALIDATIONS:,} times. Lower repeats, epochs or checkpoints."
+        )
+    if isinstance(spec.train, Run):
+        if not any(entry.steps for entry in results_of(spec.train).index.entries):
+            raise DataError(
+                f"{spec.train.path} has no transcripts, so nothing can be learnt from it. Give tasks as train."
+            )
+        if any(learner.is_optimiser for learner in learners):
+            raise ConfigError("An optimiser plays the training tasks itself, so train cannot be a run. Give it tasks.")
+    needed = statistics.streams_needed(1)
+    if 1 < spec.repeats < needed:
+        _warn(f"{spec.repeats} trainings are too few to show a gain. Use repeats=1, or at least {needed}.", 5)
+    if len(division.test.tasks) < needed:
+        _warn(f"{len(division.test.tasks)} test tasks are too few to show a gain. That takes at least {needed}.", 5)
+
+
+def _templates(
+    spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner], fingerprints: Fingerprints
+) -> dict[str, PreparedRun]:
+    """Returns a small run of the tested agent and of each learner. So a mistake is refused before anything is paid."""
+    training, empty = training_folder(path, 0), Skill()
+    tasks = division.validation.keeping(division.validation.tasks[:1])
+    folder = validation_folder(training, empty)
+    specs = {TESTED_AGENT: first_attempt_spec(spec, {"skill": Arm(strategy=empty)}, tasks, folder, seed=spec.seed)}
+    if not isinstance(spec.train, Run):
+        tasks = division.train.keeping(division.train.tasks[:1])
+    for learner in learners:
+        specs[learner.name] = training_spec(spec, learner, tasks, stretch_folder(training, learner, 1), seed=spec.seed)
+    return {name: prepare(each, fingerprints=fingerprints) for name, each in specs.items()}
+
+
+def _new_record(
+    spec: LearnSpec, env: str, division: Division, learners: Sequence[Learner], templates: dict[str, PreparedRun]
+) -> Record:
+    return Record(
+        id=secrets.token_hex(8),
+        env=env,
+        prompt_version=spec.prompt_version or NEWEST_PROMPT_VERSION,
+        settings=fixed_settings(spec, division),
+        code=code_of(templates),
+        learners=[learner.name for learner in learners],
+        repeats=spec.repeats,
+        sizes={name: len(getattr(division, name).tasks) for name in ("train", "validation", "test")},
+        solutions=sum(task.solution is not None for task in division.train.tasks),
+        copies_left_out=division.copies_left_out,
+        training_run=str(spec.train.path.resolve()) if isinstance(spec.train, Run) else None,
+    )
+
+
+def _open_folder(path: Path, cleanup: contextlib.ExitStack) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock_folder(path, cleanup)
+    except OSError as error:
+        raise RunFolderError(
+            f"Cannot write to {path}: {error.strerror}. Choose a folder that you can write to."
+        ) from None
+
+
+def _record_set_up(stages: Stages, dividing: UsageCollector) -> None:
+    """Records what making the env and the roles has cost."""
+    meter = stages.meter(stages.path, "set-up", TESTED_AGENT)
+    for usage in dividing.spent:
+        meter.charge(usage)
+    for template in stages.templates.values():
+        template.set_up_meter.hand_over_to(meter)
+
+
+def _learned(stages: Stages, learners: Sequence[Learner]) -> Learned:
+    record = stages.record
+    chosen: list[Candidate] = []  # by repeat, the best so far
+    try:
+        for repeat in range(stages.spec.repeats):
+            _train(stages, learners, repeat, chosen)
+        record.chosen = [candidate.checkpoint for candidate in chosen]
+        play_test(stages, [candidate.skill for candidate in chosen])
+    except Unfinished as stop:
+        record.stopped = str(stop)
+        _warn(f"The learning in {stages.path} is unfinished. {stop}", 5)
+    finally:
+        stages.save()
+    skill = best_of(chosen).skill if chosen else Skill()
+    summary = learning_summary(stages.path, record)
+    if summary["finished"]:
+        skill = with_history(skill, evidence=evidence_in(summary))
+        try:
+            skill.save(stages.path / SKILL_FOLDER)
+        except DataError as error:
+            _warn(f"The skill was not saved in its folder. {error}", 5)
+    return Learned(stages.path, skill, summary)
+
+
+def _train(stages: Stages, learners: Sequence[Learner], repeat: int, chosen: list[Candidate]) -> None:
+    """Trains every learner once, and keeps `chosen[repeat]` at the best candidate so far."""
+    if stages.spec.repeats > 1:
+        stages.say(f"Training {repeat + 1} of {stages.spec.repeats}.")
+    validator, nothing = Validator(stages, repeat), Skill()
+    validation = validator.validate(nothing, "the agent without a memory")
+    solved, of = sum(validation.solved.values()), len(validation.solved)
+    checkpoint = Checkpoint(repeat=repeat, learner="", number=0, trained_on=0, solved=solved, of=of, fate="kept")
+    stages.add(checkpoint)
+    empty = Candidate(nothing, checkpoint, validation)
+    chosen.append(empty)
+    for learner in learners:
+        training = (OptimiserTraining if learner.is_optimiser else StreamTraining)(stages, learner, repeat, validator)
+        for candidate in training.candidates(empty):
+            chosen[repeat] = best_of([chosen[repeat], candidate])
+
+
+def _warn(message: str, stacklevel: int) -> None:
+    warnings.warn(message, ReflexionWarning, stacklevel=stacklevel)

@@ -1,0 +1,41 @@
+"""`Learned`: what `learn` hands back."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from reflexion_gym.analysis.run import Run
+from reflexion_gym.learning.summary import LearningSummary
+from reflexion_gym.strategies.skills.skill import Skill
+
+_EVIDENCE = ("helps", "finding", "env", "models", "repeats", "test")
+
+
+class Learned:
+    """The result of `learn`.
+
+    - `skill` is the one that did best on the validation tasks. It is empty if none did better than no memory.
+    - `helps` is true only if the test showed a gain.
+    - `run` is the test as a `Run`, with the arms `skill`, `no-memory` and `placebo`. It is `None` until that begins.
+    - `path` is the folder.
+    """
+
+    def __init__(self, path: Path, skill: Skill, summary: LearningSummary) -> None:
+        self.path = path
+        self.skill = skill
+        self.helps: bool = summary["helps"]
+        self.run = None if summary["test_folder"] is None else Run(path / summary["test_folder"])
+        self._summary = summary
+
+    def summary(self) -> LearningSummary:
+        """Every figure, as plain data. `str()` gives the checkpoints, the cost and the finding."""
+        return self._summary
+
+    def __repr__(self) -> str:
+        return f"<Learned in {self.path}: {self.skill!r}, helps={self.helps}>"
+
+
+def evidence_in(summary: LearningSummary) -> dict[str, Any]:
+    """Returns what a skill keeps of its test."""
+    return {name: summary[name] for name in _EVIDENCE}

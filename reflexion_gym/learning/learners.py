@@ -1,0 +1,137 @@
+"""The arms of a `learn`, and the settings of their runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.experiment.spec import Arm, RunSpec
+from reflexion_gym.learning.division import TaskSet
+from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.loop.role import declared_model
+from reflexion_gym.registry.envs import Recipe
+from reflexion_gym.strategies.named import strategies_of
+from reflexion_gym.strategies.optimiser import Optimiser
+from reflexion_gym.strategies.skills.skill import Skill, as_skill
+from reflexion_gym.strategies.strategy import Strategy, spans_tasks
+
+_USUAL_LEARNERS = ("examples", "insights", "insights+examples", "history")
+_LEARNERS_WITHOUT_A_MODEL = ("examples", "history")
+_TRAINING_TRIALS = 2
+_LONGEST_FOLDER_NAME = 40
+
+
+class Learner(NamedTuple):
+    """An arm of `learn`, with all its strategies as the arm's `strategy`."""
+
+    name: str
+    arm: Arm
+
+    @property
+    def strategies(self) -> Sequence[Strategy]:
+        return cast("Sequence[Strategy]", self.arm.strategy)
+
+    @property
+    def is_optimiser(self) -> bool:
+        return isinstance(self.strategies[0], Optimiser)
+
+    @property
+    def is_stream(self) -> bool:
+        return any(map(spans_tasks, self.strategies))
+
+    @property
+    def folder_name(self) -> str:
+        """Its name, or something like it that no other has on any file system."""
+        plain = re.sub(r"[^a-z0-9+_-]+", "-", self.name.lower())[:_LONGEST_FOLDER_NAME].strip("-")
+        return f"learner-{plain}" if plain == self.name else f"learner-{plain}-{text_hash(self.name)[:6]}"
+
+
+def learners_of(spec: LearnSpec, recipe: Recipe) -> list[Learner]:
+    """Returns the user's arms, or else a few that suit most tasks."""
+    usual = _USUAL_LEARNERS if _has_model(spec, Arm()) else _LEARNERS_WITHOUT_A_MODEL
+    arms = cast("Mapping[str, Arm]", spec.arms) or {name: Arm() for name in usual}
+    return [_learner(name, arm, spec, recipe) for name, arm in arms.items()]
+
+
+def training_spec(
+    spec: LearnSpec, learner: Learner, tasks: TaskSet, out: Path, *, seed: int, epoch: int = 1
+) -> RunSpec:
+    """Returns the settings for a stretch. Each epoch has its own arm, so that no two trials have one id."""
+    name = learner.name if epoch == 1 else f"{learner.name} (epoch {epoch})"
+    trials = spec.max_trials or (None if spec.tokens_per_task else _TRAINING_TRIALS)
+    arms = {name: learner.arm}
+    return spec.of_stage(arms=arms, env_args=tasks.env_args, task_ids=tasks.ids, out=out, seed=seed, max_trials=trials)
+
+
+def first_attempt_spec(
+    spec: LearnSpec, arms: Mapping[str, Arm], tasks: TaskSet, out: Path, *, seed: int, repeats: int = 1
+) -> RunSpec:
+    """Returns the settings for a validation or a test, which count one attempt, by the truth."""
+    return spec.of_stage(
+        arms=arms,
+        env_args=tasks.env_args,
+        task_ids=tasks.ids,
+        out=out,
+        seed=seed,
+        repeats=repeats,
+        max_trials=1,
+        tokens_per_task=None,
+        evaluator="ground-truth",
+    )
+
+
+def most_training_trials(spec: LearnSpec) -> int:
+    return spec.max_trials or _TRAINING_TRIALS
+
+
+def _learner(name: str, arm: Arm, spec: LearnSpec, recipe: Recipe) -> Learner:
+    if not name.strip():
+        raise ConfigError("An arm of learn needs a name.")
+    if arm.lessons is not None or arm.baseline is not None or arm.select is not None:
+        raise ConfigError(f"The arm {name!r} sets lessons, baseline or select, which learn has no use for. Drop that.")
+    skills = [] if arm.skill is None else [as_skill(arm.skill)]
+    is_only_a_skill = bool(skills) and arm.strategy is None
+    strategies = [*skills, *strategies_of([] if is_only_a_skill else name if arm.strategy is None else arm.strategy)]
+    if any(isinstance(each, Optimiser) for each in strategies):
+        if len(strategies) > 1 or arm.agent or arm.model or "agent" in (arm.models or {}):
+            raise ConfigError(
+                f"The arm {name!r} is an optimiser, which takes no other strategy and no agent of its own. Drop that. "
+                'For its own model, give it models={"reflector": ...}.'
+            )
+    elif not any(spans_tasks(each) or isinstance(each, Skill) for each in strategies):
+        raise ConfigError(
+            f"The arm {name!r} keeps nothing from one task to the next, so it can learn no skill. Choose one such as "
+            'insights, examples, playbook, history or gepa, or a Strategy with scope = "run". '
+            "The agent without a memory is always a candidate."
+        )
+    elif _gets_reflections(strategies, arm, spec, recipe):
+        strategies += strategies_of(recipe.strategy)
+    return Learner(name, replace(arm, strategy=strategies, skill=None))
+
+
+def _gets_reflections(strategies: Sequence[Strategy], arm: Arm, spec: LearnSpec, recipe: Recipe) -> bool:
+    """Returns whether the env's usual strategy is to inform the arm's retries."""
+    has_retries = (arm.max_trials or most_training_trials(spec)) > 1
+    can_reflect = _has_model(spec, arm) or (arm.reflector or spec.reflector or recipe.reflector) != "llm"
+    lacks_own = all(each.scope != "task" for each in strategies)
+    return has_retries and can_reflect and lacks_own and any(map(spans_tasks, strategies))
+
+
+def _has_model(spec: LearnSpec, arm: Arm) -> bool:
+    """Returns whether there is a model that could write notes."""
+    models = [
+        model
+        for settings in (arm, spec)
+        for model in (
+            settings.model,
+            (settings.models or {}).get("reflector"),
+            declared_model(settings.reflector),
+            declared_model(settings.agent),
+        )
+    ]
+    return any(callable(model) or (isinstance(model, str) and ":" in model) for model in models)

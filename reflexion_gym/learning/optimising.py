@@ -1,0 +1,92 @@
+"""Running an optimiser: it chooses the tasks and the texts, and we play them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from reflexion_gym.analysis.run import results_of
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.experiment.spec import Arm
+from reflexion_gym.learning.learners import Learner, first_attempt_spec, most_training_trials
+from reflexion_gym.learning.record import Checkpoint
+from reflexion_gym.learning.stages import Stages
+from reflexion_gym.learning.validating import Candidate, Validator
+from reflexion_gym.store.records import Job, without_calls
+from reflexion_gym.strategies.optimiser import Optimiser
+from reflexion_gym.strategies.skills.freezing import sources_of
+from reflexion_gym.strategies.skills.skill import MAX_CHARACTERS, Skill, with_history
+
+
+class OptimiserTraining:
+    """One optimiser in one repeat. It is the `Practice` that the optimiser gets."""
+
+    def __init__(self, stages: Stages, learner: Learner, repeat: int, validator: Validator) -> None:
+        spec, division = stages.spec, stages.division
+        (arm,) = stages.templates[learner.name].plan.arms
+        self.model = arm.strategy_model
+        self.seed = stages.seed_of(repeat)
+        self.train_ids: Sequence[str] = division.train.ids
+        self.validation_ids: Sequence[str] = division.validation.ids
+        per_epoch = len(self.train_ids) * most_training_trials(spec) + spec.checkpoints * len(self.validation_ids)
+        self.most_attempts = spec.epochs * per_epoch
+        self._stages = stages
+        self._learner = learner
+        self._repeat = repeat
+        self._validator = validator
+        self._folder = stages.folder_of(repeat) / learner.folder_name
+        self._meter = stages.meter(self._folder, "search", learner.name)
+        self._tasks = {task.id: task for task in division.train.tasks}
+        self._sources = sources_of([])
+        self._tokens: dict[str, int] = {}  # by run
+        self._candidates: list[Candidate] = []
+
+    def candidates(self, empty: Candidate) -> list[Candidate]:
+        """Lets the optimiser search, and returns each skill that it validated."""
+        (optimiser,) = self._learner.strategies
+        assert isinstance(optimiser, Optimiser)
+        with self._meter.counting():
+            optimiser.optimise(self)
+        return self._candidates
+
+    def train(self, text: str, task_ids: Sequence[str]) -> list[Trial | None]:
+        stages, skill = self._stages, Skill(text[:MAX_CHARACTERS])
+        tasks = stages.division.train.keeping(self._tasks[task_id] for task_id in dict.fromkeys(task_ids))
+        folder = self._folder / f"try-{text_hash(repr([skill.fingerprint, tasks.ids]))}"
+        spec = first_attempt_spec(stages.spec, {"skill": Arm(strategy=skill)}, tasks, folder, seed=self.seed)
+        title = f"Training {self._learner.name}, on {len(tasks.ids)} tasks that it chose."
+        index = results_of(stages.settle(stages.prepare(spec), title, tasks.ids)).index
+        self._tokens[folder.name] = sum(entry.known_tokens for entry in index.entries)
+        chains = (index.chain("skill", Job(task_id, 0)) for task_id in task_ids)
+        trials: list[Trial | None] = [without_calls(index.read(chain[0])) if chain else None for chain in chains]
+        self._sources |= sources_of(filter(None, trials))
+        return trials
+
+    def validate(self, text: str) -> dict[str, bool]:
+        skill = with_history(Skill(text[:MAX_CHARACTERS]), sources=dict(self._sources))
+        number = len(self._candidates) + 1
+        validation = self._validator.validate(skill, f"{self._learner.name} at checkpoint {number}")
+        if not skill.is_empty:
+            self._tokens[skill.fingerprint] = self._validator.tokens[skill.fingerprint]
+            checkpoint = Checkpoint(
+                repeat=self._repeat,
+                learner=self._learner.name,
+                number=number,
+                trained_on=len(self._sources),
+                solved=sum(validation.solved.values()),
+                of=len(validation.solved),
+                fate="tried",
+                skill=skill.fingerprint,
+            )
+            self._stages.add(checkpoint)
+            self._candidates.append(Candidate(skill, checkpoint, validation))
+        return {task_id: validation.solved.get(task_id, False) for task_id in self.validation_ids}
+
+    def solution(self, task_id: str) -> str | None:
+        solution, record = self._tasks[task_id].solution, self._stages.record
+        if solution is not None and self._learner.name not in record.solutions_met_again:
+            record.solutions_met_again.append(self._learner.name)
+        return solution
+
+    def tokens_spent(self) -> int:
+        return self._meter.tokens + sum(self._tokens.values())

@@ -1,0 +1,101 @@
+"""`learn.json`: what a `learn` is, and what it has decided."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from reflexion_gym.core.errors import DataError
+from reflexion_gym.files.text import read_text
+from reflexion_gym.files.writing import saving
+from reflexion_gym.store.manifest import LEARNING
+
+FORMAT = 1
+SKILL_FOLDER = "skill"
+
+Fate = Literal["kept", "undone", "dropped", "too long", "tried"]
+
+
+class Checkpoint(BaseModel):
+    """One candidate with its validation score. That of the empty skill has no learner, and the number 0."""
+
+    repeat: int
+    learner: str
+    number: int
+    trained_on: int  # tasks so far, including those of stretches that were undone
+    solved: int
+    of: int
+    fate: Fate
+    skill: str = ""  # its digest
+    run: str | None = None  # the folder of the stretch before it
+    unread_notes: int = 0
+
+    @property
+    def rate(self) -> float:
+        return self.solved / self.of if self.of else 0.0
+
+
+class Test(BaseModel):
+    """One use of the test tasks, with the digests of the skills, one for each repeat."""
+
+    folder: str
+    skills: list[str]
+    is_empty: bool
+
+
+class Record(BaseModel):
+    """The content of `learn.json`. docs/run-format.md describes each field."""
+
+    format: int = FORMAT
+    id: str
+    env: str
+    prompt_version: int
+    settings: dict[str, Any]  # those that a resume may not change
+    code: dict[str, dict[str, list[str]]] = {}  # fingerprints, by learner and part; "" is the agent that is tested
+    learners: list[str] = []
+    repeats: int = 1
+    sizes: dict[str, int] = {}
+    solutions: int = 0
+    solutions_met_again: list[str] = []  # by these optimisers' agents
+    copies_left_out: int = 0
+    training_run: str | None = None
+    settled: dict[str, int] = {}  # by stage: how many errors it was left with. It is not played again.
+    checkpoints: list[Checkpoint] = []
+    chosen: list[Checkpoint] = []  # by repeat
+    tests: list[Test] = []
+    test: str | None = None  # the folder of the test that counts
+    stopped: str | None = None  # why it is unfinished, if that is known
+
+    def add(self, checkpoint: Checkpoint) -> None:
+        """Adds a checkpoint, or replaces that of an earlier sitting."""
+        place = checkpoint.repeat, checkpoint.learner, checkpoint.number
+        for position, each in enumerate(self.checkpoints):
+            if (each.repeat, each.learner, each.number) == place:
+                self.checkpoints[position] = checkpoint
+                return
+        self.checkpoints.append(checkpoint)
+
+
+def holds_learning(folder: Path) -> bool:
+    return (folder / LEARNING).is_file()
+
+
+def read_record(folder: Path) -> Record:
+    path = folder / LEARNING
+    text = read_text(path, max_bytes=1 << 30)
+    try:
+        stored = json.loads(text)
+        version = int(stored["format"])
+        if version <= FORMAT:
+            return Record.model_validate(stored)
+    except (ValueError, LookupError, TypeError) as error:
+        raise DataError(f"{path} is damaged ({error!r:.80}). Restore it, or use another folder.") from None
+    raise DataError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade reflexion_gym.")
+
+
+def write_record(folder: Path, record: Record) -> None:
+    with saving(folder / LEARNING) as file:
+        json.dump(record.model_dump(), file, indent=1)

@@ -1,0 +1,136 @@
+"""`LearningSummary`: every figure of a `learn`, as plain data, from its folder alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.analysis.scores import Figures
+from reflexion_gym.learning.account import spending_by_folder
+from reflexion_gym.learning.final_test import NO_MEMORY, PLACEBO, SKILL
+from reflexion_gym.learning.finding import finding, summary_text
+from reflexion_gym.learning.record import Record
+from reflexion_gym.store.manifest import MANIFEST
+from reflexion_gym.store.spending import Spending
+
+_FORMAT = 1
+
+
+class LearningSummary(dict[str, Any]):
+    """Plain data, ready for JSON. `str()` gives the tables and the finding."""
+
+    def __str__(self) -> str:
+        return summary_text(self)
+
+
+def learning_summary(path: Path, record: Record) -> LearningSummary:
+    has_test = record.test is not None and (path / record.test / MANIFEST).exists()
+    run = Run(path / record.test) if record.test and has_test else None
+    of_test = run.summary() if run else None
+    is_finished = bool(of_test and of_test["finished"])
+    test = _test_figures(run, of_test) if run and of_test and is_finished else None
+    checkpoints = [
+        each for each in record.checkpoints if each.repeat < record.repeats and each.learner in ("", *record.learners)
+    ]
+    summary = LearningSummary(
+        format=_FORMAT,
+        env=record.env,
+        models=_models(run) if run else [],
+        tasks=record.sizes,
+        repeats=record.repeats,
+        learners=record.learners,
+        finished=is_finished,
+        stopped=None if is_finished else record.stopped,
+        errors=of_test["errors"] if of_test else 0,
+        helps=bool(test and test["different"] and test["difference"] > 0),
+        checkpoints=[each.model_dump() | {"chosen": each in record.chosen} for each in checkpoints],
+        chosen=[each.model_dump() for each in record.chosen],
+        solutions=record.solutions,
+        test=test,
+        test_folder=record.test if run else None,
+        uses_of_test=sum(not each.is_empty for each in record.tests),
+        paid=_paid(path, of_test),
+        notes=[*_notes(record), *(of_test["notes"] if of_test else ())],
+    )
+    summary["finding"] = finding(summary)
+    return summary
+
+
+def _test_figures(run: Run, of_test: Figures) -> Figures:
+    results = results_of(run)
+    with_skill, without = results.outcomes(SKILL), results.outcomes(NO_MEMORY)
+    arms = {
+        name: {key: arm[key] for key in ("solved", "of", "interval", "tokens")} for name, arm in of_test["arms"].items()
+    }
+    tokens = arms[SKILL]["tokens"], arms[NO_MEMORY]["tokens"]
+    (compared,) = of_test["comparisons"]
+    kept = (
+        "difference",
+        "interval",
+        "p_value",
+        "different",
+        "too_few_streams",
+        "streams_needed",
+        "left_out_for_errors",
+    )
+    against_placebo = run.compare(SKILL, PLACEBO)
+    return {
+        **{name: compared[name] for name in kept},
+        "arms": arms,
+        "beats_placebo": bool(against_placebo["different"] and against_placebo["difference"] > 0),
+        "better": _task_ids(job for job in with_skill if with_skill[job] and without[job] is False),
+        "worse": _task_ids(job for job in with_skill if with_skill[job] is False and without[job]),
+        "added_tokens_per_task": None if None in tokens else round((tokens[0] - tokens[1]) / arms[SKILL]["of"]),
+    }
+
+
+def _task_ids(jobs: Iterable[Any]) -> list[str]:
+    return list(dict.fromkeys(job.task_id for job in jobs))
+
+
+def _models(run: Run) -> list[str]:
+    model = results_of(run).manifest.arms[SKILL].agent.model
+    return [model["name"]] if model else []
+
+
+def _paid(path: Path, of_test: Figures | None) -> dict[str, Figures]:
+    """Returns what training, validation and the tests have cost, and the first two together as `learning`."""
+    by_stage: dict[str, list[Spending]] = {"training": [], "validation": [], "test": []}
+    for folder, spending in spending_by_folder(path).items():
+        first, second = (*folder.relative_to(path).parts, "", "")[:2]
+        stage = "test" if first.startswith("test") else "validation" if second == "validation" else "training"
+        by_stage[stage].append(spending)
+    by_stage["learning"] = by_stage["training"] + by_stage["validation"]
+    # An agent that hides its usage in the test has hidden it all along.
+    hides_usage = bool(of_test and any(arm["tokens"] is None for arm in of_test["arms"].values()))
+    return {stage: _total(spendings, hides_usage) for stage, spendings in by_stage.items()}
+
+
+def _total(spendings: list[Spending], hides_usage: bool) -> Figures:
+    is_lower_bound = hides_usage or any(each.calls_without_usage for each in spendings)
+    has_cost = not is_lower_bound and not any(each.has_unpriced_tokens for each in spendings)
+    return {
+        "tokens": sum(each.tokens for each in spendings),
+        "cost": sum(each.dollars for each in spendings) if has_cost else None,
+        "is_lower_bound": is_lower_bound,
+    }
+
+
+def _notes(record: Record) -> Iterator[str]:
+    if record.copies_left_out:
+        yield f"{record.copies_left_out} training or validation tasks were left out, as a later set has copies of them."
+    if errors := sum(record.settled.values()):
+        yield (
+            f"{errors} attempts or notes ended in an error during training and validation, which went on without them. "
+            "The errors.jsonl of their runs has the causes."
+        )
+    for learner in record.learners:
+        if unread := sum(each.unread_notes for each in record.checkpoints if each.learner == learner):
+            yield (
+                f"{learner} could not read {unread} replies of its model, and learnt nothing from them. "
+                "Give it a stronger model (--reflector-model)."
+            )
+    for learner in record.solutions_met_again:
+        yield f"{learner} tried its texts on training tasks whose solutions it had read. No other task's were shown."

@@ -1,0 +1,199 @@
+"""Training one strategy: a stretch of tasks, then a checkpoint, which keeps that stretch or undoes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.core.errors import FatalModelError
+from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged_chain
+from reflexion_gym.core.naming import in_seeded_order
+from reflexion_gym.core.rules import Rules
+from reflexion_gym.core.secrets import redact
+from reflexion_gym.experiment.streams import Training
+from reflexion_gym.experiment.worker import FATAL_ERRORS
+from reflexion_gym.learning.account import Unfinished
+from reflexion_gym.learning.division import Task
+from reflexion_gym.learning.learners import Learner, training_spec
+from reflexion_gym.learning.record import Checkpoint, Fate
+from reflexion_gym.learning.stages import Stages
+from reflexion_gym.learning.validating import Candidate, Validation, Validator, best_of
+from reflexion_gym.loop.building import build_loop
+from reflexion_gym.loop.trial_loop import TrialLoop
+from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage
+from reflexion_gym.store.manifest import stream_id
+from reflexion_gym.store.records import Job, RunTrial, without_calls
+from reflexion_gym.strategies.skills.skill import Skill, SkillTooLong
+
+_MOST_FAILED_NOTES = 1  # in a stretch, through outages
+
+
+class _Stretch(NamedTuple):
+    """The tasks between two checkpoints."""
+
+    number: int
+    epoch: int
+    tasks: Sequence[Task]
+
+
+def stretch_folder(training: Path, learner: Learner, number: int) -> Path:
+    return training / learner.folder_name / f"stretch-{number}"
+
+
+class StreamTraining:
+    """One learner in one repeat."""
+
+    def __init__(self, stages: Stages, learner: Learner, repeat: int, validator: Validator) -> None:
+        self._stages = stages
+        self._learner = learner
+        self._repeat = repeat
+        self._validator = validator
+        self._stream = stream_id(stages.record.id, learner.name, repeat)
+        self._kept: list[LoggedTrial] = []
+        self._trained_on = 0
+        self._unread_notes = 0
+
+    def candidates(self, empty: Candidate) -> Iterator[Candidate]:
+        """Trains, and yields each skill that it keeps."""
+        best = empty
+        for stretch in self._stretches():
+            self._unread_notes = 0
+            self._trained_on += len(stretch.tasks)
+            entries = [*self._kept, *self._trials_of(stretch)]
+            skill = self._frozen(entries, stretch)
+            if skill is None:
+                self._add_checkpoint(stretch, None, Validation({}), "too long")
+                continue
+            name = f"{self._learner.name} at checkpoint {stretch.number}"
+            validation = self._validator.validate(skill, name, best.validation)
+            if validation.is_worse_than(best.validation):
+                self._add_checkpoint(stretch, skill, validation, "dropped" if validation.was_dropped else "undone")
+                continue
+            self._kept = entries
+            candidate = Candidate(skill, self._add_checkpoint(stretch, skill, validation, "kept"), validation)
+            best = best_of([best, candidate])
+            yield candidate
+
+    def _stretches(self) -> Iterator[_Stretch]:
+        if not self._learner.is_stream:  # A skill that the user gave is a candidate as it is.
+            yield _Stretch(1, 1, ())
+            return
+        spec, by_id = self._stages.spec, {task.id: task for task in self._stages.division.train.tasks}
+        parts = min(spec.checkpoints, len(by_id))
+        for epoch in range(1, spec.epochs + 1):
+            order = in_seeded_order(by_id, f"{self._stages.seed_of(self._repeat)}/epoch/{epoch}")
+            for part in range(parts):
+                task_ids = order[len(order) * part // parts : len(order) * (part + 1) // parts]
+                yield _Stretch((epoch - 1) * parts + part + 1, epoch, [by_id[task_id] for task_id in task_ids])
+
+    def _folder_of(self, stretch: _Stretch) -> Path:
+        return stretch_folder(self._stages.folder_of(self._repeat), self._learner, stretch.number)
+
+    def _trials_of(self, stretch: _Stretch) -> list[LoggedTrial]:
+        """Returns the stretch's trials in order, with their notes so far and with the solutions that may be shown."""
+        if not stretch.tasks:
+            return []
+        spec = self._stages.spec
+        # In an earlier epoch a solution would reach the agent, through the memory, when it meets that task again.
+        shown = stretch.tasks if stretch.epoch == spec.epochs else ()
+        training = Training(self._kept, {task.id: task.solution for task in shown if task.solution}, self._stream)
+        if isinstance(spec.train, Run):
+            run, task_ids = spec.train, [task.id for task in stretch.tasks]
+        else:
+            run = self._played(stretch, training)
+            task_ids = results_of(run).manifest.order(0)
+            self._unread_notes += sum(map(len, results_of(run).index.unread_replies.values()))
+        entries: list[LoggedTrial] = []
+        for trials, rules in _chains(run, task_ids):
+            entries += logged_chain(training.with_solution(trials, rules))
+        return entries
+
+    def _played(self, stretch: _Stretch, training: Training) -> Run:
+        stages, learner = self._stages, self._learner
+        tasks, seed = stages.division.train.keeping(stretch.tasks), stages.seed_of(self._repeat)
+        spec = training_spec(stages.spec, learner, tasks, self._folder_of(stretch), seed=seed, epoch=stretch.epoch)
+        prepared = stages.prepare(spec, learner.name)
+        prepared.manifest.earlier_trials = len(self._kept)
+        first = self._trained_on - len(stretch.tasks) + 1
+        all_tasks = len(stages.division.train.tasks) * stages.spec.epochs
+        title = f"Training {learner.name}, on tasks {first} to {self._trained_on} of {all_tasks}."
+        return stages.settle(prepared._replace(plan=replace(prepared.plan, training=training)), title, tasks.ids)
+
+    def _frozen(self, entries: Sequence[LoggedTrial], stretch: _Stretch) -> Skill | None:
+        """Writes the notes that no task was left to read, and returns the skill, unless it is too long."""
+        template = self._stages.templates[self._learner.name]
+        (arm,), roles = template.plan.arms, template.roles[self._learner.name]
+        loop = build_loop(
+            [strategy for strategy in arm.strategies if strategy.scope != "task"],
+            Rules(1),
+            evaluator=roles["evaluator"],
+            reflector=roles.get("reflector"),
+            window=arm.window,
+            model=arm.strategy_model,
+            earlier=TrialLog(entries).so_far(),
+            stream=self._stream,
+        )
+        folder = self._folder_of(stretch)
+        meter = self._stages.meter(folder.parent, folder.name, self._learner.name)
+        with meter.counting():
+            self._write_notes(loop, self._stages.name_of(folder))
+            try:
+                return loop.freeze()
+            except SkillTooLong:
+                return None
+
+    def _write_notes(self, loop: TrialLoop, stretch: str) -> None:
+        """Writes the notes that are due. One that fails stays empty for good, unless the service seems to be down."""
+        failed: list[str] = []
+        outages = 0
+        for due in loop.notes_due(None):
+            stage = f"{stretch}#{due.strategy.name}/{due.trial.id}"
+            note = Note(due.trial.id, due.strategy.name, "")
+            try:
+                note = note if stage in self._stages.record.settled else due.write()
+            except FATAL_ERRORS:
+                raise
+            except Exception as error:  # noqa: BLE001
+                if is_fatal_sdk_error(error):
+                    raise FatalModelError(redact(f"{error} Fix the key, quota or model name, then resume.")) from None
+                outages += is_outage(error)
+                if outages > _MOST_FAILED_NOTES:
+                    raise Unfinished(redact(f"Notes could not be written: {error} Resume to go on.")) from None
+                failed.append(stage)
+            self._unread_notes += note.unread_reply is not None
+            loop.keep_note(due, note)
+        for stage in failed:
+            self._stages.mark_settled(stage, 1)
+
+    def _add_checkpoint(self, stretch: _Stretch, skill: Skill | None, validation: Validation, fate: Fate) -> Checkpoint:
+        folder = self._folder_of(stretch)
+        checkpoint = Checkpoint(
+            repeat=self._repeat,
+            learner=self._learner.name,
+            number=stretch.number,
+            trained_on=self._trained_on,
+            solved=sum(validation.solved.values()),
+            of=len(validation.solved),
+            fate=fate,
+            skill=skill.fingerprint if skill else "",
+            run=self._stages.name_of(folder) if folder.is_dir() else None,
+            unread_notes=self._unread_notes,
+        )
+        self._stages.add(checkpoint)
+        return checkpoint
+
+
+def _chains(run: Run, task_ids: Sequence[str]) -> Iterator[tuple[list[RunTrial], Rules]]:
+    """Yields the trials of these tasks, one arm and repeat at a time. A first attempt that arms shared comes once."""
+    results = results_of(run)
+    for task_id in task_ids:
+        for repeat in range(results.manifest.repeats_of(task_id)):
+            for arm, rules in results.rules.items():
+                trials = [
+                    without_calls(results.index.read(each)) for each in results.index.chain(arm, Job(task_id, repeat))
+                ]
+                if trials and not (len(trials) == 1 and trials[0].shared):
+                    yield trials, rules

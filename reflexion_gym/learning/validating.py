@@ -1,0 +1,104 @@
+"""Trying candidates on the validation tasks, and giving up on the hopeless ones early."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from reflexion_gym.analysis.run import results_of
+from reflexion_gym.experiment.spec import Arm
+from reflexion_gym.learning.learners import first_attempt_spec
+from reflexion_gym.learning.record import Checkpoint
+from reflexion_gym.learning.stages import Stages
+from reflexion_gym.store.records import Job
+from reflexion_gym.strategies.skills.skill import Skill
+
+# Whether each task was solved. One that an outage left open is missing.
+Solved = dict[str, bool]
+
+_LOOKS = 4
+_FEWEST_PER_LOOK = 8
+_HOPELESS = 1.5  # standard errors behind, before all tasks are played
+_FEWEST_HOPELESS_LOSSES = 3
+
+
+class Validation(NamedTuple):
+    """How a skill did. If it `was_dropped`, that is on the first tasks only."""
+
+    solved: Solved
+    was_dropped: bool = False
+
+    def is_worse_than(self, other: Validation) -> bool:
+        """Returns whether it is behind by at least a standard error. A smaller gap is as likely to be chance."""
+        lead, differing = _lead(self.solved, other.solved)
+        return self.was_dropped or (lead < 0 and -lead >= math.sqrt(differing))
+
+
+class Candidate(NamedTuple):
+    """A skill that was tried on all validation tasks."""
+
+    skill: Skill
+    checkpoint: Checkpoint
+    validation: Validation
+
+    @property
+    def rank(self) -> tuple[float, bool, int, int]:
+        """Orders candidates by score. Of equals no memory wins, then the longest trained, then the shorter."""
+        return self.checkpoint.rate, not self.checkpoint.learner, self.checkpoint.trained_on, -len(self.skill.text)
+
+
+def best_of(candidates: Iterable[Candidate]) -> Candidate:
+    return max(candidates, key=lambda candidate: candidate.rank)
+
+
+def validation_folder(training: Path, skill: Skill) -> Path:
+    return training / "validation" / skill.fingerprint
+
+
+class Validator:
+    """Validates the skills of one training. All meet the same tasks with the same seeds, and none is played twice."""
+
+    def __init__(self, stages: Stages, repeat: int) -> None:
+        self._stages = stages
+        self._repeat = repeat
+        self.tokens: dict[str, int] = {}  # that each skill's attempts took, by its digest
+
+    def validate(self, skill: Skill, name: str, rival: Validation | None = None) -> Validation:
+        """Returns how the skill does. It is dropped as soon as it is far behind the `rival`."""
+        stages, tasks = self._stages, self._stages.division.validation
+        folder = validation_folder(stages.folder_of(self._repeat), skill)
+        arms = {"skill": Arm(strategy=skill)}
+        prepared = stages.prepare(
+            first_attempt_spec(stages.spec, arms, tasks, folder, seed=stages.seed_of(self._repeat))
+        )
+        task_ids = tasks.ids
+        step = max(_FEWEST_PER_LOOK, math.ceil(len(task_ids) / _LOOKS))
+        solved = Solved()
+        for start in range(0, len(task_ids), step):
+            if rival is not None and _is_hopeless(solved, rival.solved):
+                return Validation(solved, was_dropped=True)
+            look = task_ids[start : start + step]
+            title = f"Validating {name}, on tasks {start + 1} to {start + len(look)} of {len(task_ids)}."
+            results = results_of(stages.settle(prepared, title, look))
+            for task_id in look:
+                key = "skill", Job(task_id, 0)
+                chain = results.index.chain(*key)
+                if key in results.past_errors.thrown_away:  # The agent lost its first attempt to an error.
+                    solved[task_id] = False
+                elif chain or results.errors[key].kind == "lost":
+                    solved[task_id] = bool(chain) and chain[0].success
+            self.tokens[skill.fingerprint] = sum(entry.known_tokens for entry in results.index.entries)
+        return Validation(solved)
+
+
+def _lead(ours: Solved, theirs: Solved) -> tuple[int, int]:
+    """Returns how many more tasks we solved, of those that both have played, and on how many the two differ."""
+    differences = [ours[task_id] - theirs[task_id] for task_id in ours if task_id in theirs]
+    return sum(differences), sum(map(abs, differences))
+
+
+def _is_hopeless(ours: Solved, theirs: Solved) -> bool:
+    lead, differing = _lead(ours, theirs)
+    return -lead >= max(_FEWEST_HOPELESS_LOSSES, _HOPELESS * math.sqrt(differing))

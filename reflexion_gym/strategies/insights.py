@@ -1,0 +1,118 @@
+"""Rules across tasks, each from the difference between a failed attempt and a right one."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from typing import NamedTuple
+
+from rapidfuzz import fuzz, process, utils
+
+from reflexion_gym.core.errors import require_count
+from reflexion_gym.core.prompt_versions import VersionedPrompt
+from reflexion_gym.core.transcript import format_steps, shortened
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
+
+_PROMPT = VersionedPrompt(
+    {
+        1: """\
+Compare a wrong attempt at a task with a right one, and find the difference that made it wrong. Then write one rule \
+that would avoid this mistake in other tasks. Be concrete: name the exact words, names or formats to use and to avoid. \
+Advice such as "be careful" or "check your work" is of no use.
+
+Reply with two short lines:
+Difference: what the right attempt does, and what the wrong one does instead
+Rule: one sentence
+
+<task>
+{task}
+</task>
+
+<wrong>
+{wrong}
+</wrong>
+
+<right>
+{right}
+</right>"""
+    }
+)
+_RULE = re.compile(r"^[\W\d]*(?:the |one |new )?rule[\s*_]*:[\s*_]*(\S.*)", re.IGNORECASE | re.MULTILINE)
+_LONGEST_PART = 6000
+_LOOK_BACK = 50  # trials, within which a retry's parent lies
+_SAME_RULE = 80  # of 100, in the likeness of their words
+_MOST_CANDIDATES = 100
+_MOST_ORIGINS = 20
+
+
+class _Rule(NamedTuple):
+    """A rule, how many trials gave it, and the ids of the first of those."""
+
+    text: str
+    support: int
+    origins: tuple[str, ...]
+
+
+class Insights(Strategy):
+    """Shows the `count` rules with the most support, each of at most `max_characters`.
+
+    A model contrasts a failed trial with the retry that passed, or with the solution, and writes the rule that made
+    the difference. A rule that is written again, in nearly the same words, gains support.
+    """
+
+    name = "insights"
+    scope = "run"
+    requires = "model"
+
+    def __init__(self, *, count: int = 8, max_characters: int = 300) -> None:
+        self.count = require_count("count", count)
+        self.max_characters = require_count("max_characters", max_characters, 20)
+
+    def note(self, trial: Trial, past: Past) -> str:
+        contrast = _wrong_and_right(trial, past)
+        if contrast is None:
+            return ""
+        task, wrong, right = (shortened(text.strip(), _LONGEST_PART) for text in (trial.observation, *contrast))
+        prompt = _PROMPT.text.format(task=task, wrong=wrong, right=right)
+        reply = self.model([{"role": "user", "content": prompt}]).text
+        rules = _RULE.findall(reply)
+        return textwrap.wrap(rules[-1], self.max_characters)[0] if rules else UnreadReply(reply)
+
+    def recall(self, opening: Trial, past: Past) -> str:
+        no_rules: tuple[_Rule, ...] = ()
+        best = past.fold(_with_note, no_rules)[: self.count]
+        if not best:
+            return ""
+        text = "\n- ".join(["Rules that you learnt from earlier tasks:", *(rule.text for rule in best)])
+        return Recollection(text, items=[(rule.text, rule.origins) for rule in best])
+
+
+def _wrong_and_right(trial: Trial, past: Past) -> tuple[str, str] | None:
+    """Returns a failed attempt at the trial's task and a right one, if there are both."""
+    if not trial.passed:
+        return None if trial.solution is None else (_attempt(trial), f"> {trial.solution.strip()}")
+    failed = next((each for each in past[-_LOOK_BACK:] if each.id == trial.parent), None) if trial.parent else None
+    return None if failed is None else (_attempt(failed), _attempt(trial))
+
+
+def _attempt(trial: Trial) -> str:
+    """Returns what the agent did, and why that failed. Of one step the answer is enough, without its reasoning."""
+    steps = f"> {trial.answer.strip()}" if len(trial.steps) == 1 and trial.answer.strip() else format_steps(trial)
+    feedback = trial.verdict.feedback if trial.verdict and not trial.passed else ""
+    return f"{steps}\nFeedback: {feedback}" if feedback else steps
+
+
+def _with_note(rules: tuple[_Rule, ...], trial: Trial) -> tuple[_Rule, ...]:
+    """Returns the rules after the trial's note, those with the most support first, and of equals the latest."""
+    if not trial.note:
+        return rules
+    texts = [rule.text for rule in rules]
+    match = process.extractOne(
+        trial.note, texts, scorer=fuzz.token_set_ratio, processor=utils.default_process, score_cutoff=_SAME_RULE
+    )
+    known = rules[match[2]] if match else _Rule(trial.note, 0, ())
+    supported = _Rule(known.text, known.support + 1, (*known.origins, trial.id)[:_MOST_ORIGINS])
+    others = [rule for rule in rules if rule is not known]
+    return tuple(sorted([supported, *others], key=lambda rule: -rule.support)[:_MOST_CANDIDATES])

@@ -1,0 +1,48 @@
+"""`Optimiser`: a learner that searches for a text, and chooses for itself which tasks to try."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.strategy import Strategy
+
+
+class Practice(Protocol):
+    """What `learn` offers to an optimiser. All of it is cached, counted and held to the budget."""
+
+    model: Any
+    seed: int
+    train_ids: Sequence[str]
+    validation_ids: Sequence[str]
+    most_attempts: int  # that a strategy could make in the same training, validation included
+
+    def train(self, text: str, task_ids: Sequence[str]) -> list[Trial | None]:
+        """Returns a first attempt at each training task with that text as the memory, or `None` after an error."""
+
+    def validate(self, text: str) -> dict[str, bool]:
+        """Makes the text a candidate, and returns whether it solved each validation task."""
+
+    def solution(self, task_id: str) -> str | None:
+        """Returns a training task's solution. The finding then says that the agent may have met it again."""
+
+    def tokens_spent(self) -> int:
+        """Returns what this optimiser's calls and attempts have cost so far. It is the same in a resume."""
+
+
+class Optimiser(Strategy):
+    """An arm of `learn` that is no memory itself."""
+
+    scope = "none"
+    requires = "model"
+
+    @abstractmethod
+    def optimise(self, practice: Practice) -> None:
+        """Searches. Each text that it validates is a candidate. Given the same outcomes, it must take the same path."""
+
+    def recall(self, opening: Trial, past: Past) -> str:
+        raise ConfigError(f"{self.name} is an optimiser, and works only as an arm of learn. Use that.")

@@ -1,0 +1,209 @@
+"""A skill on disk: `SKILL.md` for people and agent programs, and `skill.json` for all else."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from reflexion_gym.core.errors import ConfigError, DataError, DataNotFoundError, ReflexionWarning
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.trial import MemoryItem
+from reflexion_gym.files.text import read_text
+from reflexion_gym.files.writing import saving
+from reflexion_gym.strategies.skills.pool import ExamplePool
+
+if TYPE_CHECKING:
+    from reflexion_gym.models.embeddings import EmbeddingsLike
+
+FORMAT = 1
+MARKDOWN = "SKILL.md"
+RECORD = "skill.json"
+
+_FORMAT_KEY = "reflexion_gym_skill"
+_MOST_MARKDOWN_BYTES = 1 << 20
+_MOST_RECORD_BYTES = 256 << 20
+_LONGEST_NAME = 64
+_LONGEST_DESCRIPTION = 1024
+_DESCRIPTION = "Rules and examples that were learnt from earlier tasks. Use them for new tasks of the same kind."
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(?=(?:[ \t]*(?:#.*)?\n)*[\w-]+:)(?:.*\n)*?---[ \t]*(?:\n|\Z)")
+# Other agent programs cannot recall by likeness, so they are told where to look.
+_POINTER = (
+    f"<!-- examples -->\nThe file {RECORD} in this folder has solved examples. Search it for tasks that are like yours."
+)
+
+
+class Source(NamedTuple):
+    """A task that a skill was learnt from. By `digest` it is known again under another id."""
+
+    task_id: str
+    digest: str
+
+
+class SkillContent(NamedTuple):
+    """All that a skill holds."""
+
+    text: str
+    items: Sequence[MemoryItem] = ()
+    pools: Sequence[ExamplePool] = ()
+    sources: Mapping[str, Source] = {}
+    evidence: Mapping[str, Any] | None = None
+
+    def digest(self) -> str:
+        """Returns a hash of all that decides what a task is told."""
+        pools = [
+            [pool.count, pool.heading, pool.closing, _likeness(pool), [example[:2] for example in pool.examples]]
+            for pool in self.pools
+        ]
+        return text_hash(json.dumps([self.text, pools]))
+
+
+def write_skill(folder: Path, content: SkillContent, description: str | None) -> None:
+    if folder.suffix.lower() == ".md" or folder.is_file():
+        raise ConfigError(f"A skill is saved as a folder, which gets a {MARKDOWN}. Give one in the place of {folder}.")
+    description = " ".join((description or _DESCRIPTION).split())
+    if len(description) > _LONGEST_DESCRIPTION:
+        raise ConfigError(f"A skill's description has at most {_LONGEST_DESCRIPTION:,} characters. Shorten it.")
+    replaced = _hash_of_own_markdown(folder)
+    front_matter = f"---\nname: {json.dumps(_name_of(folder))}\ndescription: {json.dumps(description)}\n---"
+    markdown = "\n\n".join(filter(None, [front_matter, content.text, _POINTER if content.pools else ""])) + "\n"
+    markdown = markdown.encode(errors="backslashreplace").decode()
+    record = {
+        _FORMAT_KEY: FORMAT,
+        "digest": content.digest(),
+        # The earlier one too, so that a save that was cut short between the two files can be repeated.
+        "markdown_hashes": list(filter(None, [text_hash(markdown), replaced])),
+        "evidence": content.evidence,
+        "items": [item._asdict() for item in content.items],
+        "pools": [_pool_as_json(pool) for pool in content.pools],
+        "sources": {trial_id: source._asdict() for trial_id, source in content.sources.items()},
+    }
+    record["record_hash"] = _hash_of_record(record)
+    with saving(folder / RECORD) as file:
+        json.dump(record, file, indent=1, ensure_ascii=False)
+    with saving(folder / MARKDOWN) as file:
+        file.write(markdown)
+
+
+def read_skill(path: Path, by: EmbeddingsLike | None) -> SkillContent:
+    file = _markdown_in(path) if path.is_dir() else path
+    markdown = read_text(file, max_bytes=_MOST_MARKDOWN_BYTES)
+    if "\0" in markdown or markdown.startswith(("%PDF-", "{\\rtf")):
+        raise DataError(f"{file} is not plain text. Save it as Markdown or as text.")
+    text = _FRONT_MATTER.sub("", markdown).replace(_POINTER, "").strip()
+    record = _own_record(file.with_name(RECORD)) if file.name.lower() == MARKDOWN.lower() else None
+    if record is None:
+        if _POINTER in markdown:
+            raise DataNotFoundError(
+                f"The examples of {file} are in a {RECORD}, which is missing. Copy the whole folder."
+            )
+        if not text:
+            raise DataError(f"{file} holds no text, so it would tell an agent nothing. Write the skill into it.")
+        return SkillContent(text)
+    with _reading(file.with_name(RECORD)):
+        content = SkillContent(
+            text,
+            [MemoryItem(item["text"], tuple(item["origins"])) for item in record["items"] if item["text"] in text],
+            [_pool_from_json(row, by, file) for row in record["pools"] if row["examples"]],
+            {trial_id: Source(**source) for trial_id, source in record["sources"].items()},
+        )
+        if content.digest() == record["digest"]:
+            return content._replace(evidence=record["evidence"])
+        if record["evidence"]:
+            message = f"{path} has changed since its test, so that evidence no longer holds. Test it again."
+            warnings.warn(message, ReflexionWarning, stacklevel=3)
+        return content
+
+
+def _markdown_in(folder: Path) -> Path:
+    for file in sorted(folder.iterdir()):
+        if file.name.lower() == MARKDOWN.lower():
+            return file
+    raise DataNotFoundError(f"{folder} has no {MARKDOWN}. Give a skill's folder, or the path of a Markdown file.")
+
+
+def _own_record(path: Path) -> dict[str, Any] | None:
+    """Returns the content of a `skill.json` of ours. Other programs use that name too."""
+    text = read_text(path, max_bytes=_MOST_RECORD_BYTES) if path.is_file() else ""
+    if _FORMAT_KEY not in text:
+        return None
+    with _reading(path):
+        record: dict[str, Any] = json.loads(text)
+        version = int(record[_FORMAT_KEY])
+    if version > FORMAT:
+        raise DataError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade reflexion_gym.")
+    return record
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise DataError(f"{path} is damaged ({error!r:.120}). Restore it, or correct it there.") from None
+
+
+def _hash_of_own_markdown(folder: Path) -> str | None:
+    """Returns the hash of the `SKILL.md` that a save would replace. It raises if a file there is not as we wrote it."""
+    record = _own_record(folder / RECORD)
+    if (folder / RECORD).exists() and (record is None or record.get("record_hash") != _hash_of_record(record)):
+        raise _would_be_lost(folder / RECORD)
+    if not (folder / MARKDOWN).exists():
+        return None
+    digest = text_hash(read_text(folder / MARKDOWN, max_bytes=_MOST_MARKDOWN_BYTES))
+    if record is None or digest not in record["markdown_hashes"]:
+        raise _would_be_lost(folder / MARKDOWN)
+    return digest
+
+
+def _would_be_lost(path: Path) -> DataError:
+    return DataError(f"{path} was written or edited by someone else, and would be lost. Choose another folder.")
+
+
+def _hash_of_record(record: Mapping[str, Any]) -> str:
+    return text_hash(json.dumps({key: value for key, value in record.items() if key != "record_hash"}))
+
+
+def _name_of(folder: Path) -> str:
+    """Returns the folder's name, in the letters that the Agent Skills format allows."""
+    return re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:_LONGEST_NAME].strip("-") or "skill"
+
+
+def _likeness(pool: ExamplePool) -> dict[str, Any] | None:
+    """Returns what a file may say of the pool's measure. An address or a function must be given again on loading."""
+    if pool.by is None:
+        return None
+    spec = getattr(pool.by, "spec", pool.by)
+    return {"spec": spec} if isinstance(spec, str) else {"function": True}
+
+
+def _pool_as_json(pool: ExamplePool) -> dict[str, Any]:
+    has_own_server = bool(getattr(pool.by, "has_own_server", False))
+    return {
+        "count": pool.count,
+        "heading": pool.heading,
+        "closing": pool.closing,
+        "by": _likeness(pool),
+        "own_server": has_own_server,
+        "examples": [example._asdict() for example in pool.examples],
+    }
+
+
+def _pool_from_json(row: Mapping[str, Any], by: EmbeddingsLike | None, file: Path) -> ExamplePool:
+    if row["by"] is not None and by is None:
+        if "spec" not in row["by"] or row["own_server"]:
+            raise DataError(
+                f"The examples of {file} are recalled by a function or a server of its maker's own. "
+                "Give that again, as in Skill.load(path, by=...)."
+            )
+        by = str(row["by"]["spec"])
+    examples = ((each["opening"], each["text"], each["origins"]) for each in row["examples"])
+    return ExamplePool(
+        examples, count=row["count"], heading=row["heading"], closing=row["closing"], by=by if row["by"] else None
+    )

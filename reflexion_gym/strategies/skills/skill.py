@@ -1,0 +1,182 @@
+"""`Skill`: a frozen memory."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning
+from reflexion_gym.core.trial import MemoryItem, Trial
+from reflexion_gym.strategies.lessons.items import task_digest
+from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.skills.file_format import SkillContent, Source, read_skill, write_skill
+from reflexion_gym.strategies.skills.pool import ExamplePool
+from reflexion_gym.strategies.strategy import Recollection, Strategy
+
+if TYPE_CHECKING:
+    from reflexion_gym.models.embeddings import EmbeddingsLike
+
+MAX_CHARACTERS = 32_000
+_LEARNED_HERE = "This skill was learnt on a task that is now played, so results will flatter. Use other tasks."
+
+
+class SkillTooLong(ConfigError):
+    """A skill's text is past the bound."""
+
+
+class Skill(Strategy):
+    """A frozen memory. It tells a trial something, and learns nothing more.
+
+    Every task is shown `text`, and then the closest examples of each of `pools`. All that together is at most 32,000
+    characters: a longer text is refused, and an example that does not fit is left out.
+
+    - `items` are the pieces of the text, each with the ids of the trials that it came from.
+    - `sources` gives the task of each trial that the skill was learnt from.
+    - `evidence` is what its test found, or `None` if it has had none or was edited since.
+
+    Examples:
+        >>> Skill("Write state names in lower case.").text_for("how large is Texas")
+        'Write state names in lower case.'
+    """
+
+    name = "skill"
+    scope = "none"
+    uses_model = False
+
+    text: str
+    items: tuple[MemoryItem, ...]
+    pools: tuple[ExamplePool, ...]
+    sources: Mapping[str, Source]
+    evidence: Mapping[str, Any] | None
+
+    def __init__(self, text: str = "", *, pools: Iterable[ExamplePool] = ()) -> None:
+        if not isinstance(text, str):
+            raise ConfigError(f"A Skill takes a text, not {type(text).__name__}. For a file, use Skill.load(path).")
+        items = text.items if isinstance(text, Recollection) else ()
+        text = str(text).replace("\r\n", "\n").replace("\r", "\n").strip()
+        if len(text) > MAX_CHARACTERS:
+            raise SkillTooLong(f"A skill has at most {MAX_CHARACTERS:,} characters, not {len(text):,}. Shorten it.")
+        vars(self).update(
+            text=text,
+            items=tuple(item for item in items if item.text in text),
+            pools=tuple(pool for pool in pools if pool.examples),
+            sources={},
+            evidence=None,
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, by: EmbeddingsLike | None = None) -> Skill:
+        """Reads a folder with a `SKILL.md`, or any Markdown file. No code of it is run.
+
+        `by` is needed only if its examples were recalled by a function or a server of your own.
+        """
+        content = read_skill(Path(path).expanduser(), by)
+        try:
+            skill = cls(Recollection(content.text, items=content.items), pools=content.pools)
+        except SkillTooLong as error:
+            raise DataError(f"{path}: {error}") from None
+        return with_history(skill, sources=content.sources, evidence=content.evidence)
+
+    def save(self, path: str | os.PathLike[str], *, description: str | None = None) -> None:
+        """Writes a folder in the Agent Skills format. It never replaces a file that a person wrote or edited.
+
+        `description` tells an agent program when to use the skill.
+        """
+        write_skill(Path(path).expanduser(), self._content, description)
+
+    def text_for(self, opening: str) -> str:
+        """Returns what a task with this opening is told."""
+        return str(self._recollection(opening))
+
+    def recall(self, opening: Trial, past: Past) -> str:
+        if self.was_learned_on(opening.task_id, opening.observation, opening.context):
+            warnings.warn(_LEARNED_HERE, ReflexionWarning, stacklevel=1)
+        return self._recollection(opening.observation)
+
+    def freeze(self, past: Past) -> Skill:
+        return self
+
+    def was_learned_on(self, task_id: str, opening: str, context: Mapping[str, Any]) -> bool:
+        """Returns whether the task is one of its sources. Two games can open alike, so there the id must match too."""
+        ids = self._task_ids_by_digest.get(task_digest(opening, context), ()) if self.sources else ()
+        return bool(ids) if "task_digest" in context else task_id in ids
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that decides what a task is told."""
+        return self._content.digest()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.text and not self.pools
+
+    @property
+    def _content(self) -> SkillContent:
+        return SkillContent(self.text, self.items, self.pools, self.sources, self.evidence)
+
+    @functools.cached_property
+    def _task_ids_by_digest(self) -> dict[str, set[str]]:
+        ids: dict[str, set[str]] = {}
+        for source in self.sources.values():
+            ids.setdefault(source.digest, set()).add(source.task_id)
+        return ids
+
+    def _recollection(self, opening: str) -> Recollection:
+        paragraphs, items = [self.text], list(self.items)
+        for pool in self.pools:
+            shown: list[str] = []
+            for example in pool.closest(opening):
+                if len(_joined([*paragraphs, pool.heading, example.text, *shown, pool.closing])) <= MAX_CHARACTERS:
+                    shown.insert(0, example.text)
+                    items.append(MemoryItem(example.text, example.origins))
+            if shown:
+                paragraphs += [pool.heading, *shown, pool.closing]
+        return Recollection(_joined(paragraphs), items=items)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("A Skill cannot be changed. Make a new one, as in Skill(text).")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Skill) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        examples = sum(len(pool.examples) for pool in self.pools)
+        return f"<Skill of {len(self.text):,} characters and {examples:,} examples>"
+
+
+SkillLike = Skill | str | os.PathLike[str]
+
+
+def as_skill(skill: SkillLike) -> Skill:
+    if not isinstance(skill, Skill | str | os.PathLike):
+        raise ConfigError(f"skill must be a Skill or its path, not {type(skill).__name__}.")
+    return skill if isinstance(skill, Skill) else Skill.load(skill)
+
+
+def with_history(skill: Skill, **history: Any) -> Skill:
+    """Returns the same skill with other `sources` or `evidence`."""
+    twin = Skill(Recollection(skill.text, items=skill.items), pools=skill.pools)
+    vars(twin).update({"sources": skill.sources, "evidence": skill.evidence} | history)
+    # Worked out now, since each trial gets a copy of the skill.
+    vars(twin).update(_task_ids_by_digest=twin._task_ids_by_digest, fingerprint=twin.fingerprint)
+    return twin
+
+
+def combined(skills: Sequence[Skill], sources: Mapping[str, Source]) -> Skill:
+    """Returns one skill with the texts, pools and sources of all, and with these sources too."""
+    text = Recollection(_joined(each.text for each in skills), items=[item for each in skills for item in each.items])
+    given = {trial_id: source for each in skills for trial_id, source in each.sources.items()}
+    return with_history(
+        Skill(text, pools=[pool for each in skills for pool in each.pools]), sources=given | dict(sources)
+    )
+
+
+def _joined(paragraphs: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, paragraphs))

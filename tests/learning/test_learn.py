@@ -1,0 +1,294 @@
+import json
+import re
+import warnings
+
+import pytest
+
+from reflexion_gym import (
+    Arm,
+    ConfigError,
+    DataError,
+    ModelError,
+    ReflexionWarning,
+    RunFolderError,
+    Skill,
+    Strategy,
+    evaluate,
+    learn,
+    load_run,
+)
+from reflexion_gym.strategies import Gepa
+from tests.learning.world import ALL_CODES, CODES, Fixed, Spy, env_of, learn_codes, make_env
+from tests.toys import DiceEnv
+
+POISON = "\n".join(f"{animal} > wrong" for animal in CODES)
+
+
+def fates(learned):
+    return [each["fate"] for each in learned.summary()["checkpoints"][1:]]
+
+
+def test_a_skill_is_learnt_tested_saved_and_used(tmp_path):
+    model = Spy()
+    learned = learn(make_env, model=model, out=tmp_path / "learn", progress=False)
+    summary = learned.summary()
+    assert learned.helps and summary["tasks"] == {"train": 24, "validation": 12, "test": 24}
+    assert summary["learners"] == ["examples", "insights", "insights+examples", "history"]
+    assert re.match(r"Yes: the skill of \S+ helps. At the first attempt the agent solved 24 of 24", summary["finding"])
+    assert "solutions of 24 training tasks" in summary["finding"] and "A placebo" in str(summary)
+    assert json.loads(json.dumps(summary))["test"]["added_tokens_per_task"] > 0
+
+    (compared,) = learned.run.summary()["comparisons"]
+    assert (compared["a"], compared["b"], compared["corrected_for"]) == ("skill", "no-memory", 1)
+    assert compared["interval"] == summary["test"]["interval"]
+    paid = summary["paid"]
+    assert paid["learning"]["tokens"] + paid["test"]["tokens"] == sum(len(each) // 4 + 5 for each in model.prompts)
+    lengths = {(trial.task_id, trial.arm): len(trial.memory) for trial in learned.run.trials}
+    assert all(0 <= lengths[task, "skill"] - length < 15 for (task, arm), length in lengths.items() if arm == "placebo")
+
+    learned.skill.save(tmp_path / "skills" / "codes")
+    skill = Skill.load(tmp_path / "skills" / "codes")
+    assert skill == learned.skill == Skill.load(learned.path / "skill") and skill.evidence["helps"]
+    tested = [f"t{number}" for number in range(60, 80)]
+    arms = {"skill": Arm(strategy=skill), "retry": Arm()}
+    run = evaluate(env_of(80), arms=arms, model=Spy(), task_ids=tested, max_trials=1, out=tmp_path / "other")
+    assert run.summary()["arms"]["skill"]["solved"] == 20
+
+
+def test_a_skill_warns_on_the_tasks_that_it_came_from(tmp_path):
+    skill = learn_codes(tmp_path / "learn").skill
+    with pytest.warns(ReflexionWarning, match="flatter"):
+        run = evaluate(make_env, skill=skill, model=Spy(), limit=12, max_trials=1, out=tmp_path / "run")
+    assert any("skill of skill came from 8 of these very tasks" in note for note in run.summary()["notes"])
+
+
+def test_it_says_no_when_nothing_was_learnt(tmp_path):
+    learned = learn_codes(tmp_path, arms={"mute": Fixed({0: ""})})
+    assert not learned.helps and learned.skill.is_empty
+    assert learned.summary()["finding"].startswith("No: nothing that was learnt did better")
+    assert learned.summary()["uses_of_test"] == 0
+    assert sum(trial.shared for trial in learned.run.trials) == 48  # Three equal arms are played once.
+
+
+def test_a_gain_in_validation_alone_is_a_no_and_names_the_tasks_that_got_worse(tmp_path):
+    train = [f"t{number}" for number in range(4)]
+    otters, herons = ([f"t{number}" for number in range(first, 200, 4)] for first in (4, 5))
+    arms = {"lopsided": Fixed({0: "otter > amber\nheron > wrong"})}
+    learned = learn_codes(tmp_path, env=env_of(200), arms=arms, train=train, validation=otters[:8], test=herons)
+    worse = learned.summary()["test"]["worse"]
+    assert not learned.helps and learned.summary()["finding"].startswith("No: ")
+    assert set(worse) == {trial.task_id for trial in learned.run.trials if trial.arm == "no-memory" and trial.success}
+    assert worse and worse[0] in learned.summary()["finding"]
+
+
+def test_the_skill_from_before_a_poison_is_returned_and_hopeless_ones_cost_little(tmp_path):
+    learner = Fixed({0: "", 1: ALL_CODES, 41: POISON})
+    learned = learn_codes(tmp_path, env=env_of(200), arms={"spoiler": learner}, checkpoints=4, max_trials=1)
+    assert learned.skill.text == ALL_CODES and learned.helps
+    assert fates(learned) == ["kept", "kept", "dropped", "dropped"]
+    assert [each["of"] for each in learned.summary()["checkpoints"]] == [40, 40, 40, 10, 10]
+    last = load_run(tmp_path / "training-1" / "learner-spoiler" / "stretch-4")
+    assert last.config["earlier_trials"] == 40  # The third stretch is gone from its past.
+    assert not any("leak" in note or "past is empty" in note for note in last.summary()["notes"])
+
+
+def test_a_skill_that_grows_too_long_is_undone(tmp_path):
+    learned = learn_codes(tmp_path, arms={"wordy": Fixed({0: ALL_CODES, 24: "word " * 7000})})
+    assert fates(learned) == ["kept", "too long"] and learned.skill.text == ALL_CODES
+
+
+def test_a_resume_pays_nothing_and_a_new_winner_counts_as_a_second_use_of_the_test(tmp_path):
+    arms = {"half": Fixed({0: "otter > amber\nheron > basalt"})}
+    first = learn_codes(tmp_path, arms=arms)
+    model = Spy()
+    assert learn_codes(tmp_path, model, arms=arms).summary() == first.summary() and not model.prompts
+    second = learn_codes(tmp_path, model, arms=arms | {"whole": Fixed({0: ALL_CODES})})
+    assert second.skill.text == ALL_CODES and second.run.path.name == "test-2"
+    assert "have now been used 2 times" in second.summary()["finding"]
+    assert "used" not in first.summary()["finding"]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"seed": 1}, "seed: 0 -> 1"),
+        ({"checkpoints": 3}, "checkpoints: 2 -> 3"),
+        ({"limit": 10}, "validation: 12 tasks"),
+        ({"env": env_of(60, solution=None)}, "solutions"),
+        ({"max_trials": 3}, "a stream cannot change"),
+        ({"arms": {"insights": Fixed({0: ""})}}, "the strategy of insights"),
+    ],
+)
+def test_a_resume_refuses_what_would_not_fit_before_it_pays(change, named, tmp_path):
+    first, model = learn_codes(tmp_path), Spy()
+    with pytest.raises(RunFolderError, match=named):
+        learn_codes(tmp_path, model, **change)
+    assert learn_codes(tmp_path, model).summary() == first.summary() and not model.prompts
+
+
+def test_code_that_its_own_use_changes_is_no_edit(tmp_path):
+    seen = []
+
+    def agent(observation, info):
+        seen.append(observation)
+        return "amber"
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ReflexionWarning)
+        summaries = [learn(make_env, agent=agent, out=tmp_path, progress=False).summary() for _ in range(2)]
+    assert summaries[0] == summaries[1] and summaries[0]["learners"] == ["examples", "history"]
+    assert "Paid for learning: unknown" in summaries[0]["finding"]
+
+
+@pytest.mark.parametrize("budget", [{"max_tokens_total": 1500}, {"max_cost": 0.02}])
+def test_one_budget_covers_all_stages(budget, tmp_path):
+    whole, model = learn_codes(tmp_path / "whole"), Spy()
+    ((name, step),) = budget.items()
+    for limit in range(1, 100):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            learned = learn_codes(tmp_path / "parts", model, **{name: limit * step})
+        paid = [len(each) // 4 + 5 if name == "max_tokens_total" else 0.001 for each in model.prompts]
+        assert sum(paid[:-1]) < limit * step + 1e-9
+        if learned.summary()["finished"]:
+            break
+        assert not learned.helps and "budget is spent" in learned.summary()["finding"]
+        assert "unfinished" in str(caught[-1].message)
+    assert limit > 3 and learned.skill == whole.skill
+    assert learned.summary()["paid"]["learning"]["tokens"] == whole.summary()["paid"]["learning"]["tokens"]
+
+
+def test_an_outage_stops_it_and_changes_nothing(tmp_path):
+    def down(prompt, number):
+        if number >= 12:
+            raise ModelError("The server is down.")
+
+    with pytest.warns(ReflexionWarning, match="The server is down"):
+        stopped = learn_codes(tmp_path / "hit", Spy(down))
+    assert stopped.run is None and not stopped.helps and "unfinished" in str(stopped.summary())
+    assert learn_codes(tmp_path / "hit").skill == learn_codes(tmp_path / "clean").skill
+
+
+def test_a_task_that_always_fails_blocks_nothing_and_is_reported(tmp_path):
+    def blocked(prompt, number):
+        if "P0P" in prompt or "P8P" in prompt:
+            raise ModelError("This prompt is blocked.")
+
+    learned = learn_codes(tmp_path, Spy(blocked))
+    assert learned.helps and {each["of"] for each in learned.summary()["checkpoints"]} == {11}
+    assert any("ended in an error during training and validation" in note for note in learned.summary()["notes"])
+    model = Spy()
+    assert learn_codes(tmp_path, model).summary() == learned.summary() and not model.prompts
+
+
+def test_with_repeats_the_training_is_the_unit(tmp_path):
+    with pytest.warns(ReflexionWarning, match="too few"):
+        few = learn_codes(tmp_path, repeats=2, arms=["examples"], checkpoints=1)
+    assert not few.helps and few.summary()["finding"].startswith("No: 2 trainings are too few")
+    many = learn_codes(tmp_path, repeats=6, arms=["examples"], checkpoints=1)
+    assert many.helps and "the method" in many.summary()["finding"]
+    assert many.summary()["test"]["p_value"] == pytest.approx(2 / 64)
+    assert len({trial.memory for trial in many.run.trials if (trial.arm, trial.task_id) == ("skill", "t12")}) > 1
+
+
+def test_it_learns_from_a_run_without_playing_its_tasks(tmp_path):
+    task_ids = [f"t{number}" for number in range(16)]
+    logs = evaluate(make_env, model=Spy(), arms=["retry"], task_ids=task_ids, max_trials=1, out=tmp_path / "logs")
+    model = Spy()
+    learned = learn_codes(tmp_path / "learn", model, train=logs, validation=[f"t{n}" for n in range(16, 24)])
+    assert learned.helps and {source.task_id for source in learned.skill.sources.values()} == set(task_ids)
+    assert not any("P3P" in prompt and "Reason step" in prompt for prompt in model.prompts)
+    assert learned.summary()["paid"]["training"]["tokens"] > 0
+    with pytest.raises(ConfigError, match="train and test share 1 tasks"):
+        learn_codes(tmp_path / "refused", train=logs.path, test=["t0", "t30"])
+
+
+def test_a_stronger_model_can_write_the_notes_and_a_given_skill_is_a_candidate(tmp_path):
+    class Teacher(Spy):
+        fingerprint = "teacher"
+
+    agent, teacher = Spy(), Teacher()
+    arms = {"insights": Arm(), "mine": Arm(skill=Skill("otter > amber"))}
+    learned = learn_codes(tmp_path, agent, arms=arms, models={"reflector": teacher})
+    assert all("Reason step" in prompt for prompt in agent.prompts)
+    assert any("<right>" in prompt for prompt in teacher.prompts)
+    assert [each["learner"] for each in learned.summary()["checkpoints"]] == ["", "insights", "insights", "mine"]
+
+
+def test_an_env_without_ids_takes_a_limit(tmp_path):
+    def agent(observation, info):
+        return observation.split()[-1] if "Your latest" in observation else "no"
+
+    with pytest.raises(ConfigError, match="limit="):
+        learn(DiceEnv, agent=agent, out=tmp_path)
+    learned = learn(DiceEnv, agent=agent, limit=8, out=tmp_path, progress=False)
+    assert learned.helps and learned.summary()["tasks"] == {"train": 8, "validation": 8, "test": 8}
+
+
+def test_the_real_gepa_is_an_arm_under_the_same_budget_and_resume(tmp_path):
+    pytest.importorskip("gepa", reason='needs the extra "gepa"')
+    arms, model = [Gepa(solutions=True)], Spy()
+    with pytest.warns(ReflexionWarning, match="budget"):
+        learn_codes(tmp_path / "parts", model, arms=arms, max_tokens_total=3000)
+    learned = learn_codes(tmp_path / "parts", model, arms=arms)
+    whole_model = Spy()
+    assert learned.helps and learned.skill == learn_codes(tmp_path / "whole", whole_model, arms=arms).skill
+    assert model.prompts == whole_model.prompts
+    assert any("whose solutions it had read" in note for note in learned.summary()["notes"])
+
+    blind = Spy()
+    short = learn_codes(tmp_path / "blind", blind, arms=[Gepa(tokens=2000)])
+    assert not any(re.search(r"S\d+S", prompt) for prompt in blind.prompts)
+    assert short.summary()["paid"]["learning"]["tokens"] < 5000
+    with pytest.raises(ConfigError, match="only as an arm of learn"):
+        evaluate(make_env, model=Spy(), arms=["gepa"], out=tmp_path / "run")
+
+
+class Broken(Strategy):
+    scope = "run"
+    uses_model = False
+
+    def recall(self, opening, past):
+        return ""
+
+    def freeze(self, past):
+        return "a text"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"arms": ["reflexion"]}, "keeps nothing from one task to the next"),
+        ({"arms": ["retry"]}, "always a candidate"),
+        ({"arms": ["insigts"]}, "insights"),
+        ({"train": ["t0", "t1"], "test": ["t1"]}, "train and test share 1 tasks, such as 't1'"),
+        ({"train": "test", "test": "test"}, "share 24 tasks"),
+        ({"train": "trian"}, "train"),
+        ({"test": ["t999"]}, "t999"),
+        ({"test": []}, "a split's name or some task ids"),
+        ({"task_ids": ["t0", "t1"]}, "No task is left"),
+        ({"epochs": 0}, "epochs must be at least 1"),
+        ({"repeats": 10**8}, "at most 10,000 times"),
+        ({"skill": Skill("x")}, "give it to an arm"),
+        ({"env": env_of(60, solution="gold")}, "{gold}"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(settings, message, tmp_path):
+    model = Spy()
+    with pytest.raises(ConfigError, match=message):
+        learn_codes(tmp_path / "out", model, **settings)
+    assert not model.prompts and not (tmp_path / "out").exists()
+
+
+def test_other_mistakes_name_their_cause(tmp_path):
+    with pytest.raises(DataError, match="nope"):
+        learn_codes(tmp_path / "a", env=env_of(60, solution="{nope}"))
+    with pytest.raises(ConfigError, match="must return a Skill"):
+        learn_codes(tmp_path / "b", arms=[Broken()])
+    with pytest.raises(RunFolderError, match=r"learn\.json"):
+        evaluate(make_env, model=Spy(), out=tmp_path / "b")
+    with pytest.raises(RunFolderError, match="a folder of its own"):
+        learn_codes(next((tmp_path / "b").rglob("stretch-1")))
+    (tmp_path / "b" / "learn.json").write_text('{"format": 2}')
+    with pytest.raises(DataError, match="Upgrade"):
+        learn_codes(tmp_path / "b")
