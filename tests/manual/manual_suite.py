@@ -46,8 +46,14 @@ def test_the_tutorial_works_from_its_first_line_to_its_last(clone, shell, server
     shell["SOURCE"] = f"git+{clone.as_uri()}"
     (folder := tmp_path / "empty").mkdir()
     follow((ROOT / "docs" / "tutorial.md").read_text(), folder, shell)
-    summaries = [load_run(run).summary() for run in (folder / "runs").iterdir()]
-    assert len(summaries) == 6 and all(each["finished"] and not each["errors"] for each in summaries)
+    runs = [run / "test" if (run / "learn.json").exists() else run for run in (folder / "runs").iterdir()]
+    summaries = [load_run(run).summary() for run in runs]
+    assert len(summaries) == 8 and all(each["finished"] and not each["errors"] for each in summaries)
+    # The page on learning, from the same install.
+    page = (ROOT / "docs" / "learning.md").read_text()
+    (folder / "example.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    subprocess.run([folder / ".venv" / "bin" / "python", "example.py"], cwd=folder, env=shell, check=True)
+    assert (folder / "runs" / "learn" / "skill" / "SKILL.md").exists()
     assert any("Your earlier guesses show" in str(request) for request in server.requests)
     (from_git,) = folder.glob("*/lib/*/site-packages/reflexion_gym")
     assert files_in(from_git) == files_in(Path(sysconfig.get_path("purelib"), "reflexion_gym")) != set()
