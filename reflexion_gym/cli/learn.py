@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from reflexion_gym.analysis.run import Run
 from reflexion_gym.cli import options
 from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
 from reflexion_gym.cli.output import exit_status, printable, resumable, say
@@ -19,7 +18,7 @@ from reflexion_gym.experiment.config import CommandSpec, evaluate_arguments, ove
 from reflexion_gym.learning.learn import learn as learn_skill
 from reflexion_gym.learning.record import SKILL_FOLDER
 from reflexion_gym.learning.spec import LearnSettings
-from reflexion_gym.store.manifest import MANIFEST
+from reflexion_gym.strategies.skills.file_format import require_room_for_a_skill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +48,8 @@ def learn(
     settings = overridden(file, given_settings(env, flags, _FLAGS))
     require_env(settings, "learn")
     arguments = evaluate_arguments(settings)
-    train = arguments.get("train")
-    if isinstance(train, str) and (Path(train).expanduser() / MANIFEST).is_file():
-        arguments["train"] = Run(train)
+    if save is not None:
+        require_room_for_a_skill(save.expanduser())
     arguments["out"] = out = out_folder(settings)
     with resumable(out):
         learned = learn_skill(**arguments)

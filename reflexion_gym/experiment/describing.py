@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import json
 import os
 import platform
@@ -53,7 +54,7 @@ def describe_run(
         first_format=FORMAT,
         id=plan.run_id,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
-        versions=_versions(),
+        versions=dict(_versions()),
         env=EnvRecord(
             name=plan.env.name,
             arguments=storable(arguments),
@@ -173,6 +174,7 @@ def _without(table: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]
     return {name: value for name, value in table.items() if name not in names}
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:

@@ -62,7 +62,8 @@ class PreparedRun(NamedTuple):
 
 def carry_out(prepared: PreparedRun, budget: Budget) -> Run:
     """Plays what is left of the run, as far as the budget goes, and warns of what it could not finish."""
-    run, ledger = play_run(prepared, budget)
+    with contextlib.closing(prepared.plan.fingerprints):
+        run, ledger = play_run(prepared, budget)
     if isinstance(ledger.stop_reason, BudgetSpent):
         _warn(f"Stopped early: {ledger.stop_reason}. Raise the budget and resume {run.path} to go on.")
     if errors := sum(tally.errors for tally in ledger.tallies.values()):
@@ -78,7 +79,6 @@ def play_run(prepared: PreparedRun, budget: Budget, only: Collection[str] | None
     with (
         using_prompt_version(plan.prompt_version),
         open_folder(path, manifest, cache_dir, spec.assume_same) as folder,
-        contextlib.closing(plan.fingerprints),
     ):
         ledger = Ledger(folder, budget, spec.on_trial)
         set_up_meter.hand_over_to(ledger)

@@ -29,8 +29,6 @@ from reflexion_gym.store.reply_cache import Replies
 T = TypeVar("T")
 Histories = dict[str, list[RunTrial]]  # by arm
 
-# Every other task would meet these too.
-FATAL_ERRORS = (FatalModelError, ConfigError, MissingExtraError, RunFolderError)
 _PATIENCE_SECONDS = 600  # for what is no part of a trial
 _LOOK_SECONDS = 0.02
 _QUIET_LOOKS = 5  # An agent between two requests is seen outside the network only for a moment.
@@ -136,20 +134,17 @@ class Worker:
         """Records an error of the block for these jobs, unless it is one that must stop the run."""
         try:
             yield
-        except FATAL_ERRORS:
-            raise
         except Overdue:
             message = f"The trial took more than {self._plan.trial_timeout:g} s. Raise trial_timeout if it needs to."
             self.close(wait=0)
             self._record_error(arm, jobs, message, "", may_be_the_agents=True)
             self._start_runner()
         except (Exception, SystemExit) as error:  # noqa: BLE001
-            message = str(error) if isinstance(error, ReflexionError) else f"{type(error).__name__}: {error}"
-            if is_fatal_sdk_error(error):
-                raise FatalModelError(redact(f"{message} Fix the key, quota or model name, then resume.")) from None
+            raise_if_fatal(error)
+            message = message_of(error)
             self._runner.in_flight.wait_until_none()
             details = redact(traceback.format_exc())
-            self._record_error(arm, jobs, redact(message), details, may_be_the_agents=not is_outage(error))
+            self._record_error(arm, jobs, message, details, may_be_the_agents=not is_outage(error))
             self._within(_PATIENCE_SECONDS, self._runner.close_env)  # The env may be in any state now.
 
     def _record_error(
@@ -181,6 +176,18 @@ class Worker:
         if arm.is_stream:
             earlier = plan.streams.first(earlier_tasks, arm, job.repeat, self._ledger, plan.training, plan.rules(arm))
         return self._runner.loop(arm, job, history, earlier)
+
+
+def message_of(error: BaseException) -> str:
+    return redact(str(error) if isinstance(error, ReflexionError) else f"{type(error).__name__}: {error}")
+
+
+def raise_if_fatal(error: BaseException) -> None:
+    """Raises an error that every other task would meet too."""
+    if isinstance(error, FatalModelError | ConfigError | MissingExtraError | RunFolderError):
+        raise error
+    if is_fatal_sdk_error(error):
+        raise FatalModelError(f"{message_of(error)} Fix the key, quota or model name, then resume.") from None
 
 
 def _wait_for_its_own_request(thread: TimedThread) -> None:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.errors import ConfigError, DataNotFoundError, unknown_name
-from reflexion_gym.core.naming import in_seeded_order
+from reflexion_gym.core.naming import in_seeded_order, text_hash
 from reflexion_gym.experiment.plan import plan_env
 from reflexion_gym.learning.spec import LearnSpec
 from reflexion_gym.registry.envs import Recipe, recipe_for
-from reflexion_gym.tasks.function_env import splits_of
+from reflexion_gym.tasks.function_env import FunctionEnv, question_and_answer, splits_of
 from reflexion_gym.tasks.task_env import TaskEnv, task_content, task_fingerprint, task_solution
 from reflexion_gym.tasks.task_sources import seeded_task_id, task_source
 
@@ -24,12 +25,13 @@ _MOST_DIVIDED_FOR_VALIDATION = 100
 
 
 class Task(NamedTuple):
-    """A task's id, a hash that its copies share, the hash that a run keeps of it, and its solution."""
+    """A task. Its copies share the hash `content`, a run keeps `fingerprint`, and `opening` is that of its text."""
 
     id: str
     content: str
     fingerprint: str | None = None
     solution: str | None = None
+    opening: str | None = None
 
 
 class TaskSet(NamedTuple):
@@ -59,6 +61,12 @@ class Division(NamedTuple):
     test: TaskSet
     copies_left_out: int
     recipe: Recipe
+
+    @property
+    def familiar_openings(self) -> int:
+        """How many test tasks open just as a training task does, although they are no copies."""
+        known = {task.opening for task in self.train.tasks} - {None}
+        return sum(task.opening in known for task in self.test.tasks)
 
 
 def divide(spec: LearnSpec) -> Division:
@@ -130,9 +138,12 @@ class _Catalogue:
                 continue
         return None
 
+    @functools.cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return plan_env(self._spec.env, self._arguments, measuring=True).parameters
+
     def _takes_split(self) -> bool:
-        parameters = plan_env(self._spec.env, self._arguments, measuring=True).parameters
-        return "split" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return "split" in self._parameters or any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
 
     def _in_column(self, split: str) -> TaskSet | None:
         usual = self.usual
@@ -158,19 +169,29 @@ class _Catalogue:
             source = task_source(env)
             for task_id in task_ids or ():
                 source.check(task_id)
-            task_ids = task_ids or getattr(base, "task_ids", None) or self._seeds()
+            task_ids = task_ids or getattr(base, "task_ids", None) or self._seeds(arguments)
             if not isinstance(base, TaskEnv):
-                return TaskSet(arguments, [Task(each, f"{arguments.get('split')}/{each}") for each in task_ids])
+                # An id is all that we know of such a task. It may recur in another split, if the env really has splits.
+                split = arguments.get("split") if "split" in self._parameters else None
+                return TaskSet(arguments, [Task(each, f"{split}/{each}") for each in task_ids])
             return TaskSet(arguments, [_task_of(base, task_id) for task_id in task_ids])
 
-    def _seeds(self) -> list[str]:
+    def _seeds(self, arguments: Mapping[str, Any]) -> list[str]:
+        """Returns the seeds of a split. Each split has its own, in case the env ignores that argument."""
         if self._spec.limit is None:
             raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit= (--limit).")
-        return [seeded_task_id(seed) for seed in range(self._spec.limit * sum(_SHARES.values()))]
+        first = int(text_hash(str(arguments["split"]))[:7], 16) if "split" in arguments else 0
+        return [seeded_task_id(first + number) for number in range(self._spec.limit * sum(_SHARES.values()))]
 
 
 def _task_of(env: TaskEnv[Any], task_id: str) -> Task:
-    return Task(task_id, task_content(env, task_id), task_fingerprint(env, task_id)[:16], task_solution(env, task_id))
+    task = Task(task_id, task_content(env, task_id), task_fingerprint(env, task_id)[:16], task_solution(env, task_id))
+    if not isinstance(env, FunctionEnv):
+        return task
+    # Rows with one question and one answer are copies, whatever their other columns say.
+    opening, answer = question_and_answer(env, task_id)
+    content = task.content if answer is None else text_hash(repr([opening, answer]))
+    return task._replace(content=content, opening=text_hash(opening))
 
 
 def _shared_tasks(one: TaskSet, other: TaskSet) -> list[str]:
@@ -189,8 +210,14 @@ def _require_no_shared_task(sets: Mapping[str, TaskSet]) -> None:
 
 def _usual_splits(catalogue: _Catalogue, given: Mapping[str, TaskSet]) -> dict[str, TaskSet]:
     found = {name: split for name in _SHARES if name not in given and (split := catalogue.usual_split(name))}
-    if any(_shared_tasks(*pair) for pair in itertools.combinations(found.values(), 2)):
+    for name, split in list(found.items()):
+        if any(_shared_tasks(split, each) for each in given.values()) and split.tasks == catalogue.usual.tasks:
+            del found[name]  # It is only another name for all the tasks that the user has picked from.
+    validation = found.pop("validation", None)
+    if len(found) == 2 and _shared_tasks(*found.values()):
         return {}  # The env gives the same tasks for any split.
+    if validation and not any(_shared_tasks(validation, other) for other in found.values()):
+        found["validation"] = validation  # Else the env has taken that name for one of the others.
     free = {name: split.without(given.values()) for name, split in found.items()}
     return {name: split for name, split in free.items() if split.tasks}
 

@@ -10,6 +10,7 @@ from reflexion_gym.experiment.spec import Arm
 from reflexion_gym.learning.learners import first_attempt_spec
 from reflexion_gym.learning.record import Record, Test
 from reflexion_gym.learning.stages import Stages
+from reflexion_gym.learning.validating import Candidate, key_of
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.placebo import filler
 from reflexion_gym.strategies.skills.skill import Skill
@@ -32,11 +33,11 @@ class SkillPlacebo(Strategy):
         return filler(len(self.skill.text_for(opening.observation)))
 
 
-def play_test(stages: Stages, skills: Sequence[Skill]) -> None:
+def play_test(stages: Stages, chosen: Sequence[Candidate]) -> None:
     """Plays the test. Each repeat has the skill of its own training."""
-    record = stages.record
-    record.test = _test_of(record, skills).folder
-    stages.save()
+    record, skills = stages.record, [candidate.skill for candidate in chosen]
+    record.chosen = [candidate.checkpoint for candidate in chosen]
+    record.test = _test_of(record, chosen).folder
     arms = {
         SKILL: Arm(strategy=skills[0], baseline=NO_MEMORY),
         NO_MEMORY: Arm(strategy="retry"),
@@ -59,12 +60,12 @@ def play_test(stages: Stages, skills: Sequence[Skill]) -> None:
     stages.play(prepared._replace(plan=replace(prepared.plan, arms=plans)), title)
 
 
-def _test_of(record: Record, skills: Sequence[Skill]) -> Test:
+def _test_of(record: Record, chosen: Sequence[Candidate]) -> Test:
     """Returns the test of just these skills. Other skills get a new one, which is counted."""
-    digests = [skill.fingerprint for skill in skills]
+    digests = [key_of(each.skill, each.checkpoint.learner) for each in chosen]
     for test in record.tests:
         if test.skills == digests:
             return test
     folder = f"test-{len(record.tests) + 1}" if record.tests else "test"
-    record.tests.append(Test(folder=folder, skills=digests, is_empty=all(skill.is_empty for skill in skills)))
+    record.tests.append(Test(folder=folder, skills=digests, is_empty=all(each.skill.is_empty for each in chosen)))
     return record.tests[-1]

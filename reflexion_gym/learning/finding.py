@@ -58,7 +58,7 @@ def score_of(checkpoint: Figures) -> str:
 def fate_of(checkpoint: Figures) -> str:
     if checkpoint["chosen"]:
         return "chosen"
-    fates = {"dropped": "undone early", "too long": "undone, too long"}
+    fates = {"dropped": "undone early", "too long": "undone, too long", "failed": "undone, failed"}
     return str(fates.get(checkpoint["fate"], checkpoint["fate"])) if checkpoint["learner"] else ""
 
 
@@ -74,6 +74,10 @@ def _verdict(summary: Figures) -> str:
         f"At the first attempt the agent solved {with_skill['solved']} of {with_skill['of']} {counted} with it, "
         f"and {without['solved']} without"
     )
+    if test["learned_on"]:
+        return (
+            f"No: the skill was learnt on {test['learned_on']} of the test tasks, so the test shows nothing. {counts}."
+        )
     if test["too_few_streams"]:
         return f"No: {repeats} trainings are too few to show a gain, which takes {test['streams_needed']}. {counts}."
     low, high = map(_points, test["interval"])
@@ -114,6 +118,11 @@ def _cost(summary: Figures) -> str:
 def _reservations(summary: Figures) -> Iterator[str]:
     if summary["solutions"]:
         yield f"The learners had the solutions of {summary['solutions']} training tasks, and of no other task."
+    if summary["familiar_openings"]:
+        yield (
+            f"{summary['familiar_openings']} test tasks read exactly as a training task does, and differ only in other "
+            "columns. If they have the same answers, the gain may be mere recall."
+        )
     yield from _errors(summary)
     if summary["uses_of_test"] > 1:
         yield (
@@ -126,7 +135,10 @@ def _reservations(summary: Figures) -> Iterator[str]:
 
 def _errors(summary: Figures) -> Iterator[str]:
     if errors := summary["test"]["left_out_for_errors"]:
-        yield f"{errors} test tasks ended in an error, so their outcome is unknown. A resume retries them."
+        yield (
+            f"{errors} test tasks ended in an error. The counts take them as unsolved, and a difference is the "
+            "smallest that their unknown outcomes allow. A resume retries them."
+        )
 
 
 def _amount(paid: Figures) -> str:

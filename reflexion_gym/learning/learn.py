@@ -36,6 +36,7 @@ from reflexion_gym.learning.training import StreamTraining, stretch_folder
 from reflexion_gym.learning.validating import Candidate, Validator, best_of, validation_folder
 from reflexion_gym.store.folder import lock_folder
 from reflexion_gym.store.manifest import MANIFEST
+from reflexion_gym.strategies.skills.freezing import sources_of
 from reflexion_gym.strategies.skills.skill import Skill, with_history
 
 _MOST_VALIDATIONS = 10_000
@@ -60,12 +61,14 @@ def learn(spec: LearnSpec) -> Learned:
         learners = learners_of(spec, division.recipe)
         _check(spec, division, learners)
         templates = _templates(spec, path, division, learners, fingerprints)
+        _require_unseen_tasks(spec, path, division, learners)
         record = _new_record(spec, env_name, division, learners, templates)
         _open_folder(path, cleanup)
         if holds_learning(path):
             record = continued(read_record(path), record, path, learners, assume_same=spec.assume_same)
         stages = Stages(spec, path, division, record, templates, fingerprints)
-        stages.save()
+        if not holds_learning(path):
+            stages.save()
         cleanup.callback(fingerprints.close)
         _record_set_up(stages, dividing)
         if spec.executor == "ray":
@@ -101,6 +104,24 @@ def _check(spec: LearnSpec, division: Division, learners: Sequence[Learner]) -> 
         _warn(f"{len(division.test.tasks)} test tasks are too few to show a gain. That takes at least {needed}.", 5)
 
 
+def _require_unseen_tasks(spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner]) -> None:
+    """Refuses validation and test tasks that a given skill or a given run has already learnt from."""
+    given = [each for learner in learners for each in learner.strategies if isinstance(each, Skill)]
+    trials = spec.train.trials if isinstance(spec.train, Run) else ()
+    seen = [*sources_of(trials).values(), *(source for skill in given for source in skill.sources.values())]
+    if not seen:
+        return
+    sources = {str(number): source for number, source in enumerate(seen)}  # Trials of two runs may share an id.
+    arms = {"skill": Arm(strategy=with_history(Skill(), sources=sources))}
+    for name, tasks in (("validation", division.validation), ("test", division.test)):
+        folder = validation_folder(training_folder(path, 0), Skill())
+        if count := prepare(first_attempt_spec(spec, arms, tasks, folder, seed=spec.seed)).manifest.lesson_overlap:
+            raise ConfigError(
+                f"The run or skill that you gave has seen {count['skill']} of the {name} tasks, so the figures would "
+                f"flatter. Give other tasks as {name}."
+            )
+
+
 def _templates(
     spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner], fingerprints: Fingerprints
 ) -> dict[str, PreparedRun]:
@@ -128,7 +149,7 @@ def _new_record(
         learners=[learner.name for learner in learners],
         repeats=spec.repeats,
         sizes={name: len(getattr(division, name).tasks) for name in ("train", "validation", "test")},
-        solutions=sum(task.solution is not None for task in division.train.tasks),
+        familiar_openings=division.familiar_openings,
         copies_left_out=division.copies_left_out,
         training_run=str(spec.train.path.resolve()) if isinstance(spec.train, Run) else None,
     )
@@ -159,13 +180,11 @@ def _learned(stages: Stages, learners: Sequence[Learner]) -> Learned:
     try:
         for repeat in range(stages.spec.repeats):
             _train(stages, learners, repeat, chosen)
-        record.chosen = [candidate.checkpoint for candidate in chosen]
-        play_test(stages, [candidate.skill for candidate in chosen])
+        play_test(stages, chosen)
     except Unfinished as stop:
         record.stopped = str(stop)
         _warn(f"The learning in {stages.path} is unfinished. {stop}", 5)
-    finally:
-        stages.save()
+    stages.save()
     skill = best_of(chosen).skill if chosen else Skill()
     summary = learning_summary(stages.path, record)
     if summary["finished"]:
@@ -182,7 +201,7 @@ def _train(stages: Stages, learners: Sequence[Learner], repeat: int, chosen: lis
     if stages.spec.repeats > 1:
         stages.say(f"Training {repeat + 1} of {stages.spec.repeats}.")
     validator, nothing = Validator(stages, repeat), Skill()
-    validation = validator.validate(nothing, "the agent without a memory")
+    validation = validator.validate(nothing, "", 0)
     solved, of = sum(validation.solved.values()), len(validation.solved)
     checkpoint = Checkpoint(repeat=repeat, learner="", number=0, trained_on=0, solved=solved, of=of, fate="kept")
     stages.add(checkpoint)

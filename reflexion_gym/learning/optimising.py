@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from reflexion_gym.analysis.run import results_of
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.experiment.spec import Arm
+from reflexion_gym.learning.account import Unfinished
 from reflexion_gym.learning.learners import Learner, first_attempt_spec, most_training_trials
 from reflexion_gym.learning.record import Checkpoint
 from reflexion_gym.learning.stages import Stages
@@ -41,13 +42,21 @@ class OptimiserTraining:
         self._tokens: dict[str, int] = {}  # by run
         self._candidates: list[Candidate] = []
 
-    def candidates(self, empty: Candidate) -> list[Candidate]:
-        """Lets the optimiser search, and returns each skill that it validated."""
+    def candidates(self, empty: Candidate) -> Iterator[Candidate]:
+        """Lets the optimiser search, and yields each skill that it validated, also if the search was cut short."""
         (optimiser,) = self._learner.strategies
         assert isinstance(optimiser, Optimiser)
-        with self._meter.counting():
-            optimiser.optimise(self)
-        return self._candidates
+        try:
+            with self._meter.counting():
+                optimiser.optimise(self)
+        except Unfinished:
+            yield from self._candidates
+            raise
+        except Exception as error:  # noqa: BLE001
+            yield from self._candidates
+            self._stages.note_failure(self._learner.name, error)
+        else:
+            yield from self._candidates
 
     def train(self, text: str, task_ids: Sequence[str]) -> list[Trial | None]:
         stages, skill = self._stages, Skill(text[:MAX_CHARACTERS])
@@ -65,7 +74,7 @@ class OptimiserTraining:
     def validate(self, text: str) -> dict[str, bool]:
         skill = with_history(Skill(text[:MAX_CHARACTERS]), sources=dict(self._sources))
         number = len(self._candidates) + 1
-        validation = self._validator.validate(skill, f"{self._learner.name} at checkpoint {number}")
+        validation = self._validator.validate(skill, self._learner.name, number)
         if not skill.is_empty:
             self._tokens[skill.fingerprint] = self._validator.tokens[skill.fingerprint]
             checkpoint = Checkpoint(
@@ -84,8 +93,9 @@ class OptimiserTraining:
 
     def solution(self, task_id: str) -> str | None:
         solution, record = self._tasks[task_id].solution, self._stages.record
-        if solution is not None and self._learner.name not in record.solutions_met_again:
-            record.solutions_met_again.append(self._learner.name)
+        if solution is not None:
+            self._stages.note_solutions([task_id])
+            record.solutions_met_again = sorted({*record.solutions_met_again, self._learner.name})
         return solution
 
     def tokens_spent(self) -> int:

@@ -16,7 +16,7 @@ from reflexion_gym.store.manifest import LEARNING
 FORMAT = 1
 SKILL_FOLDER = "skill"
 
-Fate = Literal["kept", "undone", "dropped", "too long", "tried"]
+Fate = Literal["kept", "undone", "dropped", "too long", "failed", "tried"]
 
 
 class Checkpoint(BaseModel):
@@ -58,9 +58,11 @@ class Record(BaseModel):
     learners: list[str] = []
     repeats: int = 1
     sizes: dict[str, int] = {}
-    solutions: int = 0
+    solutions: int = 0  # that a learner was given
     solutions_met_again: list[str] = []  # by these optimisers' agents
     copies_left_out: int = 0
+    familiar_openings: int = 0  # test tasks that open as a training task does
+    failures: dict[str, str] = {}  # by learner: the latest error of its own work
     training_run: str | None = None
     settled: dict[str, int] = {}  # by stage: how many errors it was left with. It is not played again.
     checkpoints: list[Checkpoint] = []

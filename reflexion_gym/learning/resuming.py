@@ -18,10 +18,12 @@ from reflexion_gym.learning.spec import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT
 from reflexion_gym.store.manifest import TRIALS
 
+_FIXED = ("seed", "epochs", "checkpoints", "batch", "max_trials", "tokens_per_task", "prompt_version")
+
 
 def fixed_settings(spec: LearnSpec, division: Division) -> dict[str, Any]:
     """Returns the settings on which the order of all stages rests."""
-    settings = {name: getattr(spec, name) for name in ("seed", "epochs", "checkpoints", "batch", "prompt_version")}
+    settings = {name: getattr(spec, name) for name in _FIXED}
     settings |= {name: _described(getattr(division, name)) for name in ("train", "validation", "test")}
     settings["solutions"] = text_hash(json.dumps([task.solution for task in division.train.tasks]))[:8]
     if isinstance(spec.train, Run):

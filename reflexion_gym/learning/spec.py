@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
@@ -13,19 +13,22 @@ from reflexion_gym.analysis.run import Run
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.experiment.spec import Flag, RunSpec
 from reflexion_gym.experiment.validation import Count
-
-TaskChoice = str | Sequence[str] | None
+from reflexion_gym.store.manifest import MANIFEST
 
 
 def _task_choice(given: Any) -> Any:
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and _names_a_run(given)):
+        return Run(given)
     if isinstance(given, str | Run | None):
         return given
-    if isinstance(given, os.PathLike):
-        return Run(given)
     task_ids = list(dict.fromkeys(map(str, given))) if isinstance(given, Iterable) else []
     if not task_ids:
         raise ConfigError(f"train, validation and test each take a split's name or some task ids, not {given!r:.40}.")
     return task_ids
+
+
+def _names_a_run(given: str) -> bool:
+    return os.path.isfile(os.path.join(os.path.expanduser(given), MANIFEST))
 
 
 _CHOICE = PlainValidator(_task_choice)

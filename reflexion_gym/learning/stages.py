@@ -7,20 +7,24 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Collection, Mapping
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from reflexion_gym.analysis.run import Run, results_of
+from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.experiment.evaluate import PreparedRun, play_run, prepare
 from reflexion_gym.experiment.ledger import Budget, BudgetSpent
 from reflexion_gym.experiment.spec import RunSpec
+from reflexion_gym.experiment.worker import message_of, raise_if_fatal
 from reflexion_gym.learning.account import Account, BetweenRunsMeter, Unfinished
 from reflexion_gym.learning.division import Division
 from reflexion_gym.learning.record import Checkpoint, Record, write_record
 from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.models.faults import is_outage
 from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.store.reply_cache import ReplyCache
 
@@ -47,6 +51,7 @@ class Stages:
         self.record = record
         self.templates = templates
         self._fingerprints = fingerprints
+        self._solutions_given: set[str] = set()
         self._account = Account(path, Budget(spec.max_cost, spec.max_tokens_total))
 
     def prepare(self, spec: RunSpec, learner: str = TESTED_AGENT) -> PreparedRun:
@@ -59,6 +64,7 @@ class Stages:
         """Returns the run once these tasks, or all, have had their turn. It raises `Unfinished` if they have not."""
         is_quiet = only is not None and not only
         if not is_quiet:
+            self.save()  # Only now, so that a resume which is refused leaves the record as it was.
             self.say(title)
         spec = replace(prepared.spec, progress=prepared.spec.progress and not is_quiet)
         try:
@@ -69,8 +75,13 @@ class Stages:
             raise self._account.spent_budget()
         return run
 
-    def settle(self, prepared: PreparedRun, title: str, task_ids: Collection[str]) -> Run:
-        """Plays these tasks once and for all. A few errors are left as they are, since later stages build on it."""
+    def settle(
+        self, prepared: PreparedRun, title: str, task_ids: Collection[str], *, may_lose_all: bool = False
+    ) -> Run:
+        """Plays these tasks once and for all. A few errors are left as they are, since later stages build on it.
+
+        With `may_lose_all`, errors of the agent on every task are a result too, as when a skill is too long for it.
+        """
         stage = f"{self.name_of(prepared.path)}#{text_hash(repr(list(task_ids)))[:8]}"
         if stage in self.record.settled:
             return self.play(prepared, title, only=())
@@ -78,7 +89,8 @@ class Stages:
         run = self.play(prepared, title, wanted)
         errors = [error for error in results_of(run).errors.values() if error.job.task_id in wanted]
         outages = [error for error in errors if error.kind == "outage"]
-        if len(outages) > max(1, _MOST_OUTAGES * len(wanted)) or len(errors) == len(wanted) > 1:
+        is_broken = len(errors) == len(wanted) > 1 and not may_lose_all
+        if is_broken or len(outages) > max(1, _MOST_OUTAGES * len(wanted)):
             raise Unfinished(
                 f"{len(errors)} of {len(wanted)} tasks in {self.name_of(prepared.path)} ended in an error, such as: "
                 f"{(outages or errors)[-1].message} Mend that, and resume to go on."
@@ -89,6 +101,20 @@ class Stages:
     def mark_settled(self, stage: str, errors: int) -> None:
         self.record.settled[stage] = errors
         self.save()
+
+    def note_failure(self, learner: str, error: Exception) -> None:
+        """Notes an error of a learner's own work, so that the others go on. It raises one that concerns them all."""
+        raise_if_fatal(error)
+        message = message_of(error)
+        if is_outage(error):
+            raise Unfinished(f"{learner} met an outage: {message} Resume to go on.") from None
+        self.record.failures[learner] = message
+        warnings.warn(f"{learner} failed, and learn goes on without that: {message}", ReflexionWarning, stacklevel=1)
+
+    def note_solutions(self, task_ids: Iterable[str]) -> None:
+        """Notes that a learner was given these tasks' solutions."""
+        self._solutions_given.update(task_ids)
+        self.record.solutions = len(self._solutions_given)
 
     def meter(self, folder: Path, work: str, learner: str) -> BetweenRunsMeter:
         """Returns the meter for a learner's work outside a run, whose payments go into that folder."""

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.analysis.scores import Figures
+from reflexion_gym.analysis.scores import Figures, usage_of
 from reflexion_gym.learning.account import spending_by_folder
 from reflexion_gym.learning.final_test import NO_MEMORY, PLACEBO, SKILL
 from reflexion_gym.learning.finding import finding, summary_text
@@ -44,10 +45,11 @@ def learning_summary(path: Path, record: Record) -> LearningSummary:
         finished=is_finished,
         stopped=None if is_finished else record.stopped,
         errors=of_test["errors"] if of_test else 0,
-        helps=bool(test and test["different"] and test["difference"] > 0),
+        helps=bool(test and test["different"] and test["difference"] > 0 and not test["learned_on"]),
         checkpoints=[each.model_dump() | {"chosen": each in record.chosen} for each in checkpoints],
         chosen=[each.model_dump() for each in record.chosen],
         solutions=record.solutions,
+        familiar_openings=record.familiar_openings,
         test=test,
         test_folder=record.test if run else None,
         uses_of_test=sum(not each.is_empty for each in record.tests),
@@ -64,7 +66,6 @@ def _test_figures(run: Run, of_test: Figures) -> Figures:
     arms = {
         name: {key: arm[key] for key in ("solved", "of", "interval", "tokens")} for name, arm in of_test["arms"].items()
     }
-    tokens = arms[SKILL]["tokens"], arms[NO_MEMORY]["tokens"]
     (compared,) = of_test["comparisons"]
     kept = (
         "difference",
@@ -82,8 +83,19 @@ def _test_figures(run: Run, of_test: Figures) -> Figures:
         "beats_placebo": bool(against_placebo["different"] and against_placebo["difference"] > 0),
         "better": _task_ids(job for job in with_skill if with_skill[job] and without[job] is False),
         "worse": _task_ids(job for job in with_skill if with_skill[job] is False and without[job]),
-        "added_tokens_per_task": None if None in tokens else round((tokens[0] - tokens[1]) / arms[SKILL]["of"]),
+        "added_tokens_per_task": _added_tokens(results),
+        "learned_on": results.manifest.lesson_overlap.get(SKILL, 0),  # of the test tasks
     }
+
+
+def _added_tokens(results: Results) -> int | None:
+    """Returns the mean difference in tokens, on the tasks that both arms played to their end."""
+    pairs = [[results.index.chain(arm, job) for arm in (SKILL, NO_MEMORY)] for job in results.jobs]
+    pairs = [pair for pair in pairs if all(pair)]
+    with_skill, without = (usage_of(pair[side] for pair in pairs) for side in (0, 1))
+    if not pairs or with_skill is None or without is None:
+        return None
+    return round((with_skill.total_tokens - without.total_tokens) / len(pairs))
 
 
 def _task_ids(jobs: Iterable[Any]) -> list[str]:
@@ -132,5 +144,7 @@ def _notes(record: Record) -> Iterator[str]:
                 f"{learner} could not read {unread} replies of its model, and learnt nothing from them. "
                 "Give it a stronger model (--reflector-model)."
             )
+    for learner, message in record.failures.items():
+        yield f"{learner} failed, and learn went on without that: {message}"
     for learner in record.solutions_met_again:
         yield f"{learner} tried its texts on training tasks whose solutions it had read. No other task's were shown."

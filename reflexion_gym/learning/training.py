@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.core.errors import FatalModelError
 from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged_chain
 from reflexion_gym.core.naming import in_seeded_order
 from reflexion_gym.core.rules import Rules
-from reflexion_gym.core.secrets import redact
 from reflexion_gym.experiment.streams import Training
-from reflexion_gym.experiment.worker import FATAL_ERRORS
+from reflexion_gym.experiment.worker import message_of, raise_if_fatal
 from reflexion_gym.learning.account import Unfinished
 from reflexion_gym.learning.division import Task
 from reflexion_gym.learning.learners import Learner, training_spec
@@ -23,7 +21,7 @@ from reflexion_gym.learning.stages import Stages
 from reflexion_gym.learning.validating import Candidate, Validation, Validator, best_of
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.trial_loop import TrialLoop
-from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage
+from reflexion_gym.models.faults import is_outage
 from reflexion_gym.store.manifest import stream_id
 from reflexion_gym.store.records import Job, RunTrial, without_calls
 from reflexion_gym.strategies.skills.skill import Skill, SkillTooLong
@@ -63,12 +61,16 @@ class StreamTraining:
             self._unread_notes = 0
             self._trained_on += len(stretch.tasks)
             entries = [*self._kept, *self._trials_of(stretch)]
-            skill = self._frozen(entries, stretch)
-            if skill is None:
+            try:
+                skill = self._frozen(entries, stretch)
+            except SkillTooLong:
                 self._add_checkpoint(stretch, None, Validation({}), "too long")
                 continue
-            name = f"{self._learner.name} at checkpoint {stretch.number}"
-            validation = self._validator.validate(skill, name, best.validation)
+            except Exception as error:  # noqa: BLE001
+                self._stages.note_failure(self._learner.name, error)
+                self._add_checkpoint(stretch, None, Validation({}), "failed")
+                continue
+            validation = self._validator.validate(skill, self._learner.name, stretch.number, best.validation)
             if validation.is_worse_than(best.validation):
                 self._add_checkpoint(stretch, skill, validation, "dropped" if validation.was_dropped else "undone")
                 continue
@@ -100,6 +102,7 @@ class StreamTraining:
         # In an earlier epoch a solution would reach the agent, through the memory, when it meets that task again.
         shown = stretch.tasks if stretch.epoch == spec.epochs else ()
         training = Training(self._kept, {task.id: task.solution for task in shown if task.solution}, self._stream)
+        self._stages.note_solutions(training.solutions)
         if isinstance(spec.train, Run):
             run, task_ids = spec.train, [task.id for task in stretch.tasks]
         else:
@@ -122,8 +125,8 @@ class StreamTraining:
         title = f"Training {learner.name}, on tasks {first} to {self._trained_on} of {all_tasks}."
         return stages.settle(prepared._replace(plan=replace(prepared.plan, training=training)), title, tasks.ids)
 
-    def _frozen(self, entries: Sequence[LoggedTrial], stretch: _Stretch) -> Skill | None:
-        """Writes the notes that no task was left to read, and returns the skill, unless it is too long."""
+    def _frozen(self, entries: Sequence[LoggedTrial], stretch: _Stretch) -> Skill:
+        """Writes the notes that no task was left to read, and returns the skill."""
         template = self._stages.templates[self._learner.name]
         (arm,), roles = template.plan.arms, template.roles[self._learner.name]
         loop = build_loop(
@@ -140,10 +143,7 @@ class StreamTraining:
         meter = self._stages.meter(folder.parent, folder.name, self._learner.name)
         with meter.counting():
             self._write_notes(loop, self._stages.name_of(folder))
-            try:
-                return loop.freeze()
-            except SkillTooLong:
-                return None
+            return loop.freeze()
 
     def _write_notes(self, loop: TrialLoop, stretch: str) -> None:
         """Writes the notes that are due. One that fails stays empty for good, unless the service seems to be down."""
@@ -154,14 +154,11 @@ class StreamTraining:
             note = Note(due.trial.id, due.strategy.name, "")
             try:
                 note = note if stage in self._stages.record.settled else due.write()
-            except FATAL_ERRORS:
-                raise
             except Exception as error:  # noqa: BLE001
-                if is_fatal_sdk_error(error):
-                    raise FatalModelError(redact(f"{error} Fix the key, quota or model name, then resume.")) from None
+                raise_if_fatal(error)
                 outages += is_outage(error)
                 if outages > _MOST_FAILED_NOTES:
-                    raise Unfinished(redact(f"Notes could not be written: {error} Resume to go on.")) from None
+                    raise Unfinished(f"Notes could not be written: {message_of(error)} Resume to go on.") from None
                 failed.append(stage)
             self._unread_notes += note.unread_reply is not None
             loop.keep_note(due, note)

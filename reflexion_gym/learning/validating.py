@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.analysis.run import results_of
+from reflexion_gym.core.naming import text_hash
 from reflexion_gym.experiment.spec import Arm
 from reflexion_gym.learning.learners import first_attempt_spec
 from reflexion_gym.learning.record import Checkpoint
@@ -53,8 +54,14 @@ def best_of(candidates: Iterable[Candidate]) -> Candidate:
     return max(candidates, key=lambda candidate: candidate.rank)
 
 
-def validation_folder(training: Path, skill: Skill) -> Path:
-    return training / "validation" / skill.fingerprint
+def key_of(skill: Skill, learner: str) -> str:
+    """Returns what equal skills share. A skill's digest cannot tell one measure of likeness from another."""
+    has_own_measure = any(pool.by is not None for pool in skill.pools)
+    return text_hash(f"{skill.fingerprint}/{learner}") if has_own_measure else skill.fingerprint
+
+
+def validation_folder(training: Path, skill: Skill, learner: str = "") -> Path:
+    return training / "validation" / key_of(skill, learner)
 
 
 class Validator:
@@ -65,10 +72,11 @@ class Validator:
         self._repeat = repeat
         self.tokens: dict[str, int] = {}  # that each skill's attempts took, by its digest
 
-    def validate(self, skill: Skill, name: str, rival: Validation | None = None) -> Validation:
+    def validate(self, skill: Skill, learner: str, number: int, rival: Validation | None = None) -> Validation:
         """Returns how the skill does. It is dropped as soon as it is far behind the `rival`."""
         stages, tasks = self._stages, self._stages.division.validation
-        folder = validation_folder(stages.folder_of(self._repeat), skill)
+        folder = validation_folder(stages.folder_of(self._repeat), skill, learner)
+        name = f"{learner} at checkpoint {number}" if learner else "the agent without a memory"
         arms = {"skill": Arm(strategy=skill)}
         prepared = stages.prepare(
             first_attempt_spec(stages.spec, arms, tasks, folder, seed=stages.seed_of(self._repeat))
@@ -81,7 +89,7 @@ class Validator:
                 return Validation(solved, was_dropped=True)
             look = task_ids[start : start + step]
             title = f"Validating {name}, on tasks {start + 1} to {start + len(look)} of {len(task_ids)}."
-            results = results_of(stages.settle(prepared, title, look))
+            results = results_of(stages.settle(prepared, title, look, may_lose_all=not skill.is_empty))
             for task_id in look:
                 key = "skill", Job(task_id, 0)
                 chain = results.index.chain(*key)

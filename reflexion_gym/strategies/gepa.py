@@ -47,7 +47,7 @@ class Gepa(Optimiser):
                 seed=practice.seed,
             )
         except _Failure as failure:
-            raise failure.error from None
+            raise failure.error from failure.error.__cause__
 
 
 class _Failure(BaseException):

@@ -6,14 +6,13 @@ import re
 import textwrap
 from typing import NamedTuple
 
-from rapidfuzz import fuzz, process, utils
-
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.prompt_versions import VersionedPrompt
 from reflexion_gym.core.transcript import format_steps, shortened
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
+from reflexion_gym.text.sameness import says_the_same
 
 _PROMPT = VersionedPrompt(
     {
@@ -42,7 +41,6 @@ Rule: one sentence
 _RULE = re.compile(r"^[\W\d]*(?:the |one |new )?rule[\s*_]*:[\s*_]*(\S.*)", re.IGNORECASE | re.MULTILINE)
 _LONGEST_PART = 6000
 _LOOK_BACK = 50  # trials, within which a retry's parent lies
-_SAME_RULE = 80  # of 100, in the likeness of their words
 _MOST_CANDIDATES = 100
 _MOST_ORIGINS = 20
 
@@ -108,11 +106,7 @@ def _with_note(rules: tuple[_Rule, ...], trial: Trial) -> tuple[_Rule, ...]:
     """Returns the rules after the trial's note, those with the most support first, and of equals the latest."""
     if not trial.note:
         return rules
-    texts = [rule.text for rule in rules]
-    match = process.extractOne(
-        trial.note, texts, scorer=fuzz.token_set_ratio, processor=utils.default_process, score_cutoff=_SAME_RULE
-    )
-    known = rules[match[2]] if match else _Rule(trial.note, 0, ())
+    known = next((rule for rule in rules if says_the_same(rule.text, trial.note)), _Rule(trial.note, 0, ()))
     supported = _Rule(known.text, known.support + 1, (*known.origins, trial.id)[:_MOST_ORIGINS])
     others = [rule for rule in rules if rule is not known]
     return tuple(sorted([supported, *others], key=lambda rule: -rule.support)[:_MOST_CANDIDATES])

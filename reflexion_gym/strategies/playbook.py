@@ -7,14 +7,13 @@ import re
 import textwrap
 from typing import NamedTuple
 
-from rapidfuzz import fuzz, process, utils
-
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.prompt_versions import VersionedPrompt, prompt_version
 from reflexion_gym.core.transcript import shortened, with_solution
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
+from reflexion_gym.text.sameness import says_the_same
 from reflexion_gym.text.structured import json_objects
 
 _FIRST_WORDING = """\
@@ -63,7 +62,6 @@ _JSON_FIELDS = (("operation", "op", "action", "type"), ("number", "index", "id")
 _LONGEST_TRANSCRIPT = 12_000
 _EARLIER_TRIALS = 2
 _LONGEST_EARLIER_TRANSCRIPT = 3000
-_SAME_LESSON = 90  # of 100, in the likeness of their words
 _FEWEST_TO_JUDGE = 10  # first attempts, both before a lesson and with it
 _CLEARLY_WORSE = 2.5  # standard errors
 
@@ -189,12 +187,7 @@ def _tidies_up() -> bool:
 
 
 def _near_duplicate(new: str, lessons: list[str]) -> str | None:
-    """Returns a lesson that says nearly the same. One with other numbers does not."""
-    comparable = [lesson for lesson in lessons if re.findall(r"\d+", lesson) == re.findall(r"\d+", new)]
-    match = process.extractOne(
-        new, comparable, scorer=fuzz.token_set_ratio, processor=utils.default_process, score_cutoff=_SAME_LESSON
-    )
-    return match[0] if match else None
+    return next((lesson for lesson in lessons if says_the_same(lesson, new)), None)
 
 
 def _harmful_lesson(book: _Book) -> str | None:

@@ -268,3 +268,9 @@ def splits_of(env: object) -> dict[str, list[str]]:
             if "split" in (row := env._tasks[task_id]):
                 splits.setdefault(_cell(row, "split").strip().lower(), []).append(task_id)
     return splits
+
+
+def question_and_answer(env: FunctionEnv, task_id: str) -> tuple[str, str | None]:
+    """Returns the task's opening, and its right answer if a solution or a ready check tells that."""
+    row, ready = env._tasks[task_id], env._ready_check
+    return env._opening(row), env.reference_solution(row) or (str(ready.right_answer(row)) if ready else None)

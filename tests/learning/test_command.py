@@ -38,6 +38,7 @@ def test_learn_stops_at_its_budget_resumes_and_saves_a_skill_that_run_can_test(m
 
 
 def test_bad_input_gets_a_message(model, tmp_path):
+    assert "as a folder" in cli("learn", ENV, *model, "--save", "AGENTS.md", status=2).stderr
     assert "Name an env" in cli("learn", status=2).stderr
     assert "does not exist" in cli("run", ENV, *model, "--skill", tmp_path / "AGENTS.md", status=2).stderr
     assert "Unknown split" in cli("learn", ENV, *model, "--train", "nope", "--out", tmp_path / "out", status=2).stderr

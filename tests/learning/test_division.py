@@ -69,3 +69,10 @@ def test_a_benchmark_that_is_not_downloaded_is_not_replaced_in_silence():
     with pytest.raises(DataNotFoundError, match="download"):
         divided("alfworld")
     assert sum(sizes("alfworld", env_args={"split": "generated", "num_tasks": 20})) == 20
+
+
+def test_an_env_that_takes_any_other_name_for_its_test_split_keeps_its_training_split():
+    def env(split="test"):
+        return make_env(data=rows(90)[:60] if split == "train" else rows(90)[60:])
+
+    assert sizes(env) == [40, 20, 30]

@@ -7,7 +7,9 @@ import pytest
 from reflexion_gym import (
     Arm,
     ConfigError,
+    ContextOverflowError,
     DataError,
+    FunctionEnv,
     ModelError,
     ReflexionWarning,
     RunFolderError,
@@ -17,8 +19,9 @@ from reflexion_gym import (
     learn,
     load_run,
 )
-from reflexion_gym.strategies import Gepa
-from tests.learning.world import ALL_CODES, CODES, Fixed, Spy, env_of, learn_codes, make_env
+from reflexion_gym.report.learning import learning_view
+from reflexion_gym.strategies import Examples, Gepa
+from tests.learning.world import ALL_CODES, CODES, Fixed, Spy, check, env_of, learn_codes, make_env, rows
 from tests.toys import DiceEnv
 
 POISON = "\n".join(f"{animal} > wrong" for animal in CODES)
@@ -115,7 +118,8 @@ def test_a_resume_pays_nothing_and_a_new_winner_counts_as_a_second_use_of_the_te
         ({"checkpoints": 3}, "checkpoints: 2 -> 3"),
         ({"limit": 10}, "validation: 12 tasks"),
         ({"env": env_of(60, solution=None)}, "solutions"),
-        ({"max_trials": 3}, "a stream cannot change"),
+        ({"max_trials": 3}, "max_trials: None -> 3"),
+        ({"window": 1}, "window: 3 -> 1"),
         ({"arms": {"insights": Fixed({0: ""})}}, "the strategy of insights"),
     ],
 )
@@ -123,6 +127,7 @@ def test_a_resume_refuses_what_would_not_fit_before_it_pays(change, named, tmp_p
     first, model = learn_codes(tmp_path), Spy()
     with pytest.raises(RunFolderError, match=named):
         learn_codes(tmp_path, model, **change)
+    assert learning_view(tmp_path).summary == first.summary()
     assert learn_codes(tmp_path, model).summary() == first.summary() and not model.prompts
 
 
@@ -200,7 +205,7 @@ def test_it_learns_from_a_run_without_playing_its_tasks(tmp_path):
     assert not any("P3P" in prompt and "Reason step" in prompt for prompt in model.prompts)
     assert learned.summary()["paid"]["training"]["tokens"] > 0
     with pytest.raises(ConfigError, match="train and test share 1 tasks"):
-        learn_codes(tmp_path / "refused", train=logs.path, test=["t0", "t30"])
+        learn_codes(tmp_path / "refused", train=str(logs.path), test=["t0", "t30"])
 
 
 def test_a_stronger_model_can_write_the_notes_and_a_given_skill_is_a_candidate(tmp_path):
@@ -238,7 +243,7 @@ def test_the_real_gepa_is_an_arm_under_the_same_budget_and_resume(tmp_path):
 
     blind = Spy()
     short = learn_codes(tmp_path / "blind", blind, arms=[Gepa(tokens=2000)])
-    assert not any(re.search(r"S\d+S", prompt) for prompt in blind.prompts)
+    assert not any(re.search(r"S\d+S", prompt) for prompt in blind.prompts) and short.summary()["solutions"] == 0
     assert short.summary()["paid"]["learning"]["tokens"] < 5000
     with pytest.raises(ConfigError, match="only as an arm of learn"):
         evaluate(make_env, model=Spy(), arms=["gepa"], out=tmp_path / "run")
@@ -292,3 +297,92 @@ def test_other_mistakes_name_their_cause(tmp_path):
     (tmp_path / "b" / "learn.json").write_text('{"format": 2}')
     with pytest.raises(DataError, match="Upgrade"):
         learn_codes(tmp_path / "b")
+
+
+def test_rows_with_one_question_are_copies_or_are_named_in_the_finding(tmp_path):
+    data = [{"question": row["question"], "gold": row["gold"], "line": n} for n, row in enumerate(rows(20) * 3)]
+    assert learn_codes(tmp_path / "a", env=env_of(0, data=data)).summary()["tasks"]["train"] == 8
+    blind = learn_codes(tmp_path / "b", env=env_of(0, data=data, solution=None), arms={"all": Fixed({0: ALL_CODES})})
+    assert re.search(r"\d+ test tasks read exactly as a training task does", blind.summary()["finding"])
+
+
+def test_tasks_that_a_given_run_or_skill_has_seen_are_refused(tmp_path):
+    def reworded():
+        return FunctionEnv(data=rows(), check=check, prompt="Now: {question}")
+
+    run = evaluate(make_env, model=Spy(), arms=["examples"], max_trials=1, out=tmp_path / "run")
+    for settings in ({"env": reworded, "train": run}, {"arms": {"old": Arm(skill=run.skill("examples"))}}):
+        with pytest.raises(ConfigError, match="has seen 12 of the validation tasks"):
+            learn_codes(tmp_path / "learn", **settings)
+
+
+class Listed(DiceEnv):
+    task_ids = tuple(f"t{number}" for number in range(10))
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=int(options["task_id"][1:]))
+
+
+def test_an_env_that_ignores_its_split_wins_nothing_by_that(tmp_path):
+    def agent(observation, info):
+        return observation.split()[-1] if "Your latest" in observation else "no"
+
+    options = {"agent": agent, "arms": ["history"], "progress": False}
+    seeded = learn(lambda **ignored: DiceEnv(), limit=8, out=tmp_path / "a", **options)
+    assert not {source.task_id for source in seeded.skill.sources.values()} & set(seeded.run.config["tasks"])
+    with pytest.warns(ReflexionWarning, match="flatter"):
+        listed = learn(lambda split="test": Listed(), out=tmp_path / "b", **options)
+    assert not listed.helps and "was learnt on 10 of the test tasks" in listed.summary()["finding"]
+
+
+def test_two_measures_of_likeness_are_two_candidates(tmp_path):
+    def by_animal(texts):
+        return [[animal in text for animal in CODES] for text in texts]
+
+    arms = {"bad": Examples(count=1, by=lambda texts: [[1]] * len(texts)), "good": Examples(count=1, by=by_animal)}
+    learned = learn_codes(tmp_path, arms=arms, max_trials=1, checkpoints=1)
+    assert learned.helps and learned.summary()["chosen"][0]["learner"] == "good"
+
+
+def test_errors_in_the_test_do_not_make_a_skill_look_cheap(tmp_path):
+    def fault(prompt, number):
+        if ALL_CODES in prompt and re.search(r"P[135]\dP", prompt) and number > 60:
+            raise ModelError("Down.")
+
+    summary = learn_codes(
+        tmp_path, Spy(fault), arms={"all": Fixed({0: ALL_CODES})}, max_trials=1, checkpoints=1
+    ).summary()
+    assert summary["errors"] and summary["test"]["added_tokens_per_task"] in (
+        len(ALL_CODES) // 4,
+        len(ALL_CODES) // 4 + 1,
+    )
+    assert "ended in an error" in summary["finding"]
+
+
+def test_a_learner_that_fails_stops_no_other(tmp_path):
+    class Unfreezable(Broken):
+        def freeze(self, past):
+            raise KeyError("oops")
+
+    def overflow(prompt, number):
+        if "far too long" in prompt:
+            raise ContextOverflowError("Too long.")
+
+    arms = {"broken": Unfreezable(), "long": Arm(skill=Skill("far too long")), "insights": "insights"}
+    with pytest.warns(ReflexionWarning, match="broken failed"):
+        learned = learn_codes(tmp_path, Spy(overflow), arms=arms)
+    assert learned.helps and fates(learned)[:2] == ["failed", "failed"]
+    assert learned.summary()["checkpoints"][3]["solved"] == 0 and "oops" in str(learned.summary())
+
+
+@pytest.mark.parametrize(("error", "is_finished"), [(ConnectionError("Down."), False), (ValueError("Odd."), True)])
+def test_an_optimiser_that_is_cut_short_keeps_its_candidates(error, is_finished, tmp_path):
+    pytest.importorskip("gepa", reason='needs the extra "gepa"')
+
+    def fault(prompt, number):
+        if "within ``` blocks" in prompt and number > 30:
+            raise error
+
+    with pytest.warns(ReflexionWarning, match=str(error)):
+        learned = learn_codes(tmp_path, Spy(fault), arms=[Gepa(solutions=True)])
+    assert learned.summary()["finished"] == is_finished and " > " in learned.skill.text

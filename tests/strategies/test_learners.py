@@ -4,6 +4,7 @@ from benchmarks.chat_server import Response, error
 from reflexion_gym import ConfigError, ReflexionWarning, ReflexionWrapper, ScriptedModel, Skill, reflect_and_retry
 from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.strategies import Embeddings, Examples, History, Insights
+from reflexion_gym.text.sameness import says_the_same
 from tests.learning.world import CODES, learn_codes
 from tests.toys import GuessEnv
 
@@ -104,3 +105,19 @@ def test_a_measure_that_cannot_work_is_refused():
         Examples(by="bm25")
     with pytest.raises(ConfigError, match="one list of numbers for each text"):
         Embeddings(lambda texts: [1.0])(["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_same"),
+    [
+        ("Write state names in lower case.", "Always write the state name in lower case!", True),
+        ("Use LIMIT for superlatives.", "Use LIMIT 1 for superlatives.", True),
+        ("Write state names in lower case.", "Write state names in upper case.", False),
+        ("Use the column state_name.", "Use the column river_name.", False),
+        ("Use LIMIT for superlatives.", "Do not use LIMIT for superlatives.", False),
+        ("Use area instead of density.", "Use density instead of area.", False),
+        ("Major means population > 150000.", "Major means population < 150000.", False),
+    ],
+)
+def test_rules_are_merged_only_if_they_say_the_same(one, other, is_same):
+    assert says_the_same(one, other) == says_the_same(other, one) == is_same

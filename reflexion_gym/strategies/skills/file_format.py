@@ -62,9 +62,15 @@ class SkillContent(NamedTuple):
         return text_hash(json.dumps([self.text, pools]))
 
 
-def write_skill(folder: Path, content: SkillContent, description: str | None) -> None:
+def require_room_for_a_skill(folder: Path) -> None:
+    """Raises if a skill cannot be saved there without a loss."""
     if folder.suffix.lower() == ".md" or folder.is_file():
         raise ConfigError(f"A skill is saved as a folder, which gets a {MARKDOWN}. Give one in the place of {folder}.")
+    _hash_of_own_markdown(folder)
+
+
+def write_skill(folder: Path, content: SkillContent, description: str | None) -> None:
+    require_room_for_a_skill(folder)
     description = " ".join((description or _DESCRIPTION).split())
     if len(description) > _LONGEST_DESCRIPTION:
         raise ConfigError(f"A skill's description has at most {_LONGEST_DESCRIPTION:,} characters. Shorten it.")

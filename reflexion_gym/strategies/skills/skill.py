@@ -115,6 +115,10 @@ class Skill(Strategy):
         return not self.text and not self.pools
 
     @property
+    def _measures(self) -> list[object]:
+        return [getattr(pool.by, "spec", pool.by) for pool in self.pools]
+
+    @property
     def _content(self) -> SkillContent:
         return SkillContent(self.text, self.items, self.pools, self.sources, self.evidence)
 
@@ -141,7 +145,7 @@ class Skill(Strategy):
         raise AttributeError("A Skill cannot be changed. Make a new one, as in Skill(text).")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Skill) and self.fingerprint == other.fingerprint
+        return isinstance(other, Skill) and (self.fingerprint, self._measures) == (other.fingerprint, other._measures)
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
