@@ -75,7 +75,7 @@ class OptimiserTraining:
         skill = with_history(Skill(text[:MAX_CHARACTERS]), sources=dict(self._sources))
         number = len(self._candidates) + 1
         validation = self._validator.validate(skill, self._learner.name, number)
-        if not skill.is_empty:
+        if not skill.is_empty and skill not in [candidate.skill for candidate in self._candidates]:
             self._tokens[skill.fingerprint] = self._validator.tokens[skill.fingerprint]
             checkpoint = Checkpoint(
                 repeat=self._repeat,
