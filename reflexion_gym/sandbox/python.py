@@ -60,6 +60,8 @@ def run_python(
     report, reason = _run(job | {"plain": plain}, limits)
     if not (trusted and reason):
         return report
+    if not report.first_failure:  # One process must now hold what two have held within their limits.
+        limits = limits._replace(memory_mb=2 * limits.memory_mb)
     try:
         plainly = _run(job | {"plain": True}, limits)[0]
     except ReflexionError:  # The program can cause that there.

@@ -517,3 +517,10 @@ def test_plain_tests_need_only_the_guarded_run(shared_data, monkeypatch):
     for task in read_tasks(shared_data / "code" / "HumanEval.jsonl.gz", hard_only=False).tasks.values():
         assert task.brief.run(task.reference, [task.hidden_test], trusted=True).first_failure is None
     assert runs.count(False) == 164 and runs.count(True) <= 8
+
+
+def test_the_added_plain_run_has_room_for_what_both_processes_held():
+    program = "mine = bytearray(200 << 20)\ndef f():\n    return 1"
+    test = "import sys\ntheirs = bytearray(200 << 20)\nassert f() == 1"
+    report = run_python(program, [test], names=["f"], preamble="", limits=Limits(memory_mb=320), trusted=True)
+    assert report.first_failure is None
