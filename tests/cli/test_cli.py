@@ -20,6 +20,9 @@ def test_the_demo_tells_a_story_and_says_what_it_is():
     story = ["No language model", "not the ALFWorld benchmark", "9 steps", "FAILED", "Reflection", "PASSED", "retry"]
     assert [output.index(part) for part in story] == sorted(output.index(part) for part in story)
     assert len(list(Path("runs").glob("demo-*/report.html"))) == 1
+    assert "No language model takes part" in output and "Yes: the skill of places helps." in output
+    (skill,) = Path("runs").glob("demo-*/learn/skill/SKILL.md")
+    assert "- Look for apple at: " in skill.read_text()
 
 
 def test_the_demo_with_a_model_uses_react_and_keeps_its_run(server):
@@ -157,7 +160,8 @@ def test_download_confirms_data_that_is_there(games, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["demo", "run", "report", "table", "import", "show", "export", "distill", "play", "list", "download"]
+    "name",
+    ["demo", "run", "learn", "report", "table", "import", "show", "export", "distill", "play", "list", "download"],
 )
 @pytest.mark.slow
 def test_every_help_has_an_example(name):

@@ -5,15 +5,16 @@ import re
 
 import pytest
 
-from reflexion_gym import ReflexionWrapper, Strategy, reflect_and_retry
+from reflexion_gym import Arm, ReflexionWrapper, Strategy, reflect_and_retry
 from reflexion_gym.registry.strategies import strategy_factories
 from reflexion_gym.testing import check_strategy
 from tests.conftest import ROOT
-from tests.released.scenarios import digits
-from tests.toys import GuessEnv, run_guess
+from tests.released.scenarios import scripted
+from tests.toys import GuessEnv, guesser, run_guess
 
 BUILT_IN = {name: place for name, place in strategy_factories().items() if str(place).startswith("reflexion_gym.")}
 del BUILT_IN["gepa"], BUILT_IN["places"]  # One works only in `learn`, and the other only in ALFWorld.
+REPLIES = [f"Rule: Try {action}.\nAction: {action}" for action in ("1", "2", "hm", "wait")]
 
 
 def users_copy(name, folder, monkeypatch):
@@ -33,7 +34,8 @@ def told(trial):
 
 
 def in_a_run(strategy, model, out):
-    run = run_guess(out, model=model, arms={"arm": strategy}, max_trials=4, window=2, workers=1, env_args={"tasks": 8})
+    arms = {"arm": strategy, "lucky": Arm(strategy=strategy, agent=guesser)}  # The second has retries that pass.
+    run = run_guess(out, model=model, arms=arms, max_trials=4, window=2, workers=1, env_args={"tasks": 8})
     return [(told(trial), trial.usage) for trial in run.trials]
 
 
@@ -55,7 +57,7 @@ def without_an_env(strategy, model, out):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_renamed_copy_sends_the_same_prompts_and_has_the_same_outcomes(name, drive, tmp_path, monkeypatch):
     copy = users_copy(name, tmp_path, monkeypatch)
-    ours, theirs = digits(), digits()
+    ours, theirs = (scripted(*REPLIES) for _ in range(2))
     expected = drive(name, ours, tmp_path / "ours")
     assert drive(copy, theirs, tmp_path / "theirs") == expected
     assert theirs.calls == ours.calls

@@ -15,11 +15,18 @@ from reflexion_gym.core.errors import ConfigError, require_count
 from reflexion_gym.core.roles import LessonSource
 from reflexion_gym.files.writing import saving
 from reflexion_gym.search.words import search_terms
-from reflexion_gym.strategies.lessons.file_format import as_text, read_count, read_lessons
+from reflexion_gym.strategies.lessons.file_format import USUAL_COUNT, as_text, read_count, read_lessons
 from reflexion_gym.strategies.lessons.items import Lesson, task_digest
 
 LessonsLike = LessonSource | str | os.PathLike[str]
 LEARNED_HERE = "A lesson came from a task that is now played, so results will flatter. Use other tasks."
+
+
+class _NotGiven(int):
+    """A default that can be told from the same number when a caller gives it."""
+
+
+_AS_SAVED = _NotGiven(USUAL_COUNT)
 
 
 @dataclass(frozen=True, init=False)
@@ -38,10 +45,10 @@ class Lessons:
         object.__setattr__(self, "count", require_count("count", count))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, count: int | None = None) -> Lessons:
+    def load(cls, path: str | os.PathLike[str], *, count: int = _AS_SAVED) -> Lessons:
         """Reads a lessons file. By default `count` is the one that they were saved with."""
         file = Path(path).expanduser()
-        return cls(read_lessons(file), count=read_count(file) if count is None else count)
+        return cls(read_lessons(file), count=read_count(file) if count is _AS_SAVED else count)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the lessons as a Markdown file that you can edit."""
