@@ -24,6 +24,7 @@ def python(*arguments):
     ("name", "sign"),
     [("own_agent", "more of 12 than retry"), ("lessons", "retry+lessons solved"), ("rl", "dpo.jsonl")],
 )
+@pytest.mark.slow
 def test_an_example_runs_offline(name, sign):
     output = python(EXAMPLES / f"{name}.py")
     assert "A script stands in" in output

@@ -51,6 +51,7 @@ def note(trial):
     error_share=st.sampled_from([0, 0.1, 0.4]),
     budgets=st.lists(st.one_of(st.none(), st.integers(1, 900)), min_size=1, max_size=3),
 )
+@pytest.mark.slow
 def test_figures_agree(tmp_path_factory, seed, tasks, repeats, max_trials, strategy, error_share, budgets):
     out = tmp_path_factory.mktemp("run")
     arms = {"mine": Arm(strategy=strategy, agent=Unsteady(seed, error_share)), "retry": Arm()}

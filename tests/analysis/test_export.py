@@ -66,6 +66,7 @@ def test_csv_text_that_begins_like_a_formula_stays_text(tmp_path, text):
         assert [row["feedback"] for row in csv.DictReader(file)] == [f"'{text}"] * 6
 
 
+@pytest.mark.slow
 def test_the_command_and_the_runs_own_files(played):
     run, _ = played
     assert "dpo.jsonl" in cli("export", run.path, "--format", "dpo").stdout

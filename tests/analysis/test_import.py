@@ -27,6 +27,7 @@ def imported(tmp_path, content, measure=None):
     return load_run(tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_the_papers_logs_give_the_papers_figures(shared_data, tmp_path):
     cli("import", shared_data / "paper_logs", "--out", tmp_path / "paper")
     rows = {

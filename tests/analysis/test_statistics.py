@@ -69,6 +69,7 @@ def test_the_correction_is_statsmodels_holm(p_values):
 
 @pytest.mark.parametrize("mix", TASK_MIXES)
 @pytest.mark.parametrize("design", [(8, 1, 2, False), (20, 20, 2, False), (20, 3, 4, True), (134, 1, 8, False)])
+@pytest.mark.slow
 def test_false_winners_are_rare_and_intervals_cover(design, mix):
     false_winners, *covered, power = simulate(Setting(*design[:2], mix, *design[2:]), runs=300)
     assert false_winners <= 0.05 + 2 * (0.05 * 0.95 / 300) ** 0.5

@@ -78,6 +78,7 @@ def resumed(run):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_resuming_the_attempts_that_an_agent_lost_makes_no_winner(seed, tmp_path):
     a, b = Chancy(seed, RuntimeError("Too many turns.")), Chancy(f"b{seed}")
     summary = resumed(lambda: two_agents(tmp_path, a, b, {"tasks": 200}))

@@ -15,6 +15,7 @@ from tests.toys import hashed_reply, run_guess
 SAMPLE = ("alfworld", "--split", "sample")
 
 
+@pytest.mark.slow
 def test_the_demo_tells_a_story_and_says_what_it_is():
     output = cli("demo").stdout
     story = ["No language model", "not the ALFWorld benchmark", "9 steps", "FAILED", "Reflection", "PASSED", "retry"]
@@ -93,6 +94,7 @@ def test_a_config_file_is_an_ablation_table(server, tmp_path):
         ("format = 2", "Upgrade"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_config_names_the_file_and_the_cause(tmp_path, config, message):
     (tmp_path / "bad.toml").write_text(config)
     errors = cli("run", "--config", tmp_path / "bad.toml", status=2).stderr
@@ -139,6 +141,7 @@ def test_show_prints_a_tasks_story_as_harmless_text(tmp_path):
     assert cli("show", tmp_path).stdout.count("===\n") == 8
 
 
+@pytest.mark.slow
 def test_play_asks_for_a_note_between_trials():
     env = gym.make("Reflexion-AlfWorld-v0", split="sample")
     env.reset()
@@ -149,6 +152,7 @@ def test_play_asks_for_a_note_between_trials():
     assert "Your task is to" in cli("play", *SAMPLE, input="").stdout
 
 
+@pytest.mark.slow
 def test_list_shows_envs_roles_and_tasks():
     assert all(part in cli("list").stdout for part in ("Reflexion-AlfWorld-v0", "explorer", "warming"))
     assert len(cli("list", *SAMPLE).stdout.splitlines()) == 60

@@ -103,6 +103,7 @@ def run_on(server, out, kind, settings=None, **options):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_trial_that_runs_out_of_time_keeps_its_place_and_is_counted(kind, server, tmp_path):
     server.respond = billing = Billing(lambda request: (0.5, answer()))
     run = run_on(server, tmp_path, kind, trial_timeout=0.1, max_tokens_total=500)

@@ -116,6 +116,7 @@ learner.uses_model = False
 
 
 @pytest.mark.parametrize(("streams", "is_winner"), [(1, False), (5, False), (6, True)])
+@pytest.mark.slow
 def test_the_stream_is_the_unit(tmp_path, streams, is_winner):
     options = {"agent": learner, "env_args": {"tasks": 25}, "max_trials": 1, "repeats": streams}
     run = run_guess(tmp_path, arms={"mine": CountingAcross(), "retry": "retry"}, **options)

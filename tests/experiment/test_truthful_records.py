@@ -110,6 +110,7 @@ class Agent:
 """
 
 
+@pytest.mark.slow
 def test_an_edited_agent_is_named_until_the_user_says_that_it_is_the_same(tmp_path):
     def run(limit, *flags, digit="1", comment=""):
         (tmp_path / "mine.py").write_text(AGENT.format(comment=comment))

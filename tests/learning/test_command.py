@@ -15,6 +15,7 @@ def model(server):
     return ["--model", "openai:m", "--base-url", server.url]
 
 
+@pytest.mark.slow
 def test_learn_stops_at_its_budget_resumes_and_saves_a_skill_that_run_can_test(model, server, tmp_path):
     (tmp_path / "learn.toml").write_text(f'env = "{ENV}"\ncheckpoints = 2\ntest = "test"\narms = ["insights"]\n')
     out, saved = tmp_path / "out", tmp_path / "skills" / "codes"
@@ -37,6 +38,7 @@ def test_learn_stops_at_its_budget_resumes_and_saves_a_skill_that_run_can_test(m
     assert Skill.load(saved).evidence["test"]["arms"]["skill"]["solved"] == 24
 
 
+@pytest.mark.slow
 def test_bad_input_gets_a_message(model, tmp_path):
     assert "as a folder" in cli("learn", ENV, *model, "--save", "AGENTS.md", status=2).stderr
     assert "Name an env" in cli("learn", status=2).stderr

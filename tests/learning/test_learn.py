@@ -123,6 +123,7 @@ def test_a_resume_pays_nothing_and_a_new_winner_counts_as_a_second_use_of_the_te
         ({"arms": {"insights": Fixed({0: ""})}}, "the strategy of insights"),
     ],
 )
+@pytest.mark.slow
 def test_a_resume_refuses_what_would_not_fit_before_it_pays(change, named, tmp_path):
     first, model = learn_codes(tmp_path), Spy()
     with pytest.raises(RunFolderError, match=named):
@@ -146,6 +147,7 @@ def test_code_that_its_own_use_changes_is_no_edit(tmp_path):
 
 
 @pytest.mark.parametrize("budget", [{"max_tokens_total": 1500}, {"max_cost": 0.02}])
+@pytest.mark.slow
 def test_one_budget_covers_all_stages(budget, tmp_path):
     whole, model = learn_codes(tmp_path / "whole"), Spy()
     ((name, step),) = budget.items()

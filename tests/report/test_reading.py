@@ -21,7 +21,7 @@ def questions(tasks=6):
 def keeper(messages):
     """Adds a lesson for each task, and removes the first once there are three."""
     asked = messages[0]["content"]
-    task = re.search(r"Question (\d)", asked)[1]
+    task = re.findall(r"Question (\d)", asked)[-1]
     return "REMOVE 1" if "\n3. " in asked else f"ADD: Mind the walrus{task}."
 
 

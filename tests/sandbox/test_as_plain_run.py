@@ -89,6 +89,7 @@ CHECKS = [
 
 @settings(max_examples=150)
 @given(VALUES, VALUES, st.sampled_from(BODIES), st.lists(st.sampled_from(CHECKS), min_size=2, max_size=2, unique=True))
+@pytest.mark.slow
 def test_no_verdict_differs_from_a_plain_run(value, other, body, checks):
     program = f"{OWN}\ndef f(x):\n    {body.replace('{other}', other)}"
     setup = f"x = {value}\nbefore = copy.deepcopy(x)\ntry: y = f(x)\nexcept LookupError as error: y = error\n"
@@ -307,6 +308,7 @@ ORDINARY = {
 
 
 @pytest.mark.parametrize("name", ORDINARY)
+@pytest.mark.slow
 def test_ordinary_tests_pass_a_right_program_and_fail_a_wrong_one(name):
     program, test, right, wrong = ORDINARY[name]
     assert failure(program, test) is None

@@ -92,6 +92,7 @@ def test_a_signal_stops_cleanly_and_repeats_no_call(server, tmp_path, number, st
     assert (comparable(load_run(tmp_path / "stopped")), len(server.requests + elsewhere.requests)) == (expected, calls)
 
 
+@pytest.mark.slow
 def test_a_second_process_is_refused(server, tmp_path):
     options = arguments(server, tmp_path)
     process = start_and_wait(server, options, 1, delay=60)

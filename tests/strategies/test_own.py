@@ -85,6 +85,7 @@ def memories(env, trials):
 
 
 @pytest.mark.parametrize("way", ["python", "flag", "config"])
+@pytest.mark.slow
 def test_the_running_summary_runs_from_a_users_file(way, server, tmp_path, monkeypatch):
     def respond(request):
         asked = request["messages"][-1]["content"]

@@ -176,6 +176,7 @@ SIZES = {
 
 
 @pytest.mark.parametrize("name", SIZES)
+@pytest.mark.slow
 def test_every_split_is_found_with_its_hash_and_size(name, shared_data, monkeypatch):
     monkeypatch.setenv("REFLEXION_GYM_DATA", str(shared_data))
     envs = {key: gym.make(f"Reflexion-{name}-v0", split=key[0], language=key[1]).unwrapped for key in FILES[name]}

@@ -158,5 +158,5 @@ def test_a_run_resumes_in_another_process_and_knows_its_copies(server, monkeypat
     for hash_seed, limit in (("1", 20), ("2", 30)):
         monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
         done = cli("run", "gem", *arguments, "--limit", limit, "--out", "run")
-    assert "warning" not in done.stderr
+    assert not re.search('warning: (?!"is" with a literal)', done.stderr)  # That one is Python's, on a library.
     assert re.search(r"The 30 tasks have only (9|10) different contents", done.stdout)
