@@ -10,6 +10,7 @@ from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.log import LoggedTrial, TrialLog, logged_chain
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.loop.building import build_loop
+from reflexion_gym.store.manifest import stream_id
 from reflexion_gym.store.records import Job, without_calls
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
 from reflexion_gym.strategies.skills.skill import Skill
@@ -37,7 +38,7 @@ def frozen_stream(results: Results, arm: str, repeat: int, tasks: int | None, st
         model=_no_call,
         window=record.window or 1,
         earlier=TrialLog(entries).so_far(),
-        stream=manifest.stream_id(arm, repeat),
+        stream=stream_id(manifest.run_id, arm, repeat),
     )
     return loop.freeze()
 

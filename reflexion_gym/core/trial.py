@@ -134,7 +134,7 @@ AnyTrial = TypeVar("AnyTrial", bound=Trial)
 
 
 def changed(trial: AnyTrial, **fields: Any) -> AnyTrial:
-    """Returns what `dataclasses.replace` would, for fields that are in their final form, in a tenth of the time."""
+    """Returns what `dataclasses.replace` would, for fields that are in their final form. It skips `__init__`."""
     copy = object.__new__(type(trial))
     vars(copy).update(vars(trial), **fields)
     return copy

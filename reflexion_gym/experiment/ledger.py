@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -20,7 +20,7 @@ from reflexion_gym.store.folder import RunFolder
 from reflexion_gym.store.index import Chain, opens_differently
 from reflexion_gym.store.records import Job, RunNote, RunTrial, note_to_json, to_json
 from reflexion_gym.store.reply_cache import Replies, StoredReply
-from reflexion_gym.store.spending import Payment, read_spending
+from reflexion_gym.store.spending import Payment, Spending, read_spending
 
 T = TypeVar("T")
 
@@ -38,6 +38,20 @@ class Budget(NamedTuple):
 
     dollars: float | None = None
     tokens: float | None = None
+
+    def less(self, spent: Collection[Spending]) -> Budget:
+        """Returns what is left after these."""
+        return Budget(
+            None if self.dollars is None else self.dollars - sum(each.dollars_for_budget for each in spent),
+            None if self.tokens is None else self.tokens - sum(each.tokens_for_budget for each in spent),
+        )
+
+    def refusal_of(self, usage: Usage | None) -> ConfigError | None:
+        """Returns the error for a reply that cannot be counted against this budget, if it is one."""
+        if (self.tokens and usage is None) or (self.dollars and (usage is None or usage.cost is None)):
+            lacking = "usage" if usage is None else "a price"
+            return ConfigError(f"A reply came without {lacking}, so the budget cannot be kept. Resume without one.")
+        return None
 
 
 @dataclass
@@ -167,10 +181,8 @@ class Ledger(Pacer):
         self._write(lambda: self._folder.spending.append(Payment(usage).as_json()))
         if job is not None and reply is not None:
             self._write(lambda: self._folder.cache.store(job, reply))
-        budget = self._budget
-        if (budget.tokens and usage is None) or (budget.dollars and (usage is None or usage.cost is None)):
-            lacking = "usage" if usage is None else "a price"
-            self.stop(ConfigError(f"A reply came without {lacking}, so the budget cannot be kept. Resume without one."))
+        if refusal := self._budget.refusal_of(usage):
+            self.stop(refusal)
 
     def paid_unanswered(self, assumed: Usage | None) -> None:
         """Records a request whose reply never came. The budget takes it for no cheaper than any call so far."""

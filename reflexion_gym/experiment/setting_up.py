@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 from reflexion_gym.core.fingerprints import Fingerprints
-from reflexion_gym.core.metering import Meter, OpenCall, Request, WouldSpend
-from reflexion_gym.core.naming import time_now
+from reflexion_gym.core.metering import WouldSpend
 from reflexion_gym.core.usage import Usage
+from reflexion_gym.experiment.replaying_meter import ReplayingMeter
 from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.store.records import Job
 from reflexion_gym.store.reply_cache import Replies, ReplyCache, StoredReply
@@ -26,31 +22,20 @@ class Payee(Protocol):
     def paid(self, usage: Usage | None, arm: str, job: Job, reply: StoredReply | None) -> None: ...
 
 
-class SetUpMeter(Meter):
+class SetUpMeter(ReplayingMeter):
     """Answers from the cache of the run that is resumed, and holds new payments until there is a ledger."""
 
     def __init__(self, folder: Path, old: Manifest | None, fingerprints: Fingerprints, *, may_spend: bool) -> None:
+        super().__init__(ReplyCache(folder, old).load(_NO_JOB) if old else Replies(), fingerprints)
         self._may_spend = may_spend
-        self._stored = ReplyCache(folder, old).load(_NO_JOB) if old else Replies()
-        self._fingerprints = fingerprints
-        self._asked = Counter[str]()
         self._payments: list[tuple[Usage | None, StoredReply | None]] = []
 
-    @contextlib.contextmanager
-    def open_call(self, request: Request) -> Iterator[OpenCall]:
-        digest = request.digest()
-        key = f"{digest}-{self._asked[digest]}"
-        self._asked[digest] += 1
-        model = None if request.function is None else self._fingerprints.of_model(request.function)
-        stored = self._stored.find(key, model)
-        if stored is None and not self._may_spend:
+    def keep(self, reply: StoredReply) -> None:
+        self._payments.append((reply.completion.usage, reply))
+
+    def _before_paying(self) -> None:
+        if not self._may_spend:
             raise WouldSpend
-        started, start = time_now(), time.monotonic()
-        call = OpenCall(stored.completion if stored else None)
-        yield call
-        if stored is None:
-            reply = StoredReply(key, model, call.answer, started, round(time.monotonic() - start, 3))
-            self._payments.append((call.answer.usage, reply))
 
     def charge(self, usage: Usage | None) -> None:
         self._payments.append((usage, None))

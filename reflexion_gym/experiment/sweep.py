@@ -86,18 +86,14 @@ def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]
 
 def _budget_left(spec: RunSpec, out: Path, name: str) -> Budget:
     """Returns what the sweep's other runs have left for this one. Those that are no longer listed count too."""
-    dollars, tokens = spec.max_cost, spec.max_tokens_total
-    if dollars is None and tokens is None:
-        return Budget()
-    for other in (file.parent for file in out.glob(f"*/{MANIFEST}") if file.parent.name != name):
-        spent = read_spending(other)
-        if tokens is not None:
-            tokens -= spent.tokens_for_budget
-        if dollars is not None:
-            if spent.has_unpriced_tokens:
-                raise ConfigError(f"{other} spent tokens at no known price. Use max_tokens_total in place of max_cost.")
-            dollars -= spent.dollars_for_budget
-    return Budget(dollars, tokens)
+    budget = Budget(spec.max_cost, spec.max_tokens_total)
+    if budget == Budget():
+        return budget
+    others = {file.parent: read_spending(file.parent) for file in out.glob(f"*/{MANIFEST}") if file.parent.name != name}
+    for other, spent in others.items():
+        if budget.dollars is not None and spent.has_unpriced_tokens:
+            raise ConfigError(f"{other} spent tokens at no known price. Use max_tokens_total in place of max_cost.")
+    return budget.less(others.values())
 
 
 def _folder_name(labels: Iterable[str]) -> str:

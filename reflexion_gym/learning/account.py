@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from reflexion_gym.core.call_context import CallContext, at_work
 from reflexion_gym.core.errors import ConfigError, RunFolderError
 from reflexion_gym.core.fingerprints import Fingerprints
-from reflexion_gym.core.metering import Meter, OpenCall, Request
-from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.experiment.ledger import Budget
+from reflexion_gym.experiment.replaying_meter import ReplayingMeter
 from reflexion_gym.store.journal import Journal
 from reflexion_gym.store.manifest import SPENDING
 from reflexion_gym.store.records import Job
@@ -44,12 +40,7 @@ class Account:
 
     def left_for(self, folder: Path | None) -> Budget:
         """Returns what all other folders have left of the budget."""
-        others = [spent for path, spent in self._spent.items() if path != folder]
-        dollars, tokens = self._budget
-        return Budget(
-            None if dollars is None else dollars - sum(spent.dollars_for_budget for spent in others),
-            None if tokens is None else tokens - sum(spent.tokens_for_budget for spent in others),
-        )
+        return self._budget.less([spent for path, spent in self._spent.items() if path != folder])
 
     def read_again(self, folder: Path) -> None:
         self._spent[folder] = read_spending(folder)
@@ -66,9 +57,8 @@ class Account:
             self._spent.setdefault(folder, Spending()).add(payment)
 
     def require_countable(self, usage: Usage | None) -> None:
-        if (self._budget.tokens and usage is None) or (self._budget.dollars and (usage is None or usage.cost is None)):
-            lacking = "usage" if usage is None else "a price"
-            raise ConfigError(f"A reply came without {lacking}, so the budget cannot be kept. Resume without one.")
+        if refusal := self._budget.refusal_of(usage):
+            raise refusal
 
     def may_go_on(self) -> None:
         if any(left is not None and left <= 0 for left in self.left_for(None)):
@@ -78,42 +68,21 @@ class Account:
         return Unfinished("Its budget is spent. Raise the budget and resume to go on.")
 
 
-class BetweenRunsMeter(Meter):
-    """Caches and counts the calls of one piece of work outside a run, such as the last notes of a stretch.
-
-    `tokens` are those of all its replies, paid for now or earlier.
-    """
+class BetweenRunsMeter(ReplayingMeter):
+    """Caches and counts the calls of one piece of work outside a run, such as the last notes of a stretch."""
 
     def __init__(self, account: Account, folder: Path, name: str, cache: ReplyCache, models: Fingerprints) -> None:
-        self.tokens = 0
         self._account = account
         self._folder = folder
         self._job = Job(name, -1)
         self._cache = cache
-        self._replies = cache.load(self._job)
-        self._models = models
-        self._asked = Counter[str]()
+        super().__init__(cache.load(self._job), models, self._job)
 
     def counting(self) -> contextlib.AbstractContextManager[None]:
         return at_work(CallContext(self))
 
-    @contextlib.contextmanager
-    def open_call(self, request: Request) -> Iterator[OpenCall]:
-        digest = request.digest(self._job)
-        key = f"{digest}-{self._asked[digest]}"
-        self._asked[digest] += 1
-        model = None if request.function is None else self._models.of_model(request.function)
-        stored = self._replies.find(key, model)
-        if stored is None:
-            self.may_spend()
-        started, start = time_now(), time.monotonic()
-        call = OpenCall(stored.completion if stored else None)
-        yield call
-        usage = call.answer.usage
-        self.tokens += usage.total_tokens if usage else 0
-        if stored is None:
-            reply = StoredReply(key, model, call.answer, started, round(time.monotonic() - start, 3))
-            self.paid(usage, "", self._job, reply)
+    def keep(self, reply: StoredReply) -> None:
+        self.paid(reply.completion.usage, "", self._job, reply)
 
     def paid(self, usage: Usage | None, arm: str, job: Job, reply: StoredReply | None) -> None:
         self._account.pay(self._folder, Payment(usage))

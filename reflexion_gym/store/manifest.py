@@ -150,9 +150,6 @@ class Manifest(BaseModel):
         """An id that tells this run from others. Formats 1 to 3 have only the time at which they began."""
         return self.id or self.created
 
-    def stream_id(self, arm: str, repeat: int) -> str:
-        return stream_id(self.run_id, arm, repeat)
-
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
 
