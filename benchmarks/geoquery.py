@@ -19,14 +19,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from reflexion_gym import Arm, FunctionEnv, Learned, Model, learn
+from reflexion_gym import Arm, FunctionEnv, Learned, Model, Past, Strategy, Trial, learn
 from reflexion_gym.analysis import statistics
 from reflexion_gym.core.naming import in_seeded_order
 from reflexion_gym.strategies import Examples, Gepa, Insights
 
 OUTCOMES = Path(__file__).with_name("outcomes") / "geoquery.csv"
 STUDIES = ("solutions", "right-or-wrong", "gepa")
-TRAINING_TASKS = 120
+TRAINING_TASKS = 160
+MOST_SECONDS = 3600  # for one call, as the model may be on a slow CPU
 MOST_SQL_STEPS = 2000  # thousands of SQLite's instructions
 Row = Mapping[str, Any]
 
@@ -91,6 +92,16 @@ class SqlAgent:
         return " ".join(query[0].split()) if query else reply
 
 
+class PlainRetry(Strategy):
+    """Takes the place of the reflections between trials, which would cost more than all the rest of the training."""
+
+    name = "plain-retry"
+    uses_model = False
+
+    def recall(self, opening: Trial, past: Past) -> str:
+        return ""
+
+
 def questions(folder: Path) -> list[Row]:
     return [json.loads(line) for line in (folder / "questions.jsonl").read_text().splitlines()]
 
@@ -100,7 +111,9 @@ def arms_of(study: str, out: Path) -> dict[str, Arm]:
         return {
             "gepa": Arm(strategy=Gepa(tokens=tokens_of_learning(out / "solutions"), attempts=10**6, solutions=True))
         }
-    return {"insights+examples": Arm(strategy=[Insights(count=4), Examples(count=3)])}
+    if study == "solutions":
+        return {"examples": Arm(strategy=Examples(count=2), max_trials=1)}
+    return {"insights+examples": Arm(strategy=[Insights(count=4), Examples(count=2), PlainRetry()], max_trials=2)}
 
 
 def tokens_of_learning(folder: Path) -> int:
@@ -112,11 +125,15 @@ def run_study(folder: Path, study: str, base_url: str, out: Path) -> Learned:
     learned = learn(
         functools.partial(make_env, folder, study != "right-or-wrong"),
         agent_factory=SqlAgent,
-        model=Model("openai:smollm3", base_url=base_url),
-        models={"reflector": Model("openai:smollm3", base_url=base_url, temperature=0, max_tokens=400)},
+        model=Model("openai:smollm3", base_url=base_url, timeout=MOST_SECONDS),
+        models={
+            "reflector": Model("openai:smollm3", base_url=base_url, temperature=0, max_tokens=400, timeout=MOST_SECONDS)
+        },
         arms=arms_of(study, out),
         train=in_seeded_order(train, 0)[:TRAINING_TASKS],
-        workers=4,
+        batch=TRAINING_TASKS,  # Training prompts then hold no memory, and the studies share their first attempts.
+        checkpoints=1,
+        workers=8,
         out=out / study,
         cache_dir=out / "cache",
     )
