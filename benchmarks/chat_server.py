@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 
 class Response(NamedTuple):
-    """A body that is no `str` is sent as JSON. Status 0 drops the connection."""
+    """A body that is no `str` is sent as JSON, and an iterator of bytes as a stream. Status 0 drops the connection."""
 
     status: int
     body: Any = ""
@@ -60,6 +60,9 @@ class ChatServer(ThreadingHTTPServer):
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/v1"
 
+    def answer(self, path: str, headers: Any, request: dict[str, Any]) -> Response | str:
+        return self.respond(request)
+
     def browse(self, path: str, headers: Any) -> Response:
         return self.pages.get(path, Response(404, "no such page"))
 
@@ -78,13 +81,16 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        response = self.server.respond(request)
+        response = self.server.answer(self.path, self.headers, request)
         self._send(completion(response) if isinstance(response, str) else response)
 
     def _send(self, response: Response) -> None:
         self.server.visits.append((self.path, self.headers["Authorization"]))
         if response.status == 0:
             self.close_connection = True
+            return
+        if isinstance(response.body, Iterator):
+            self._stream(response.body)
             return
         raw = isinstance(response.body, str | bytes)
         body = response.body if raw else json.dumps(response.body)
@@ -95,6 +101,15 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    def _stream(self, pieces: Iterator[bytes]) -> None:
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for piece in pieces:
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+        self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

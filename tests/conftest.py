@@ -12,6 +12,7 @@ from benchmarks.chat_server import serving
 from reflexion_gym import ConfigError
 from reflexion_gym.files.archives import unpack
 from reflexion_gym.net import backoff
+from reflexion_gym.processes.confinement import Confinement
 from reflexion_gym.sandbox.host import require_sandbox
 
 ROOT = Path(__file__).parent.parent
@@ -109,6 +110,14 @@ def sandbox():
 def rustc(sandbox):
     if not shutil.which("rustc"):
         pytest.skip("needs rustc on PATH")
+
+
+@pytest.fixture
+def bubblewrap():
+    try:
+        Confinement().require_working()
+    except ConfigError:
+        pytest.skip("needs Linux with bubblewrap")
 
 
 @pytest.fixture

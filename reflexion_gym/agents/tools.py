@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from reflexion_gym.agents.chat import reply_in, step_messages, with_gap
 from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Message
-from reflexion_gym.core.usage import Completion, Reply, ToolCall
+from reflexion_gym.core.usage import Completion, Reply
 from reflexion_gym.models.fitting import complete_within_context
-from reflexion_gym.models.messages import with_reasoning
+from reflexion_gym.models.messages import assistant_message, with_reasoning
 from reflexion_gym.models.model import ModelLike, as_model
 
 _NOT_RUN = "This call was not carried out. Make one call at a time."
@@ -49,14 +48,6 @@ class ToolAgent:
             steps.append(_exchange(completion, observation))
 
 
-def assistant_message(text: str, calls: tuple[ToolCall, ...]) -> Message:
-    listed = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _valid(call.arguments)}}
-        for call in calls
-    ]
-    return {"role": "assistant", "content": text, **({"tool_calls": listed} if listed else {})}
-
-
 def _exchange(completion: Completion, observation: str) -> list[Message]:
     calls = completion.tool_calls
     if not calls:
@@ -67,11 +58,3 @@ def _exchange(completion: Completion, observation: str) -> list[Message]:
         for position, call in enumerate(calls)
     ]
     return [with_reasoning(assistant_message(completion.text, calls), completion), *answers]
-
-
-def _valid(arguments: str) -> str:
-    """Servers refuse a chat that holds broken JSON."""
-    try:
-        return arguments if isinstance(json.loads(arguments), dict) else "{}"
-    except (ValueError, RecursionError):
-        return "{}"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from reflexion_gym.agents.tools import assistant_message
 from reflexion_gym.core.roles import Message
+from reflexion_gym.models.messages import assistant_message
 from reflexion_gym.store.migrations import built_in_agents_chat
 from reflexion_gym.store.records import RunTrial
 from reflexion_gym.text.replies import own_reasoning

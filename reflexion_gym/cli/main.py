@@ -12,6 +12,7 @@ import typer
 
 import reflexion_gym
 from reflexion_gym.cli import (
+    check_tasks,
     demo,
     distill,
     download,
@@ -39,6 +40,7 @@ app.command("import")(importing.import_results)
 app.command("show")(show.show)
 app.command("export")(export.export)
 app.command("distill")(distill.distill)
+app.command("check-tasks")(check_tasks.check_tasks)
 app.command("play")(play.play)
 app.command("serve")(serve.serve)
 app.command("list")(listing.list_all)

@@ -31,9 +31,13 @@ class Request(NamedTuple):
 
 @dataclass
 class OpenCall:
-    """A call under way. Unless the meter had a stored `completion`, the caller asks the model and puts it here."""
+    """A call under way. Unless the meter had a stored `completion`, the caller asks the model and puts it here.
+
+    `body` is the server's whole answer, which is stored for a program that gets it through the proxy.
+    """
 
     completion: Completion | None = None
+    body: Mapping[str, Any] | None = None
 
     @property
     def answer(self) -> Completion:

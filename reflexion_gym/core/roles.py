@@ -25,6 +25,14 @@ class Player(Protocol):
     def play(self, attempt: Any) -> Any: ...
 
 
+@runtime_checkable
+class TakesTheRunsModel(Protocol):
+    """An agent that is built before the run's model is known."""
+
+    def with_model(self, model: Any) -> Any:
+        """Returns the agent for one worker."""
+
+
 class LessonSource(Protocol):
     """What `lessons=` takes."""
 

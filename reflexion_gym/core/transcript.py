@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from reflexion_gym.core.trial import Step, Trial
 
 _GAP = "\n(...)\n"
+_LONGEST_DIFF = 6000
 _ENDINGS = {
     "step-limit": "The attempt ran out of steps.",
     "loop": "The attempt was stopped because it kept repeating itself.",
@@ -18,7 +19,8 @@ _ENDINGS = {
 
 
 def format_step(step: Step) -> str:
-    parts = [step.trace, f"> {step.action.strip()}", step.observation.strip()]
+    changes = f"The changes that were made:\n{shortened(step.diff.strip(), _LONGEST_DIFF)}" if step.diff else ""
+    parts = [step.trace, f"> {step.action.strip()}", step.observation.strip(), changes]
     return "\n".join(part for part in parts if part)
 
 

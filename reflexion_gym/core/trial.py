@@ -28,6 +28,7 @@ class Step:
     """One action and its result. `action` is the agent's whole text, `command` what the env made of it.
 
     `understood` is `None` where the env does not say. `cut_off` marks a reply that hit the model's token limit.
+    `diff` is the env's `info["diff"]`: on a trial's last step, what the agent changed in its files.
     """
 
     action: str
@@ -38,6 +39,17 @@ class Step:
     trace: str = ""
     understood: bool | None = field(default=None, compare=False)
     cut_off: bool = field(default=False, compare=False)
+    diff: str = field(default="", compare=False, repr=False)
+
+
+def _restore_step(step: Step, state: list[Any]) -> None:
+    """Restores a pickled step. An earlier release pickled fewer fields."""
+    whole = Step(*state)
+    for name in Step.__match_args__:
+        object.__setattr__(step, name, getattr(whole, name))
+
+
+Step.__setstate__ = _restore_step  # type: ignore[attr-defined]  # Python 3.10 would replace a method of the class.
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,6 +30,7 @@ _SAMPLING = ("temperature", "max_tokens", "timeout", "max_retries")
 _SHORTHANDS = {
     "split": ("env_args", "split"),
     "data": ("env_args", "data"),
+    "command": ("agent_args", "command"),
     "evaluator_model": ("models", "evaluator"),
     "reflector_model": ("models", "reflector"),
 }
@@ -66,6 +67,9 @@ class CommandSpec(_ModelOptions, RunSpec):
     env: StrictStr = ""
     split: Annotated[StrictStr | None, Flag(str, "Which set of tasks to use, such as sample.")] = None
     data: Annotated[StrictStr | None, Flag(str, "A file or folder of tasks.", "PATH")] = None
+    command: Annotated[
+        StrictStr | list[StrictStr] | None, Flag(str, 'A program as the agent, as in "mini -y -t {task}".')
+    ] = None
     evaluator_model: Annotated[StrictStr | None, Flag(str, "Another model for the evaluator.")] = None
     reflector_model: Annotated[StrictStr | None, Flag(str, "Another model for the reflector.")] = None
 
@@ -100,6 +104,13 @@ def overridden(file: Table, flags: Table) -> Table:
         for source in (file, flags):
             short = {key: source[name] for name, (to, key) in _SHORTHANDS.items() if to == table and name in source}
             merged[table] |= source.get(table, {}) | short
+    for source in (file, flags):
+        if "command" in source:
+            if source.get("agent", "command") != "command":
+                raise ConfigError("Give an agent (--agent) or a command (--command), not both.")
+            merged["agent"] = flags.get("agent", "command")
+    if merged.get("agent") != "command" and "command" in file:  # A flag has chosen another agent.
+        del merged["agent_args"]["command"]
     if "arms" in flags and isinstance(file.get("arms"), dict):
         merged["arms"] = {name: file["arms"].get(name, name) for name in flags["arms"]}
     if isinstance(file.get("model"), dict):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import os
 import re
 import secrets
 import warnings
@@ -31,6 +32,7 @@ from reflexion_gym.experiment.setting_up import SetUpMeter
 from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.experiment.validation import taking_fields_of
 from reflexion_gym.experiment.worker import Worker
+from reflexion_gym.processes.visibility import keep_private
 from reflexion_gym.registry.envs import recipe_for, short_name
 from reflexion_gym.store.folder import RunFolder, open_folder, stored_manifest
 from reflexion_gym.store.manifest import Manifest
@@ -101,10 +103,12 @@ def prepare(spec: RunSpec, *, may_spend: bool = True, fingerprints: Fingerprints
     old = stored_manifest(path)
     prompt_version = spec.prompt_version or (old.prompt_version if old else NEWEST_PROMPT_VERSION)
     fingerprints = fingerprints or Fingerprints(path)
+    private_paths = _kept_private(path, spec.cache_dir, env_plan.arguments.get("data"))
     meter = SetUpMeter(path, old, fingerprints, may_spend=may_spend)
     with using_prompt_version(prompt_version), in_context(CallContext(meter)), env_plan.make() as env:
         run_id = old.run_id if old else secrets.token_hex(8)
         plan = plan_run(spec, env_plan, recipe_for(env), fingerprints, prompt_version, run_id)
+        plan = replace(plan, private_paths=private_paths)
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
         checks.check_strategies(plan, roles)
         checks.check_sampling(plan, roles)
@@ -117,6 +121,14 @@ def prepare(spec: RunSpec, *, may_spend: bool = True, fingerprints: Fingerprints
 def new_run_path(env_name: str) -> Path:
     name = re.sub(r"\W+", "-", short_name(env_name).rpartition(":")[2]).strip("-")
     return Path("runs", f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+
+
+def _kept_private(*places: object) -> tuple[str, ...]:
+    """Hides those that are paths from confined programs, and returns them for workers in other processes."""
+    paths = tuple(os.path.abspath(os.path.expanduser(each)) for each in places if isinstance(each, str | Path))
+    for path in paths:
+        keep_private(path)
+    return paths
 
 
 def _execute(prepared: PreparedRun, folder: RunFolder, ledger: Ledger, only: Collection[str] | None) -> None:

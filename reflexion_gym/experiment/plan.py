@@ -76,6 +76,7 @@ class Plan:
     fingerprints: Fingerprints
     streams: Streams
     training: Training
+    private_paths: tuple[str, ...] = ()  # that no confined program may read
 
     @functools.cached_property
     def arms_that_open_alike(self) -> dict[str, list[str]]:

@@ -152,7 +152,7 @@ class RoleMeter(Meter):
         reply = self._account.replies.find(key, model)
         if reply is not None:
             self.cached_seconds += reply.seconds
-            yield OpenCall(reply.completion)
+            yield OpenCall(reply.completion, reply.body)
         else:
             try:
                 with self._account.in_flight.one_more():
@@ -160,7 +160,8 @@ class RoleMeter(Meter):
                     started, start = time_now(), time.monotonic()
                     call = OpenCall()
                     yield call
-                    reply = StoredReply(key, model, call.answer, started, round(time.monotonic() - start, 3))
+                    seconds = round(time.monotonic() - start, 3)
+                    reply = StoredReply(key, model, call.answer, started, seconds, call.body)
                     self._account.ledger.paid(call.answer.usage, self._account.arm, self._account.job, reply)
             except BaseException:
                 self.used_keys.discard(key)

@@ -30,7 +30,8 @@ from reflexion_gym.models.model import private_copy
 from reflexion_gym.store.error_records import BrokenAttempt
 from reflexion_gym.store.manifest import stream_id
 from reflexion_gym.store.records import Job, RunNote, RunTrial, run_trial_id, without_calls
-from reflexion_gym.tasks.task_sources import context_of, task_source, tools_of
+from reflexion_gym.tasks.endings import discard_trial, end_trial, take_step
+from reflexion_gym.tasks.task_sources import context_of, task_source, tools_of, workplace_of
 from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 
 _PLAYING_ROLES = ("agent", "env")
@@ -65,8 +66,8 @@ class TrialRunner:
     def close_env(self) -> None:
         env, self._env = self._env, None
         if env is not None:
-            with contextlib.suppress(Exception):
-                env.close()
+            with contextlib.suppress(Exception), contextlib.closing(env):
+                discard_trial(env)
 
     def loop(self, arm: ArmPlan, job: Job, history: Iterable[RunTrial], earlier: LogPrefix | None) -> TrialLoop:
         """Returns the loop for one arm on one job, which goes on from its stored trials."""
@@ -157,10 +158,11 @@ class TrialRunner:
         agent = self._roles[arm.name, "agent"]
         hints = {"seed": self._seed(job, number), "temperature": arm.temperature(number)}
         steps = _MeteredSteps(env, episode, hints, self._plan.success, meters, account, agent.owns_loop)
-        attempt = Attempt(episode.prompt, episode.info(info) | hints, tools_of(env), steps.take)
+        attempt = Attempt(episode.prompt, episode.info(info) | hints, tools_of(env), steps.take, **workplace_of(env))
         self.under_way = AttemptUnderWay(episode.opening, meters["agent"])
         with meters["agent"].counting():
             play_out(agent, attempt, meters["agent"].end_turn)
+        trial = steps.trial or steps.stop()
         if not self.in_flight.given_up:  # An attempt that ended too late has still ended in an error.
             self.under_way = None
 
@@ -171,7 +173,7 @@ class TrialRunner:
         seconds += time.monotonic() - start
         seconds += sum(note.seconds for note in notes) + sum(meter.cached_seconds for meter in meters.values())
         return RunTrial(
-            **vars(steps.trial or episode.given_up()),
+            **vars(trial),
             arm=arm.name,
             repeat=job.repeat,
             usage=usage,
@@ -259,11 +261,16 @@ class _MeteredSteps:
         if self._agent_owns_loop or self._account.in_flight.given_up:  # It may pay for a model that we do not see.
             self._account.may_go_on()
         with self._meters["env"].counting():
-            observation, reward, terminated, truncated, info = self._env.step(action)
+            observation, reward, terminated, truncated, info = take_step(self._env, action)
             self._episode.record(action, observation, float(reward), info)
             if terminated or truncated or self._episode.is_cut_off:
                 self.trial = self._episode.finished(terminated, info, self._success)
         return observation, self._episode.info(info) | self._hints, self.trial is not None
+
+    def stop(self) -> Trial:
+        """Returns the trial of an agent that stopped before the end."""
+        with self._meters["env"].counting():
+            return self._episode.stopped(end_trial(self._env), self._success)
 
 
 def _write_note(due: DueNote, account: JobAccount, meter: RoleMeter) -> RunNote:

@@ -22,6 +22,7 @@ from reflexion_gym.experiment.schedule import Work
 from reflexion_gym.experiment.trial_runner import TrialRunner
 from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage
+from reflexion_gym.processes.visibility import keep_private
 from reflexion_gym.store.error_records import BrokenAttempt, ErrorKind
 from reflexion_gym.store.records import Job, RunTrial, without_calls
 from reflexion_gym.store.reply_cache import Replies
@@ -51,6 +52,8 @@ class Worker:
         self._plan = plan
         self._ledger = ledger
         self._lost_firsts: list[_LostFirst] = []  # of the present job
+        for path in plan.private_paths:
+            keep_private(path)
         self._start_runner()
 
     def run(self, work: Work) -> None:

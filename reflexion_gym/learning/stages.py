@@ -58,7 +58,8 @@ class Stages:
         """Returns one of its runs. The user's code is as it was at the start, though earlier runs have used it."""
         prepared = prepare(spec)
         self._use_first_fingerprints(prepared.manifest, learner)
-        return prepared._replace(plan=replace(prepared.plan, fingerprints=self._fingerprints))
+        private = (*prepared.plan.private_paths, str(self.path.resolve()))
+        return prepared._replace(plan=replace(prepared.plan, fingerprints=self._fingerprints, private_paths=private))
 
     def play(self, prepared: PreparedRun, title: str, only: Collection[str] | None = None) -> Run:
         """Returns the run once these tasks, or all, have had their turn. It raises `Unfinished` if they have not."""

@@ -8,6 +8,7 @@ import queue
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import ReflexionError, require_action
@@ -36,9 +37,21 @@ class Attempt:
 
     `observation` is the latest one, and at first has the memory in front.
     `info` is the env's, without the truth. `tool_schemas` are the env's commands as tools, if it has any.
+    `workspace` is the trial's folder and `max_steps` the env's limit, where the env has them.
     """
 
-    def __init__(self, observation: str, info: Info, tool_schemas: Sequence[ToolSchema], step: StepFunction) -> None:
+    def __init__(
+        self,
+        observation: str,
+        info: Info,
+        tool_schemas: Sequence[ToolSchema],
+        step: StepFunction,
+        *,
+        workspace: Path | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        self.workspace = workspace
+        self.max_steps = max_steps
         self.observation = observation
         self.info = _blanked(info)
         self.tool_schemas = list(tool_schemas)

@@ -43,6 +43,7 @@ class Episode:
             trace=action.trace if isinstance(action, Reply) else "",
             understood=None if info.get("understood") is None else bool(info["understood"]),
             cut_off=isinstance(action, Reply) and action.cut_off,
+            diff=diff if isinstance(diff := info.get("diff"), str) else "",
         )
         self.steps.append(step)
 
@@ -69,8 +70,13 @@ class Episode:
             return self._trial("finished", bool(succeeded))
         return self._trial("loop" if info.get("stopped") == REPETITION else "step-limit", bool(succeeded))
 
-    def given_up(self) -> Trial:
-        """Returns the trial of an agent that stopped before the end."""
+    def stopped(self, last: tuple[str, float, bool, bool, Info] | None, success: SuccessTest | None) -> Trial:
+        """Returns the trial of an agent that stopped before the end. `last` is what the env said to that."""
+        if last is not None:
+            observation, reward, terminated, _, info = last
+            self.record("", observation, reward, info)
+            if terminated:
+                return self.finished(terminated, info, success)
         return self._trial("gave-up", False)
 
     def abandoned(self) -> Trial:

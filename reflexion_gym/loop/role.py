@@ -10,7 +10,7 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, require_signature
 from reflexion_gym.core.event_loop import wait_for
 from reflexion_gym.core.naming import callable_name
-from reflexion_gym.core.roles import Player
+from reflexion_gym.core.roles import Player, TakesTheRunsModel
 from reflexion_gym.evaluators.ground_truth import GroundTruth
 from reflexion_gym.models.model import Model
 from reflexion_gym.registry.loading import load_attribute
@@ -110,6 +110,8 @@ def plan_role(kind: str, choice: Any, model: Callable[[], Any], arguments: Mappi
         raise ConfigError(
             f"The {kind} {name} is already built, so it cannot take {', '.join(arguments)}. Give its name or factory."
         )
+    if isinstance(given, Player) and isinstance(given, TakesTheRunsModel):
+        return RolePlan(kind, choice if isinstance(choice, str) else repr(given), given.with_model, None, model())
     return RolePlan(kind, name, None, given)
 
 

@@ -13,7 +13,7 @@ from reflexion_gym.core.errors import ConfigError, FatalModelError, missing_extr
 from reflexion_gym.core.secrets import remember_secret, remember_url_secrets, server_of
 from reflexion_gym.models.faults import Fault, classify, connection_fault
 from reflexion_gym.models.prices import Tokens, list_price
-from reflexion_gym.models.remote import Answer, RemoteProvider, checked_url
+from reflexion_gym.models.remote import Answer, Endpoint, RemoteProvider, checked_url
 from reflexion_gym.models.settings import ModelSettings
 
 # Otherwise it fetches files from GitHub, and reads any .env file into the environment.
@@ -22,6 +22,7 @@ _STAY_LOCAL = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
+_ANTHROPIC_URL = "https://api.anthropic.com"
 _CREDENTIALS = {"bedrock": "AWS_SECRET_ACCESS_KEY", "vertex_ai": "GOOGLE_APPLICATION_CREDENTIALS"}
 # Without a key, LiteLLM reports these two as a passing fault of the server.
 _KEY_VARIABLES = {
@@ -52,6 +53,14 @@ class LiteLLMProvider(RemoteProvider):
 
     def cost(self, tokens: Tokens) -> float | None:
         return list_price(self._provider, self._model, tokens)
+
+    def endpoint(self) -> Endpoint | None:
+        if self._provider != "anthropic":
+            return None
+        given = self._url or os.environ.get("ANTHROPIC_API_BASE") or os.environ.get("ANTHROPIC_BASE_URL")
+        root = (given or _ANTHROPIC_URL).rstrip("/").removesuffix("/messages").removesuffix("/v1")
+        key = self.find_key(is_needed=not given)
+        return Endpoint(f"{root}/v1", self._model, key, {"x-api-key": key})
 
     def prepare(self) -> None:
         with _importing:

@@ -50,6 +50,14 @@ def is_moderated(choice: Mapping[str, Any]) -> bool:
     return any(str(choice.get(name)).lower() in _MODERATED for name in ("finish_reason", "native_finish_reason"))
 
 
+def assistant_message(text: str, calls: tuple[ToolCall, ...]) -> Message:
+    listed = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _valid(call.arguments)}}
+        for call in calls
+    ]
+    return {"role": "assistant", "content": text, **({"tool_calls": listed} if listed else {})}
+
+
 def with_reasoning(message: Message, completion: Completion) -> Message:
     """Returns the assistant's message with the reasoning that it came with, which a tool loop must send back."""
     fields = dict(completion.reasoning or {})
@@ -100,3 +108,11 @@ def _tool_calls(message: Mapping[str, Any]) -> tuple[ToolCall, ...]:
                 text = arguments if isinstance(arguments, str) else json.dumps(arguments)
                 calls.append(ToolCall(str(call.get("id") or f"call{number:05}"), name, text))
     return tuple(calls)
+
+
+def _valid(arguments: str) -> str:
+    """Servers refuse a chat that holds broken JSON."""
+    try:
+        return arguments if isinstance(json.loads(arguments), dict) else "{}"
+    except (ValueError, RecursionError):
+        return "{}"

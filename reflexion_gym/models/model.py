@@ -144,6 +144,11 @@ def private_copy(model: Model) -> Model:
     return twin
 
 
+def parts_of(model: Model) -> tuple[Provider, ModelSettings]:
+    """Returns what the proxy needs in order to send a program's request as the model would send its own."""
+    return model._provider, model._settings
+
+
 def is_only_a_spec(model: Model) -> bool:
     return isinstance(model.spec, str) and model._settings == ModelSettings()
 

@@ -19,7 +19,7 @@ from reflexion_gym.core.secrets import redact_log_record, remember_url_secrets, 
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.models.faults import Fault, classify, connection_fault
 from reflexion_gym.models.prices import Tokens, list_price
-from reflexion_gym.models.remote import Answer, RemoteProvider, checked_url
+from reflexion_gym.models.remote import Answer, Endpoint, RemoteProvider, checked_url
 from reflexion_gym.models.responses import as_chat_answer, as_responses_request
 from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.models.truncation import TruncationGuard
@@ -51,6 +51,9 @@ class OpenAIProvider(RemoteProvider):
 
     def cost(self, tokens: Tokens) -> float | None:
         return list_price("openai", self.name, tokens)
+
+    def endpoint(self) -> Endpoint:
+        return Endpoint(self._url, self.name, self._key, {"Authorization": f"Bearer {self._key}"})
 
     def prepare(self) -> None:
         with _client_lock:

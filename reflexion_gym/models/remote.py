@@ -8,7 +8,7 @@ import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from reflexion_gym.core.call_context import current_context
@@ -37,6 +37,15 @@ _ASSUMED_OUTPUT_TOKENS = 1000
 _NO_REASONING = {"reasoning_effort": "none"}
 
 
+class Endpoint(NamedTuple):
+    """Where a request can be sent as it is. `url` ends in /v1 or the like, and `headers` hold the `key`."""
+
+    url: str
+    model: str
+    key: str
+    headers: Mapping[str, str]
+
+
 class RemoteProvider(ABC):
     key_variable: str
     server: str  # its name in messages
@@ -45,7 +54,7 @@ class RemoteProvider(ABC):
 
     def __init__(self, name: str, settings: ModelSettings) -> None:
         self.name, self._settings = name, settings
-        self._has_answered = False
+        self.has_answered = False
         self._refused: set[tuple[str, str]] = set()  # sampling parameters that this model turned down, with values
         self._temperatures: set[float] = set()  # those that it took
         self._needed_with_tools: dict[str, Any] = {}
@@ -59,6 +68,10 @@ class RemoteProvider(ABC):
     @abstractmethod
     def prepare(self) -> None:
         """Slow work, such as an import, that is no part of a request's time."""
+
+    def endpoint(self) -> Endpoint | None:
+        """Returns the server, if a program's own requests can be passed on to it."""
+        return None
 
     def inspect(self, request: dict[str, Any], answer: Answer, usage: Usage | None) -> None:  # noqa: B027
         """Raises if the answer is not one to this request."""
@@ -76,22 +89,22 @@ class RemoteProvider(ABC):
             answer = self._post_in_time(request)
             if isinstance(answer, Fault):
                 if answer.may_be_billed:
-                    context.meter.charge_unanswered(self._assumed_usage(request))
+                    context.meter.charge_unanswered(self.assumed_usage(request))
                 if answer.kind == "rejected" and self._adapt_to(answer, parameters):
                     continue
                 failures += 1
-                if not self._may_retry(answer, failures, blanks):
-                    raise self._error(answer, failures)
+                if not self.may_retry(answer, failures, blanks):
+                    raise self.error(answer, failures)
                 context.pacer.sleep(seconds_to_wait(failures, answer.retry_after))
                 continue
-            usage = self._usage(answer.get("usage"))
+            usage = self.usage(answer.get("usage"))
             self.inspect(request, answer, usage)
             if "temperature" in parameters:
                 self._temperatures.add(parameters["temperature"])
             if is_moderated(answer["choices"][0]):
                 if usage is not None:
                     context.meter.charge(usage)
-                raise self._error(Fault("blocked", "its moderation ended the reply"), 1)
+                raise self.error(Fault("blocked", "its moderation ended the reply"), 1)
             completion = completion_of(answer["choices"][0], usage)
             if completion is not None:
                 return completion
@@ -103,7 +116,7 @@ class RemoteProvider(ABC):
             if usage is not None:
                 context.meter.charge(usage)
             if is_last_try:
-                raise self._error(Fault("transient", "a reply without content"), failures + blanks)
+                raise self.error(Fault("transient", "a reply without content"), failures + blanks)
         raise ModelError(f"{self.server} turned down {most_requests} forms of one request. Check the model's settings.")
 
     def find_key(self, *, is_needed: bool) -> str:
@@ -183,28 +196,28 @@ class RemoteProvider(ABC):
         except Overdue:
             detail = f"no whole answer within the timeout of {self._settings.timeout:g} s"
             return Fault("transient", detail, may_be_billed=True)
-        self._has_answered |= not (isinstance(answer, Fault) and answer.kind == "unreachable")
+        self.has_answered |= not (isinstance(answer, Fault) and answer.kind == "unreachable")
         return answer
 
-    def _usage(self, reported: Any) -> Usage | None:
+    def usage(self, reported: Any) -> Usage | None:
         if (tokens := tokens_of(reported)) is None:
             return None
         return self._settings.priced(Usage(tokens.input, tokens.output, self.cost(tokens)))
 
-    def _assumed_usage(self, request: Mapping[str, Any]) -> Usage | None:
+    def assumed_usage(self, request: Mapping[str, Any]) -> Usage | None:
         """Returns what a budget is to reckon with for a request that the server may have carried out."""
         longest_reply = request.get("max_tokens") or request.get("max_completion_tokens") or _ASSUMED_OUTPUT_TOKENS
         prompt = len(json.dumps(request, ensure_ascii=False)) // _ASSUMED_CHARACTERS_PER_TOKEN
-        return self._usage({"prompt_tokens": prompt, "completion_tokens": longest_reply})
+        return self.usage({"prompt_tokens": prompt, "completion_tokens": longest_reply})
 
-    def _may_retry(self, fault: Fault, failures: int, blanks: int) -> bool:
+    def may_retry(self, fault: Fault, failures: int, blanks: int) -> bool:
         allowed = self._settings.max_retries - blanks
-        if fault.kind == "unreachable" and not self._has_answered:
+        if fault.kind == "unreachable" and not self.has_answered:
             allowed = min(allowed, _RETRIES_BEFORE_FIRST_CONTACT)
         too_long = (fault.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS
         return fault.kind in ("transient", "unreachable") and failures <= allowed and not too_long
 
-    def _error(self, fault: Fault, failures: int) -> ModelError:
+    def error(self, fault: Fault, failures: int) -> ModelError:
         server, detail = self.server, redact(fault.detail)[:300]
         if (fault.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS:
             return FatalModelError(f"{server} asks for a pause of {fault.retry_after:.0f} s ({detail}). Resume then.")

@@ -33,6 +33,9 @@ def register_builtins() -> None:
         "reflexion_gym.envs.textworld.env:TextWorldEnv",
         recipe=Recipe(split="data", stop_on_loop=True, end_reveals_success=True),
     )
+    register_env(
+        "Reflexion-Workspace-v0", "reflexion_gym.envs.workspace.env:WorkspaceEnv", recipe=Recipe(agent="tools")
+    )
     for name, module, recipe in (
         ("ReasoningGym", "reasoning_gym", Recipe(agent="cot")),
         ("GEM", "gem", Recipe(end_reveals_success=True)),
@@ -44,12 +47,14 @@ def register_builtins() -> None:
     register_agent("cot", "reflexion_gym.agents.cot:CoTAgent")
     register_agent("code", "reflexion_gym.agents.code:CodeAgent")
     register_agent("tools", "reflexion_gym.agents.tools:ToolAgent")
+    register_agent("command", "reflexion_gym.agents.command:build")
     register_agent("explorer", "reflexion_gym.envs.alfworld.explorer:build")
     register_agent("random", "reflexion_gym.agents.random:build")
     register_agent("human", "reflexion_gym.agents.human:build")
 
     register_evaluator("ground-truth", "reflexion_gym.evaluators.ground_truth:build")
     register_evaluator("self-tests", "reflexion_gym.envs.code.self_tests:SelfTests")
+    register_evaluator("visible-check", "reflexion_gym.envs.workspace.visible_check:build")
     register_evaluator("judge", "reflexion_gym.evaluators.judge:Judge")
     register_evaluator("none", "reflexion_gym.evaluators.none:build")
 

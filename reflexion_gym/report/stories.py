@@ -60,6 +60,7 @@ class StoryTeller:
                 "memory": self._memory(trial, earlier or self._last_opening),
                 "steps": [_step(step, is_code=is_code) for step in trial.steps],
                 "code": _diff(earlier.answer if earlier else trial.answer, trial.answer) if is_code else None,
+                "changes": trial.steps[-1].diff.splitlines() if trial.steps else [],
                 "feedback": trial.verdict.feedback if trial.passed and trial.verdict else format_feedback(trial),
                 "truth": _truth_behind_a_false_pass(trial),
                 "calls": trial.calls and pack(trial.calls),

@@ -84,7 +84,7 @@ def trial_to_json(trial: Trial) -> JsonObject:
     row.pop("solution", None)
     if not trial.closing_notes:
         del row["closing_notes"]
-    row["steps"] = [as_object(step) for step in trial.steps]
+    row["steps"] = [_step_to_json(step) for step in trial.steps]
     row["recalls"] = [_recall_to_json(recall) for recall in trial.recalls]
     row["verdict"] = as_object(trial.verdict)
     return row
@@ -147,6 +147,10 @@ def note_from_json(row: JsonObject) -> RunNote:
         unread_reply=row.get("unread_reply"),
     )
     return RunNote(note, arm, job, number, usage_in(row), float(row["seconds"]), unpack(row["calls"]))
+
+
+def _step_to_json(step: Step) -> JsonObject:
+    return {name: getattr(step, name) for name in Step.__match_args__ if name != "diff" or step.diff}
 
 
 def _recall_to_json(recall: Recall) -> JsonObject:

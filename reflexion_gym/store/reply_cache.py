@@ -8,9 +8,9 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.usage import Completion
@@ -30,6 +30,7 @@ class StoredReply(NamedTuple):
     completion: Completion
     started: str | None
     seconds: float
+    body: Mapping[str, Any] | None = None  # as in `OpenCall`
 
 
 class Replies(dict[tuple[str, str | None], StoredReply]):
@@ -90,10 +91,10 @@ def _replies_in(path: str) -> list[StoredReply]:
 def _to_json(reply: StoredReply) -> JsonObject:
     completion = reply.completion
     row = {"key": reply.key, "model": reply.model, "text": completion.text, "usage": as_object(completion.usage)}
-    thought = {"thought": True} if completion.thought else {}
-    return {**row, **reply_details(completion), **thought, "started": reply.started, "seconds": reply.seconds}
+    rare = {name: value for name, value in (("thought", completion.thought), ("body", reply.body)) if value}
+    return {**row, **reply_details(completion), **rare, "started": reply.started, "seconds": reply.seconds}
 
 
 def _from_json(row: JsonObject) -> StoredReply:
     completion = Completion(row["text"], usage_in(row), thought=row.get("thought", False), **reply_details_in(row))
-    return StoredReply(row["key"], row.get("model"), completion, row.get("started"), row["seconds"])
+    return StoredReply(row["key"], row.get("model"), completion, row.get("started"), row["seconds"], row.get("body"))

@@ -23,6 +23,7 @@ from reflexion_gym.core.roles import Info
 from reflexion_gym.files.columns import MissingColumnError, Needed, Row, RowIds, column_key
 from reflexion_gym.files.left_out import LeftOutRows, reported
 from reflexion_gym.files.rows import read_rows
+from reflexion_gym.processes.visibility import keep_private
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv
 
@@ -216,6 +217,7 @@ class _Shared:
 
 def _rows(data: Data, needed: Needed) -> Iterator[Row]:
     if isinstance(data, str | os.PathLike):
+        keep_private(data)
         yield from read_rows(Path(data).expanduser(), needed)
         return
     problem = ConfigError('data must be a file or a list of dicts. For a data frame, pass frame.to_dict("records").')

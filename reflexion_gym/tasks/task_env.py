@@ -36,6 +36,7 @@ from reflexion_gym.text.tool_markup import calls_in
 Task = TypeVar("Task")
 Found = TypeVar("Found")
 DataPath = str | os.PathLike[str]
+StepResult = tuple[str, float, bool, bool, Info]
 
 
 class Outcome(NamedTuple):
@@ -55,7 +56,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark),
     `tool_schemas` (its commands as tools, in OpenAI's form), `max_steps`, `max_action_length` and
     `multiline_actions` (an action is all that follows its label, and not only that line). It may override
-    `parse`, `understands`, `tool_command`, `extra_info`, `fingerprint` and `reference_solution`.
+    `parse`, `understands`, `tool_command`, `extra_info`, `fingerprint`, `reference_solution` and `on_trial_end`.
 
     `task_ids` lists the tasks in the order of `load_tasks`. `reset(seed=n)` picks `task_ids[n % len(task_ids)]`,
     `reset(options={"task_id": ...})` overrides that, and a bare `reset()` takes the next task. After each `reset`
@@ -64,7 +65,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
 
     - `split` and `data` are passed to `load_tasks`.
     - `shard=(i, n)` keeps every n-th task, from the i-th on.
-    - `max_steps` truncates the episode after so many steps, which is no success.
+    - `max_steps` truncates the episode after so many steps, which is no success unless `on_trial_end` says so.
     - With `render_mode="ansi"`, `render` returns the transcript, and with `"human"` it is printed.
     """
 
@@ -80,7 +81,9 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     training: bool = False  # whether an action that cannot be graded earns 0, since an error would stop a trainer
     # Arguments that only choose among tasks. A resumed run may change them to add tasks.
     selection_arguments: tuple[str, ...] = ("shard",)
+    is_discarded: bool = False  # during `on_trial_end`: whether nobody will read its outcome
     _first_observation = ""
+    _running = False
 
     def __init__(
         self,
@@ -152,10 +155,19 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         """A right answer as the agent would write it, or `None`. `learn` shows those of training tasks to learners."""
         return None
 
+    def on_trial_end(self) -> Outcome | None:
+        """Is called once when a trial ends for any reason. It cleans up, and may return the trial's last outcome.
+
+        So an env can grade the state that it is in, also at the step limit or when the agent has stopped. The outcome's
+        observation follows that of the last step. After a `reset`, a `close` or an error in the middle of a trial,
+        `is_discarded` is true, and there is no need to grade.
+        """
+        return None
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
         task_id = self._choose_task(seed, options or {})
         super().reset(seed=seed)
-        self._running = False
+        self._discard_trial()
         observation = self.start(self._tasks[task_id])
         self._task_id, self._steps, self._running = task_id, 0, True
         self._transcript, self._first_observation = [], observation
@@ -167,22 +179,21 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         require_action(action)
         if not self._running:
             raise ResetNeeded("No episode is running. Call reset() first.")
-        command, understood, (observation, done, success, score, feedback) = self._carry_out(action)
+        command, understood, given = self._carry_out(action)
+        outcome = Outcome(*given)
         self._steps += 1
-        terminated = bool(done)
-        truncated = not terminated and self._steps >= self.max_steps
-        success = terminated and bool(success)
-        reward = 0.0
-        if terminated:
-            reward = float(success if score is None else score)
-            if not 0 <= reward <= 1:
-                raise ConfigError(f"{type(self).__name__}.act gave the score {score!r}. Scale it to [0, 1].")
-        elif truncated:
-            feedback = feedback or f"The task was not done within the limit of {self.max_steps} steps."
-        self._running = not (terminated or truncated)
+        is_over = bool(outcome.done) or self._steps >= self.max_steps
+        if is_over and (last := self._end_trial()) is not None:
+            observation = joined(outcome.observation, last.observation)
+            outcome = last._replace(observation=observation, done=outcome.done or last.done)
+        if is_over and not outcome.done and not outcome.feedback:
+            outcome = outcome._replace(feedback=f"The task was not done within the limit of {self.max_steps} steps.")
         if self.render_mode:
-            self._show(f"> {action}\n{observation}")
-        return observation, reward, terminated, truncated, self._info(command, understood, success, feedback)
+            self._show(f"> {action}\n{outcome.observation}")
+        return self._result(outcome, command, understood)
+
+    def close(self) -> None:
+        self._discard_trial()
 
     def render(self) -> Any:
         return "\n".join(self._transcript) if self.render_mode == "ansi" else None
@@ -199,11 +210,34 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         """Returns a hash that copies of a task share, in an env whose `fingerprint` also covers an id or a seed."""
         return None
 
+    def _end_trial(self, *, is_discarded: bool = False) -> Outcome | None:
+        self._running, self.is_discarded = False, is_discarded
+        last = self.on_trial_end()
+        if not isinstance(last, Outcome | None):
+            raise ConfigError(f"{type(self).__name__}.on_trial_end must return an Outcome or None, not {last!r:.60}.")
+        return last
+
+    def _discard_trial(self) -> None:
+        if self._running:
+            self._end_trial(is_discarded=True)
+
+    def _result(self, outcome: Outcome, command: str, understood: bool) -> StepResult:
+        terminated = bool(outcome.done)
+        success = terminated and bool(outcome.success)
+        reward = float(success if outcome.score is None else outcome.score) if terminated else 0.0
+        if not 0 <= reward <= 1:
+            raise ConfigError(f"{type(self).__name__}.act gave the score {outcome.score!r}. Scale it to [0, 1].")
+        info = self._info(command, understood, success, outcome.feedback)
+        return outcome.observation, reward, terminated, not (terminated or self._running), info
+
     def _carry_out(self, action: str) -> tuple[str, bool, Outcome]:
         if len(action) > self.max_action_length:
             return self._refuse(f"The action was not read, as it is longer than {self.max_action_length:,} characters.")
-        may_call = ("{" in action or "(" in action or "<" in action) and self.tool_schemas
-        if may_call and (calls := calls_in(action, tools := tools_by_key(self.tool_schemas))):
+        if (
+            self.tool_schemas
+            and self._may_be_a_call(action)
+            and (calls := calls_in(action, tools := tools_by_key(self.tool_schemas)))
+        ):
             try:
                 command = self.tool_command(*checked_call(calls[0], tools))
             except BadCall as problem:
@@ -212,6 +246,9 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
             return command, True, Outcome(observation + only_the_first(len(calls)), *rest)  # type: ignore[arg-type]
         command = self.parse(action)
         return command, bool(self.understands(action, command)), self.act(command)
+
+    def _may_be_a_call(self, action: str) -> bool:
+        return "{" in action or "(" in action or "<" in action
 
     def _refuse(self, reason: str) -> tuple[str, bool, Outcome]:
         return "", False, Outcome(reason, done=self.max_steps == 1, feedback=reason)
@@ -242,6 +279,10 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         self._transcript.append(text)
         if self.render_mode == "human":
             print(text)
+
+
+def joined(*observations: str) -> str:
+    return "\n\n".join(filter(None, observations))
 
 
 def data_path(data: object, split: str) -> Path | None:

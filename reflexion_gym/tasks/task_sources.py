@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -107,6 +108,15 @@ def wording_varies(env: gym.Env[str, str]) -> bool:
 
 def tools_of(env: gym.Env[str, str]) -> Sequence[ToolSchema]:
     return getattr(env.unwrapped, "tool_schemas", None) or ()
+
+
+def workplace_of(env: gym.Env[str, str]) -> dict[str, Any]:
+    """Returns the `workspace` and the `max_steps` of an `Attempt` in this env."""
+    workspace, max_steps = (getattr(env.unwrapped, name, None) for name in ("workspace", "max_steps"))
+    return {
+        "workspace": workspace if isinstance(workspace, Path) else None,
+        "max_steps": max_steps if isinstance(max_steps, int) else None,
+    }
 
 
 def first_task_ids(env: gym.Env[str, str], limit: int | None) -> list[str]:

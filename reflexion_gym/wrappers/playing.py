@@ -10,7 +10,7 @@ from reflexion_gym.core.trial import Trial
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.role import Role
 from reflexion_gym.tasks.memory_wrapper import memory_wrapper_in
-from reflexion_gym.tasks.task_sources import tools_of
+from reflexion_gym.tasks.task_sources import tools_of, workplace_of
 from reflexion_gym.wrappers.reflexion import ReflexionWrapper
 
 
@@ -39,7 +39,7 @@ def play(env: gym.Env[str, str], agent: Agent | Player) -> Trial:
 
     observation, info = env.reset()
     try:
-        play_out(role, Attempt(observation, info, tools_of(env), step))
+        play_out(role, Attempt(observation, info, tools_of(env), step, **workplace_of(env)))
     except BaseException:
         wrapper._end_trial(keep=False)
         raise

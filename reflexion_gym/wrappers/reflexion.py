@@ -35,6 +35,7 @@ from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.store.trial_store import StorePath, TrialStore
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
+from reflexion_gym.tasks.endings import discard_trial, end_trial, take_step
 from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
 from reflexion_gym.tasks.task_sources import context_of, task_key, task_source
 from reflexion_gym.text import misreading
@@ -169,7 +170,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if episode is None:
             raise ResetNeeded("No episode is running. Call reset() first.")
         try:
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            observation, reward, terminated, truncated, info = take_step(self.env, action)
         except Exception:
             self._episode = None  # The env's outage is not the agent's failure, so this trial starts anew.
             raise
@@ -200,9 +201,12 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     def _end_trial(self, *, keep: bool) -> None:
         """Ends the trial of `play`'s agent, which has stopped. Without `keep` it raised, which is no failure."""
         episode, self._episode = self._episode, None
-        if keep:
-            self._unjudged = episode.given_up() if episode else self._unjudged
-            self._record_last_episode(rewinding=False)
+        if not keep:
+            discard_trial(self.env)
+            return
+        if episode:
+            self._unjudged = episode.stopped(end_trial(self.env), self._success)
+        self._record_last_episode(rewinding=False)
 
     def _judge(self, trial: Trial) -> Info:
         self._unjudged = trial

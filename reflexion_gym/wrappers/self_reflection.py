@@ -22,6 +22,7 @@ from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.registry.roles import find_factory, role_names
 from reflexion_gym.strategies.named import strategies_of
 from reflexion_gym.strategies.skills.skill import SkillLike, as_skill
+from reflexion_gym.tasks.endings import take_step
 from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
 from reflexion_gym.tasks.task_env import use_for_training
 from reflexion_gym.tasks.task_sources import context_of, task_source
@@ -133,7 +134,7 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
 
     def _act(self, reply: str) -> tuple[str, float, bool, bool, Info]:
         episode, action = self._episode, self._chat.action_in(reply)
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = take_step(self.env, action)
         episode.record(action, observation, float(reward), info)
         self._chat.observe(observation, episode.info(info))
         if not (terminated or truncated or episode.is_cut_off):

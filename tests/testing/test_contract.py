@@ -7,11 +7,11 @@ from reflexion_gym import FunctionEnv, Outcome, TaskEnv
 from reflexion_gym.testing import check_task_env
 from tests.toys import DiceEnv
 
-# The adapters of other suites have no sample, and tests of their own.
+# The adapters of other suites have no sample, and the workspace starts processes. They have tests of their own.
 BUILT_IN = [
     (name, {})
     for name, spec in gym.registry.items()
-    if name.startswith("Reflexion-") and "suites" not in spec.entry_point
+    if name.startswith("Reflexion-") and spec.entry_point.split(".")[2] not in ("suites", "workspace", "inspect")
 ]
 
 

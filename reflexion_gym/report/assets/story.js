@@ -79,6 +79,7 @@ function trialParts(trial, number, linkTo) {
   return [
     ...(memory ? memoryParts(memory, linkTo) : []),
     ...(trial.code ? codeParts(trial, number) : [stepList(trial)]),
+    trial.changes.length > 0 && titled("", "The changes to the files", diff(trial.changes)),
     calls?.length > 0 && folded(`The messages really sent, in ${calls.length} ${calls.length > 1 ? "calls" : "call"}`, () => callList(calls)),
     titled("feedback", "Feedback", element("pre", "", trial.feedback || "Passed.")),
     trial.truth && titled("truth", "The truth", element("pre", "", trial.truth)),

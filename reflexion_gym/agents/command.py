@@ -1,0 +1,201 @@
+"""`CommandAgent`: any program as the agent."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import re
+import shlex
+import shutil
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reflexion_gym.agents.sampling import temperature_for
+from reflexion_gym.core.call_context import current_context
+from reflexion_gym.core.errors import ConfigError, ReflexionError, ReflexionWarning, require_count, require_seconds
+from reflexion_gym.core.secrets import redact
+from reflexion_gym.core.transcript import shortened
+from reflexion_gym.core.usage import Reply
+from reflexion_gym.models.faults import is_outage
+from reflexion_gym.models.model import Model, ModelLike, as_model
+from reflexion_gym.processes.confinement import Command, Confinement, Folders, Paths, words_of
+from reflexion_gym.processes.running import Ended, run
+from reflexion_gym.processes.scratch import scratch_folder
+from reflexion_gym.processes.visibility import search_path
+from reflexion_gym.proxy.calls import ProgramCalls
+from reflexion_gym.proxy.server import Proxy
+from reflexion_gym.proxy.trace import trace_of
+
+_PLACEHOLDER = re.compile(r"\{(task|task_file|model|base_url|token)\}")
+_TO_THE_PROXY = {
+    "OPENAI_BASE_URL": "{base_url}",
+    "OPENAI_API_BASE": "{base_url}",
+    "OPENAI_API_KEY": "{token}",
+    "ANTHROPIC_API_KEY": "{token}",
+    "NO_PROXY": "127.0.0.1",
+}
+_TO_ITS_ORIGIN = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE")  # Their clients add /v1 themselves.
+_TASK_FILE = "task.md"
+_SHOWN_CHARACTERS = 2000
+_NO_CALL = (
+    "The program made no call through the proxy, so its usage is unknown. If it uses a model, have it read "
+    "OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or give it {base_url} and {token}."
+)
+
+
+class CommandAgent:
+    """Starts a program once for each trial, confined and without a shell. docs/programs.md is the guide.
+
+    It plays `Reflexion-Workspace-v0`, where its files are its work, and any env of one step, where its output is the
+    answer. Its model calls go through a proxy to the run's model, so they are counted, cached and recorded.
+
+    - `command` is a list of words, or text that is split into them. `{task}` stands for the task with the memory in
+      front, and `{task_file}` for a file that holds it. With neither, it comes on standard input. `{model}`,
+      `{base_url}` and `{token}` stand for the model's name, the proxy's address and its key.
+    - `model` is needed only outside a run, or to give the program another model than the run's.
+    - `variables` are added to the program's environment, and may hold the same placeholders.
+    - `timeout` is in seconds, and `max_calls` counts model calls. In a workspace it is by default the env's
+      `max_steps`. At either limit the program is ended, and its files are checked as they are.
+    - `readable` names more paths that it may read, and `network=True` lets it reach more than the proxy.
+    - `launcher` is a command that confines it in our place, and `confine=False` runs it with all your rights.
+    """
+
+    def __init__(
+        self,
+        command: Command,
+        *,
+        model: ModelLike | None = None,
+        variables: Mapping[str, str] | None = None,
+        timeout: float = 1800,
+        max_calls: int | None = None,
+        readable: Paths = (),
+        network: bool = False,
+        launcher: Command | None = None,
+        confine: bool = True,
+    ) -> None:
+        self.command = words_of("command", command)
+        self.model = None if model is None else as_model(model, "A CommandAgent")
+        self.variables = _checked_variables({} if variables is None else variables)
+        self.timeout = require_seconds("timeout", timeout)
+        self.max_calls = None if max_calls is None else require_count("max_calls", max_calls)
+        confinement = Confinement.of(readable, network, launcher, confine)
+        self._words = list(self.command) if confinement.launcher else _located(self.command)
+        # Public, so that a resume notices an edit of the user's script.
+        self.scripts = [Path(word) for word in self._words[1:] if os.path.isabs(word) and os.path.isfile(word)]
+        self._confinement = confinement.also_reading(self.scripts)
+        self._confinement.require_working()
+
+    def __repr__(self) -> str:
+        return f"CommandAgent({redact(shlex.join([os.path.basename(self.command[0]), *self.command[1:]]))!r})"
+
+    def with_model(self, model: Model | None) -> CommandAgent:
+        """Returns the agent for a run with that model. One of its own comes first."""
+        twin = copy.copy(self)
+        twin.model = self.model or model
+        return twin
+
+    def play(self, attempt: Any) -> None:
+        is_in_a_workspace = attempt.workspace is not None
+        if not is_in_a_workspace and attempt.max_steps != 1:
+            raise ConfigError(
+                "A CommandAgent plays the workspace env and envs of one step, and this env has more. Use another agent."
+            )
+        # A workspace's instructions are about its actions, which a program does not use.
+        instructions = "" if is_in_a_workspace else attempt.info.get("instructions", "")
+        task = "\n\n".join(filter(None, [instructions, attempt.observation]))
+        most_calls = self.max_calls or (attempt.max_steps if is_in_a_workspace else None)
+        with scratch_folder() as home, scratch_folder() as empty:
+            folders = Folders(attempt.workspace or empty, home)
+            ended, calls = self._run(task, folders, temperature_for(attempt.info), most_calls)
+        stopped = self._why_it_was_stopped(ended, calls, most_calls)
+        trace = "\n".join(filter(None, [_what_it_did(ended, calls, is_in_a_workspace), stopped]))
+        answer = "" if stopped else ended.output.strip()
+        attempt.act(Reply("submit" if is_in_a_workspace else answer, trace=trace))
+
+    def _run(
+        self, task: str, folders: Folders, temperature: float | None, most_calls: int | None
+    ) -> tuple[Ended, ProgramCalls | None]:
+        if self.model is None:
+            return self._start(task, folders, None, None), None
+        calls = ProgramCalls(self.model, temperature, most_calls)
+        with contextlib.closing(Proxy(calls)) as proxy:
+            ended = self._start(task, folders, proxy, calls)
+        if proxy.fault is not None:
+            raise proxy.fault
+        if calls.last_refusal is not None and (ended.status or is_outage(calls.last_refusal)):
+            raise calls.last_refusal  # Many programs end as usual after a failed call, which is still no failed trial.
+        return ended, calls
+
+    def _start(self, task: str, folders: Folders, proxy: Proxy | None, calls: ProgramCalls | None) -> Ended:
+        (folders.home / _TASK_FILE).write_text(task, encoding="utf-8", errors="replace")
+        values = {"task": task.replace("\0", ""), "task_file": str(self._confinement.inside(folders).home / _TASK_FILE)}
+        variables = self.variables
+        if proxy and calls:
+            values |= {"model": calls.model_name, "base_url": f"{proxy.origin}/v1", "token": proxy.token}
+            variables = _TO_THE_PROXY | dict.fromkeys(_TO_ITS_ORIGIN, proxy.origin) | variables
+        named = {name for text in (*self._words, *variables.values()) for name in _PLACEHOLDER.findall(text)}
+        if missing := named - values.keys():
+            raise ConfigError(f"The command has {{{missing.pop()}}}, which needs a model. Pass model= (--model).")
+
+        def filled(text: str) -> str:
+            return _PLACEHOLDER.sub(lambda found: values[found[1]], text)
+
+        return run(
+            list(map(filled, self._words)),
+            self._confinement,
+            folders,
+            seconds=self.timeout,
+            variables={name: filled(value) for name, value in variables.items()},
+            text_in="" if named & {"task", "task_file"} else task,
+            errors_apart=True,
+            service=proxy,
+            must_stop=lambda: bool(proxy and calls and (proxy.fault or calls.is_at_its_limit)),
+        )
+
+    def _why_it_was_stopped(self, ended: Ended, calls: ProgramCalls | None, most_calls: int | None) -> str:
+        """Returns the limit that it met, if any. A crash is raised."""
+        if calls and calls.is_at_its_limit:
+            return f"The program was stopped at its limit of {most_calls} model calls."
+        if ended.status is None:
+            return f"The program was stopped at its limit of {self.timeout:g} seconds."
+        if ended.status:
+            said = redact(ended.errors.strip() or ended.output.strip())[-_SHOWN_CHARACTERS:] or "(nothing)"
+            raise ReflexionError(f"{self.command[0]} ended with status {ended.status}. Its last output was:\n{said}")
+        return ""
+
+
+def build(model: Model | None, command: Command, **options: Any) -> CommandAgent:
+    return CommandAgent(command, **options).with_model(model)
+
+
+def _what_it_did(ended: Ended, calls: ProgramCalls | None, is_in_a_workspace: bool) -> str:
+    if calls and calls.turns:
+        return trace_of(calls.turns)
+    current_context().meter.lose_count()
+    if calls:
+        warnings.warn(_NO_CALL, ReflexionWarning, stacklevel=1)
+    return redact(shortened(ended.output.strip(), _SHOWN_CHARACTERS)) if is_in_a_workspace else ""
+
+
+def _located(command: Sequence[str]) -> list[str]:
+    """Returns the command with whole paths for the program and the user's scripts, as it runs in another folder."""
+    program = shutil.which(os.path.expanduser(command[0]), path=search_path())
+    if program is None:
+        raise ConfigError(f"The program {command[0]!r} was not found, or cannot be run. Install it, or give its path.")
+    words = [os.path.abspath(program)]
+    for position, word in enumerate(command[1:]):
+        is_a_path = position == 0 or word.startswith(("./", "../", "/"))
+        words.append(os.path.abspath(word) if is_a_path and os.path.isfile(word) else word)
+    return words
+
+
+def _checked_variables(variables: object) -> dict[str, str]:
+    if not isinstance(variables, Mapping) or not all(
+        isinstance(name, str) and name.isascii() and name.isidentifier() and isinstance(value, str)
+        for name, value in variables.items()
+    ):
+        raise ConfigError('variables must map names to text, as {"DEBUG": "1"} does.')
+    return dict(variables)

@@ -1,0 +1,1 @@
+"""Tasks in a folder of files, which a command checks."""

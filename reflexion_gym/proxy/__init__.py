@@ -1,0 +1,1 @@
+"""The server on loopback through which a program calls the run's model."""

@@ -1,0 +1,70 @@
+"""What the proxy must know of a way to ask a model."""
+
+from __future__ import annotations
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from reflexion_gym.core.roles import Message, ToolSchema
+from reflexion_gym.core.usage import Completion
+
+Body = dict[str, Any]
+_TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+class Protocol(ABC):
+    """Translates between one API and chat completions, the form in which calls are recorded."""
+
+    name: str
+    path: str  # below /v1
+    chat_fields: tuple[str, ...]  # those of a request that `messages` and `tools` stand for
+    limit_fields: tuple[str, ...]  # for the most tokens in a reply; the first is the usual one
+    hottest = 2.0
+
+    @abstractmethod
+    def messages(self, request: Body) -> list[Message]: ...
+
+    @abstractmethod
+    def tools(self, request: Body) -> list[ToolSchema]: ...
+
+    @abstractmethod
+    def as_chat_answer(self, body: Any) -> Any:
+        """Returns the server's answer as a chat completion. An error stays as it is."""
+
+    @abstractmethod
+    def assembled(self, events: Sequence[Body]) -> Body | None:
+        """Returns the answer that a stream's events make, its error, or `None` if it broke off."""
+
+    @abstractmethod
+    def answer_of(self, completion: Completion, model: str) -> Body:
+        """Returns the answer that a server would send for this completion."""
+
+    @abstractmethod
+    def events_of(self, body: Mapping[str, Any]) -> Iterator[Body]:
+        """Yields a stream that makes this answer."""
+
+
+def plain_content(content: Any) -> Any:
+    """Returns a message's content as one text, unless it has other parts, such as images."""
+    if isinstance(content, list) and all(part.get("type") in _TEXT_PARTS for part in content):
+        return "\n\n".join(part["text"] for part in content)
+    return content
+
+
+def function_tool(name: str, description: str | None, parameters: Any) -> ToolSchema:
+    return {"type": "function", "function": {"name": name, "description": description or "", "parameters": parameters}}
+
+
+def function_call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def token_counts(completion: Completion) -> tuple[int, int]:
+    """Returns input and output tokens. The clients need numbers, so unknown ones are 0 here, and only here."""
+    return (completion.usage.input_tokens, completion.usage.output_tokens) if completion.usage else (0, 0)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}{secrets.token_hex(12)}"
