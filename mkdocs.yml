@@ -46,6 +46,6 @@ nav:
       - tables.md
       - lessons.md
       - rl.md
-  - Envs: [alfworld.md, qa.md, webshop.md, code.md, suites.md]
+  - Envs: [alfworld.md, qa.md, webshop.md, code.md, conversations.md, suites.md]
   - Reference: [api.md, statistics.md, replies.md, files.md, run-format.md, sandbox.md]
   - About the project: [results.md, benchmarks.md, architecture.md, contributing.md]

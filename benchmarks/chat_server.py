@@ -22,7 +22,7 @@ class Response(NamedTuple):
 def completion(text: str | None, *, usage: tuple[int, int] | None = (10, 2), finish: str = "stop") -> Response:
     choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
     counts = usage and {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
-    return Response(200, {"id": "1", "object": "chat.completion", "choices": [choice], "usage": counts})
+    return Response(200, {"id": "1", "object": "chat.completion", "model": "m", "choices": [choice], "usage": counts})
 
 
 def tool_calls(*calls: tuple[str, Any], text: str | None = None) -> Response:

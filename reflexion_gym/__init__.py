@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from reflexion_gym.strategies.past import Past
     from reflexion_gym.strategies.skills.skill import Skill
     from reflexion_gym.strategies.strategy import Strategy
+    from reflexion_gym.tasks.conversation_env import ConversationEnv
     from reflexion_gym.tasks.function_env import FunctionEnv
     from reflexion_gym.tasks.task_env import Outcome, TaskEnv
     from reflexion_gym.tasks.text_env import as_text_env
@@ -93,6 +94,7 @@ _LAZY = {
     "models.model": ("Model",),
     "models.scripted": ("ScriptedModel",),
     "reflectors.llm": ("LLMReflector",),
+    "tasks.conversation_env": ("ConversationEnv",),
     "tasks.function_env": ("FunctionEnv",),
     "tasks.task_env": ("Outcome", "TaskEnv"),
     "wrappers.reflexion": ("ReflexionWrapper",),
@@ -108,6 +110,7 @@ __all__ = [
     "Completion",
     "ConfigError",
     "ContextOverflowError",
+    "ConversationEnv",
     "DataError",
     "DataNotFoundError",
     "FatalModelError",

@@ -15,6 +15,11 @@ from reflexion_gym.text.replies import split_answer, spoken, stated_answer
 from reflexion_gym.text.statements import Dialect, restated_command, turn_of, unwrapped
 from reflexion_gym.text.tool_markup import as_action
 
+_HOW_TO_CALL = (
+    'To call a tool, reply with {"name": ..., "arguments": {...}} and nothing else, or with a list of such calls. '
+    "The tools are:\n"
+)
+
 
 class ChatAgent(ABC):
     """Each prompt extends the one before, so servers can cache it. If the chat outgrows the model's context,
@@ -29,7 +34,7 @@ class ChatAgent(ABC):
     def __init__(self, model: ModelLike | None) -> None:
         self.model = as_model(model, f"The {self._name} agent")
         self._opening: list[Message] = []
-        self._steps: list[tuple[str, str]] = []
+        self._steps: list[list[Message]] = []
         self._last_reply = self._asked = ""
         self._omitted = 0
 
@@ -44,7 +49,7 @@ class ChatAgent(ABC):
             self._asked = what_was_asked(observation, info)
             self._steps, self._omitted, steps = [], 0, []
         else:
-            steps = [*self._steps, (self._last_reply, observation)]
+            steps = [*self._steps, step_messages(self._last_reply, observation, info)]
         completion, self._omitted = complete_within_context(
             self.model,
             lambda omit: self._messages(steps, omit),
@@ -59,6 +64,8 @@ class ChatAgent(ABC):
     @classmethod
     def _read(cls, reply: str, info: Info, asked: str) -> tuple[str, str]:
         """What the chat keeps of a reply, and what the env gets."""
+        if is_conversation(info):
+            return str(reply), str(reply)
         dialect = Dialect(one_step=cls._one_step, asked=asked)
         kept = _own_part(reply, dialect)
         action = cls._action(kept, info, dialect)
@@ -66,22 +73,36 @@ class ChatAgent(ABC):
 
     @classmethod
     def _opening_messages(cls, observation: str, info: Info) -> list[Message]:
+        if is_conversation(info):
+            tools = _HOW_TO_CALL + info["tools"] if info["tools"] != "[]" else ""
+            return first_messages("\n\n".join(filter(None, [info["instructions"], tools])), observation)
         return [
             {"role": "system", "content": info.get("instructions") or cls._default_instructions},
             {"role": "user", "content": observation + cls._first_turn},
         ]
 
-    def _messages(self, steps: list[tuple[str, str]], omit: int) -> list[Message]:
-        system, task = self._opening
-        messages = [system, {**task, "content": with_gap(task["content"], omit)}]
-        return messages + [message for step in steps[omit:] for message in step_messages(*step)]
+    def _messages(self, steps: list[list[Message]], omit: int) -> list[Message]:
+        *system, task = self._opening
+        messages = [*system, {**task, "content": with_gap(task["content"], omit)}]
+        return messages + [message for step in steps[omit:] for message in step]
 
 
-def step_messages(reply: str, observation: str) -> list[Message]:
+def step_messages(reply: str, observation: str, info: Info) -> list[Message]:
+    is_the_users_turn = is_conversation(info) and not info.get("results")
     return [
         {"role": "assistant", "content": reply or "(no reply)"},
-        {"role": "user", "content": f"Observation: {observation}"},
+        {"role": "user", "content": observation if is_the_users_turn else f"Observation: {observation}"},
     ]
+
+
+def is_conversation(info: Info) -> bool:
+    """Returns whether the env is a `ConversationEnv`, whose prompts and replies must stay as they are."""
+    return "user_message" in info and "tools" in info
+
+
+def first_messages(instructions: str, opening: str) -> list[Message]:
+    system = [{"role": "system", "content": instructions}] if instructions else []
+    return [*system, {"role": "user", "content": opening}]
 
 
 def what_was_asked(opening: str, info: Info) -> str:

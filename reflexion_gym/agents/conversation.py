@@ -24,5 +24,5 @@ class Conversation:
         return marked_if(getattr(reply, "cut_off", False), action)
 
     def observe(self, observation: str, info: Info) -> None:
-        self.messages += step_messages(str(self._reply), observation)
+        self.messages += step_messages(str(self._reply), observation, info)
         self._info = info

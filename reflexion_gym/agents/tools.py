@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 from typing import Any
 
-from reflexion_gym.agents.chat import reply_in, step_messages, with_gap
+from reflexion_gym.agents.chat import first_messages, is_conversation, reply_in, step_messages, with_gap
 from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.roles import Message
+from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.core.usage import Completion, Reply
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.messages import assistant_message, with_reasoning
 from reflexion_gym.models.model import ModelLike, as_model
 
 _NOT_RUN = "This call was not carried out. Make one call at a time."
+_NO_RESULT = "This call has no result."
+_SEVERAL_AT_ONCE = "Act by calling the tools. You may make several calls in one turn."
 
 
 class ToolAgent:
-    """Offers the env's `tool_schemas` to its model, and sends each call to the env as an action.
+    """Offers the env's `tool_schemas` to its model, and sends each reply to the env as an action.
 
     It owns its loop, so use it in `evaluate` or with `play(env, agent)`. If the chat outgrows the model's context,
     the oldest steps are left out.
@@ -29,32 +33,45 @@ class ToolAgent:
         self.model = as_model(model, "The tools agent")
 
     def play(self, attempt: Any) -> None:
-        if not attempt.tool_schemas:
+        info, task, steps, omitted = attempt.info, attempt.observation, list[list[Message]](), 0
+        if not attempt.tool_schemas and not is_conversation(info):
             raise ConfigError("The tools agent needs an env with tool_schemas. Give the env some, or use react.")
-        instructions = f"{attempt.info.get('instructions', '')}\n\n{self.prompt}".strip()
-        task, steps, omitted = attempt.observation, list[list[Message]](), 0
+        instructions = info.get("instructions", "")
+        if not is_conversation(info):
+            instructions = f"{instructions}\n\n{_SEVERAL_AT_ONCE if _takes_all_calls(info) else self.prompt}".strip()
 
         def messages_without(omit: int) -> list[Message]:
-            messages = [{"role": "system", "content": instructions}, {"role": "user", "content": with_gap(task, omit)}]
-            return messages + [message for step in steps[omit:] for message in step]
+            return first_messages(instructions, with_gap(task, omit)) + [each for step in steps[omit:] for each in step]
 
         while not attempt.done:
-            sampling = {"tools": attempt.tool_schemas, "temperature": temperature_for(attempt.info)}
+            # In a conversation the tools may change from turn to turn.
+            tools = json.loads(attempt.info["tools"]) if is_conversation(info) else attempt.tool_schemas
+            sampling = {"tools": tools or None, "temperature": temperature_for(attempt.info)}
             completion, omitted = complete_within_context(
                 self.model, messages_without, len(steps) - 1, omitted, **sampling
             )
             trace = completion.text if completion.tool_calls else ""
             observation = attempt.act(Reply(reply_in(completion), trace=trace, cut_off=completion.cut_off))
-            steps.append(_exchange(completion, observation))
+            steps.append(_exchange(completion, observation, attempt.info))
 
 
-def _exchange(completion: Completion, observation: str) -> list[Message]:
+def _takes_all_calls(info: Info) -> bool:
+    return isinstance(info.get("results"), tuple) and "dropped_calls" not in info
+
+
+def _exchange(completion: Completion, observation: str, info: Info) -> list[Message]:
     calls = completion.tool_calls
     if not calls:
-        said, heard = step_messages(completion.text, observation)
+        said, heard = step_messages(completion.text, observation, info)
         return [with_reasoning(said, completion), heard]
+    user_message = info["user_message"] if is_conversation(info) else ""
+    if _takes_all_calls(info) and (info["results"] or user_message):
+        results = itertools.chain(info["results"], itertools.repeat(_NO_RESULT))
+    else:
+        results = itertools.chain([observation], itertools.repeat(_NOT_RUN))
     answers = [
-        {"role": "tool", "tool_call_id": call.id, "content": _NOT_RUN if position else observation}
-        for position, call in enumerate(calls)
+        {"role": "tool", "tool_call_id": call.id, "content": result}
+        for call, result in zip(calls, results, strict=False)
     ]
-    return [with_reasoning(assistant_message(completion.text, calls), completion), *answers]
+    users_turn = [{"role": "user", "content": user_message}] if user_message else []
+    return [with_reasoning(assistant_message(completion.text, calls), completion), *answers, *users_turn]

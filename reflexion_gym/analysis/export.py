@@ -19,7 +19,7 @@ from reflexion_gym.core.usage import total_usage
 from reflexion_gym.files.writing import saving
 from reflexion_gym.store.folder import require_no_run_file
 from reflexion_gym.store.journal import encode_line
-from reflexion_gym.store.records import RunTrial
+from reflexion_gym.store.records import RunTrial, arms_usage
 
 FORMATS = ("sft", "dpo", "csv")
 # In pandas' names. Each type can also hold a value that is unknown.
@@ -72,7 +72,7 @@ def trial_rows(results: Results, arm: str | None = None, *, keep_memory: bool = 
     unrecorded = dict.fromkeys(_NOT_IMPORTED if results.manifest.imported else ())
     for task_id in results.manifest.tasks:
         for trial in itertools.chain.from_iterable(results.trials_on(task_id, arm).values()):
-            usage = total_usage(trial.usage.values())
+            usage = total_usage(arms_usage(trial).values())
             yield {
                 **{name: getattr(trial, name) for name in ("task_id", "arm", "repeat")},
                 "trial": trial.number,

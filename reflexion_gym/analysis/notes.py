@@ -133,6 +133,11 @@ def _arm_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
         yield f"This concerns {others} of {name}'s tasks: {OTHER_OPENING}"
     if arm["empty_actions"]:
         yield f"{arm['empty_actions']} of {name}'s actions were empty. Check that its model really answers."
+    if arm["dropped_calls"]:
+        yield (
+            f"{arm['dropped_calls']} of {name}'s tool calls were dropped, as the env takes only the first of a reply. "
+            "If a task needs several at once, set parallel_calls = True on the env."
+        )
     rules = results.rules[name]
     if too_dear := sum(bool(chain) and not rules.counted(chain) for chain in results.chains(name).values()):
         yield f"{too_dear} of {name}'s first trials cost more than tokens_per_task, and do not count. Raise it."

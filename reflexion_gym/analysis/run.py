@@ -12,6 +12,7 @@ from reflexion_gym.analysis import scores
 from reflexion_gym.analysis.comparisons import comparisons, unplanned_comparison
 from reflexion_gym.analysis.export import COLUMN_TYPES, export_trials, trial_rows
 from reflexion_gym.analysis.freezing import frozen_stream, strategies_of_arm
+from reflexion_gym.analysis.pass_hat import pass_hat
 from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.analysis.summary import Summary, planned_pairs, summaries, with_sentence
@@ -73,6 +74,10 @@ class Run:
         is_planned = len(others) < len(planned)
         compared = comparisons([sides, *others], trials)[0] if is_planned else unplanned_comparison(*sides, trials)
         return with_sentence(compared)
+
+    def pass_hat(self, arm: str, k: int) -> float:
+        """pass^k: the chance that k repeats of a task all succeed. The summary has it with its interval."""
+        return float(pass_hat(self._results, self._results.side(arm).arm, require_count("k", k))["rate"])
 
     def summary(self) -> Summary:
         """Every figure of the run. Each arm is compared with its baseline, by default the retry arm most like it."""

@@ -73,6 +73,7 @@ def arm_figures(results: Results, arm: str) -> Figures:
     trials = [entry for chain in chains.values() for entry in chain]
     broken = results.broken_attempts(arm)
     usage = total_usage([usage_of(chains.values()), *broken])
+    env_usage = total_usage(entry.env_usage for entry in trials)
     errors = sum(name == arm for name, _ in results.errors)
     judged = trials if results.is_judged(arm) else []
     copied = answers_in_memory(results, arm)
@@ -101,6 +102,7 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "empty_actions": sum(entry.empty_actions for entry in trials),
         "not_understood": sum(entry.not_understood for entry in trials),
         "cut_off": sum(entry.cut_off for entry in trials),
+        "dropped_calls": sum(entry.dropped_calls for entry in trials),
         "unread_notes": len(results.index.unread_replies[arm]),
         "true_passes": sum(entry.passed and entry.success for entry in judged),
         "true_fails": sum(not entry.passed and not entry.success for entry in judged),
@@ -111,6 +113,8 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "known_tokens": known_tokens,
         "closing_tokens": closing_tokens,
         "cost": usage and usage.cost,
+        "env_tokens": env_usage and env_usage.total_tokens,
+        "env_cost": env_usage and env_usage.cost,
         "seconds": round(sum(entry.seconds for entry in trials), 3),
         "repeats_itself": bool(retried) and all(len({entry.actions for entry in chain}) == 1 for chain in retried),
     }

@@ -10,6 +10,7 @@ from reflexion_gym.analysis import findings, scores
 from reflexion_gym.analysis.baselines import baselines
 from reflexion_gym.analysis.comparisons import comparisons
 from reflexion_gym.analysis.notes import notes
+from reflexion_gym.analysis.pass_hat import pass_hats
 from reflexion_gym.analysis.results import Results, Side
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.analysis.summary_text import summary_text
@@ -51,6 +52,7 @@ def _summary(results: Results, compared: list[Figures]) -> Summary:
             **scores.arm_figures(results, arm),
             "baseline": next((each["b"] for each in compared if each["a"] == arm), None),
             "by_trial": scores.trial_curve(results, arm),
+            "pass_hat": pass_hats(results, arm),
             "by_tokens": by_tokens[arm],
             "by_position": by_position[arm],
         }
@@ -87,7 +89,7 @@ def _paid(results: Results) -> Figures:
     chains = (chain for by_job in results.index.chains.values() for chain in by_job.values())
     is_lower_bound = (
         spending.calls_without_usage > 0
-        or any(entry.usage is None for chain in chains for entry in chain)
+        or any(None in (entry.usage, entry.env_usage) for chain in chains for entry in chain)
         or any(None in spent for spent in results.past_errors.spent.values())
     )
     is_imported = results.manifest.imported

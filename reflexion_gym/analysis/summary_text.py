@@ -44,6 +44,10 @@ def summary_text(summary: Mapping[str, Any]) -> str:
             for first, last in stretches
             for _, *cells in series("by_position", "position", "", [last])
         ],
+        [
+            ["solved in all of {0} repeats, pass^{0}".format(points[0]["k"]), *map(rate_with_interval, points)]
+            for points in zip(*(arm.get("pass_hat", ()) for arm in arms.values()), strict=True)
+        ],
         series("fixes", "trial", "failures fixed in trial {}", values_of("fixes", "trial", _TRIAL_ROWS), "fixed"),
         [
             row("trials", lambda arm: arm["trials"]),
@@ -58,6 +62,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
             ),
             row("tokens", tokens_spent),
             row("cost", lambda arm: dollars(arm["cost"])),
+            *([row("the env's own tokens", env_tokens)] if env_spends(summary) else []),
             row("time", seconds_spent),
         ],
     ]
@@ -115,9 +120,21 @@ def tokens_spent(arm: Mapping[str, Any]) -> str:
     return f"{arm['tokens']:,}"
 
 
-def _share(point: Mapping[str, Any], count: str) -> str:
+def env_spends(summary: Mapping[str, Any]) -> bool:
+    return any(arm.get("env_tokens", 0) != 0 for arm in summary["arms"].values())
+
+
+def env_tokens(arm: Mapping[str, Any]) -> str:
+    return "unknown" if arm["env_tokens"] is None else f"{arm['env_tokens']:,}"
+
+
+def rate_with_interval(point: Mapping[str, Any]) -> str:
     interval = " [{:.0%}, {:.0%}]".format(*point["interval"]) if point["interval"] else ""
-    return f"{point[count]}/{point['of']} {point['rate']:.1%}{interval}"
+    return f"{point['rate']:.1%}{interval}"
+
+
+def _share(point: Mapping[str, Any], count: str) -> str:
+    return f"{point[count]}/{point['of']} {rate_with_interval(point)}"
 
 
 def text_table(header: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> str:

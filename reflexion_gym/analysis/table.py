@@ -73,13 +73,25 @@ def _rows(name: str, summary: Figures) -> Iterator[Row]:
             "notes": [*(note for note in summary["notes"] if "Holm's method" not in note), *remarks],
             "corrected_for": compared.get("corrected_for"),
             "too_few_streams": compared.get("too_few_streams"),
+            **_pass_hat_columns(figures),
         }
+
+
+def _pass_hat_columns(figures: Figures) -> Row:
+    """Returns pass^k for all of the run's repeats."""
+    last: Figures = (
+        figures["pass_hat"][-1] if figures["pass_hat"] else {"k": None, "rate": None, "interval": (None, None)}
+    )
+    low, high = last["interval"]
+    return {"pass_hat_k": last["k"], "pass_hat": last["rate"], "pass_hat_low": low, "pass_hat_high": high}
 
 
 def table_grid(rows: list[Row]) -> tuple[list[list[str]], list[str]]:
     """The cells under their header, and the notes."""
     tested = max((row["corrected_for"] or 0 for row in rows), default=0)
-    grid = [[*_HEADER, "p, corrected"], *map(_cells, rows)]
+    has_repeats = any(row["pass_hat_k"] for row in rows)
+    header = [*_HEADER, "p, corrected", "pass^k (%)"]
+    is_shown = [*[True] * len(_HEADER), tested > 1, has_repeats]
     runs_by_note: dict[str, dict[str, None]] = {}
     for row in rows:
         for note in row["notes"]:
@@ -89,7 +101,9 @@ def table_grid(rows: list[Row]) -> tuple[list[list[str]], list[str]]:
     key = _KEY
     if tested > 1:
         key += f" The correction is Holm's, for {tested} comparisons, and the intervals follow it."
-    return [cells if tested > 1 else cells[:-1] for cells in grid], [key, *notes]
+    if has_repeats:
+        key += " pass^k is the chance that all of k repeats of a task are solved."
+    return [list(itertools.compress(cells, is_shown)) for cells in (header, *map(_cells, rows))], [key, *notes]
 
 
 def _cells(row: Row) -> list[str]:
@@ -124,6 +138,7 @@ def _cells(row: Row) -> list[str]:
         difference,
         f"{row['only_arm']}, {row['only_baseline']}" if is_tested else "",
         *(_p_value(row[name]) if is_tested else "" for name in ("p_value", "p_corrected")),
+        f"{share('pass_hat')}, k = {row['pass_hat_k']}" if row["pass_hat_k"] else "",
     ]
 
 

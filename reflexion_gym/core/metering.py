@@ -61,6 +61,9 @@ class Meter:
     def may_spend(self) -> None:
         """Raises once the run has stopped."""
 
+    def may_go_on(self) -> None:
+        """Raises once the run has stopped. Long work that costs nothing asks this from time to time."""
+
     def charge(self, usage: Usage | None) -> None:
         """Notes a payment, such as one for a reply that could not be used."""
 

@@ -29,6 +29,7 @@ class Step:
 
     `understood` is `None` where the env does not say. `cut_off` marks a reply that hit the model's token limit.
     `diff` is the env's `info["diff"]`: on a trial's last step, what the agent changed in its files.
+    `dropped_calls` are the reply's tool calls that the env left out, as it takes only one.
     """
 
     action: str
@@ -40,6 +41,7 @@ class Step:
     understood: bool | None = field(default=None, compare=False)
     cut_off: bool = field(default=False, compare=False)
     diff: str = field(default="", compare=False, repr=False)
+    dropped_calls: int = field(default=0, compare=False, repr=False)
 
 
 def _restore_step(step: Step, state: list[Any]) -> None:

@@ -11,7 +11,7 @@ from reflexion_gym.files.descriptors import free_descriptors
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.huggingface import BATCH_SIZE
-from reflexion_gym.models.model import has_no_price
+from reflexion_gym.models.model import Model, has_no_price
 from reflexion_gym.store.manifest import Manifest
 
 _DEFAULT_WORKERS = 8
@@ -59,16 +59,17 @@ def check_counting(manifest: Manifest, roles: BuiltRoles, max_steps: object) -> 
             raise ConfigError(f"The arm {name!r} spends no tokens, so tokens_per_task cannot end it. Set max_trials.")
 
 
-def check_budget(roles: BuiltRoles, budget: Budget) -> None:
+def check_budget(roles: BuiltRoles, env_model: Model | None, budget: Budget) -> None:
     """Refuses a budget that cannot be kept, and warns of roles whose spending it may not see."""
     if budget == Budget():
         return
-    for role in _all(roles):
-        if role.model and budget.dollars is not None and has_no_price(role.model):
+    for model in (env_model, *(role.model for role in _all(roles))):
+        if model and budget.dollars is not None and has_no_price(model):
             raise ConfigError(
-                f"max_cost needs a price, and none is known for {role.model.spec}. "
+                f"max_cost needs a price, and none is known for {model.spec}. "
                 "Set its price= (--price for --model, else in --config), or use max_tokens_total (--max-tokens-total)."
             )
+    for role in _all(roles):
         if role.uses_model and role.model is None:
             _warn(f"The budget counts the {role.kind}'s tokens only if it calls a Model or returns Reply(usage=...).")
 

@@ -32,6 +32,7 @@ _SHORTHANDS = {
     "data": ("env_args", "data"),
     "command": ("agent_args", "command"),
     "evaluator_model": ("models", "evaluator"),
+    "env_model": ("models", "env"),
     "reflector_model": ("models", "reflector"),
 }
 
@@ -71,6 +72,7 @@ class CommandSpec(_ModelOptions, RunSpec):
         StrictStr | list[StrictStr] | None, Flag(str, 'A program as the agent, as in "mini -y -t {task}".')
     ] = None
     evaluator_model: Annotated[StrictStr | None, Flag(str, "Another model for the evaluator.")] = None
+    env_model: Annotated[StrictStr | None, Flag(str, "Another model for the env, as for a simulated user.")] = None
     reflector_model: Annotated[StrictStr | None, Flag(str, "Another model for the reflector.")] = None
 
 

@@ -23,16 +23,23 @@ from reflexion_gym.core.secrets import redact
 from reflexion_gym.experiment.arms import ArmPlan, asks_for_model
 from reflexion_gym.experiment.plan import BuiltRoles, Plan
 from reflexion_gym.loop.role import Role
+from reflexion_gym.models.model import Model
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.store.manifest import ADDRESSES, FORMAT, ArmRecord, CodeVersion, EnvRecord, Manifest, storable
 from reflexion_gym.store.migrations import format_2_fingerprint
 from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
 from reflexion_gym.strategies.skills.skill import Skill
+from reflexion_gym.tasks.conversation_env import ConversationEnv
 from reflexion_gym.tasks.function_env import check_of
 from reflexion_gym.tasks.task_env import TaskEnv, copied_tasks, task_fingerprint
 from reflexion_gym.tasks.task_sources import context_of, task_source, wording_varies
 
 _PACKAGES = ("reflexion-gym", "gymnasium", "openai", "genai-prices", "alfworld", "textworld", "transformers", "ray")
+_CLIENT_PACKAGES = ("openai", "anthropic", "google.genai", "langchain", "litellm", "mistralai", "ollama")
+_UNSEEN_MODEL = (
+    "The env may call a model that we cannot see, so no figure or budget has its tokens. Have it call the Model that "
+    'models={"env": ...} gives it. If it calls none, give it the attribute uses_model = False.'
+)
 
 
 def describe_run(
@@ -44,11 +51,14 @@ def describe_run(
     given = {**plan.env.arguments, **({"split": ours.split} if ours else {})}
     selection = ours.selection_arguments if ours else ()
     arguments = _without(given, (*selection, *ADDRESSES, "data", "render_mode"))
+    if plan.env.model:
+        arguments["model"] = plan.env.model.identity
     data: Any = given.get("data")
     is_path = isinstance(data, str | os.PathLike)
     unhashed = None if ours else data  # Task hashes stand in for the data of a TaskEnv.
     env_source = (type(base), plan.success, arguments, Path(unhashed) if unhashed and is_path else unhashed)
     samples = any(task_id.startswith("sample/") for task_id in task_ids)
+    caveat = getattr(base, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else "")
     return Manifest(
         format=FORMAT,
         first_format=FORMAT,
@@ -74,13 +84,24 @@ def describe_run(
         batch=plan.batch,
         arms={arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms},
         editions=_code_versions(plan, roles, env_source, check_of(base), old),
-        caveat=getattr(base, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else ""),
+        caveat=" ".join(filter(None, [caveat, _UNSEEN_MODEL if _may_call_an_unseen_model(base, plan) else ""])),
         wording_varies=wording_varies(env),
         lesson_overlap=_lesson_overlap(plan, env, task_ids),
         task_count=len(getattr(base, "task_ids", task_ids)),
         tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},
         copies=copied_tasks(ours, task_ids) if ours else {},
     )
+
+
+def _may_call_an_unseen_model(env: object, plan: Plan) -> bool:
+    """Returns whether the env holds a provider's client, or seems to need a model and has no `Model`."""
+    declared, held = getattr(env, "uses_model", None), getattr(env, "__dict__", {}).values()
+    if declared is False:
+        return False
+    if any(type(each).__module__.startswith(_CLIENT_PACKAGES) for each in held):
+        return True
+    has_ours = plan.env.model is not None or any(isinstance(each, Model) for each in held)
+    return not has_ours and (bool(declared) or isinstance(env, ConversationEnv))
 
 
 def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool) -> ArmRecord:
@@ -118,6 +139,8 @@ def _code_versions(
         versions.append(CodeVersion(arm=arm, part=part, fingerprints=list(fingerprints), since=0))
 
     add(None, "env", of(env))
+    if plan.env.model and callable(plan.env.model.spec):
+        add(None, "env's model", plan.fingerprints.of_model(plan.env.model.spec))
     if check is not None:
         add(None, "check", of(check), *([format_2_fingerprint(check)] if old_format < 3 else []))
     for arm in plan.arms:

@@ -24,7 +24,7 @@ from reflexion_gym.experiment.describing import describe_run
 from reflexion_gym.experiment.execution import run_jobs
 from reflexion_gym.experiment.leaks import leaking_arms
 from reflexion_gym.experiment.ledger import Budget, BudgetSpent, Ledger
-from reflexion_gym.experiment.plan import BuiltRoles, Plan, choose_tasks, plan_env, plan_run
+from reflexion_gym.experiment.plan import BuiltRoles, Plan, choose_tasks, plan_env, plan_run, with_env_model
 from reflexion_gym.experiment.progress import progress_display
 from reflexion_gym.experiment.ray_executor import RayRunner, ray_cluster
 from reflexion_gym.experiment.schedule import Schedule
@@ -98,7 +98,7 @@ def prepare(spec: RunSpec, *, may_spend: bool = True, fingerprints: Fingerprints
 
     Without `may_spend`, it raises `WouldSpend` if building the env or a role needs a new reply from a `Model`.
     """
-    env_plan = plan_env(spec.env, spec.env_args, measuring=True)
+    env_plan = with_env_model(plan_env(spec.env, spec.env_args, measuring=True), spec)
     path = new_run_path(env_plan.name) if spec.out is None else Path(spec.out).expanduser()
     old = stored_manifest(path)
     prompt_version = spec.prompt_version or (old.prompt_version if old else NEWEST_PROMPT_VERSION)
@@ -112,7 +112,7 @@ def prepare(spec: RunSpec, *, may_spend: bool = True, fingerprints: Fingerprints
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
         checks.check_strategies(plan, roles)
         checks.check_sampling(plan, roles)
-        checks.check_budget(roles, Budget(spec.max_cost, spec.max_tokens_total))
+        checks.check_budget(roles, env_plan.model, Budget(spec.max_cost, spec.max_tokens_total))
         manifest = describe_run(plan, env, roles, choose_tasks(env, spec, old), old)
         checks.check_counting(manifest, roles, getattr(env.unwrapped, "max_steps", None))
     return PreparedRun(spec, path, plan, roles, manifest, meter)

@@ -6,7 +6,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -21,9 +21,11 @@ from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.experiment.streams import Streams, Training
 from reflexion_gym.loop.episode import SuccessTest
 from reflexion_gym.loop.role import Role
+from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.registry.envs import Recipe, find_env_id, recipe_of
 from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.store.manifest import Manifest
+from reflexion_gym.tasks.conversation_env import ConversationEnv
 from reflexion_gym.tasks.memory_wrapper import require_no_reflexion_inside
 from reflexion_gym.tasks.task_sources import seeded_task_id, task_source
 
@@ -41,15 +43,20 @@ class EnvPlan:
     name: str
     source: EnvSpec | EnvFactory
     arguments: Mapping[str, Any]
+    model: Model | None = None  # the env's own, from the run's models
+
+    @property
+    def creator(self) -> Any:
+        creator: Any = self.source.entry_point if isinstance(self.source, EnvSpec) else self.source
+        return load_attribute(creator) if isinstance(creator, str) else creator
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
-        creator: Any = self.source.entry_point if isinstance(self.source, EnvSpec) else self.source
-        return inspect.signature(load_attribute(creator) if isinstance(creator, str) else creator).parameters
+        return inspect.signature(self.creator).parameters
 
     def make(self) -> gym.Env[str, str]:
-        source = self.source
-        env = gym.make(source, **self.arguments) if isinstance(source, EnvSpec) else source(**self.arguments)
+        source, arguments = self.source, {**self.arguments, **({"model": self.model} if self.model else {})}
+        env = gym.make(source, **arguments) if isinstance(source, EnvSpec) else source(**arguments)
         if not isinstance(env, gym.Env):
             raise ConfigError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
         require_no_reflexion_inside(env, "evaluate runs the trials itself, and so")
@@ -133,6 +140,22 @@ def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, meas
     plan = EnvPlan(name, source, arguments)
     _check_arguments(plan.parameters, arguments)
     return plan
+
+
+def with_env_model(plan: EnvPlan, spec: RunSpec) -> EnvPlan:
+    """Returns the plan with `models["env"]`. A `ConversationEnv` that is given no model gets the run's."""
+    chosen, creator, parameters = (spec.models or {}).get("env"), plan.creator, plan.parameters
+    takes_one = "model" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if chosen is not None and "model" in plan.arguments:
+        raise ConfigError('Give the env its model in models={"env": ...} or in its own arguments, not in both.')
+    if chosen is not None and not takes_one:
+        raise ConfigError(f"{plan.name} has no argument model, so it cannot use an env's model. Add one, or drop that.")
+    fixed = {**plan.arguments, **getattr(plan.source, "kwargs", {}), **getattr(creator, "keywords", {})}
+    kind = creator.func if isinstance(creator, functools.partial) else creator
+    is_conversation = isinstance(kind, type) and issubclass(kind, ConversationEnv)
+    if chosen is None and is_conversation and takes_one and "model" not in fixed:
+        chosen = spec.model
+    return plan if chosen is None else replace(plan, model=as_model(chosen, "The env"))
 
 
 def choose_tasks(env: gym.Env[str, str], spec: RunSpec, old: Manifest | None) -> list[str]:

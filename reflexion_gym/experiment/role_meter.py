@@ -172,6 +172,9 @@ class RoleMeter(Meter):
     def may_spend(self) -> None:
         self._account.may_go_on()
 
+    def may_go_on(self) -> None:
+        self._account.may_go_on()
+
     def charge(self, usage: Usage | None) -> None:
         self._account.ledger.paid(usage, self._account.arm, self._account.job)
 

@@ -76,6 +76,7 @@ Function = Callable[..., Any]
 Choice = StrictStr | Function  # a name, or the thing itself
 AgentChoice = Choice | InstanceOf[Player]
 Models = Mapping[Annotated[str, _one_of("role", *ROLES)], Choice | None]
+RunModels = Mapping[Annotated[str, _one_of("role", *ROLES, "env")], Choice | None]  # All arms share the env.
 Place = StrictStr | InstanceOf[os.PathLike]  # type: ignore[type-arg]
 ArmChoice = str | InstanceOf[Strategy]
 LessonsChoice = SkipValidation[Any]
@@ -123,7 +124,7 @@ class RunSpec:
     model: Annotated[
         Choice | None, Flag(str, "The model, as in openai:NAME, anthropic:NAME, ollama:NAME or hf:NAME.")
     ] = None
-    models: Models | None = None
+    models: RunModels | None = None
     arms: Annotated[
         Annotated[Sequence[ArmChoice] | Mapping[str, Arm | ArmChoice], PlainValidator(_arms)] | None,
         Flag(list, "An arm to run: a strategy's name, a+b, module:attribute, or an arm of --config.", name="--arm"),

@@ -24,7 +24,7 @@ from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage
 from reflexion_gym.processes.visibility import keep_private
 from reflexion_gym.store.error_records import BrokenAttempt, ErrorKind
-from reflexion_gym.store.records import Job, RunTrial, without_calls
+from reflexion_gym.store.records import Job, RunTrial, arms_usage, without_calls
 from reflexion_gym.store.reply_cache import Replies
 
 T = TypeVar("T")
@@ -91,7 +91,7 @@ class Worker:
                 return
             play = functools.partial(self._runner.next_trial, loop, arm, account, firsts)
             trial = play() if self._thread is None else self._within(self._plan.trial_timeout, play)
-            for role, usage in trial.usage.items():
+            for role, usage in arms_usage(trial).items():
                 self._runner.require_known_usage(arm.name, role, usage)
             self._ledger.record(trial)
             loop.record(without_calls(trial))

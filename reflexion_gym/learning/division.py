@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.errors import ConfigError, DataNotFoundError, unknown_name
 from reflexion_gym.core.naming import in_seeded_order, text_hash
-from reflexion_gym.experiment.plan import plan_env
+from reflexion_gym.experiment.plan import plan_env, with_env_model
 from reflexion_gym.learning.spec import LearnSpec
 from reflexion_gym.registry.envs import Recipe, recipe_for
 from reflexion_gym.tasks.function_env import FunctionEnv, question_and_answer, splits_of
@@ -162,7 +162,8 @@ class _Catalogue:
         return self.usual.keeping(tasks)
 
     def _listed(self, arguments: Mapping[str, Any], task_ids: Sequence[str] | None) -> TaskSet:
-        with contextlib.closing(plan_env(self._spec.env, arguments, measuring=True).make()) as env:
+        plan = with_env_model(plan_env(self._spec.env, arguments, measuring=True), self._spec)
+        with contextlib.closing(plan.make()) as env:
             base = env.unwrapped
             self.recipe = recipe_for(env)
             self._by_column = splits_of(base)

@@ -12,6 +12,7 @@ from reflexion_gym.core.usage import Reply
 
 SuccessTest = Callable[[str, float, Info], bool]
 REPETITION = "repetition"
+_STOPPED = "(The agent stopped.)"
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Episode:
             understood=None if info.get("understood") is None else bool(info["understood"]),
             cut_off=isinstance(action, Reply) and action.cut_off,
             diff=diff if isinstance(diff := info.get("diff"), str) else "",
+            dropped_calls=dropped if isinstance(dropped := info.get("dropped_calls"), int) else 0,
         )
         self.steps.append(step)
 
@@ -74,7 +76,7 @@ class Episode:
         """Returns the trial of an agent that stopped before the end. `last` is what the env said to that."""
         if last is not None:
             observation, reward, terminated, _, info = last
-            self.record("", observation, reward, info)
+            self.record(_STOPPED, observation, reward, info)
             if terminated:
                 return self.finished(terminated, info, success)
         return self._trial("gave-up", False)

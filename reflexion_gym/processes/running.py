@@ -77,7 +77,7 @@ def run(
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         process.wait(_LOOK_SECONDS)
                 if time.monotonic() >= next_look:
-                    meter.may_spend()
+                    meter.may_go_on()
                     next_look = time.monotonic() + _LOOK_SECONDS
             status = process.poll()
         finally:

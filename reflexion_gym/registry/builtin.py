@@ -36,6 +36,7 @@ def register_builtins() -> None:
     register_env(
         "Reflexion-Workspace-v0", "reflexion_gym.envs.workspace.env:WorkspaceEnv", recipe=Recipe(agent="tools")
     )
+    register_env("Reflexion-Inspect-v0", "reflexion_gym.envs.inspect.env:InspectEnv", recipe=Recipe(agent="tools"))
     for name, module, recipe in (
         ("ReasoningGym", "reasoning_gym", Recipe(agent="cot")),
         ("GEM", "gem", Recipe(end_reveals_success=True)),

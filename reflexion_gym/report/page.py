@@ -14,7 +14,17 @@ from typing import Any
 import jinja2
 
 from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.analysis.summary_text import MEASURES, amount_paid, dollars, has_retries, seconds_spent, tokens_spent
+from reflexion_gym.analysis.summary_text import (
+    MEASURES,
+    amount_paid,
+    dollars,
+    env_spends,
+    env_tokens,
+    has_retries,
+    rate_with_interval,
+    seconds_spent,
+    tokens_spent,
+)
 from reflexion_gym.analysis.table import TEXT_COLUMNS, table_grid, table_rows
 from reflexion_gym.charts.layout import chart
 from reflexion_gym.charts.styles import COLOURS
@@ -68,6 +78,9 @@ def _template() -> jinja2.Template:
         "count": "{:,}".format,
         "dollars": dollars,
         "script_data": _script_data,
+        "env_spends": env_spends,
+        "env_tokens": env_tokens,
+        "rate_with_interval": rate_with_interval,
         "seconds_spent": seconds_spent,
         "tokens_spent": tokens_spent,
         "unbroken_pieces": _UNBROKEN_PIECE.findall,

@@ -10,7 +10,7 @@ from reflexion_gym.analysis.results import Results
 from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Step
 from reflexion_gym.store.calls import pack
-from reflexion_gym.store.records import Job, RunTrial
+from reflexion_gym.store.records import Job, RunTrial, arms_usage
 
 # By the truth, then the verdict. elements.js gives each letter its look.
 _CELLS = {(True, True): "S", (False, False): "F", (False, True): "P", (True, False): "N"}
@@ -54,7 +54,6 @@ class StoryTeller:
     def _trials(self, chain: Sequence[RunTrial]) -> Iterator[dict[str, Any]]:
         for earlier, trial in zip([None, *chain], chain, strict=False):
             is_code = "language" in trial.context or (len(trial.steps) == 1 and "\n" in trial.answer.strip())
-            known = [usage.total_tokens for usage in trial.usage.values() if usage]
             yield {
                 "notes": self._notes_read(trial, earlier),
                 "memory": self._memory(trial, earlier or self._last_opening),
@@ -69,7 +68,7 @@ class StoryTeller:
                     for by, note in trial.closing_notes.items()
                     if note
                 ],
-                "tokens": sum(known) if len(known) == len(trial.usage) else None,
+                "tokens": None if None in arms_usage(trial).values() else trial.known_tokens,
                 "score": trial.score,
             }
 

@@ -15,7 +15,7 @@ from reflexion_gym.store.calls import ModelCall
 from reflexion_gym.store.journal import read_journal, read_line
 from reflexion_gym.store.manifest import NOTES, TRIALS, Manifest
 from reflexion_gym.store.migrations import with_memory
-from reflexion_gym.store.records import Job, RunNote, RunTrial, from_json, note_from_json
+from reflexion_gym.store.records import Job, RunNote, RunTrial, arms_usage, from_json, note_from_json
 from reflexion_gym.text.mentions import answer_in_memory
 
 
@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     ballot: int | None
     end_reason: str
     usage: Usage | None
+    env_usage: Usage | None
     known_tokens: int  # of the roles whose usage is known, as they count towards `tokens_per_task`
     closing_tokens: int  # of the notes that were written on it for later tasks
     used_reflector: bool
@@ -40,6 +41,7 @@ class Entry(NamedTuple):
     empty_actions: int
     not_understood: int
     cut_off: int
+    dropped_calls: int
     other_cut_off: int  # replies to the reflector, the evaluator or the env
     may_have_copied: bool  # whether it succeeded with an answer that stands in its memory
 
@@ -89,7 +91,8 @@ class Index:
             verdict_score=trial.verdict.score if trial.verdict else None,
             ballot=_ballot(trial),
             end_reason=sys.intern(trial.end_reason),
-            usage=total_usage(trial.usage.values()),
+            usage=total_usage(arms_usage(trial).values()),
+            env_usage=trial.usage.get("env", FREE),
             known_tokens=trial.known_tokens,
             closing_tokens=0,
             used_reflector=trial.usage.get("reflector", FREE) != FREE,
@@ -100,6 +103,7 @@ class Index:
             empty_actions=sum(not step.action.strip() and not step.cut_off for step in trial.steps),
             not_understood=sum(step.understood is False and not step.cut_off for step in trial.steps),
             cut_off=sum(step.cut_off for step in trial.steps),
+            dropped_calls=sum(step.dropped_calls for step in trial.steps),
             other_cut_off=sum(call.cut_off and call.role != "agent" for call in trial.calls or ()),
             may_have_copied=bool(trial.success and answer_in_memory(trial)),
         )

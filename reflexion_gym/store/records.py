@@ -56,8 +56,13 @@ class RunTrial(Trial):
 
     @property
     def known_tokens(self) -> int:
-        """The tokens of the roles whose usage is known."""
-        return sum(usage.total_tokens for usage in self.usage.values() if usage)
+        """The arm's tokens, of the roles whose usage is known."""
+        return sum(usage.total_tokens for usage in arms_usage(self).values() if usage)
+
+
+def arms_usage(trial: RunTrial) -> dict[str, Usage | None]:
+    """Returns the usage by role, without the env's, which is part of the task and not of the method."""
+    return {role: usage for role, usage in trial.usage.items() if role != "env"}
 
 
 def without_calls(trial: RunTrial) -> RunTrial:
@@ -150,7 +155,11 @@ def note_from_json(row: JsonObject) -> RunNote:
 
 
 def _step_to_json(step: Step) -> JsonObject:
-    return {name: getattr(step, name) for name in Step.__match_args__ if name != "diff" or step.diff}
+    fields = as_object(step) or {}
+    for rare in ("diff", "dropped_calls"):
+        if not fields[rare]:
+            del fields[rare]
+    return fields
 
 
 def _recall_to_json(recall: Recall) -> JsonObject:

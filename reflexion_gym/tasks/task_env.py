@@ -27,11 +27,12 @@ from reflexion_gym.core.errors import (
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.core.spaces import TextSpace
+from reflexion_gym.tasks.openings import OpeningReplies, same_replies_each_time
 from reflexion_gym.tasks.task_ids import TaskIds
-from reflexion_gym.tasks.tools import BadCall, checked_call, only_the_first, tools_by_key
+from reflexion_gym.tasks.tools import NOT_RUN, BadCall, checked_call, only_the_first, tools_by_key
 from reflexion_gym.text.replies import labelled_action, labelled_lines, spoken
 from reflexion_gym.text.statements import Dialect, restated_command, turn_of
-from reflexion_gym.text.tool_markup import calls_in
+from reflexion_gym.text.tool_markup import Call, calls_in
 
 Task = TypeVar("Task")
 Found = TypeVar("Found")
@@ -54,13 +55,15 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
 
     A subclass implements `load_tasks`, `start` and `act`. It may set `instructions` (how to act here),
     `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark),
-    `tool_schemas` (its commands as tools, in OpenAI's form), `max_steps`, `max_action_length` and
-    `multiline_actions` (an action is all that follows its label, and not only that line). It may override
-    `parse`, `understands`, `tool_command`, `extra_info`, `fingerprint`, `reference_solution` and `on_trial_end`.
+    `tool_schemas` (its commands as tools, in OpenAI's form), `parallel_calls` (all calls of a reply are carried out,
+    and not only the first), `max_steps`, `max_action_length` and `multiline_actions` (an action is all that follows
+    its label, and not only that line). It may override `parse`, `understands`, `tool_command`, `extra_info`,
+    `fingerprint`, `reference_solution` and `on_trial_end`.
 
     `task_ids` lists the tasks in the order of `load_tasks`. `reset(seed=n)` picks `task_ids[n % len(task_ids)]`,
     `reset(options={"task_id": ...})` overrides that, and a bare `reset()` takes the next task. After each `reset`
     and `step`, `info` has `task_id`, `step`, `instructions`, `command`, `understood`, `success` and `feedback`.
+    With tools it also has `dropped_calls` or, with `parallel_calls`, each call's result in `results`.
     An action that is no string raises `TypeError`, and a step after the end raises `ResetNeeded`.
 
     - `split` and `data` are passed to `load_tasks`.
@@ -78,12 +81,15 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     max_steps: int = 50
     max_action_length: int = 1_000_000
     multiline_actions: bool = False
+    parallel_calls: bool = False
     training: bool = False  # whether an action that cannot be graded earns 0, since an error would stop a trainer
     # Arguments that only choose among tasks. A resumed run may change them to add tasks.
     selection_arguments: tuple[str, ...] = ("shard",)
     is_discarded: bool = False  # during `on_trial_end`: whether nobody will read its outcome
     _first_observation = ""
     _running = False
+    _results: tuple[str, ...] = ()
+    _dropped_calls = 0
 
     def __init__(
         self,
@@ -108,6 +114,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         self._steps = 0
         self._running = False
         self._transcript: list[str] = []
+        self._opening_replies: OpeningReplies = {}
         tools_by_key(self.tool_schemas)
 
     @abstractmethod
@@ -168,7 +175,9 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         task_id = self._choose_task(seed, options or {})
         super().reset(seed=seed)
         self._discard_trial()
-        observation = self.start(self._tasks[task_id])
+        self._results, self._dropped_calls = (), 0
+        with same_replies_each_time(self._opening_replies, task_id):
+            observation = self.start(self._tasks[task_id])
         self._task_id, self._steps, self._running = task_id, 0, True
         self._transcript, self._first_observation = [], observation
         if self.render_mode:
@@ -179,6 +188,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         require_action(action)
         if not self._running:
             raise ResetNeeded("No episode is running. Call reset() first.")
+        self._results, self._dropped_calls = (), 0
         command, understood, given = self._carry_out(action)
         outcome = Outcome(*given)
         self._steps += 1
@@ -233,19 +243,39 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     def _carry_out(self, action: str) -> tuple[str, bool, Outcome]:
         if len(action) > self.max_action_length:
             return self._refuse(f"The action was not read, as it is longer than {self.max_action_length:,} characters.")
-        if (
-            self.tool_schemas
-            and self._may_be_a_call(action)
-            and (calls := calls_in(action, tools := tools_by_key(self.tool_schemas)))
-        ):
-            try:
-                command = self.tool_command(*checked_call(calls[0], tools))
-            except BadCall as problem:
-                return self._refuse(str(problem))
-            observation, *rest = self.act(command)
-            return command, True, Outcome(observation + only_the_first(len(calls)), *rest)  # type: ignore[arg-type]
+        if self.tool_schemas and self._may_be_a_call(action) and (calls := calls_in(action, self._tools())):
+            return self._run_calls(calls)
         command = self.parse(action)
         return command, bool(self.understands(action, command)), self.act(command)
+
+    def _run_calls(self, calls: Sequence[Call]) -> tuple[str, bool, Outcome]:
+        """Carries out the calls of one reply in order, until one ends the trial."""
+        commands, outcomes, understood = [], list[Outcome](), True
+        for call in calls if self.parallel_calls else calls[:1]:
+            if outcomes and outcomes[-1].done:
+                break
+            try:
+                name, arguments = checked_call(call, self._tools())
+                command = self.tool_command(name, arguments)
+            except BadCall as problem:
+                if not self.parallel_calls:
+                    return self._refuse(str(problem))
+                outcomes.append(Outcome(str(problem)))
+                understood = False
+            else:
+                commands.append(command)
+                outcomes.append(self._run_call(name, arguments, command))
+        if not self.parallel_calls:
+            self._dropped_calls = len(calls) - 1
+            return command, True, outcomes[0]._replace(observation=outcomes[0].observation + only_the_first(len(calls)))
+        self._results = (*(outcome.observation for outcome in outcomes), *[NOT_RUN] * (len(calls) - len(outcomes)))
+        return "\n".join(commands), understood, outcomes[-1]._replace(observation=joined(*self._results))
+
+    def _run_call(self, name: str, arguments: Mapping[str, Any], command: str) -> Outcome:
+        return Outcome(*self.act(command))
+
+    def _tools(self) -> dict[str, Mapping[str, Any]]:
+        return tools_by_key(self.tool_schemas)
 
     def _may_be_a_call(self, action: str) -> bool:
         return "{" in action or "(" in action or "<" in action
@@ -272,8 +302,14 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
             "understood": understood,
             "success": success,
             "feedback": feedback,
+            **self._info_on_calls(),
             **self.extra_info(),
         }
+
+    def _info_on_calls(self) -> Info:
+        if self.parallel_calls:
+            return {"results": self._results}
+        return {"dropped_calls": self._dropped_calls} if self.tool_schemas else {}
 
     def _show(self, text: str) -> None:
         self._transcript.append(text)

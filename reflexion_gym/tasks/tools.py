@@ -9,6 +9,8 @@ from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import ToolSchema
 from reflexion_gym.text.tool_markup import Call, tool_key
 
+NOT_RUN = "This call was not carried out, as the trial was over."
+
 
 class BadCall(Exception):
     """Its message is the observation."""

@@ -1,0 +1,1 @@
+"""Any task of Inspect as an env."""

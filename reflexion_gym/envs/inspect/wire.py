@@ -1,0 +1,68 @@
+"""What the env and the process that runs Inspect tell each other. It is plain data, and needs no Inspect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from reflexion_gym.core.roles import Message, ToolSchema
+from reflexion_gym.core.usage import Completion, Usage
+
+
+class Load(NamedTuple):
+    """The first message to the host. `task` is a name, or a pickled task or function."""
+
+    task: str | bytes
+    arguments: Mapping[str, Any]
+    python_path: list[str]
+
+
+class SampleSummary(NamedTuple):
+    digest: str
+    has_media: bool
+
+
+class Loaded(NamedTuple):
+    """The host's answer: the samples by id, or else why there are none."""
+
+    samples: dict[str, SampleSummary]
+    problem: str = ""
+
+
+class Open(NamedTuple):
+    trial: int
+    sample: str
+
+
+class Question(NamedTuple):
+    """A model call of the task. `known` counts the messages up to the agent's latest reply, or is 0 without that."""
+
+    trial: int
+    number: int
+    asked_of: Literal["agent", "env", "grader"]
+    messages: list[Message]
+    known: int
+    tools: list[ToolSchema]
+    sampling: dict[str, Any]
+
+
+class Answer(NamedTuple):
+    trial: int
+    number: int
+    completion: Completion
+
+
+class Stop(NamedTuple):
+    """Ends a sample, which is scored as it stands or else dropped."""
+
+    trial: int
+    is_scored: bool
+
+
+class End(NamedTuple):
+    """The scores' values by scorer. `other_usage` is that of models which the task names itself."""
+
+    trial: int
+    scores: dict[str, Any]
+    error: str = ""
+    other_usage: tuple[Usage, ...] = ()
