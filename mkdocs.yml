@@ -38,6 +38,7 @@ nav:
       - programs.md
       - learning.md
       - strategies.md
+      - memory.md
       - extending.md
       - models.md
       - evaluation.md

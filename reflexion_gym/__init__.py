@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from reflexion_gym.learning.learn import learn
     from reflexion_gym.learning.learned import Learned
     from reflexion_gym.loop.attempt import Attempt
+    from reflexion_gym.memory.items import Recalled
+    from reflexion_gym.memory.store import MemoryStore
     from reflexion_gym.models.model import Model
     from reflexion_gym.models.scripted import ScriptedModel
     from reflexion_gym.reflectors.llm import LLMReflector
@@ -95,6 +97,8 @@ _LAZY = {
     "models.scripted": ("ScriptedModel",),
     "reflectors.llm": ("LLMReflector",),
     "tasks.conversation_env": ("ConversationEnv",),
+    "memory.items": ("Recalled",),
+    "memory.store": ("MemoryStore",),
     "tasks.function_env": ("FunctionEnv",),
     "tasks.task_env": ("Outcome", "TaskEnv"),
     "wrappers.reflexion": ("ReflexionWrapper",),
@@ -118,11 +122,13 @@ __all__ = [
     "LLMReflector",
     "Learned",
     "Lessons",
+    "MemoryStore",
     "MissingExtraError",
     "Model",
     "ModelError",
     "Outcome",
     "Past",
+    "Recalled",
     "Recipe",
     "ReflexionError",
     "ReflexionWarning",

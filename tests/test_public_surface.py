@@ -47,8 +47,14 @@ def surface():
         yield from (
             f"{role} {name}" for name, factory in sorted(factories.items()) if str(factory).startswith("reflexion_gym.")
         )
-    for name, command in typer.main.get_command(app).commands.items():
-        yield from (f"reflexion-gym {name} {'/'.join(each.opts + each.secondary_opts)}" for each in command.params)
+    yield from flags("reflexion-gym", typer.main.get_command(app))
+
+
+def flags(program, group):
+    for name, command in group.commands.items():
+        yield from (f"{program} {name} {'/'.join(each.opts + each.secondary_opts)}" for each in command.params)
+        if hasattr(command, "commands"):
+            yield from flags(f"{program} {name}", command)
 
 
 def test_the_public_surface_is_as_pinned():

@@ -20,6 +20,7 @@ from reflexion_gym.cli import (
     importing,
     learn,
     listing,
+    memory,
     play,
     report,
     run,
@@ -41,6 +42,7 @@ app.command("show")(show.show)
 app.command("export")(export.export)
 app.command("distill")(distill.distill)
 app.command("check-tasks")(check_tasks.check_tasks)
+app.add_typer(memory.app, name="memory")
 app.command("play")(play.play)
 app.command("serve")(serve.serve)
 app.command("list")(listing.list_all)

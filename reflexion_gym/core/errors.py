@@ -53,6 +53,10 @@ class ContextOverflowError(ModelError):
     """The prompt does not fit the model's context window."""
 
 
+class RefusedPromptError(ModelError):
+    """The server turned this very prompt down, as by moderation, and would do so again."""
+
+
 class ReflexionWarning(UserWarning):
     """Something that may make a result mean less than it seems to."""
 

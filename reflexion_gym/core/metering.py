@@ -95,6 +95,35 @@ class UsageCollector(Meter):
         self._outer.charge_unanswered(assumed)
 
 
+class TallyingMeter(Meter):
+    """Passes everything on to the `outer` meter, and lists in `spent` what the calls cost."""
+
+    def __init__(self, outer: Meter) -> None:
+        self.spent: list[Usage | None] = []
+        self._outer = outer
+
+    @contextlib.contextmanager
+    def open_call(self, request: Request) -> Iterator[OpenCall]:
+        with self._outer.open_call(request) as call:
+            yield call
+        self.spent.append(call.answer.usage)
+
+    def may_spend(self) -> None:
+        self._outer.may_spend()
+
+    def charge(self, usage: Usage | None) -> None:
+        self._outer.charge(usage)
+        self.spent.append(usage)
+
+    def count(self, usage: Usage | None) -> None:
+        self._outer.count(usage)
+        self.spent.append(usage)
+
+    def charge_unanswered(self, assumed: Usage | None) -> None:
+        self._outer.charge_unanswered(assumed)
+        self.spent.append(assumed)
+
+
 class WouldSpend(BaseException):
     """A call was refused by a `RefusingMeter`. No `Exception`, so that a user's `except Exception` lets it through."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -27,3 +28,8 @@ def find_files(folder: Path, names: Iterable[str]) -> list[Path]:
     """These files, each gzipped or not. Nothing, unless the folder has them all."""
     found = [next(filter(Path.is_file, (folder / name, folder / f"{name}.gz")), None) for name in names]
     return [path for path in found if path] if all(found) else []
+
+
+def is_a_url(location: str) -> bool:
+    """Returns whether it begins as a URL does, also once `Path` has made one slash of the two. `C:/` is a drive."""
+    return re.match(r"[A-Za-z][A-Za-z\d+.-]+:/", location) is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from reflexion_gym.core.errors import ConfigError
@@ -31,8 +31,8 @@ class Store(Protocol):
     def add_trial(self, trial: Trial) -> LoggedTrial:
         """Stores the trial, and returns it as the store's log holds it."""
 
-    def add_note(self, note: Note) -> Note:
-        """Stores the note. If another process was first, it returns that one's."""
+    def write_note(self, subject: LoggedTrial, strategy: str, write: Callable[[], Note], *, is_shared: bool) -> Note:
+        """Returns the strategy's note on the trial, and stores it. Other callers may want one that `is_shared` too."""
 
 
 class History:
@@ -95,8 +95,10 @@ class History:
         self._append(entry)
         return entry.trial
 
-    def add_note(self, subject: LoggedTrial, note: Note) -> None:
-        subject.add_note(self._store.add_note(note) if self._store else note)
+    def write_note(self, subject: LoggedTrial, strategy: str, write: Callable[[], Note], *, is_shared: bool) -> None:
+        subject.add_note(
+            self._store.write_note(subject, strategy, write, is_shared=is_shared) if self._store else write()
+        )
 
     def chain(self, task_id: str) -> Sequence[LoggedTrial]:
         """Returns the task's trials, oldest first."""

@@ -41,6 +41,12 @@ class DueNote(NamedTuple):
     def write(self) -> Note:
         return self.strategy.note(self.trial, self.past)
 
+    def as_it_is_kept(self, note: Note) -> Note:
+        return note._replace(text=str(note.text), is_closing=self.strategy.spans_tasks)
+
+    def written(self) -> Note:
+        return self.as_it_is_kept(self.write())
+
 
 class TrialLoop:
     """The Reflexion loop, without an env and without an agent. `build_loop` makes one.
@@ -99,12 +105,12 @@ class TrialLoop:
         return due
 
     def keep_note(self, due: DueNote, note: Note) -> None:
-        self.history.add_note(due.subject, note._replace(text=str(note.text), is_closing=due.strategy.spans_tasks))
+        due.subject.add_note(due.as_it_is_kept(note))
 
     def write_notes(self, task_id: str | None) -> None:
         """Writes and keeps the notes that are due."""
         for due in self.notes_due(task_id):
-            self.keep_note(due, due.write())
+            self.history.write_note(due.subject, due.strategy.name, due.written, is_shared=due.strategy.spans_tasks)
 
     def begin(
         self,

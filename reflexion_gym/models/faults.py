@@ -6,7 +6,14 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from reflexion_gym.core.errors import ContextOverflowError, ModelError, ServiceError
+from reflexion_gym.core.errors import (
+    ConfigError,
+    ContextOverflowError,
+    FatalModelError,
+    MissingExtraError,
+    ModelError,
+    ServiceError,
+)
 from reflexion_gym.files.descriptors import is_out_of_descriptors
 from reflexion_gym.net.backoff import retry_after
 
@@ -110,6 +117,11 @@ def _causes(error: BaseException) -> list[BaseException]:
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)
     return causes
+
+
+def would_stop_every_call(error: BaseException) -> bool:
+    """Returns whether the user must act before any call can work, as for a wrong key or a wrong setting."""
+    return isinstance(error, FatalModelError | ConfigError | MissingExtraError) or is_fatal_sdk_error(error)
 
 
 def is_fatal_sdk_error(error: BaseException) -> bool:

@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from reflexion_gym.core.call_context import current_context
-from reflexion_gym.core.errors import ConfigError, ContextOverflowError, FatalModelError, ModelError, ReflexionWarning
+from reflexion_gym.core.errors import (
+    ConfigError,
+    ContextOverflowError,
+    FatalModelError,
+    ModelError,
+    ReflexionWarning,
+    RefusedPromptError,
+)
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact, remember_secret
 from reflexion_gym.core.timed_thread import Overdue, within
@@ -236,9 +243,9 @@ class RemoteProvider(ABC):
             case "overflow":
                 return ContextOverflowError(f"The prompt is too long for {self.name} ({detail}). Use a larger context.")
             case "blocked":
-                return ModelError(f"{server} blocked this prompt ({detail}). Other tasks go on.")
+                return RefusedPromptError(f"{server} blocked this prompt ({detail}). Other tasks go on.")
             case "rejected":
-                return ModelError(f"{server} rejected the request ({detail}).")
+                return RefusedPromptError(f"{server} rejected the request ({detail}).")
         return ModelError(f"{server} failed {failures} times running ({detail}). Check the server, or try later.")
 
 

@@ -8,16 +8,21 @@ import json
 import os
 import re
 import threading
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import filelock
 
-from reflexion_gym.core.errors import ConfigError, DataError
+from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, RefusedPromptError
 from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged, new_trial_id
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.files.locations import is_a_url
+from reflexion_gym.models.faults import is_outage, would_stop_every_call
 from reflexion_gym.store.journal import Journal, JsonObject, encode_line, read_journal
 from reflexion_gym.store.records import trial_fields, trial_to_json
 
@@ -27,6 +32,12 @@ _FORMAT = 1
 _HEADER = {"reflexion_gym_store": _FORMAT}
 _LOCK_SECONDS = 60
 _LONGEST_HEADER = 200
+_MOST_FAILURES = 2
+_MOST_NOTES_UNASKED = 200
+_TOO_MANY_NOTES = (
+    "The strategy {} is new to this store, and gets notes only on its latest {} trials. For more, move the store with "
+    "`reflexion-gym memory import`, and run `memory write-notes --backlog N`."
+)
 _WROTE_REFLECTIONS = re.compile(r"reflexion(-\d+)?")  # for notes that do not say whether they are one
 
 
@@ -40,6 +51,8 @@ class TrialStore:
     def __init__(self, path: StorePath, task_key: Callable[[str], str | None] | None = None) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise ConfigError(f'store must be the path of a file, such as "memory.jsonl", not {path!r:.80}.')
+        if is_a_url(os.fspath(path)):  # It is not repeated, as it may hold a password.
+            raise ConfigError("store takes a file, and this is a URL. For a database, pass MemoryStore(URL).")
         self._path = Path(path).expanduser().resolve()
         self._task_key = task_key
         self.stream = text_hash(str(self._path))
@@ -62,7 +75,35 @@ class TrialStore:
             entry.trial = trial  # JSON would have changed the types in its context.
             return entry
 
-    def add_note(self, note: Note) -> Note:
+    def write_note(self, subject: LoggedTrial, strategy: str, write: Callable[[], Note], *, is_shared: bool) -> Note:
+        """Callers take turns at notes that all of them read, so each is paid for once."""
+        trial_id = subject.trial.id
+        if not is_shared:
+            return self._add_note(write())
+        if strategy in subject.notes:
+            return subject.notes[strategy]
+        with _file_at(self._path, os.getpid()).turn_to_write_notes():
+            with self._opened() as file:
+                known = file.note_that_stands(trial_id, strategy)
+            return known or self._written_or_set_aside(trial_id, strategy, write)
+
+    def _written_or_set_aside(self, trial_id: str, strategy: str, write: Callable[[], Note]) -> Note:
+        """Returns an empty note in the place of one that cannot be written, as it would block every later call."""
+        try:
+            return self._add_note(write())
+        except Exception as error:
+            if would_stop_every_call(error):
+                raise
+            may_pass = is_outage(error) and not isinstance(error, RefusedPromptError)
+            with self._opened() as file:
+                file.append({"on": None, "failed_on": trial_id, "strategy": strategy})
+                if may_pass and file.failures[trial_id, strategy] < _MOST_FAILURES:
+                    raise
+            message = f"The note of {strategy} on the trial {trial_id} is set aside, as it failed: {error}"
+            warnings.warn(redact(message), ReflexionWarning, stacklevel=1)
+            return self._add_note(Note(trial_id, strategy, "", is_closing=True))
+
+    def _add_note(self, note: Note) -> Note:
         with self._opened() as file:
             subject = file.by_id.get(note.trial_id)
             if subject is None:
@@ -77,6 +118,14 @@ class TrialStore:
 
     def _opened(self) -> contextlib.AbstractContextManager[_StoreFile]:
         return _file_at(self._path, os.getpid()).opened()
+
+
+def trials_in_file(path: Path) -> list[LoggedTrial]:
+    """Returns all that a store holds, without writing to it or beside it."""
+    file = _StoreFile(path)
+    file._require_a_store()
+    file._catch_up()
+    return file.log.entries
 
 
 def _trial_row(trial: Trial, key: str | None) -> JsonObject:
@@ -100,6 +149,7 @@ class _StoreFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._threads = threading.Lock()
+        self._noting = threading.Lock()
         self._forget()
 
     @contextlib.contextmanager
@@ -124,6 +174,26 @@ class _StoreFile:
                 f"Cannot use the store {self._path}: {error.strerror or error}. Give a file that can be written."
             ) from None
 
+    @contextlib.contextmanager
+    def turn_to_write_notes(self) -> Iterator[None]:
+        with self._noting, filelock.FileLock(f"{self._path}.notes.lock"):
+            yield
+
+    def note_that_stands(self, trial_id: str, strategy: str) -> Note | None:
+        """Returns the note, or an empty one if none is to be written. `None` means that it is due."""
+        subject, empty = self.by_id.get(trial_id), Note(trial_id, strategy, "", is_closing=True)
+        if subject is None or strategy in subject.notes:
+            return subject.notes[strategy] if subject else empty
+        # A user has deleted it if it was once recalled. Older lines do not say that, but their notes came in order.
+        position = self._positions[trial_id]
+        was_passed_over = subject.trial.started is None and position < self._last_noted.get(strategy, 0)
+        if was_passed_over or (trial_id, strategy) in self._recalled:
+            return empty
+        if position < len(self.log.entries) - _MOST_NOTES_UNASKED:
+            warnings.warn(_TOO_MANY_NOTES.format(strategy, _MOST_NOTES_UNASKED), ReflexionWarning, stacklevel=1)
+            return empty
+        return None
+
     def append(self, row: JsonObject) -> None:
         self._journal.append(row)
         self._catch_up()
@@ -140,6 +210,10 @@ class _StoreFile:
         self.log = TrialLog()
         self.by_id: dict[str | None, LoggedTrial] = {}
         self.latest: dict[tuple[str, str | None], str] = {}  # the id of a chain's last trial, by task id and key
+        self.failures = Counter[tuple[str, str]]()  # by trial and strategy
+        self._positions: dict[str, int] = {}  # by trial
+        self._last_noted: dict[str, int] = {}  # the position, by strategy
+        self._recalled: set[tuple[str, str]] = set()  # the trials that an item came from, each with its strategy
         # The last record that was read: where it begins and ends, and its bytes.
         self._last = 0
         self._end = 0
@@ -176,9 +250,14 @@ class _StoreFile:
     def _take(self, row: JsonObject) -> None:
         if "trial" in row:
             self._take_trial(_trial_in(row), row["key"])
+        elif "failed_on" in row:
+            self.failures[row["failed_on"], row["strategy"]] += 1
         elif "reflexion_gym_store" not in row and row["on"] in self.by_id:
             is_reflection = row.get("reflection", bool(_WROTE_REFLECTIONS.fullmatch(row["strategy"])))
             self.by_id[row["on"]].add_note(Note(row["on"], row["strategy"], str(row["note"]), is_reflection))
+            self._last_noted[row["strategy"]] = max(
+                self._positions[row["on"]], self._last_noted.get(row["strategy"], 0)
+            )
 
     def _take_trial(self, trial: Trial, key: str | None) -> None:
         if trial.id in self.by_id:
@@ -186,6 +265,10 @@ class _StoreFile:
         if trial.parent not in self.by_id:  # A user has deleted its line.
             trial = replace(trial, parent=None)
         self.by_id[trial.id] = entry = logged(trial, self.by_id.get(trial.parent))
+        self._positions[trial.id] = len(self.log.entries)
+        self._recalled.update(
+            (origin, recall.strategy) for recall in trial.recalls for item in recall.items for origin in item.origins
+        )
         self.log.entries.append(entry)
         # A chain that lacks a line is still remembered, but not continued.
         if len(self.chain(trial.id)) == trial.number:

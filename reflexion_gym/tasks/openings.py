@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reflexion_gym.core.call_context import at_work, current_context, in_context
-from reflexion_gym.core.metering import Meter, OpenCall, Request
-from reflexion_gym.core.usage import Completion, Usage
+from reflexion_gym.core.metering import Meter, OpenCall, Request, TallyingMeter
+from reflexion_gym.core.usage import Completion
 
 OpeningReplies = dict[tuple[str, int], Completion]  # by a request's digest, and how often it was made before
 
@@ -29,9 +29,9 @@ def same_replies_each_time(stored: OpeningReplies, task_id: str) -> Iterator[Non
             yield
 
 
-class _Remembering(Meter):
+class _Remembering(TallyingMeter):
     def __init__(self, outer: Meter, stored: OpeningReplies, task_id: str) -> None:
-        self._outer = outer
+        super().__init__(outer)
         self._stored = stored
         self._task_id = task_id
         self._asked = Counter[str]()
@@ -43,16 +43,7 @@ class _Remembering(Meter):
         if key in self._stored:
             yield OpenCall(self._stored[key])
         else:
-            with self._outer.open_call(request) as call:
+            with super().open_call(request) as call:
                 yield call
             self._stored[key] = call.answer
         self._asked[digest] += 1
-
-    def may_spend(self) -> None:
-        self._outer.may_spend()
-
-    def charge(self, usage: Usage | None) -> None:
-        self._outer.charge(usage)
-
-    def charge_unanswered(self, assumed: Usage | None) -> None:
-        self._outer.charge_unanswered(assumed)

@@ -32,13 +32,13 @@ from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.models.model import ModelLike, is_only_a_spec
 from reflexion_gym.reflectors.llm import LLMReflector, has_default_prompt
 from reflexion_gym.registry.envs import recipe_for
-from reflexion_gym.store.trial_store import StorePath, TrialStore
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
 from reflexion_gym.tasks.endings import discard_trial, end_trial, take_step
 from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
 from reflexion_gym.tasks.task_sources import context_of, task_key, task_source
 from reflexion_gym.text import misreading
+from reflexion_gym.wrappers.storing import StoreLike, with_store
 
 _RANDOM_SAMPLES_EXCUSED = 4
 
@@ -54,7 +54,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     Unset arguments come from the env's `Recipe`. Roles are callables or registered names; named ones use
     `model`, else the reflector's. `success(observation, reward, info)` serves envs that do not report success.
     `strategy` says what a trial is told: a name, a `Strategy` or a list of them. `store` is a file in which trials
-    and notes outlast the process.
+    and notes outlast the process, or a `MemoryStore`, of which it uses the `namespace`.
 
     Examples:
         >>> env = gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1)
@@ -80,7 +80,8 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         on_trial: Callable[[Trial], object] | None = None,
         lessons: LessonsLike | None = None,
         success: SuccessTest | None = None,
-        store: StorePath | None = None,
+        store: StoreLike | None = None,
+        namespace: str | None = None,
     ) -> None:
         history = tuple(history)
         given = {name: value for name, value in locals().items() if name not in ("self", "env")}
@@ -98,8 +99,10 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             raise ConfigError("Pass history= or store=, not both. A store is its own history.")
 
         recipe = recipe_for(env)
+        strategies = strategies_of(recipe.strategy if strategy is None else strategy)
+        all_strategies, opened = with_store(strategies, store, namespace, functools.partial(task_key, env))
         self._loop = build_loop(
-            strategies_of(recipe.strategy if strategy is None else strategy),
+            all_strategies,
             Rules(require_count("max_trials", recipe.max_trials if max_trials is None else max_trials)),
             evaluator=recipe.evaluator if evaluator is None else evaluator,
             reflector=reflector,
@@ -108,7 +111,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             model=model,
             lessons=self._lessons,
             history=history,
-            store=None if store is None else TrialStore(store, functools.partial(task_key, env)),
+            store=opened,
         )
         self._tasks = task_source(env)
         self._task_id: str | None = None

@@ -6,25 +6,36 @@ import asyncio
 import contextlib
 import inspect
 import warnings
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
+from reflexion_gym.core.call_context import current_context, in_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, require_signature, unknown_name
 from reflexion_gym.core.event_loop import in_thread
+from reflexion_gym.core.metering import TallyingMeter
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.rules import Rules
+from reflexion_gym.core.transcript import format_step
 from reflexion_gym.core.trial import Trial, blinded
+from reflexion_gym.core.usage import Reply, Usage, total_usage, whole_usage
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.models.model import ModelLike
-from reflexion_gym.store.trial_store import StorePath, TrialStore
+from reflexion_gym.store.trial_store import TrialStore
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
+from reflexion_gym.strategies.strategy import spans_tasks
 from reflexion_gym.tasks.function_env import FunctionEnv
+from reflexion_gym.text.chats import Chat, checked_chat, steps_in, task_in, with_memory
+from reflexion_gym.wrappers.storing import StoreLike, with_store
 
 RoleChoice = str | Callable[[Trial], Any]
 _TASK = "task"
+_NEVER_READ = (
+    "This strategy reads only the trials of one call, so it will never read the store. Add one that reads across "
+    'tasks, as in strategy=["examples", "reflexion"].'
+)
 
 
 @dataclass(frozen=True)
@@ -33,17 +44,25 @@ class RetryResult:
 
     `answer` is the last attempt's, whether or not it passed. The truth is unknown here, so the trials hold none.
     `error` is what ended the retries early, with `on_error="return"`.
+    `usage` is by role: `agent`, `evaluator` and `reflector`. The agent's is `None` unless it called a `Model` or
+    returned a `Reply` with its usage. Another role's holds only its calls of a `Model`.
     """
 
     answer: str
     passed: bool
     trials: tuple[Trial, ...]
     error: Exception | None = None
+    usage: Mapping[str, Usage | None] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def trial_ids(self) -> tuple[str, ...]:
+        """The trials' ids, under which a `MemoryStore` takes later feedback."""
+        return tuple(trial.id for trial in self.trials)
 
 
 def reflect_and_retry(
-    task: str,
-    attempt: Callable[[str], str],
+    task: str | Chat,
+    attempt: Callable[[Any], str | Chat],
     *,
     evaluator: RoleChoice,
     reflector: RoleChoice = "llm",
@@ -54,9 +73,13 @@ def reflect_and_retry(
     lessons: LessonsLike | None = None,
     on_trial: Callable[[Trial], object] | None = None,
     on_error: Literal["raise", "return"] = "raise",
-    store: StorePath | None = None,
+    store: StoreLike | None = None,
+    namespace: str | None = None,
 ) -> RetryResult:
     """Calls `attempt(prompt)` until the evaluator passes its answer. A retry's prompt has the reflections in front.
+
+    If `task` is a list of chat messages, so is the prompt, with the memory in front of the user's last one. `attempt`
+    may return chat messages too, whose last reply is the answer.
 
     The other arguments are `ReflexionWrapper`'s. An error in any role is never taken for a failure. It is raised,
     or with `on_error="return"` the result holds it beside the last answer so far, which is empty if there is none.
@@ -72,18 +95,23 @@ def reflect_and_retry(
         ('7', True, 2)
     """
     require_signature("attempt", attempt, "prompt")
-    retries = _Retries(task, evaluator, reflector, max_trials, model, strategy, window, lessons, on_error, store)
+    retries = _Retries(
+        task, evaluator, reflector, max_trials, model, strategy, window, lessons, on_error, store, namespace
+    )
     with retries.keeping_an_error():
         while not retries.are_over():
-            trial = retries.finish(_not_awaitable(attempt(retries.begin())))
+            prompt = retries.begin()
+            with retries.counting("agent"):
+                answer = _not_awaitable(attempt(prompt))
+            trial = retries.finish(answer)
             if on_trial:
                 _not_awaitable(on_trial(trial))
     return retries.result()
 
 
 async def areflect_and_retry(
-    task: str,
-    attempt: Callable[[str], Awaitable[str] | str],
+    task: str | Chat,
+    attempt: Callable[[Any], Awaitable[str | Chat] | str | Chat],
     *,
     evaluator: RoleChoice,
     reflector: RoleChoice = "llm",
@@ -94,16 +122,21 @@ async def areflect_and_retry(
     lessons: LessonsLike | None = None,
     on_trial: Callable[[Trial], object] | None = None,
     on_error: Literal["raise", "return"] = "raise",
-    store: StorePath | None = None,
+    store: StoreLike | None = None,
+    namespace: str | None = None,
 ) -> RetryResult:
     """Does what `reflect_and_retry` does, for async code. Any function may be async, and the others run in a thread."""
     require_signature("attempt", attempt, "prompt")
     retries = await in_thread(
-        lambda: _Retries(task, evaluator, reflector, max_trials, model, strategy, window, lessons, on_error, store)
+        lambda: _Retries(
+            task, evaluator, reflector, max_trials, model, strategy, window, lessons, on_error, store, namespace
+        )
     )
     with retries.keeping_an_error():
         while not retries.are_over():
-            answer = await _call(attempt, await in_thread(retries.begin))
+            prompt = await in_thread(retries.begin)
+            with retries.counting("agent"):
+                answer = await _call(attempt, prompt)
             trial = await in_thread(partial(retries.finish, answer))
             if on_trial:
                 await _call(on_trial, trial)
@@ -115,7 +148,7 @@ class _Retries:
 
     def __init__(
         self,
-        task: str,
+        task: str | Chat,
         evaluator: RoleChoice,
         reflector: RoleChoice,
         max_trials: int,
@@ -124,16 +157,20 @@ class _Retries:
         window: int,
         lessons: LessonsLike | None,
         on_error: str,
-        store: StorePath | None,
+        store: StoreLike | None,
+        namespace: str | None,
     ) -> None:
-        if not isinstance(task, str) or not task.strip():
-            raise ConfigError(f"task must be the task's text, not {task!r:.80}.")
+        self._chat = None if isinstance(task, str) else checked_chat(task, "task")
+        task = task_in(task)
         if on_error not in ("raise", "return"):
             raise unknown_name("on_error", on_error, ("raise", "return"))
         self._on_error = on_error
         self._lessons = as_lessons(lessons)
+        strategies, opened = with_store(strategies_of(strategy), store, namespace)
+        if isinstance(opened, TrialStore) and not any(map(spans_tasks, strategies)):
+            warnings.warn(_NEVER_READ, ReflexionWarning, stacklevel=3)
         self._loop = build_loop(
-            strategies_of(strategy),
+            strategies,
             Rules(require_count("max_trials", max_trials)),
             evaluator=evaluator,
             reflector=None,
@@ -141,34 +178,56 @@ class _Retries:
             window=window,
             model=model,
             lessons=self._lessons,
-            store=None if store is None else TrialStore(store),
+            store=opened,
         )
         if self._loop.evaluator.sees_truth:
             raise ConfigError('There is no ground truth without an env. Pass your own evaluator, or "judge".')
         self._task_id = _TASK if store is None else f"{_TASK}/{text_hash(task)}"
         self._env = FunctionEnv(data=[{"id": self._task_id, "question": task}], check=lambda row, answer: False)
         self._answer = ""
+        self._spent: dict[str, list[Usage | None]] = {"agent": [], "evaluator": [], "reflector": []}
         self._error: Exception | None = None
 
     def are_over(self) -> bool:
         return self._loop.is_over(self._task_id)
 
-    def begin(self) -> str:
+    def begin(self) -> str | Chat:
         """Begins the next trial, and returns its prompt."""
         task, info = self._env.reset()
-        self._episode = self._loop.begin(self._task_id, task, info, self._env.context)
+        with self.counting("reflector"):
+            self._episode = self._loop.begin(self._task_id, task, info, self._env.context)
         if was_learned_on(self._lessons, self._task_id, task, self._env.context):
             warnings.warn(LEARNED_HERE, ReflexionWarning, stacklevel=3)
-        return self._episode.prompt
+        self._calls_before = len(self._spent["agent"])
+        return self._episode.prompt if self._chat is None else with_memory(self._chat, self._episode.opening.memory)
 
-    def finish(self, answer: object) -> Trial:
+    def finish(self, given: object) -> Trial:
         """Ends the trial with this answer, and returns it with its verdict. It holds no truth, since we know none."""
-        if not isinstance(answer, str):
-            raise ConfigError(f"attempt must return a str, not {type(answer).__name__}.")
-        self._answer = answer
+        if not isinstance(given, str | list | tuple):
+            raise ConfigError(f"attempt must return a str or chat messages, not {type(given).__name__}.")
+        answer = self._answer = given if isinstance(given, str) else self._last_reply_in(given)
+        spent = self._spent["agent"]
+        spent[self._calls_before :] = [whole_usage(getattr(given, "usage", None), spent[self._calls_before :])]
         observation, reward, _, _, info = self._env.step(answer)
         self._episode.record(answer, observation, reward, info)
-        return self._loop.record(self._loop.judge(blinded(self._episode.finished(True, info, None))))
+        with self.counting("evaluator"):
+            return self._loop.record(self._loop.judge(blinded(self._episode.finished(True, info, None))))
+
+    def _last_reply_in(self, messages: Any) -> Reply:
+        """Returns the last reply, with the others as its trace. What the prompt held is left out."""
+        prompt = with_memory(self._chat, self._episode.opening.memory) if self._chat else []
+        *earlier, last = steps_in(messages[len(prompt) :] if list(messages[: len(prompt)]) == prompt else messages)
+        return Reply(last.action, trace=map(format_step, earlier))
+
+    @contextlib.contextmanager
+    def counting(self, role: str) -> Iterator[None]:
+        context = current_context()
+        meter = TallyingMeter(context.meter)
+        try:
+            with in_context(replace(context, meter=meter)):
+                yield
+        finally:
+            self._spent[role] += meter.spent
 
     @contextlib.contextmanager
     def keeping_an_error(self) -> Iterator[None]:
@@ -182,7 +241,8 @@ class _Retries:
 
     def result(self) -> RetryResult:
         trials = self._loop.memory.trials(self._task_id)
-        return RetryResult(self._answer, bool(trials) and trials[-1].passed, trials, self._error)
+        usage = {role: total_usage(spent) for role, spent in self._spent.items()}
+        return RetryResult(self._answer, bool(trials) and trials[-1].passed, trials, self._error, usage)
 
 
 async def _call(function: Callable[[Any], Any], argument: object) -> Any:

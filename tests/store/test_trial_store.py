@@ -2,12 +2,25 @@ import functools
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reflexion_gym import ConfigError, DataError, ReflexionWrapper, Verdict, reflect_and_retry
+from benchmarks.chat_server import error
+from reflexion_gym import (
+    ConfigError,
+    DataError,
+    Model,
+    ModelError,
+    ReflexionWarning,
+    ReflexionWrapper,
+    ScriptedModel,
+    Verdict,
+    reflect_and_retry,
+)
 from tests.strategies.test_own import Counting, CountingAcross
 from tests.toys import GuessEnv, note
 
@@ -117,3 +130,49 @@ def test_a_folder_and_a_second_history_are_refused(tmp_path):
     memories(env := wrapper(None), "9")
     with pytest.raises(ConfigError, match="not both"):
         wrapper(tmp_path / "memory.jsonl", history=env.memory)
+
+
+def served(task, model, strategy="playbook"):
+    settings = {"evaluator": lambda trial: False, "max_trials": 1, "store": "memory.jsonl"}
+    return reflect_and_retry(task, str.strip, model=model, strategy=strategy, **settings).trials[0].memory
+
+
+def test_one_moderated_request_blocks_nobody_and_an_outage_loses_no_note(server):
+    def respond(request):
+        return error(400, "flagged") if "<attempt>\nBAD" in request["messages"][0]["content"] else "ADD: Be kind."
+
+    server.respond, model = respond, Model("openai:m", base_url=server.url, max_retries=0)
+    served("BAD", model)
+    with pytest.warns(ReflexionWarning, match="set aside"):
+        assert served("Fine.", model) == ""
+    server.respond = lambda request: error(503, "busy")
+    with pytest.raises(ModelError):
+        served("Next.", model)
+    server.respond = respond
+    assert "Be kind." in served("Next.", model) and len(server.requests) == 3
+
+
+def test_calls_at_once_pay_for_each_note_once():
+    model = ScriptedModel("KEEP")
+    with ThreadPoolExecutor(25) as pool:
+        list(pool.map(lambda number: served(f"Task {number}.", model), range(100)))
+    served("Last.", model)
+    assert len(model.calls) == 100
+
+
+def test_a_lesson_whose_line_is_deleted_does_not_come_back():
+    model = ScriptedModel(["ADD: Be rude.", "KEEP"])
+    assert "Be rude." in [served(task, model) for task in "ab"][1]
+    lines = Path("memory.jsonl").read_text().splitlines(keepends=True)
+    Path("memory.jsonl").write_text("".join(line for line in lines if "+ Be rude." not in line))
+    assert served("c", model) == "" and len(model.calls) == 2
+
+
+def test_a_new_strategy_writes_notes_only_on_the_latest_trials(monkeypatch):
+    monkeypatch.setattr("reflexion_gym.store.trial_store._MOST_NOTES_UNASKED", 3)
+    model = ScriptedModel("KEEP")
+    for number in range(8):
+        served(f"Task {number}.", None, "examples")
+    with pytest.warns(ReflexionWarning, match="latest 3 trials"):
+        served("Next.", model)
+    assert len(model.calls) == 3

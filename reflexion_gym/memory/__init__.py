@@ -1,0 +1,1 @@
+"""`MemoryStore`: memory for a running service, in SQLite or PostgreSQL."""

@@ -1,0 +1,218 @@
+"""`Database`: the connection to a memory store. All that differs between SQLite and PostgreSQL is here."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import os
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import sqlalchemy
+
+from reflexion_gym.core.errors import ConfigError, DataError, ServiceError, missing_extra
+from reflexion_gym.core.log import new_trial_id
+from reflexion_gym.core.secrets import HIDDEN, redact
+from reflexion_gym.files.locations import is_a_url
+from reflexion_gym.memory.schema import MIGRATIONS
+
+_PATIENCE_SECONDS = 120
+_CONNECT_SECONDS = 10
+_PAUSE_SECONDS = 0.02
+_MIGRATION_LOCK = 0x5265666C6578  # any number that no other program takes
+_PASSWORD = re.compile(r"://[^:/]*:(.*)@|password=([^&]*)")
+
+
+class Connection:
+    def __init__(self, connection: sqlalchemy.Connection) -> None:
+        self._connection = connection
+
+    def run(self, sql: str, **values: Any) -> int:
+        """Returns how many rows the statement changed."""
+        return self._connection.execute(_statement(sql, _lists_in(values)), values).rowcount
+
+    def run_for_each(self, sql: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self._connection.execute(_statement(sql, ()), rows)
+
+    def all(self, sql: str, **values: Any) -> Sequence[Any]:
+        """Returns the rows. A value that is a list stands for the items after an `IN`."""
+        return self._connection.execute(_statement(sql, _lists_in(values)), values).all()
+
+    def first(self, sql: str, **values: Any) -> Any:
+        return next(iter(self.all(sql, **values)), None)
+
+
+class Database:
+    """`location` is the path of an SQLite file, or a URL. `name` is what messages call it, and has no password."""
+
+    def __init__(self, location: object) -> None:
+        if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+            raise ConfigError('A memory store needs a file, such as "memory.db", or a URL that begins postgresql://.')
+        given = os.fspath(location)
+        self._passwords = {
+            form for found in _PASSWORD.findall(given) for each in found for form in (each, unquote(each))
+        }
+        self._url = _url_of(given)
+        self._is_sqlite = self._url.drivername == "sqlite"
+        self.name = str(
+            self._url.database if self._is_sqlite else f"{self._url.database} at {self._url.host or 'localhost'}"
+        )
+        self._connect()
+        self.id = self._brought_up_to_date()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Returns a connection on which each statement stands alone, so that no reader holds a writer up."""
+        if self._process != os.getpid():  # A forked child must leave its parent's connections alone.
+            self._engine.dispose(close=False)
+            self._connect()
+        try:
+            with self._engine.connect() as connection:
+                yield Connection(connection)
+        except (sqlalchemy.exc.DBAPIError, sqlalchemy.exc.TimeoutError) as error:
+            said = self._without_password(" ".join(str(getattr(error, "orig", error)).split()))[:300]
+            raise ServiceError(
+                f"The memory store {self.name} cannot be used ({said}). Check it, and try again."
+            ) from None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Returns a connection whose statements take effect together, when the block ends."""
+        # SQLite's own waiting is a poll, in which a thread can lose its turn for minutes.
+        with self.reading() as db, self._turn if self._is_sqlite else contextlib.nullcontext():
+            db.run("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN")
+            try:
+                yield db
+                db.run("COMMIT")
+            except BaseException:
+                with contextlib.suppress(sqlalchemy.exc.SQLAlchemyError):
+                    db.run("ROLLBACK")
+                raise
+
+    def erase_what_was_deleted(self) -> None:
+        """Writes an SQLite file anew, as old copies of a row stay in its pages and in its log."""
+        if not self._is_sqlite:
+            return
+        with self.reading() as db, self._turn:
+            db.run("VACUUM")
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while db.first("PRAGMA wal_checkpoint(TRUNCATE)").busy:
+                if time.monotonic() > deadline:
+                    raise ServiceError(
+                        f"It is deleted, but another program holds {self.name} open, so the file may still have the "
+                        "text. The next deletion erases it."
+                    )
+                time.sleep(_PAUSE_SECONDS)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _connect(self) -> None:
+        self._process, self._turn = os.getpid(), threading.Lock()
+        options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True}
+        if self._is_sqlite:
+            options |= {"connect_args": {"timeout": _PATIENCE_SECONDS}, "max_overflow": -1}
+        else:
+            options |= {"connect_args": {"connect_timeout": _CONNECT_SECONDS}, "pool_pre_ping": True}
+            options |= {"pool_timeout": _PATIENCE_SECONDS}
+        self._engine = sqlalchemy.create_engine(self._url, **options)
+        if self._is_sqlite:
+            sqlalchemy.event.listen(self._engine, "connect", _set_up_sqlite)
+
+    def _brought_up_to_date(self) -> str:
+        """Returns the store's id, once its tables are those of this version."""
+        with self.reading() as db:
+            about = self._about(db)
+        if about is None or about.format < len(MIGRATIONS):
+            with self.writing() as db:
+                if not self._is_sqlite:
+                    db.all("SELECT pg_advisory_xact_lock(:key)", key=_MIGRATION_LOCK)
+                about = self._migrated(db)
+        if about.format > len(MIGRATIONS):
+            raise DataError(
+                f"{self.name} has format {about.format}, and this version reads {len(MIGRATIONS)}. Upgrade it."
+            )
+        return str(about.id)
+
+    def _migrated(self, db: Connection) -> Any:
+        about = self._about(db)  # Another process may have been first.
+        for statements in MIGRATIONS[about.format if about else 0 :]:
+            for statement in statements:
+                db.run(statement)
+        if about is None:
+            db.run("INSERT INTO memory_store (format, id, draws) VALUES (0, :id, 0)", id=new_trial_id())
+        db.run("UPDATE memory_store SET format = :format WHERE format < :format", format=len(MIGRATIONS))
+        return self._about(db)
+
+    def _about(self, db: Connection) -> Any:
+        tables = "sqlite_master WHERE" if self._is_sqlite else "pg_tables WHERE schemaname = current_schema() AND"
+        exists = db.first(f"SELECT 1 FROM {tables} {'name' if self._is_sqlite else 'tablename'} = 'memory_store'")
+        return exists and db.first("SELECT format, id FROM memory_store")
+
+    def _without_password(self, text: str) -> str:
+        for password in sorted(filter(None, self._passwords), key=len, reverse=True):
+            text = text.replace(password, HIDDEN)
+        return redact(text)
+
+
+def _url_of(location: str) -> sqlalchemy.URL:
+    if not is_a_url(location):
+        return sqlalchemy.URL.create("sqlite", database=str(_sqlite_file(location)))
+    scheme = location.partition(":")[0].lower()
+    if scheme == "sqlite" and location.startswith("sqlite:///"):
+        return _url_of(location.removeprefix("sqlite:///"))
+    if scheme.partition("+")[0] not in ("postgresql", "postgres"):
+        raise ConfigError(
+            f"A memory store cannot be at a {scheme}: URL. Give a file, or a URL that begins postgresql://."
+        )
+    if importlib.util.find_spec("psycopg") is None:
+        raise missing_extra("postgres", "A memory store in PostgreSQL")
+    with contextlib.suppress(sqlalchemy.exc.ArgumentError, ValueError):
+        if "@" not in f"{(url := sqlalchemy.make_url(location)).host}{url.database}":
+            return url.set(drivername="postgresql+psycopg")
+    raise ConfigError("The URL must be postgresql://USER:PASSWORD@HOST/DATABASE, with %40 for an @ in the password.")
+
+
+def _sqlite_file(location: str) -> Path:
+    path = Path(location).expanduser().resolve()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Not by opening it here: closing any descriptor of a file drops the locks that SQLite holds on it.
+        with contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as connection:
+            connection.execute("PRAGMA schema_version")
+    except (OSError, sqlite3.OperationalError) as error:
+        raise DataError(f"Cannot use {path} as a memory store ({error}). Give a file that can be written.") from None
+    except sqlite3.DatabaseError:
+        raise DataError(
+            f"{path} is no SQLite file. If store= wrote it, move it into one with `reflexion-gym memory import`."
+        ) from None
+    return path
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:  # For this one statement, SQLite does not wait by itself.
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(_PAUSE_SECONDS)
+
+
+def _lists_in(values: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(name for name, value in values.items() if isinstance(value, list))
+
+
+@functools.lru_cache(maxsize=256)
+def _statement(sql: str, lists: tuple[str, ...]) -> sqlalchemy.TextClause:
+    return sqlalchemy.text(sql).bindparams(*(sqlalchemy.bindparam(name, expanding=True) for name in lists))

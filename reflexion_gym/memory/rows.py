@@ -1,0 +1,91 @@
+"""Namespaces and trials as the database holds them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.trial import MemoryItem, Recall, Trial
+from reflexion_gym.memory.database import Connection
+from reflexion_gym.store.journal import JsonObject
+from reflexion_gym.store.records import trial_fields, trial_to_json
+
+_MOST_IN_A_LIST = 500  # Older SQLite takes 999 values in a statement.
+_STORED_APART = ("recalls", "verdict", "memory", "closing_notes")
+
+
+class Namespace(NamedTuple):
+    """`counter` numbers its trials and entries. `changes` counts how often entries were taken out, for any reason."""
+
+    id: str
+    counter: int = 0
+    changes: int = 0
+    deletions: int = 0
+
+
+def namespace_id(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise ConfigError(f'namespace must be a name, such as "acme", not {name!r:.60}.')
+    return hashlib.sha256(json.dumps(name).encode()).hexdigest()[:32]
+
+
+def namespace_now(db: Connection, key: str) -> Namespace:
+    row = db.first("SELECT id, counter, changes, deletions FROM memory_namespaces WHERE id = :id", id=key)
+    return Namespace(*row) if row else Namespace(key)
+
+
+def locked(db: Connection, key: str) -> Namespace:
+    """Makes other writers of the namespace wait until this transaction ends. Its `counter` is a new number."""
+    db.run(
+        """INSERT INTO memory_namespaces (id, counter) VALUES (:id, 1)
+        ON CONFLICT (id) DO UPDATE SET counter = memory_namespaces.counter + 1""",
+        id=key,
+    )
+    return namespace_now(db, key)
+
+
+def locked_trial(db: Connection, trial_id: str) -> tuple[Namespace, Any] | None:
+    """Returns a trial's namespace, locked, and its row as it is from then on."""
+    found = db.first("SELECT namespace FROM memory_trials WHERE id = :id", id=encodable(trial_id))
+    namespace = found and locked(db, found.namespace)
+    row = found and db.first("SELECT * FROM memory_trials WHERE id = :id", id=trial_id)
+    return (namespace, row) if row else None
+
+
+def encodable(given_id: object) -> str:
+    """Returns an id that a caller gave in a form that can be looked up, though it may then match nothing."""
+    if not isinstance(given_id, str):
+        raise ConfigError(f"An id must be a str, not {type(given_id).__name__}.")
+    return given_id.encode(errors="replace").decode().replace("\0", "?")
+
+
+def body_of(trial: Trial) -> str:
+    fields = {name: value for name, value in trial_to_json(trial).items() if name not in _STORED_APART}
+    return json.dumps(fields, default=json_stand_in)
+
+
+def recalls_as_json(recalls: Iterable[Recall]) -> str:
+    return json.dumps([[each.strategy, each.memory, each.items] for each in recalls if each.memory])
+
+
+def recalls_in(stored: str) -> tuple[Recall, ...]:
+    return tuple(
+        Recall(strategy, "", memory, tuple(MemoryItem(text, tuple(origins)) for text, origins in items))
+        for strategy, memory, items in json.loads(stored)
+    )
+
+
+def trial_in(row: Any) -> Trial:
+    fields: JsonObject = trial_fields(json.loads(row.body) | {"verdict": row.verdict and json.loads(row.verdict)})
+    recalls = recalls_in(row.recalls)
+    fields |= {"recalls": recalls, "memory": "".join(f"{each.memory}\n\n" for each in recalls)}
+    return Trial(**fields)
+
+
+def in_batches(values: Iterable[Any]) -> Sequence[list[Any]]:
+    listed = list(values)
+    return [listed[start : start + _MOST_IN_A_LIST] for start in range(0, len(listed), _MOST_IN_A_LIST)]

@@ -1,0 +1,98 @@
+import asyncio
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+
+from reflexion_gym import MemoryStore
+from tests.conftest import ROOT, cli, command
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_commands(server):
+    server.respond = lambda request: "ADD: Ask for a receipt."
+
+    def memory(name, *arguments, **expected):
+        return cli("memory", name, "memory.db", *arguments, **expected)
+
+    assert "There is no memory store" in memory("summary", status=2).stderr and not Path("memory.db").exists()
+    Path("recalled.json").write_text(memory("recall", "Refund me.", "--json").stdout)
+    trial_id = memory("record", "recalled.json", "Done.", "--strategy", "playbook", "--review").stdout.strip()
+    memory("feedback", trial_id, "--failed", "--text", "No receipt.")
+    assert (
+        "1 notes were written for 12" in memory("write-notes", "--model", "openai:m", "--base-url", server.url).stdout
+    )
+    (pending,) = json.loads(memory("items", "--state", "pending", "--json").stdout)
+    memory("approve", pending["id"])
+    memory("skill", "--save", "skill")
+    assert "Ask for a receipt." in Path("skill/SKILL.md").read_text()
+    memory("delete", memory("items").stdout.split()[0])
+    assert "0 of 1 passed" in memory("summary").stdout and not MemoryStore("memory.db").items()
+    old = shutil.copy(ROOT / "tests/released/format-3/store.jsonl", "old.jsonl")
+    added = memory("import", old, "--namespace", "old").stdout.split()[0]
+    assert f"{added} trials were deleted" in memory("forget", "--namespace", "old").stdout
+
+
+def test_the_real_mcp_client_recalls_records_and_gives_feedback():
+    mcp = pytest.importorskip("mcp", reason='needs the extra "mcp"')
+    store = MemoryStore("memory.db")
+    foreign = store.record(store.recall("Theirs.", namespace="other"), "Not ours.")
+    program, *arguments = command("memory", "mcp", Path("memory.db").resolve(), "--namespace", "acme")
+
+    async def talk():
+        async with mcp.Client(
+            mcp.StdioServerParameters(command=program, args=arguments, env=dict(os.environ))
+        ) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["recall", "record", "feedback"]
+            trial_id = (await client.call_tool("recall", {"task": "Build the docs."})).structured_content["trial_id"]
+            await client.call_tool("record", {"trial_id": trial_id, "answer": "Run make docs."})
+            await client.call_tool("feedback", {"trial_id": trial_id, "passed": True})
+            refused = await client.call_tool("feedback", {"trial_id": foreign, "passed": True})
+            assert refused.is_error and "nothing with the id" in refused.content[0].text
+            return (await client.call_tool("recall", {"task": "How are docs built?"})).structured_content["memory"]
+
+    assert "Run make docs." in asyncio.run(talk())
+    assert len(store.items(namespace="acme")) == 1 and not store.items(namespace="other")
+
+
+def test_the_example_service_learns_from_a_thumbs_down(server, monkeypatch):
+    pytest.importorskip("uvicorn")
+
+    def respond(request):
+        prompt = request["messages"][0]["content"]
+        if "You keep a playbook" in prompt:
+            return "ADD: " + re.findall(r"Result: (.*)", prompt)[-1]
+        return "A receipt, please." if "Ask for a receipt." in prompt else "Refunded."
+
+    server.respond = respond
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        options = ["--workers", "2", "--fd", str(listener.fileno()), "--timeout-worker-healthcheck", "120"]
+        service = subprocess.Popen(
+            [sys.executable, "-m", "uvicorn", "examples.service:app", *options], pass_fds=[listener.fileno()]
+        )
+        origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    def ask(customer):
+        return requests.post(f"{origin}/{customer}/ask", json={"question": "Refund me."}, timeout=120).json()
+
+    try:
+        first = ask("acme")
+        assert requests.post(f"{origin}/answers/{first['id']}/thumbs-down", json={"why": "Ask for a receipt."}).ok
+        assert requests.post(f"{origin}/answers/unknown/thumbs-down", json={}).status_code == 404
+        cli("memory", "write-notes", "memory.db", "--model", "openai:m")
+        answers = [ask("acme")["answer"] for _ in range(30)]
+        assert first["answer"] == ask("other")["answer"] == "Refunded."
+    finally:
+        service.terminate()
+        service.wait()
+    assert answers.count("A receipt, please.") >= 20
+    assert MemoryStore("memory.db").summary()["held_out"]["requests"] >= answers.count("Refunded.")
