@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.chat_server import Response, completion, error
 from reflexion_gym import ContextOverflowError, FatalModelError, Model, ModelError, ReflexionWarning, evaluate
+from reflexion_gym.core.errors import RefusedPromptError
 from tests.models.test_openai import HELLO, model_on, script
 from tests.toys import GuessEnv
 
@@ -43,7 +44,7 @@ def test_the_shared_cases_give_their_outcomes(shared_data, server):
     outcomes = {
         "ContextOverflowError": ContextOverflowError,
         "FatalModelError": FatalModelError,
-        "ModelError for this task only; the run goes on": ModelError,
+        "ModelError for this task only; the run goes on": RefusedPromptError,
         "asked again": "fine",
     }
     for case in map(json.loads, (shared_data / "cases" / "services.jsonl").read_text().splitlines()):
@@ -84,8 +85,8 @@ def test_the_shared_cases_give_their_outcomes(shared_data, server):
             FatalModelError,
         ),
         (Response(400, [{"error": {"message": "API key not valid."}}]), FatalModelError),
-        (error(400, "Filtered.", code="content_filter"), ModelError),
-        (error(403, "Flagged.", metadata={"flagged_input": "my credit balance is too low"}), ModelError),
+        (error(400, "Filtered.", code="content_filter"), RefusedPromptError),
+        (error(403, "Flagged.", metadata={"flagged_input": "my credit balance is too low"}), RefusedPromptError),
     ],
 )
 def test_each_fault_has_its_kind(server, response, expected):

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.chat_server import Response, completion, error, tool_calls
 from reflexion_gym import FatalModelError, Model, ModelError, evaluate
+from reflexion_gym.core.errors import RefusedPromptError
 from tests.models.test_openai import HELLO, script
 
 pytestmark = pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
@@ -177,7 +178,7 @@ def test_moderation_with_status_200_blocks_the_prompt_once(spec, response, serve
     server.respond = lambda request: response
     with pytest.raises(ModelError, match="blocked this prompt") as caught:
         Model(spec, base_url=server.url, api_key_env="KEY")(HELLO)
-    assert (len(server.requests), type(caught.value)) == (1, ModelError)
+    assert (len(server.requests), type(caught.value)) == (1, RefusedPromptError)
 
 
 @pytest.mark.parametrize("provider", [pytest.param(name, marks=needs_litellm) for name in ("gemini", "azure")])
