@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from reflexion_gym.models.model import Model
     from reflexion_gym.models.scripted import ScriptedModel
     from reflexion_gym.reflectors.llm import LLMReflector
+    from reflexion_gym.replaying.again import regrade
     from reflexion_gym.strategies.lessons.lessons import Lessons
     from reflexion_gym.strategies.past import Past
     from reflexion_gym.strategies.skills.skill import Skill
@@ -86,6 +87,7 @@ _LAZY = {
     "experiment.spec": ("Arm",),
     "analysis.distill": ("distill",),
     "experiment.evaluate": ("evaluate",),
+    "replaying.again": ("regrade",),
     "analysis.run": ("Run", "compare_runs", "load_run"),
     "strategies.lessons.lessons": ("Lessons",),
     "learning.learn": ("learn",),
@@ -165,6 +167,7 @@ __all__ = [
     "register_evaluator",
     "register_reflector",
     "register_strategy",
+    "regrade",
 ]
 
 

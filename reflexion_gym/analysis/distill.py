@@ -38,7 +38,7 @@ def distill(
     max_lessons = require_count("max_lessons", max_lessons)
     max_reflections = require_count("max_reflections", max_reflections)
     results, cases, openings = results_of(run), [], []
-    if results.manifest.imported:
+    if results.has_only_outcomes:
         raise DataError(f"{run.path} was imported, so it lacks the tasks' text. Distill a run of your own.")
     for task_id in results.manifest.tasks:
         chains = [chain for chain in results.trials_on(task_id, arm).values() if chain]

@@ -36,7 +36,8 @@ COLUMN_TYPES = {
     **dict.fromkeys(("cost", "seconds"), "Float64"),
     **dict.fromkeys(("task", "memory", "answer", "feedback"), _TEXT),
 }
-_NOT_IMPORTED = ("passed", "shared", "steps", "seconds", "task", "answer", "feedback")
+_NOT_IMPORTED = ("passed", "shared", "seconds", "feedback")
+_OF_TRANSCRIPTS = ("steps", "task", "answer")
 _MEMORY_CHOICES = ("keep", "strip")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@\uff1d\uff0b\uff0d\uff20-]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -49,7 +50,7 @@ def export_trials(results: Results, arm: str | None, path: Path, format: str, me
             raise unknown_name(kind, choice, known)
     require_no_run_file(path)
     if results.manifest.imported and format != "csv":
-        raise DataError("An imported run has no transcripts to train on. Export it as csv.")
+        raise DataError("An imported run does not have its model's own calls to train on. Export it as csv.")
     if (
         results.manifest.first_format < 2
         and memory == "keep"
@@ -70,6 +71,7 @@ def export_trials(results: Results, arm: str | None, path: Path, format: str, me
 
 def trial_rows(results: Results, arm: str | None = None, *, keep_memory: bool = True) -> Iterator[dict[str, Any]]:
     unrecorded = dict.fromkeys(_NOT_IMPORTED if results.manifest.imported else ())
+    unrecorded |= dict.fromkeys(_OF_TRANSCRIPTS if results.has_only_outcomes else ())
     for task_id in results.manifest.tasks:
         for trial in itertools.chain.from_iterable(results.trials_on(task_id, arm).values()):
             usage = total_usage(arms_usage(trial).values())

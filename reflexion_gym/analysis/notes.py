@@ -73,13 +73,13 @@ def _stream_notes(results: Results, comparisons: Sequence[Figures]) -> Iterator[
 
 
 def _error_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
-    imported = results.manifest.imported
+    advice = ", and a resume retries them" if results.manifest.can_resume else ""
     if arm["errors"]:
         bounds = (f"{solved / (arm['of'] or 1):.1%}" for solved in (arm["solved"], arm["solved"] + arm["unknown"]))
         yield (
             f"{name} has errors on {arm['errors']} of {results.jobs_per_arm}. They count as unsolved, so its "
             f"rate could be anywhere from {' to '.join(bounds)}, and a comparison names a winner only if that holds "
-            f"either way. errors.jsonl has the causes{'' if imported else ', and a resume retries them'}."
+            f"either way. errors.jsonl has the causes{advice}."
         )
     if arm["thrown_away"]:
         yield (

@@ -38,6 +38,11 @@ class Results:
         self.jobs = list(self._ended_in_all_arms())
         self.units = _units_of(manifest)
 
+    @property
+    def has_only_outcomes(self) -> bool:
+        """Whether it was imported without transcripts."""
+        return self.manifest.imported and not any(entry.steps for entry in self.index.entries)
+
     def is_over(self, arm: str, job: Job) -> bool:
         return self.rules[arm].is_over(self.index.chain(arm, job))
 

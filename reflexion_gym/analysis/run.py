@@ -13,7 +13,7 @@ from reflexion_gym.analysis.comparisons import comparisons, unplanned_comparison
 from reflexion_gym.analysis.export import COLUMN_TYPES, export_trials, trial_rows
 from reflexion_gym.analysis.freezing import frozen_stream, strategies_of_arm
 from reflexion_gym.analysis.pass_hat import pass_hat
-from reflexion_gym.analysis.results import Results
+from reflexion_gym.analysis.results import Results, Side
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.analysis.summary import Summary, planned_pairs, summaries, with_sentence
 from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
@@ -127,7 +127,12 @@ def compare_runs(a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str
 
     The figures are those of `Run.compare`, by arm. Two runs of one arm each are compared whatever its names.
     """
-    runs = [run if isinstance(run, Run) else Run(run) for run in (a, b)]
+    pairs = paired_arms(*(run if isinstance(run, Run) else Run(run) for run in (a, b)))
+    return {one.arm: with_sentence(figures) for (one, _), figures in zip(pairs, comparisons(pairs), strict=True)}
+
+
+def paired_arms(*runs: Run) -> list[tuple[Side, Side]]:
+    """Returns each arm of the first of two runs with its counterpart in the second."""
     ours, theirs = (list(run._manifest.arms) for run in runs)
     named = [(*ours, *theirs)] if len(ours) == len(theirs) == 1 else [(arm, arm) for arm in ours if arm in theirs]
     if not named:
@@ -135,11 +140,10 @@ def compare_runs(a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str
     if runs[0]._manifest.tasks.keys().isdisjoint(runs[1]._manifest.tasks):
         raise ConfigError(f"{runs[0].path} and {runs[1].path} share no task id. Run both on the same tasks.")
     first, second = run_names(runs)
-    pairs = [
+    return [
         (runs[0]._results.side(one, f"{one} of {first}"), runs[1]._results.side(other, f"{other} of {second}"))
         for one, other in named
     ]
-    return {arm: with_sentence(figures) for (arm, _), figures in zip(named, comparisons(pairs), strict=True)}
 
 
 def load_runs(paths: Sequence[Path]) -> list[Run]:

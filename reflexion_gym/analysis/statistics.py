@@ -85,7 +85,7 @@ def paired_difference(clusters: Clusters) -> tuple[Estimate, float]:
 
     def bounds(added: float) -> tuple[float, float]:
         padded = np.append(means, (added, -added))
-        reach = (_t_quantile(len(padded) - 1) if repeated else _Z) * float(padded.std()) / math.sqrt(len(padded))
+        reach = (t_quantile(len(padded) - 1) if repeated else _Z) * float(padded.std()) / math.sqrt(len(padded))
         return min(value, float(padded.mean()) - reach), max(value, float(padded.mean()) + reach)
 
     (low, high), p_value = bounds(1), sign_flip_p_value([total for total, _ in clusters])
@@ -121,7 +121,7 @@ def across_streams(worst: Clusters, best: Clusters) -> tuple[float, float]:
 
     def bound(clusters: Clusters, side: int) -> float:
         means = _as_equal_clusters(clusters)
-        return float(means.mean() + side * _t_quantile(len(means) - 1) * means.std(ddof=1) / math.sqrt(len(means)))
+        return float(means.mean() + side * t_quantile(len(means) - 1) * means.std(ddof=1) / math.sqrt(len(means)))
 
     return bound(worst, -1), bound(best, 1)
 
@@ -176,7 +176,7 @@ def sign_flip_p_value(differences: Sequence[int]) -> float:
     return min(1.0, float(chances[np.abs(sums) >= observed].sum()))
 
 
-def _t_quantile(degrees: int) -> float:
+def t_quantile(degrees: int) -> float:
     """Student's t. Past the table, its Cornish-Fisher series is within 1%."""
     series = _Z + (_Z**3 + _Z) / (4 * degrees) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * degrees**2)
     return _T_QUANTILES.get(degrees, series)

@@ -14,6 +14,7 @@ from reflexion_gym.analysis.pass_hat import pass_hats
 from reflexion_gym.analysis.results import Results, Side
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.analysis.summary_text import summary_text
+from reflexion_gym.analysis.why import why
 from reflexion_gym.store.spending import read_spending
 
 _FORMAT = 1
@@ -77,6 +78,7 @@ def _summary(results: Results, compared: list[Figures]) -> Summary:
         errors=len(results.errors),
         arms=arms,
         comparisons=compared,
+        why={name: why(results, name, arm["baseline"]) for name, arm in arms.items()},
         paid=paid,
         notes=list(notes(results, arms, compared, paid)),
         finding="\n".join(sentences),

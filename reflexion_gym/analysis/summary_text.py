@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from reflexion_gym.analysis.why import why_sentences
+
 _TOKEN_ROWS, _TRIAL_ROWS = 5, 15
 _RARE_ROWS = (("errors_mended", "errors that a resume mended"), ("thrown_away", "lost attempts played anew"))
 MEASURES = {
@@ -49,6 +51,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
             for points in zip(*(arm.get("pass_hat", ()) for arm in arms.values()), strict=True)
         ],
         series("fixes", "trial", "failures fixed in trial {}", values_of("fixes", "trial", _TRIAL_ROWS), "fixed"),
+        _repeated_answers(summary["why"].values()),
         [
             row("trials", lambda arm: arm["trials"]),
             *(row(f"failed: {reason}", _failures(reason)) for reason in reasons),
@@ -76,6 +79,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         for each in summary["comparisons"]
         if each["p_value"] is not None and not each["too_few_streams"]
     ]
+    remarks += why_sentences(summary["why"])
     if paid["tokens"]:
         remarks.append(f"Paid for in all, shared trials once: {amount_paid(paid)}.")
     blocks = [
@@ -85,6 +89,11 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         summary["finding"],
     ]
     return "\n\n".join(blocks)
+
+
+def _repeated_answers(arms: Iterable[Mapping[str, Any]]) -> list[list[str]]:
+    cells = [f"{arm['repeated']}/{arm['retries']}" if arm["retries"] else "-" for arm in arms]
+    return [["retries that repeat a failed answer", *cells]] if set(cells) != {"-"} else []
 
 
 def has_retries(summary: Mapping[str, Any]) -> bool:

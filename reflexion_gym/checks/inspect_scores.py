@@ -25,7 +25,7 @@ def reward_of(scores: Mapping[str, Any], chosen: str | None) -> float:
         raise unknown_name("scorer", name, values)
     if isinstance(values[name], Mapping):
         keys = ", ".join(f"{name}.{key}" for key in values[name])
-        raise ConfigError(f"The scorer {name} gives several values. Choose one with scorer= (--env-arg): {keys}.")
+        raise ConfigError(f"The scorer {name} gives several values. Choose one as the scorer: {keys}.")
     reward = _as_number(values[name])
     if reward is not None and math.isnan(reward):
         raise ServiceError(f"The scorer {name} could not score the sample, as when its grader's reply is unreadable.")

@@ -20,7 +20,7 @@ from reflexion_gym.core.errors import unknown_name
 def import_results(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="Tables, folders that the paper's scripts wrote, or folders of these."),
+        typer.Argument(metavar="PATH...", help="Tables, logs, the paper's folders, or folders of these."),
     ],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The new run folder.")],
     baseline: Annotated[
@@ -30,14 +30,17 @@ def import_results(
         str | None, typer.Option(help="oracle if any successful trial counts, pass@1 if only the last trial does.")
     ] = None,
     note: Annotated[str, typer.Option(help="A credit or a caution, to show with every figure.")] = "",
+    scorer: Annotated[str | None, typer.Option(help="The scorer of an Inspect log. By default the first.")] = None,
 ) -> None:
-    """Make a run of another tool's outcomes. A table needs the columns arm, task_id, trial and success.
+    """Make a run of another tool's outcomes and transcripts: Inspect's logs, tau-bench's, chats or a table.
+
+    A table needs the columns arm, task_id, trial and success. Its column transcript may name ATIF files.
 
     Example: reflexion-gym import results.csv --out runs/theirs
     """
     if measure not in (None, *MEASURES):
         raise unknown_name("measure", measure, MEASURES)
-    import_runs(paths, out, cast("Measure | None", measure), baseline, note)
+    import_runs(paths, out, cast("Measure | None", measure), baseline, note, scorer)
     runs = load_runs([out])
     print(printable(str(runs[0].summary()) if len(runs) == 1 else table_text(joint_summaries(runs), "markdown")))
     add_report(runs, out)

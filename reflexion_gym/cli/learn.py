@@ -10,14 +10,17 @@ from typing import Annotated, Any
 import typer
 
 from reflexion_gym.cli import options
+from reflexion_gym.cli.dry_run import DryRun, Pilot, print_plans, require_no_pilot
 from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
 from reflexion_gym.cli.output import exit_status, printable, resumable, say
 from reflexion_gym.cli.report import add_learning_report
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.experiment.config import CommandSpec, evaluate_arguments, overridden, read_config
+from reflexion_gym.experiment.validation import validated
 from reflexion_gym.learning.learn import learn as learn_skill
 from reflexion_gym.learning.record import SKILL_FOLDER
-from reflexion_gym.learning.spec import LearnSettings
+from reflexion_gym.learning.spec import LearnSettings, LearnSpec
+from reflexion_gym.planning.dry_run import plan_of_learning
 from reflexion_gym.strategies.skills.file_format import require_room_for_a_skill
 
 
@@ -33,6 +36,8 @@ def learn(
     env: OptionalEnv = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings and arms. Flags override it.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="PATH", help="Also save the skill in this folder.")] = None,
+    dry_run: DryRun = False,
+    pilot: Pilot = None,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
@@ -47,9 +52,15 @@ def learn(
         raise ConfigError("learn takes no [sweep], since it chooses among its arms itself. List the variants as arms.")
     settings = overridden(file, given_settings(env, flags, _FLAGS))
     require_env(settings, "learn")
-    arguments = evaluate_arguments(settings)
     if save is not None:
         require_room_for_a_skill(save.expanduser())
+    if dry_run:
+        print_plans(
+            lambda: {"": plan_of_learning(validated(LearnSpec, evaluate_arguments(settings)), pilot)}, as_json=as_json
+        )
+        return
+    require_no_pilot(pilot)
+    arguments = evaluate_arguments(settings)
     arguments["out"] = out = out_folder(settings)
     with resumable(out):
         learned = learn_skill(**arguments)

@@ -13,6 +13,7 @@ import typer
 import reflexion_gym
 from reflexion_gym.cli import (
     check_tasks,
+    compare,
     demo,
     distill,
     download,
@@ -22,6 +23,7 @@ from reflexion_gym.cli import (
     listing,
     memory,
     play,
+    replay,
     report,
     run,
     serve,
@@ -37,6 +39,9 @@ app.command("run")(run.run)
 app.command("learn")(learn.learn)
 app.command("report")(report.report)
 app.command("table")(table.table)
+app.command("compare")(compare.compare)
+app.command("replay")(replay.replay)
+app.command("regrade")(replay.regrade)
 app.command("import")(importing.import_results)
 app.command("show")(show.show)
 app.command("export")(export.export)

@@ -11,12 +11,16 @@ import typer
 from reflexion_gym.analysis.run import joint_summaries, load_runs
 from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli import options
+from reflexion_gym.cli.dry_run import DryRun, Pilot, print_plans, require_no_pilot
 from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
 from reflexion_gym.cli.output import UNFINISHED, exit_status, print_summary, printable, resumable, say
 from reflexion_gym.cli.report import add_report
 from reflexion_gym.experiment.config import CommandSpec, Table, evaluate_arguments, overridden, read_config
 from reflexion_gym.experiment.evaluate import evaluate
+from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.experiment.sweep import combinations, run_sweep
+from reflexion_gym.experiment.validation import validated
+from reflexion_gym.planning.dry_run import plan_of_run
 
 _FLAGS = flags_of(CommandSpec)
 
@@ -26,6 +30,8 @@ def run(
     config: Annotated[
         Path | None, typer.Option(help="A TOML file of settings, arms and a sweep. Flags override it.")
     ] = None,
+    dry_run: DryRun = False,
+    pilot: Pilot = None,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
@@ -39,10 +45,20 @@ def run(
     runs = combinations(file, given) if "sweep" in file else {"": overridden(file, given)}
     settings = next(iter(runs.values()))
     require_env(settings, "run")
+    if dry_run:
+        print_plans(lambda: {name: _plan(each, name, pilot) for name, each in runs.items()}, as_json=as_json)
+        return
+    require_no_pilot(pilot)
     arguments = evaluate_arguments(settings)
     out = out_folder(settings)
     with resumable(out):
         raise typer.Exit(_sweep(runs, out, as_json) if "sweep" in file else _single(arguments, out, as_json))
+
+
+def _plan(settings: Table, name: str, pilot: Path | None) -> Table:
+    """`name` is the run's folder within a sweep, and empty for a single run."""
+    out = {"out": Path(settings["out"], name)} if "out" in settings else {}
+    return plan_of_run(validated(RunSpec, evaluate_arguments(settings) | out), pilot and pilot.expanduser() / name)
 
 
 def _single(arguments: Table, out: Path, as_json: bool) -> int:

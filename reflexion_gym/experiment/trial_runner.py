@@ -148,7 +148,7 @@ class TrialRunner:
         meters = {kind: self._meter(account, number, kind) for kind in ("reflector", *_PLAYING_ROLES)}
         with meters["env"].counting():
             env = self._open_env()
-            observation, info = task_source(env).open(job.task_id, self._seed(job, 0), {})
+            observation, info = task_source(env).open(job.task_id, seed_of(self._plan.seed, job, 0), {})
         seconds = time.monotonic() - start
         notes = self._notes_for(loop, account, number, meters["reflector"].used_keys)
         start = time.monotonic()
@@ -156,7 +156,7 @@ class TrialRunner:
             episode = loop.begin(job.task_id, observation, info, context_of(env))
 
         agent = self._roles[arm.name, "agent"]
-        hints = {"seed": self._seed(job, number), "temperature": arm.temperature(number)}
+        hints = {"seed": seed_of(self._plan.seed, job, number), "temperature": arm.temperature(number)}
         steps = _MeteredSteps(env, episode, hints, self._plan.success, meters, account, agent.owns_loop)
         attempt = Attempt(episode.prompt, episode.info(info) | hints, tools_of(env), steps.take, **workplace_of(env))
         self.under_way = AttemptUnderWay(episode.opening, meters["agent"])
@@ -223,10 +223,6 @@ class TrialRunner:
         key = account.arm, kind
         return RoleMeter(account, site, self._roles.get(key), self._models.get(key), used_keys)
 
-    def _seed(self, job: Job, number: int) -> int:
-        """Returns a seed that is the same in every arm and on every worker, so that a resume changes nothing."""
-        return int(text_hash(f"{self._plan.seed}/{job.task_id}/{job.repeat}/{number}")[:7], 16)
-
     def _open_env(self) -> gym.Env[str, str]:
         if self._env is None:
             env = self._plan.env.make()
@@ -271,6 +267,11 @@ class _MeteredSteps:
         """Returns the trial of an agent that stopped before the end."""
         with self._meters["env"].counting():
             return self._episode.stopped(end_trial(self._env), self._success)
+
+
+def seed_of(seed: int, job: Job, number: int) -> int:
+    """Returns a seed that is the same in every arm and on every worker, so that a resume changes nothing."""
+    return int(text_hash(f"{seed}/{job.task_id}/{job.repeat}/{number}")[:7], 16)
 
 
 def _write_note(due: DueNote, account: JobAccount, meter: RoleMeter) -> RunNote:

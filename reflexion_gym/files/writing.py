@@ -6,11 +6,12 @@ import contextlib
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from reflexion_gym.core.errors import DataError, DataNotFoundError
+from reflexion_gym.core.errors import DataError, DataNotFoundError, ReflexionError, RunFolderError
 from reflexion_gym.files.locks import kernel_lock, this_host
 
 Version = tuple[int, int]
@@ -82,3 +83,24 @@ def create_folder(target: Path, fill: Callable[[Path], None]) -> None:
                 raise
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+
+def require_new_folder(out: Path) -> None:
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise RunFolderError(f"{out} exists already. Choose a new folder for --out.")
+
+
+@contextlib.contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Yields a folder to write in, which becomes `out` only if the block ends well."""
+    require_new_folder(out)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".") as partial:
+            (folder := Path(partial) / "runs").mkdir()
+            yield folder
+            folder.replace(out)
+    except OSError as error:
+        if isinstance(error, ReflexionError):
+            raise
+        raise RunFolderError(f"Cannot write {out}: {error.strerror}. Choose a place that you can write to.") from None

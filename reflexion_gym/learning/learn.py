@@ -8,18 +8,19 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from reflexion_gym.analysis import statistics
 from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, RunFolderError
 from reflexion_gym.core.fingerprints import Fingerprints
-from reflexion_gym.core.metering import UsageCollector
+from reflexion_gym.core.metering import RefusingMeter, UsageCollector
 from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION, using_prompt_version
 from reflexion_gym.experiment.evaluate import PreparedRun, new_run_path, prepare
 from reflexion_gym.experiment.plan import plan_env
 from reflexion_gym.experiment.ray_executor import ray_cluster
-from reflexion_gym.experiment.spec import Arm
+from reflexion_gym.experiment.spec import Arm, RunSpec
 from reflexion_gym.experiment.validation import taking_fields_of
 from reflexion_gym.learning.account import Unfinished
 from reflexion_gym.learning.division import Division, divide
@@ -51,18 +52,8 @@ def learn(spec: LearnSpec) -> Learned:
 
     The same call with the same `out` resumes. A spent budget or an outage ends it early, with a warning.
     """
-    env_name = plan_env(spec.env, spec.env_args, measuring=True).name
-    path = new_run_path(f"learn-{env_name.rpartition(':')[2]}") if spec.out is None else Path(spec.out).expanduser()
-    spec = _completed(spec, path)
-    fingerprints, dividing = Fingerprints(path), UsageCollector()
-    with using_prompt_version(spec.prompt_version or NEWEST_PROMPT_VERSION), contextlib.ExitStack() as cleanup:
-        with in_context(CallContext(dividing)):
-            division = divide(spec)
-        learners = learners_of(spec, division.recipe)
-        _check(spec, division, learners)
-        templates = _templates(spec, path, division, learners, fingerprints)
-        _require_unseen_tasks(spec, path, division, learners)
-        record = _new_record(spec, env_name, division, learners, templates)
+    spec, path, division, learners, templates, record, fingerprints, dividing = checked_learning(spec)
+    with using_prompt_version(record.prompt_version), contextlib.ExitStack() as cleanup:
         _open_folder(path, cleanup)
         if holds_learning(path):
             record = continued(read_record(path), record, path, learners, assume_same=spec.assume_same)
@@ -74,6 +65,39 @@ def learn(spec: LearnSpec) -> Learned:
         if spec.executor == "ray":
             cleanup.enter_context(ray_cluster())
         return _learned(stages, learners)
+
+
+class CheckedLearning(NamedTuple):
+    """A `learn` that has passed every check, and has written nothing yet. `dividing` has what making the env cost."""
+
+    spec: LearnSpec
+    path: Path
+    division: Division
+    learners: Sequence[Learner]
+    templates: dict[str, PreparedRun]
+    record: Record
+    fingerprints: Fingerprints
+    dividing: UsageCollector
+
+
+def checked_learning(spec: LearnSpec, *, may_spend: bool = True) -> CheckedLearning:
+    """Without `may_spend`, it raises `WouldSpend` if making the env or a role needs a reply from a `Model`."""
+    env_name = plan_env(spec.env, spec.env_args, measuring=True).name
+    path = new_run_path(f"learn-{env_name.rpartition(':')[2]}") if spec.out is None else Path(spec.out).expanduser()
+    spec = _completed(spec, path)
+    fingerprints, dividing = Fingerprints(path), UsageCollector(None if may_spend else RefusingMeter())
+    with using_prompt_version(spec.prompt_version or NEWEST_PROMPT_VERSION):
+        with in_context(CallContext(dividing)):
+            division = divide(spec)
+        learners = learners_of(spec, division.recipe)
+        _check(spec, division, learners)
+        specs = _template_specs(spec, path, division, learners)
+        templates = {
+            name: prepare(each, may_spend=may_spend, fingerprints=fingerprints) for name, each in specs.items()
+        }
+        _require_unseen_tasks(spec, path, division, learners)
+    record = _new_record(spec, env_name, division, learners, templates)
+    return CheckedLearning(spec, path, division, learners, templates, record, fingerprints, dividing)
 
 
 def _completed(spec: LearnSpec, path: Path) -> LearnSpec:
@@ -99,9 +123,9 @@ def _check(spec: LearnSpec, division: Division, learners: Sequence[Learner]) -> 
             raise ConfigError("An optimiser plays the training tasks itself, so train cannot be a run. Give it tasks.")
     needed = statistics.streams_needed(1)
     if 1 < spec.repeats < needed:
-        _warn(f"{spec.repeats} trainings are too few to show a gain. Use repeats=1, or at least {needed}.", 5)
+        _warn(f"{spec.repeats} trainings are too few to show a gain. Use repeats=1, or at least {needed}.", 6)
     if len(division.test.tasks) < needed:
-        _warn(f"{len(division.test.tasks)} test tasks are too few to show a gain. That takes at least {needed}.", 5)
+        _warn(f"{len(division.test.tasks)} test tasks are too few to show a gain. That takes at least {needed}.", 6)
 
 
 def _require_unseen_tasks(spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner]) -> None:
@@ -122,9 +146,7 @@ def _require_unseen_tasks(spec: LearnSpec, path: Path, division: Division, learn
             )
 
 
-def _templates(
-    spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner], fingerprints: Fingerprints
-) -> dict[str, PreparedRun]:
+def _template_specs(spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner]) -> dict[str, RunSpec]:
     """Returns a small run of the tested agent and of each learner. So a mistake is refused before anything is paid."""
     training, empty = training_folder(path, 0), Skill()
     tasks = division.validation.keeping(division.validation.tasks[:1])
@@ -134,7 +156,7 @@ def _templates(
         tasks = division.train.keeping(division.train.tasks[:1])
     for learner in learners:
         specs[learner.name] = training_spec(spec, learner, tasks, stretch_folder(training, learner, 1), seed=spec.seed)
-    return {name: prepare(each, fingerprints=fingerprints) for name, each in specs.items()}
+    return specs
 
 
 def _new_record(

@@ -12,7 +12,7 @@ from reflexion_gym.core.usage import Reply
 
 SuccessTest = Callable[[str, float, Info], bool]
 REPETITION = "repetition"
-_STOPPED = "(The agent stopped.)"
+STOPPED = "(The agent stopped.)"
 
 
 @dataclass
@@ -76,7 +76,7 @@ class Episode:
         """Returns the trial of an agent that stopped before the end. `last` is what the env said to that."""
         if last is not None:
             observation, reward, terminated, _, info = last
-            self.record(_STOPPED, observation, reward, info)
+            self.record(STOPPED, observation, reward, info)
             if terminated:
                 return self.finished(terminated, info, success)
         return self._trial("gave-up", False)

@@ -20,6 +20,7 @@ from reflexion_gym.core.errors import (
     ReflexionWarning,
     RefusedPromptError,
 )
+from reflexion_gym.core.keyless import can_do_without
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact, remember_secret
 from reflexion_gym.core.timed_thread import Overdue, within
@@ -133,7 +134,7 @@ class RemoteProvider(ABC):
                 "api_key_env must name an environment variable that is set. It does not take the key itself."
             )
         key = os.environ.get(variable, "").strip()
-        if not key and (self._settings.api_key_env or is_needed):
+        if not key and (self._settings.api_key_env or is_needed) and not can_do_without(variable):
             raise FatalModelError(
                 f"No API key for {self.name}: set {variable}, or pass base_url (--base-url) for a server of your own."
             )

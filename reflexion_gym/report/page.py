@@ -109,6 +109,7 @@ def _view(shown: ShownRun) -> dict[str, Any]:
         "styles": shown.styles,
         "config": shown.run.config,
         "imported": results.manifest.imported,
+        "has_only_outcomes": results.has_only_outcomes,
         "models": list(dict.fromkeys(model["name"] for model in models if model)),
         "measures": [text for measure, text in MEASURES.items() if measure in measures],
         "table": _table([shown]),

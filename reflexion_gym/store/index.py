@@ -18,6 +18,8 @@ from reflexion_gym.store.migrations import with_memory
 from reflexion_gym.store.records import Job, RunNote, RunTrial, arms_usage, from_json, note_from_json
 from reflexion_gym.text.mentions import answer_in_memory
 
+_LONGEST_ITEM = 200
+
 
 class Entry(NamedTuple):
     """The few numbers of one trial that figures need, and where `trials.jsonl` has the rest."""
@@ -37,6 +39,7 @@ class Entry(NamedTuple):
     seconds: float
     opening: int  # a hash, to notice a retry of another task
     actions: int  # a hash, to notice trials that repeat each other
+    answer: int | None  # a hash, to notice a retry that gives a failed answer again
     steps: int
     empty_actions: int
     not_understood: int
@@ -48,6 +51,14 @@ class Entry(NamedTuple):
 
 # One arm's trials on one job, in order.
 Chain = Sequence[Entry]
+
+
+class RecalledItem(NamedTuple):
+    """The beginning of an item of memory, how many trials were shown it, and how many of those succeeded."""
+
+    text: str
+    trials: int
+    solved: int
 
 
 class _NoteLine(NamedTuple):
@@ -66,6 +77,7 @@ class Index:
         self.manifest = manifest
         self.entries: list[Entry] = []
         self.chains: dict[str, dict[Job, list[Entry]]] = defaultdict(dict)
+        self.recalled: dict[str, dict[int, RecalledItem]] = defaultdict(dict)  # by arm, and a hash of the text
         self.arms_with_notes: set[str] = set()
         self.unread_replies: dict[str, dict[tuple[int, str], str]] = defaultdict(dict)  # by arm, trial and strategy
         self._notes_path = self.path.with_name(NOTES)
@@ -98,7 +110,8 @@ class Index:
             used_reflector=trial.usage.get("reflector", FREE) != FREE,
             seconds=trial.seconds,
             opening=hash(trial.observation),
-            actions=hash(tuple(step.action for step in trial.steps)),
+            actions=hash(tuple((step.action, step.diff) for step in trial.steps)),
+            answer=_answer(trial),
             steps=len(trial.steps),
             empty_actions=sum(not step.action.strip() and not step.cut_off for step in trial.steps),
             not_understood=sum(step.understood is False and not step.cut_off for step in trial.steps),
@@ -109,6 +122,10 @@ class Index:
         )
         chain.append(entry)
         self.entries.append(entry)
+        recalled = self.recalled[trial.arm]
+        for text in {item.text for recall in trial.recalls for item in recall.items}:
+            shown, trials, solved = recalled.get(hash(text), (text.strip()[:_LONGEST_ITEM], 0, 0))
+            recalled[hash(text)] = RecalledItem(shown, trials + 1, solved + entry.success)
         return chain
 
     def add_note(self, offset: int, record: RunNote) -> None:
@@ -181,3 +198,14 @@ def _ballot(trial: RunTrial) -> int | None:
     if not trial.answer.strip() or trial.steps[-1].understood is False:
         return None
     return hash(" ".join(trial.answer.casefold().split()).replace(".]", "]").removesuffix("."))
+
+
+def _answer(trial: RunTrial) -> int | None:
+    """Returns a hash of what the trial handed in: its diff, its one or final answer, or else all its commands."""
+    if not trial.steps:
+        return None
+    if trial.steps[-1].diff:
+        return hash(trial.steps[-1].diff)
+    if len(trial.steps) == 1 or trial.answer.lower().startswith("finish["):
+        return _ballot(trial)
+    return hash(tuple(step.command for step in trial.steps))

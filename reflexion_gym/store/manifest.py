@@ -112,6 +112,7 @@ class Manifest(BaseModel):
     tokens_per_task: int | None = None
     shuffle: bool = False
     imported: bool = False
+    made_from: str | None = None  # the id of the run that it replays or grades again
     repeats: int
     batch: int = 1
     earlier_trials: int = 0  # that its stream began with, in a stretch of `learn`
@@ -141,6 +142,10 @@ class Manifest(BaseModel):
     def order(self, repeat: int) -> list[str]:
         """Returns the tasks in the order in which that repeat takes them."""
         return in_seeded_order(self.tasks, f"{self.seed}/stream/{repeat}") if self.stream_arms else list(self.tasks)
+
+    @property
+    def can_resume(self) -> bool:
+        return not self.imported and self.made_from is None
 
     def repeats_of(self, task_id: str) -> int:
         return self.fewer_repeats.get(task_id, self.repeats)

@@ -65,6 +65,11 @@ def arms_usage(trial: RunTrial) -> dict[str, Usage | None]:
     return {role: usage for role, usage in trial.usage.items() if role != "env"}
 
 
+def paid_usage(trial: RunTrial) -> list[Usage | None]:
+    """Returns what was paid for this trial alone. Another arm has paid for the playing of a shared one."""
+    return [usage for role, usage in trial.usage.items() if not (trial.shared and role in ("agent", "env"))]
+
+
 def without_calls(trial: RunTrial) -> RunTrial:
     """Returns the trial as roles may see it, since the prompt of an env's own grader may hold the answer."""
     return changed(trial, calls=()) if trial.calls else trial

@@ -141,8 +141,8 @@ def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[Di
         after["arms"] = {name: as_format_2_recorded(arm) for name, arm in after["arms"].items()}
     for key in ("env", "seed", "prompt_version"):
         yield from _differences((key,), before[key], after[key])
-    if old.imported:
-        yield Difference(("its trials",), _Word("imported"), _Word("played here"))
+    if not old.can_resume:
+        yield Difference(("its trials",), _Word("imported" if old.imported else "another run's"), _Word("played here"))
     yield from _lowered_limits(old, new, recorded)
     yield from _changed_streams(old, new, recorded)
     if new.repeats < recorded.repeats:

@@ -96,7 +96,7 @@ def test_what_the_source_did_not_record_is_unknown(tmp_path):
     write_report([run], tmp_path / "page.html")
     for text in (str(run.summary()), (tmp_path / "page.html").read_text()):
         assert not any(zero in text for zero in ("0.0 s", "$0.00", "False pass<"))
-    with pytest.raises(DataError, match="no transcripts"):
+    with pytest.raises(DataError, match="own calls to train on"):
         run.export(tmp_path / "sft.jsonl", format="sft")
     with pytest.raises(RunFolderError, match="imported"):
         run_guess(run.path)

@@ -12,6 +12,8 @@ import pytest
 from reflexion_gym import Lessons, ReflexionWarning, ScriptedModel, Verdict, evaluate, load_run, reflect_and_retry
 from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.experiment.config import read_config
+from reflexion_gym.replaying.again import replay
+from reflexion_gym.replaying.stored_env import EnvChoice
 from reflexion_gym.report.page import write_report
 from tests.released import scenarios
 from tests.test_public_surface import surface
@@ -132,3 +134,10 @@ def test_released_lessons_and_configs_open():
     (lesson,) = Lessons.load(HERE / "format-3" / "lessons.md")
     assert (lesson.text, lesson.origins) == ("When 0 fails, try 1.", (("t0", "896727c9", False),))
     assert read_config(HERE / "format-3" / "config.toml")["arms"]["no-tests"] == {"evaluator": "none"}
+
+
+@pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.usefixtures("sandbox")
+def test_a_released_run_replays_to_the_same_figures(stored, tmp_path):
+    run = load_run(stored)
+    assert replay(run, tmp_path / "replay", EnvChoice(allow_code=True)).summary()["arms"] == run.summary()["arms"]

@@ -137,3 +137,17 @@ def test_back_returns_to_a_search_that_was_changed(tmp_path, visit):
     for expected in ("t11", "t1", ""):
         page.go_back()
         assert search.input_value() == expected
+
+
+def test_an_imported_conversation_is_shown(shared_data, tmp_path, visit):
+    import_runs([shared_data / "logs" / "tau-bench-airline.json"], tmp_path / "run", None, None, "")
+    page = visit(load_run(tmp_path / "run"))
+    open_story(page, 0)
+    assert "get_user_details(" in page.inner_text("dialog") and "no transcripts" not in page.inner_text("dialog")
+
+
+def test_a_task_that_the_memory_fixed_links_to_its_story(tmp_path, visit):
+    page = visit(run_guess(tmp_path / "run", agent=lambda seen, info: "1" if "note on" in seen else "0"))
+    assert "not causes" in page.inner_text(".why")
+    page.locator(".why").get_by_role("link", name="t1").click()
+    title(page, "t1")

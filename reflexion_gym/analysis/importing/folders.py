@@ -8,27 +8,34 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from reflexion_gym.analysis.importing.sources import Outcome, paper_files, paper_outcomes, table_outcomes
-from reflexion_gym.analysis.importing.study import Measure, Study, study_of
-from reflexion_gym.core.errors import DataError, DataNotFoundError, ReflexionWarning, RunFolderError
+from reflexion_gym.analysis.importing.logs import JSON_SUFFIXES, arm_of, kind_of, outcomes_in
+from reflexion_gym.analysis.importing.sources import Outcome, paper_files, paper_outcomes
+from reflexion_gym.analysis.importing.study import Measure, study_of
+from reflexion_gym.core.errors import DataError, DataNotFoundError, ReflexionWarning
 from reflexion_gym.files.archives import is_archive, unpack
-from reflexion_gym.files.rows import read_rows
+from reflexion_gym.files.writing import new_folder, require_new_folder
 
-_TABLES = (".csv", ".tsv", ".parquet")
-_JSON = (".json", ".jsonl", ".ndjson")
+_TABLES = (".csv", ".tsv", ".parquet", ".eval")
 
 
-def import_runs(paths: Sequence[Path], out: Path, measure: Measure | None, baseline: str | None, note: str) -> None:
+def import_runs(
+    paths: Sequence[Path],
+    out: Path,
+    measure: Measure | None,
+    baseline: str | None,
+    note: str,
+    scorer: str | None = None,
+) -> None:
     """One study becomes the run `out`, and several become runs inside it."""
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise RunFolderError(f"{out} exists already. Choose a new folder for --out.")
+    require_new_folder(out)
     with tempfile.TemporaryDirectory() as scratch:
-        sources = _sources(paths, Path(scratch))
-        studies = {name: study_of(name, _outcomes(each), measure, baseline, note) for name, each in sources.items()}
-    try:
-        _write(studies, out)
-    except OSError as error:
-        raise RunFolderError(f"Cannot write {out}: {error.strerror}. Choose a place that you can write to.") from None
+        studies = {
+            name: study_of(name, _outcomes(each, scorer), measure, baseline, note)
+            for name, each in _sources(paths, Path(scratch)).items()
+        }
+    with new_folder(out) as folder:
+        for name, study in studies.items():
+            study.write(folder if len(studies) == 1 else folder / name)
 
 
 def _sources(paths: Sequence[Path], scratch: Path) -> dict[str, list[Path]]:
@@ -40,7 +47,7 @@ def _sources(paths: Sequence[Path], scratch: Path) -> dict[str, list[Path]]:
     studies = {first.parent.name if first.is_dir() else first.stem: direct} if direct else {}
     for path in (path for path in paths if path not in direct):
         if not (found := list(_search(path, scratch))):
-            raise DataError(f"{path} holds no env_results_trial_N.json and no table. Name the file itself.")
+            raise DataError(f"{path} holds no env_results_trial_N.json, no table and no log. Name the file itself.")
         for name, sources in found:
             free = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
             studies[next(each for each in free if each not in studies)] = sources
@@ -48,7 +55,7 @@ def _sources(paths: Sequence[Path], scratch: Path) -> dict[str, list[Path]]:
 
 
 def _search(path: Path, scratch: Path) -> Iterator[tuple[str, list[Path]]]:
-    """Each table is a study, and so is each folder of arms' folders."""
+    """Each table or log is a study, and so is each folder of arms' folders."""
     if is_archive(path):
         path = unpack(path, Path(tempfile.mkdtemp(dir=scratch)) / path.name.partition(".")[0])
     inside = sorted(each for each in path.iterdir() if not each.name.startswith((".", "~$", "__MACOSX")))
@@ -57,7 +64,7 @@ def _search(path: Path, scratch: Path) -> Iterator[tuple[str, list[Path]]]:
         yield path.resolve().name, arms
     for each in inside:
         plain = Path(each.name.removesuffix(".gz"))
-        is_json = plain.suffix.lower() in _JSON and path not in arms
+        is_json = plain.suffix.lower() in JSON_SUFFIXES and path not in arms
         if each.is_file() and (plain.suffix.lower() in _TABLES or (is_json and _has_outcomes(each))):
             yield plain.stem, [each]
         elif each not in arms and not each.is_symlink() and (each.is_dir() or is_archive(each)):
@@ -67,21 +74,17 @@ def _search(path: Path, scratch: Path) -> Iterator[tuple[str, list[Path]]]:
 def _has_outcomes(path: Path) -> bool:
     """Tools also keep their settings as JSON."""
     try:
-        return "success" in next(read_rows(path), ())
+        return kind_of(path) not in ("atif", "other")
     except DataError as error:
         warnings.warn(f"Left out: {error}", ReflexionWarning, stacklevel=1)
         return False
 
 
-def _outcomes(sources: Sequence[Path]) -> Iterator[Outcome]:
+def _outcomes(sources: Sequence[Path], scorer: str | None) -> Iterator[Outcome]:
+    """A log of Inspect is named after its model. A second one of that model is named after its file."""
+    models: set[str] = set()
     for source in sources:
-        yield from paper_outcomes(source) if source.is_dir() else table_outcomes(source)
-
-
-def _write(studies: dict[str, Study], out: Path) -> None:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".") as partial:
-        (folder := Path(partial) / "runs").mkdir()
-        for name, study in studies.items():
-            study.write(folder if len(studies) == 1 else folder / name)
-        folder.replace(out)
+        outcomes = list(paper_outcomes(source) if source.is_dir() else outcomes_in(source, scorer))
+        for outcome in outcomes:
+            yield outcome._replace(arm=arm_of(source)) if outcome.benchmark and outcome.arm in models else outcome
+        models.update(outcome.arm for outcome in outcomes)

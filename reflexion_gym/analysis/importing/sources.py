@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from reflexion_gym.analysis.importing.transcripts import Transcript, transcript_in
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.files.columns import Row
 from reflexion_gym.files.rows import read_rows
 
 _NEEDED = (("arm",), ("task_id", "task"), ("trial",), ("success", "is_success"))
+_TRANSCRIPTS = ("transcript", "trajectory", "messages", "conversation", "conversations")
 _PAPER_FILE = re.compile(r"env_results_trial_(\d+)\.json")
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "pass", "passed", "success", "wahr", "vrai", "verdadero"), True),
@@ -25,6 +27,8 @@ _ZERO_FRACTION = re.compile(r"[.,]0{1,2}\Z")
 
 
 class Outcome(NamedTuple):
+    """One trial of a source. With an `error`, it has no outcome. `note` is its cell in the column `reflection`."""
+
     place: str
     arm: str
     task_id: str
@@ -33,16 +37,41 @@ class Outcome(NamedTuple):
     success: bool
     tokens: int | None = None
     reflections: tuple[str, ...] = ()
+    note: str = ""
+    transcript: Transcript = Transcript()
+    score: float | None = None
+    error: str = ""
+    benchmark: str | None = None
 
 
 def table_outcomes(path: Path) -> Iterator[Outcome]:
     for row in read_rows(path, _NEEDED):
         arm, task_id = (unicodedata.normalize("NFC", row.text(*names).strip()) for names in _NEEDED[:2])
         repeat = row.text("repeat").strip() if "repeat" in row else ""
-        tokens = row.get("tokens", row.get("total_tokens"))
-        known = None if str(tokens).strip().lower() in _UNKNOWN else _whole(row, "tokens", tokens)
         trial = _whole(row, "trial", row.text("trial"))
-        yield Outcome(row.place, arm, task_id, repeat, trial, _truth(row, row.text(*_NEEDED[3])), known)
+        success, transcript = truth(row, row.text(*_NEEDED[3])), transcript_in_row(row, path.parent)
+        note = _text_in(row, "reflection")
+        yield Outcome(row.place, arm, task_id, repeat, trial, success, tokens_in(row), note=note, transcript=transcript)
+
+
+def tokens_in(row: Row) -> int | None:
+    tokens = row.get("tokens", row.get("total_tokens"))
+    return None if str(tokens).strip().lower() in _UNKNOWN else _whole(row, "tokens", tokens)
+
+
+def transcript_in_row(row: Row, folder: Path) -> Transcript:
+    """A transcript that is plain text has its task in another column, if anywhere."""
+    cell = next((row[name] for name in _TRANSCRIPTS if name in row), None)
+    transcript = transcript_in(cell, row.place, folder)
+    if transcript.steps and not transcript.opening:
+        names = ("question", "prompt", "input", *(["task"] if "task_id" in row else []))
+        return transcript._replace(opening=next(filter(None, (_text_in(row, name) for name in names)), ""))
+    return transcript
+
+
+def _text_in(row: Row, name: str) -> str:
+    text = str(row.get(name)).strip()
+    return "" if text.lower() in _UNKNOWN else text
 
 
 def paper_files(folder: Path) -> dict[int, Path]:
@@ -57,7 +86,7 @@ def paper_outcomes(folder: Path) -> Iterator[Outcome]:
         if number != expected:
             raise DataError(f"{folder} lacks env_results_trial_{expected}.json. Restore it, or remove the later ones.")
         for row in read_rows(path):
-            name, success = row.text("name"), _truth(row, row.text("is_success"))
+            name, success = row.text("name"), truth(row, row.text("is_success"))
             yield Outcome(
                 row.place, folder.resolve().name, name, "", number + 1, success, None, reflections.get(name, ())
             )
@@ -65,11 +94,11 @@ def paper_outcomes(folder: Path) -> Iterator[Outcome]:
             reflections[name] = tuple(str(note).strip() for note in memory) if isinstance(memory, list) else ()
 
 
-def _truth(row: Row, text: str) -> bool:
-    truth = _TRUTHS.get(_ZERO_FRACTION.sub("", text.strip().lower()))
-    if truth is None:
+def truth(row: Row, text: str) -> bool:
+    known = _TRUTHS.get(_ZERO_FRACTION.sub("", text.strip().lower()))
+    if known is None:
         raise DataError(f"{row.place}: the success {text!r:.40} is neither true nor false. Write true, false, 1 or 0.")
-    return truth
+    return known
 
 
 def _whole(row: Row, name: str, value: Any) -> int:

@@ -53,6 +53,13 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
     chains = _chains(outcomes)
     if not chains:
         raise DataError(f"{name} holds no outcome. Give one row for each trial.")
+    benchmarks = sorted({chain[0].benchmark or "" for chain in chains.values()} - {""})
+    if len(benchmarks) > 1:
+        raise DataError(
+            f"The logs are of the tasks {' and '.join(benchmarks[:2])}. Import them apart, or their folder."
+        )
+    name = benchmarks[0] if benchmarks else name
+    _add_reflections(chains)
     measure = measure or _evident_measure(chains)
     arms = list(dict.fromkeys(arm for arm, _, _ in chains))
     repeats = _repeats_by_task(chains)
@@ -73,12 +80,14 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
     trials, errors = [], []
     jobs = [(task_id, position, repeat) for task_id, own in repeats.items() for position, repeat in enumerate(own)]
     for arm, (task_id, position, repeat) in itertools.product(arms, jobs):
-        played = list(_trials(chains.get((arm, task_id, repeat), ()), position, measure, limits[arm]))
+        chain = chains.get((arm, task_id, repeat), [])
+        played = list(_trials(chain, position, measure, limits[arm]))
         trials += played
         # A tool may have dropped the tasks on which it crashed, so leaving them out could flatter.
         if not (played and played[-1].passed) and len(played) < limits[arm]:
             where = {"arm": arm, "repeat": position, "task_id": task_id, "number": len(played) + 1}
-            message = f"The source has no trial {len(played) + 1} of this task."
+            lacking = f"The source has no trial {len(played) + 1} of this task."
+            message = next((outcome.error for outcome in chain if outcome.error), lacking)
             errors.append({**where, "time": created, "message": message, "traceback": ""})
     records = {
         arm: ArmRecord(
@@ -145,6 +154,17 @@ def _chains(outcomes: Iterable[Outcome]) -> Chains:
     return chains
 
 
+def _add_reflections(chains: Chains) -> None:
+    """A row's note is the one that its trial read, unless first trials have one. Then it was written after it."""
+    is_written_after = any(chain[0].note for chain in chains.values())
+    for chain in (chain for chain in chains.values() if any(outcome.note for outcome in chain)):
+        notes = [outcome.note for outcome in chain]
+        for position, outcome in enumerate(chain):
+            read = tuple(filter(None, notes[: position if is_written_after else position + 1]))
+            is_unread = is_written_after and position == len(chain) - 1
+            chain[position] = outcome._replace(reflections=read, note=outcome.note if is_unread else "")
+
+
 def _evident_measure(chains: Chains) -> Measure:
     for earlier, later in itertools.chain.from_iterable(map(itertools.pairwise, chains.values())):
         if earlier.success and not later.success:
@@ -164,6 +184,10 @@ def _limits(chains: Chains, arms: Sequence[str]) -> dict[str, int]:
 
 def _trials(chain: Sequence[Outcome], repeat: int, measure: Measure, limit: int) -> Iterator[RunTrial]:
     for number, outcome in enumerate(chain, 1):
+        if outcome.error:
+            return
+        transcript = outcome.transcript
+        tokens = transcript.tokens if outcome.tokens is None else outcome.tokens
         # Without an oracle, a task that ended early was passed by some evaluator.
         passed = (
             outcome.success if measure == "oracle" else number == len(chain) and (number < limit or outcome.success)
@@ -171,8 +195,11 @@ def _trials(chain: Sequence[Outcome], repeat: int, measure: Measure, limit: int)
         yield RunTrial(
             outcome.task_id,
             number,
-            instructions="",
-            observation="",
+            instructions=transcript.instructions,
+            observation=transcript.opening,
+            steps=transcript.steps,
+            closing_notes={"reflection": outcome.note} if outcome.note else {},
+            score=outcome.score,
             reflections=outcome.reflections,
             end_reason="unknown",
             verdict=Verdict(passed),
@@ -180,7 +207,7 @@ def _trials(chain: Sequence[Outcome], repeat: int, measure: Measure, limit: int)
             arm=outcome.arm,
             **place_in_chain(outcome.arm, Job(outcome.task_id, repeat), number),
             repeat=repeat,
-            usage={"all": None if outcome.tokens is None else Usage(outcome.tokens, 0)},
+            usage={"all": None if tokens is None else Usage(tokens, 0)},
         )
         if passed:
             return

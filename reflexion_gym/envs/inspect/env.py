@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from reflexion_gym.checks.inspect_scores import reward_of
 from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, ServiceError, missing_extra
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Completion, Reply, ToolCall
 from reflexion_gym.envs.inspect.client import Host, Session, take_host
-from reflexion_gym.envs.inspect.scoring import reward_of
 from reflexion_gym.envs.inspect.wire import End, Question
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.tasks.conversation_env import ConversationEnv

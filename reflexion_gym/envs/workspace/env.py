@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from reflexion_gym.core.errors import ConfigError, require_flag, require_seconds, unknown_name
+from reflexion_gym.core.errors import ConfigError, DataError, require_flag, require_seconds, unknown_name
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.transcript import shortened
-from reflexion_gym.envs.workspace import visible_check
+from reflexion_gym.envs.workspace import git, visible_check
 from reflexion_gym.envs.workspace.actions import SUBMIT, TOOLS, command_in, may_be_a_call
 from reflexion_gym.envs.workspace.checking import NOT_FOUND, Shell
 from reflexion_gym.envs.workspace.feedback import feedback_on
@@ -22,7 +23,8 @@ from reflexion_gym.envs.workspace.task import Files, WorkspaceTask, is_by_produc
 from reflexion_gym.envs.workspace.trees import Tree, changed_names, diff_of, make_readable, tree_of, write_tree
 from reflexion_gym.processes.confinement import Command, Confinement, Folders, Paths
 from reflexion_gym.processes.scratch import ScratchFolder
-from reflexion_gym.tasks.task_env import Outcome, TaskEnv, joined
+from reflexion_gym.tasks.endings import end_trial
+from reflexion_gym.tasks.task_env import Outcome, StepResult, TaskEnv, joined
 
 _LONGEST_OUTPUT = 8000
 _MOST_NAMED = 5
@@ -174,6 +176,17 @@ class WorkspaceEnv(TaskEnv[WorkspaceTask]):
                 said = feedback_on(name, ended, self._shell.seconds, may_quote=True)
                 return joined(f"It fails with its reference answer. {said}", ignored)
         return ""
+
+    def _grade_diff(self, diff: str) -> StepResult:
+        """Ends the trial as if the agent had made these changes, which is how a stored trial is graded again."""
+        assert self.workspace
+        with contextlib.suppress(DataError):
+            if diff:
+                git.apply(diff, self.workspace)
+        last = end_trial(self)
+        if last is None or self._diff != diff:
+            raise DataError("The stored diff does not restore the work. It may be too long, or have a binary file.")
+        return last
 
     def _may_be_a_call(self, action: str) -> bool:
         return may_be_a_call(action)

@@ -52,9 +52,16 @@ def start_history(folder: Path) -> None:
     _git(folder, "-c", "gc.auto=0", "-c", "maintenance.auto=false", "commit", "--allow-empty", "-m", "Task", **settings)
 
 
+def apply(diff: str, folder: Path) -> None:
+    """Applies a diff. Git refuses one that reaches out of the folder, or through a link."""
+    with scratch_folder() as scratch:
+        (scratch / "diff").write_bytes(diff.encode())
+        _git(folder, "apply", str(scratch / "diff"), GIT_DIR=os.devnull, **_WITHOUT_THE_USERS_SETTINGS)
+
+
 def _git(folder: Path, *arguments: str, **variables: str) -> str:
     if not shutil.which("git"):
-        raise ConfigError("A task with a commit needs git. Install it.")
+        raise ConfigError("A task with a commit needs git, and so does a stored diff. Install it.")
     # Within a git hook, these would name another repository.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, env=inherited | variables)

@@ -141,9 +141,23 @@ def _is_same(one: str | None, other: str | None) -> bool:
 def _file_diff(name: str, before: str | None, after: str | None) -> str:
     name = os.fsencode(name).decode(errors="replace")
     labels = f"a/{name}" if before else "/dev/null", f"b/{name}" if after else "/dev/null"
+    header = f"diff --git a/{name} b/{name}\n{_mode_lines(before, after)}"
     contents = [_content(place, _LARGEST_SHOWN_BYTES + 1) if place else b"" for place in (before, after)]
     if any(len(content) > _LARGEST_SHOWN_BYTES or b"\0" in content for content in contents):
-        return f"Binary files {labels[0]} and {labels[1]} differ\n"
+        return f"{header}Binary files {labels[0]} and {labels[1]} differ\n"
     old, new = ([line.decode(errors="replace") for line in content.splitlines(True)] for content in contents)
-    lines = list(difflib.unified_diff(old, new, *labels)) or [f"--- {labels[0]}\n", f"+++ {labels[1]}\n"]
-    return "".join(line if line.endswith(("\n", "\r")) else line + _NO_NEWLINE for line in lines)
+    lines = difflib.unified_diff(old, new, *labels)
+    return header + "".join(line if line.endswith(("\n", "\r")) else line + _NO_NEWLINE for line in lines)
+
+
+def _mode_lines(before: str | None, after: str | None) -> str:
+    """Returns the lines without which git knows nothing of an empty or an executable file."""
+    old, new = (place and _mode(place) for place in (before, after))
+    if not (old and new):
+        return f"deleted file mode {old}\n" if old else f"new file mode {new}\n"
+    return "" if old == new else f"old mode {old}\nnew mode {new}\n"
+
+
+def _mode(place: str) -> str:
+    mode = os.lstat(place).st_mode
+    return "120000" if stat.S_ISLNK(mode) else "100755" if mode & stat.S_IXUSR else "100644"

@@ -9,16 +9,16 @@ function storyParts(grid, row, story, arm) {
   const tabs = element("div", "filters");
   tabs.append(...grid.arms.map((name, index) => button(() => go({ arm: name }, { replace: true }), `${name} `, cells(row.cells[index]))));
   press(tabs.children, tabs.children[arm]);
-  const imported = "imported" in grid.root.dataset;
+  const onlyOutcomes = "onlyOutcomes" in grid.root.dataset;
   const linkTo = (task) => taskLink({ run: grid.run, task, repeat: row.repeat || "", arm: grid.arms[arm] });
   return [
-    imported && element("p", "muted", "This run was imported from another tool, so it has outcomes but no transcripts."),
+    onlyOutcomes && element("p", "muted", "This run was imported from another tool, so it has outcomes but no transcripts."),
     "uncounted" in row.tags &&
       element("p", "muted", "No figure counts this task yet. Figures stop at the first task that some arm has not finished."),
     story.opening && titled("inset", "Task", element("pre", "", story.opening.trim())),
     story.instructions && folded("Instructions", () => [element("pre", "", story.instructions)]),
     tabs,
-    ...armStory(story.arms[arm], row.cells[arm], imported, linkTo),
+    ...armStory(story.arms[arm], row.cells[arm], onlyOutcomes, linkTo),
   ].filter(Boolean);
 }
 
@@ -47,7 +47,7 @@ function note({ title, text, changes }) {
   return titled("reflection", title, changes ? element("div", "", ...changes.map(change)) : element("p", "", text));
 }
 
-function armStory({ trials, error, counts, thrown_away }, letters, imported, linkTo) {
+function armStory({ trials, error, counts, thrown_away }, letters, onlyOutcomes, linkTo) {
   const parts = trials.flatMap((trial, index) => [
     ...trial.notes.map(note),
     thrown_away.includes(index + 1) && element("p", "muted", "An attempt broke off here with an error, and a resume played it anew."),
@@ -55,7 +55,7 @@ function armStory({ trials, error, counts, thrown_away }, letters, imported, lin
       "article",
       "trial",
       heading(trial, index + 1, letters[index], counts === index + 1),
-      ...(imported ? [] : trialParts(trial, index + 1, linkTo)),
+      ...(onlyOutcomes ? [] : trialParts(trial, index + 1, linkTo)),
     ),
     ...trial.closing.map(note),
   ]);

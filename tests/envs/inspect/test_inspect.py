@@ -26,7 +26,7 @@ from reflexion_gym import (
     play,
 )
 from reflexion_gym.agents import ReActAgent, ToolAgent
-from reflexion_gym.envs.inspect.scoring import reward_of
+from reflexion_gym.checks.inspect_scores import reward_of
 from reflexion_gym.testing import check_task_env
 from tests.conftest import cli, command, script_in
 from tests.programs.helpers import soon

@@ -1,0 +1,1 @@
+"""Playing a run again from its records: `replay` and `regrade`."""

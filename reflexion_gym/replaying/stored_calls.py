@@ -1,0 +1,79 @@
+"""A meter that answers from the calls that a trial has recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from reflexion_gym.core.call_context import CallContext, at_work
+from reflexion_gym.core.errors import ContextOverflowError
+from reflexion_gym.core.metering import Meter, OpenCall, Request
+from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.roles import Message
+from reflexion_gym.core.usage import Completion, Usage
+from reflexion_gym.models.model import Model
+from reflexion_gym.store.calls import ModelCall
+
+MISSING = "The run holds no reply to a call that playing it again makes, and no model is asked for one."
+
+
+class MissingReplyError(ContextOverflowError):
+    """The run has no reply to this call. Nor has it to a prompt that was too long, so an agent tries a shorter."""
+
+
+class StoredCalls(Meter):
+    """Gives each stored reply once. With `may_pay`, other calls go to their model, and `spent` lists what they cost."""
+
+    def __init__(self, calls: Iterable[ModelCall], *, may_pay: bool = False) -> None:
+        self.has_missed = False
+        self.spent: list[Usage | None] = []
+        self._may_pay = may_pay
+        self._calls: dict[str, deque[ModelCall]] = defaultdict(deque)
+        for call in calls:
+            self._calls[_key(call.messages)].append(call)
+
+    def answering(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a context in which every call of a `Model` comes here."""
+        return at_work(CallContext(self, task_meter=lambda: contextlib.nullcontext(self)))
+
+    @contextlib.contextmanager
+    def open_call(self, request: Request) -> Iterator[OpenCall]:
+        waiting = self._calls[_key(request.messages)]
+        if waiting and waiting[0].model in (None, request.model["name"]):
+            call = waiting.popleft()
+            details: dict[str, Any] = {name: getattr(call, name) for name in ("tool_calls", "cut_off", "reasoning")}
+            yield OpenCall(Completion(call.reply, call.usage, **details))
+            return
+        if request.function is _no_model:
+            self._miss()
+        with super().open_call(request) as opened:
+            yield opened
+
+    def may_spend(self) -> None:
+        if not self._may_pay:
+            self._miss()
+
+    def charge(self, usage: Usage | None) -> None:
+        self.spent.append(usage)
+
+    def _miss(self) -> None:
+        self.has_missed = True
+        raise MissingReplyError(MISSING)
+
+
+def stand_in_for(identity: Mapping[str, Any]) -> Model:
+    """Returns a `Model` that bears a stored one's name, and can reach no server."""
+    model = Model(_no_model)
+    model.identity = dict(identity)
+    return model
+
+
+def _no_model(messages: Sequence[Message]) -> str:
+    raise MissingReplyError(MISSING)
+
+
+def _key(messages: Sequence[Message]) -> str:
+    return json.dumps(list(messages), sort_keys=True, default=json_stand_in)
