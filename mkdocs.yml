@@ -43,9 +43,9 @@ nav:
       - models.md
       - evaluation.md
       - long-runs.md
+      - before-and-after.md
       - report.md
       - tables.md
-      - lessons.md
       - rl.md
   - Envs: [alfworld.md, qa.md, webshop.md, code.md, conversations.md, suites.md]
   - Reference: [api.md, statistics.md, replies.md, files.md, run-format.md, sandbox.md]
