@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections import defaultdict, deque
+import re
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from reflexion_gym.models.model import Model
 from reflexion_gym.store.calls import ModelCall
 
 MISSING = "The run holds no reply to a call that playing it again makes, and no model is asked for one."
+_FENCE_CODE = re.compile(r"\([0-9a-f]{8,}\)")
+_FEWEST_FENCES = 4
 
 
 class MissingReplyError(ContextOverflowError):
@@ -76,4 +79,7 @@ def _no_model(messages: Sequence[Message]) -> str:
 
 
 def _key(messages: Sequence[Message]) -> str:
-    return json.dumps(list(messages), sort_keys=True, default=json_stand_in)
+    """Graders such as Inspect's fence their fields with a code that is drawn anew for each call, so it is left out."""
+    text = json.dumps(list(messages), sort_keys=True, default=json_stand_in)
+    counts = Counter(_FENCE_CODE.findall(text))
+    return _FENCE_CODE.sub(lambda code: "(code)" if counts[code[0]] >= _FEWEST_FENCES else code[0], text)

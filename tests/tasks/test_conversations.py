@@ -29,9 +29,12 @@ from reflexion_gym import (
     evaluate,
     load_run,
     play,
+    regrade,
 )
 from reflexion_gym.analysis.pass_hat import pass_hat
 from reflexion_gym.analysis.table import table_text
+from reflexion_gym.replaying.again import replay
+from reflexion_gym.replaying.stored_env import EnvChoice
 from reflexion_gym.store.records import Job
 from reflexion_gym.tasks.tools import tool_schema
 from reflexion_gym.testing import check_task_env
@@ -252,3 +255,10 @@ def test_the_interval_of_pass_hat_holds_the_truth(tasks, repeats, k):
         low, high = pass_hat(results, "arm", k)["interval"]
         held += low <= 1 / (k + 1) <= high
     assert held >= 930  # With k = repeats it is Wilson's, which holds 93.5% for 20 tasks and a chance of 1/4.
+
+
+def test_a_conversation_replays_with_both_models_stored_replies(server, desk, tmp_path):
+    run, calls = evaluate(LibraryDesk, **desk, repeats=2), len(server.requests)
+    assert replay(run, tmp_path / "replay", EnvChoice(LibraryDesk)).summary() == run.summary()
+    assert regrade(run, env=LibraryDesk, out=tmp_path / "regrade").summary()["arms"] == run.summary()["arms"]
+    assert len(server.requests) == calls

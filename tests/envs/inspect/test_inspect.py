@@ -27,6 +27,8 @@ from reflexion_gym import (
 )
 from reflexion_gym.agents import ReActAgent, ToolAgent
 from reflexion_gym.checks.inspect_scores import reward_of
+from reflexion_gym.replaying.again import replay
+from reflexion_gym.replaying.stored_env import EnvChoice
 from reflexion_gym.testing import check_task_env
 from tests.conftest import cli, command, script_in
 from tests.programs.helpers import soon
@@ -80,6 +82,7 @@ def test_the_grader_is_the_envs_model_and_the_agent_never_sees_the_target():
     run = evaluate(INSPECT, env_args={"task": f"{SHAPES}@graded"}, **settings)
     assert [trial.success for trial in run.trials] == [False, True] and run.summary()["arms"]["reflexion"]["env_tokens"]
     assert "RAYLEIGH" in str(grader.calls) and "RAYLEIGH" not in str(agent.calls)
+    assert replay(run, Path("replay"), EnvChoice(allow_code=True)).summary() == run.summary()
 
 
 def test_tools_in_a_loop_with_several_calls_in_one_reply(server):
