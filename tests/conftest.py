@@ -24,6 +24,7 @@ if os.environ.get("PYTEST_XDIST_WORKER"):  # Torch's threads spin while they wai
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 collect_ignore_glob = ["*_suite.py"]  # Each has a tox env of its own, which names its file.
+collect_ignore = ["envs/inspect/shapes.py"]  # Tasks, which need Inspect.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
