@@ -14,7 +14,8 @@ T = TypeVar("T")
 _State = tuple[Any, Any]
 
 _turn = threading.RLock()
-_MOST_DEALS = 6
+_MOST_DEALS = 24
+_DEALS_ALIKE = 3
 
 
 class OwnRandomness:
@@ -26,17 +27,17 @@ class OwnRandomness:
 
     def deal(self, seed: int | None, reset: Callable[[], T]) -> T:
         """Calls `reset` with the generators seeded, so that it deals the same task whether it seeds them or not."""
-        start, previous = self._state if seed is None else _seeded(seed), None
+        start, ends = self._state if seed is None else _seeded(seed), []
         for _ in range(_MOST_DEALS):
             self._state = start
             with self._swapped_in():
                 dealt = reset()
-            end = _comparable(self._state)
-            self._draws = end != _comparable(start)
-            # Another thread may have drawn in between. Two deals that end in one state were both undisturbed.
-            if seed is None or not self._draws or end == previous or threading.active_count() == 1:
+            ends.append(_comparable(self._state))
+            self._draws = ends[-1] != _comparable(start)
+            # Another thread may have drawn in between. Two deals that it disturbed can still end in one state.
+            is_undisturbed = ends[-_DEALS_ALIKE:] == ends[-1:] * _DEALS_ALIKE or threading.active_count() == 1
+            if seed is None or not self._draws or is_undisturbed:
                 break
-            previous = end
         return dealt
 
     def playing(self) -> contextlib.AbstractContextManager[None]:
