@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.chat_server import Response
 from reflexion_gym import ConfigError, ContextOverflowError, FatalModelError, Model, ModelError, evaluate
+from reflexion_gym.core.errors import RefusedPromptError
 from tests.models.test_openai import HELLO, script
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec("litellm"), reason="needs litellm")]
@@ -77,7 +78,7 @@ print(reflexion_gym.Model("anthropic:{NAME}", base_url="{server.origin}")({HELLO
         (refusal(402, "billing_error", "Check your payment."), FatalModelError),
         (refusal(401, "authentication_error", "invalid x-api-key hush-hush-key"), FatalModelError),
         (refusal(404, "not_found_error", "model: none"), FatalModelError),
-        (refusal(400, "invalid_request_error", "Output blocked by content filtering policy"), ModelError),
+        (refusal(400, "invalid_request_error", "Output blocked by content filtering policy"), RefusedPromptError),
         (refusal(529, "overloaded_error", "Overloaded"), None),
         (refusal(429, "rate_limit_error", "Slow down."), None),
         (Response(0), None),
