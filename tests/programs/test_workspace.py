@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.chat_server import tool_calls
 from reflexion_gym import ConfigError, DataError, Model, RunFolderError, ServiceError, evaluate
+from reflexion_gym.envs.workspace.actions import command_in
 from reflexion_gym.envs.workspace.trees import digest_of, tree_of
 from reflexion_gym.testing import check_task_env
 from tests.conftest import cli
@@ -285,3 +286,7 @@ def test_a_rust_task_is_checked_by_cargo():
         env, "printf '\\n[[test]]\\nname = \"double\"\\ntest = false\\n' >> Cargo.toml; cargo build", "submit"
     )
     assert "Tests that failed: twenty_one." in info["feedback"] and "target" not in info["diff"]
+
+
+def test_the_words_between_two_code_blocks_are_no_command():
+    assert command_in("Try:\n```python\nx = 1\n```\nWhen it is saved, run:\n```shell\nls\n```\nDone.") == "ls"

@@ -14,9 +14,9 @@ TOOLS = (
     tool_schema(SUBMIT, "Hands in the files as they are now."),
 )
 
-_FENCED = re.compile(
-    r"^ {0,3}(`{3,})[ \t]*(?:bash|sh|shell|zsh|console)?[ \t]*\r?\n(.*?)(?:^ {0,3}\1[ \t\r]*$|\Z)", re.M | re.S
-)
+# A block in any language, so that the end of one is never taken for the start of another.
+_FENCED = re.compile(r"^ {0,3}(`{3,})([^`\n]*)\n(.*?)(?:^ {0,3}\1[ \t\r]*$|\Z)", re.M | re.S)
+_SHELLS = ("", "bash", "sh", "shell", "zsh", "console")
 _OPENS_AS_A_CALL = re.compile(
     r'^(?:\W*Action\W*)?(?:\[?\s*\{\s*"|```(?:json|tool)|\[?(?:shell|submit)\()', re.MULTILINE
 )
@@ -37,8 +37,9 @@ def command_in(action: str) -> str:
     if (label := action_label(head)) and _is_at_the_start_of_a_line(label):
         text = _without_the_next_turn(value_after(label) + text[len(label.string) :])
     text = text.strip()
-    if (fenced := _FENCED.search(text)) and "<<" not in text[: fenced.start()]:
-        text = fenced[2].strip()
+    fenced = next((block for block in _FENCED.finditer(text) if block[2].strip() in _SHELLS), None)
+    if fenced and "<<" not in text[: fenced.start()]:
+        text = fenced[3].strip()
     elif re.fullmatch(r"`[^`\n]+`", text):
         text = text[1:-1]
     return SUBMIT if _SUBMITS.fullmatch(text) else text
