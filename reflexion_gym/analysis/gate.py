@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist, fmean, pvariance
+from statistics import fmean, pvariance
 from typing import Literal, NamedTuple
 
 from reflexion_gym.analysis import statistics
@@ -17,7 +17,6 @@ from reflexion_gym.store.records import Job
 
 Answer = Literal["no worse", "too few tasks", "worse"]
 
-_Z = NormalDist().inv_cdf(1 - statistics.LEVEL / 2)
 _WHOLE = 60  # Shares of a task's repeats become whole numbers for the exact test.
 
 
@@ -35,7 +34,7 @@ def within_margin(differences: Sequence[float], margin: float) -> Shown:
     """
     mean, gained = fmean(differences), fmean(max(each, 0) for each in differences)
     variance = max(pvariance(differences), 2 * gained + margin - margin**2)
-    needed = math.floor(variance * (_Z / (mean + margin)) ** 2) + 1 if mean + margin > 1e-9 else None
+    needed = math.floor(variance * (statistics.Z / (mean + margin)) ** 2) + 1 if mean + margin > 1e-9 else None
     return Shown(needed is not None and len(differences) >= needed, needed)
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 LEVEL = 0.05
-_Z = NormalDist().inv_cdf(1 - LEVEL / 2)
+Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 _LARGEST_EXACT_TEST, _FEWEST_FOR_NORMAL = 5000, 50
 _T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}  # by degrees of freedom
 _POISSON_BOUNDS = (0.0, 0.0513, 0.3554, 0.8177)  # one-sided 95%, after 0 to 3 events
@@ -64,8 +64,8 @@ def _lower_bound(share: float, size: float, tasks: int) -> float:
     """Wilson's is too high after only a few successes, so there it is Poisson's (Brown, Cai and DasGupta, 2001)."""
 
     def wilson(share: float) -> float:
-        reach = _Z * math.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2))
-        return min(share, max(0.0, (share + _Z**2 / (2 * size) - reach) / (1 + _Z**2 / size)))
+        reach = Z * math.sqrt(share * (1 - share) / size + Z**2 / (4 * size**2))
+        return min(share, max(0.0, (share + Z**2 / (2 * size) - reach) / (1 + Z**2 / size)))
 
     few = _POISSON_BOUNDS[: 3 if tasks <= 50 else 4]
     if share * size >= len(few):
@@ -85,7 +85,7 @@ def paired_difference(clusters: Clusters) -> tuple[Estimate, float]:
 
     def bounds(added: float) -> tuple[float, float]:
         padded = np.append(means, (added, -added))
-        reach = (t_quantile(len(padded) - 1) if repeated else _Z) * float(padded.std()) / math.sqrt(len(padded))
+        reach = (t_quantile(len(padded) - 1) if repeated else Z) * float(padded.std()) / math.sqrt(len(padded))
         return min(value, float(padded.mean()) - reach), max(value, float(padded.mean()) + reach)
 
     (low, high), p_value = bounds(1), sign_flip_p_value([total for total, _ in clusters])
@@ -178,5 +178,5 @@ def sign_flip_p_value(differences: Sequence[int]) -> float:
 
 def t_quantile(degrees: int) -> float:
     """Student's t. Past the table, its Cornish-Fisher series is within 1%."""
-    series = _Z + (_Z**3 + _Z) / (4 * degrees) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * degrees**2)
+    series = Z + (Z**3 + Z) / (4 * degrees) + (5 * Z**5 + 16 * Z**3 + 3 * Z) / (96 * degrees**2)
     return _T_QUANTILES.get(degrees, series)

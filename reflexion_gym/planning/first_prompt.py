@@ -14,12 +14,10 @@ from reflexion_gym.experiment.evaluate import PreparedRun
 from reflexion_gym.experiment.trial_runner import seed_of
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.building import build_loop
+from reflexion_gym.registry.builtin import MODEL_AGENTS
 from reflexion_gym.store.records import Job
 from reflexion_gym.tasks.endings import discard_trial
 from reflexion_gym.tasks.task_sources import context_of, task_source, tools_of
-
-# Any other agent might pay where no meter can stop it, so it is not called.
-_SAFE_TO_CALL = ("react", "cot", "code", "tools")
 
 
 class _Listener(RefusingMeter):
@@ -58,7 +56,7 @@ def first_prompt(prepared: PreparedRun, arm: ArmPlan) -> list[Message] | None:
             lessons=arm.lessons,
         )
         episode, listener = loop.begin(job.task_id, observation, info, context_of(env)), _Listener()
-        if arm.roles["agent"].name in _SAFE_TO_CALL:
+        if arm.roles["agent"].name in MODEL_AGENTS:  # Any other might pay where no meter can stop it.
             with contextlib.suppress(WouldSpend), in_context(CallContext(listener)):
                 play_out(roles["agent"], Attempt(episode.prompt, episode.info(info), tools_of(env), _no_step))
         shown = {"instructions": episode.opening.instructions, "observation": episode.prompt}

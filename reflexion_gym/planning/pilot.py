@@ -29,7 +29,7 @@ class Costs(NamedTuple):
 
 def projection(pilot: Results, planned: Manifest, *, is_resumed: bool) -> Figures:
     """Returns the planned run's tokens, cost and smallest gains. If it resumes the pilot, that is paid already."""
-    done = {job for job in pilot.jobs if all(pilot.is_over(arm, job) for arm in pilot.rules)}
+    done = _finished_jobs(pilot)
     tasks = len({job.task_id for job in done})
     obstacles = list(_differences(pilot.manifest, planned))
     if tasks < _FEWEST_TASKS:
@@ -57,7 +57,7 @@ def costs_of(pilot: Results, arms: Sequence[str], unit: str) -> Costs | None:
     """Returns the costs in `tokens` or as `cost` in dollars, unless some are unknown. A task's repeats are averaged."""
     by_task: dict[str, list[float]] = defaultdict(list)
     of_trials: dict[str, list[float]] = defaultdict(list)  # by arm
-    for job in (job for job in pilot.jobs if all(pilot.is_over(arm, job) for arm in pilot.rules)):
+    for job in _finished_jobs(pilot):
         by_task[job.task_id].append(0)
         for trial in _trials(pilot, arms, job):
             usage = total_usage(paid_usage(trial) if len(arms) == len(pilot.rules) else trial.usage.values())
@@ -83,6 +83,10 @@ def smallest_gains(pilot: Results, arms: Sequence[str], tasks: int) -> list[Figu
             rate = compared["solved_b"] / compared["pairs"]
             gains.append({"a": compared["a"], "b": compared["b"], "gain": gain, "baseline_rate": rate})
     return gains
+
+
+def _finished_jobs(pilot: Results) -> list[Job]:
+    return [job for job in pilot.jobs if all(pilot.is_over(arm, job) for arm in pilot.rules)]
 
 
 def _trials(pilot: Results, arms: Sequence[str], job: Job) -> Iterator[RunTrial]:

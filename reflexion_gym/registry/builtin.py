@@ -4,6 +4,9 @@ from reflexion_gym.registry.envs import Recipe, register_env
 from reflexion_gym.registry.roles import register_agent, register_evaluator, register_reflector
 from reflexion_gym.registry.strategies import register_strategy
 
+# The agents that do nothing but call their `Model`, so a meter can refuse or answer all that they ask.
+MODEL_AGENTS = ("react", "cot", "code", "tools")
+
 
 def register_builtins() -> None:
     register_env(

@@ -5,14 +5,14 @@ from __future__ import annotations
 import bisect
 import contextlib
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.usage import FREE, Usage
 from reflexion_gym.store.error_records import ErrorRecord
 from reflexion_gym.store.index import Index
-from reflexion_gym.store.journal import Journal, JsonObject, read_journal
+from reflexion_gym.store.journal import Journal, read_journal, write_journal
 from reflexion_gym.store.manifest import ERRORS, FORMAT, NOTES, SPENDING, TRIALS, Manifest, write_manifest
 from reflexion_gym.store.records import Job, RunNote, RunTrial, note_from_json, note_to_json, paid_usage, to_json
 from reflexion_gym.store.spending import Payment
@@ -44,16 +44,16 @@ class NewRun:
     def finish(self, manifest: Manifest, newly_spent: Sequence[Usage | None]) -> None:
         """Writes the rest. The manifest comes last, so that half a folder is never taken for a run."""
         notes = [note for _, note in read_journal(self._source / NOTES, note_from_json) if self._keeps(note)]
-        self._write(NOTES, map(note_to_json, notes))
+        write_journal(self._folder / NOTES, map(note_to_json, notes))
         errors = [error for _, error in read_journal(self._source / ERRORS, ErrorRecord.from_json)]
-        self._write(ERRORS, (error.as_json() for error in (*errors, *self._errors)))
+        write_journal(self._folder / ERRORS, (error.as_json() for error in (*errors, *self._errors)))
         if len(self._positions) == len(self._old.entries) and (self._source / SPENDING).exists():
             shutil.copyfile(self._source / SPENDING, self._folder / SPENDING)
             spent = list(newly_spent)
         else:  # What a run would have paid that played only these trials.
             kept = [*self._usages, *(note.usage for note in notes if note.note.is_closing)]
             spent = [*(usage for usage in kept if usage not in (None, FREE)), *newly_spent]
-        self._write(SPENDING, (Payment(usage).as_json() for usage in spent))
+        write_journal(self._folder / SPENDING, (Payment(usage).as_json() for usage in spent))
         sittings = [each.model_copy(update={"trials": self._kept_of(each.trials)}) for each in manifest.sittings]
         editions = [each.model_copy(update={"since": self._kept_of(each.since)}) for each in manifest.editions]
         changes = {"format": FORMAT, "sittings": sittings, "editions": editions, "cache_folders": []}
@@ -66,8 +66,3 @@ class NewRun:
 
     def _kept_of(self, first_trials: int) -> int:
         return bisect.bisect_left(self._positions, first_trials)
-
-    def _write(self, name: str, rows: Iterable[JsonObject]) -> None:
-        with contextlib.closing(Journal(self._folder / name, durable=False)) as journal:
-            for row in rows:
-                journal.append(row)

@@ -20,6 +20,7 @@ from reflexion_gym.experiment.trial_runner import seed_of
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.episode import STOPPED, Episode, SuccessTest
 from reflexion_gym.loop.role import Role, build_role
+from reflexion_gym.registry.builtin import MODEL_AGENTS
 from reflexion_gym.replaying.stored_calls import MISSING, StoredCalls, stand_in_for
 from reflexion_gym.store.calls import ModelCall
 from reflexion_gym.store.manifest import Manifest
@@ -28,7 +29,6 @@ from reflexion_gym.tasks.endings import discard_trial, end_trial, take_step
 from reflexion_gym.tasks.task_sources import task_source, tools_of
 from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 
-_AGENTS_WITH_REPLIES = ("react", "cot", "code", "tools")
 _EVALUATORS_THAT_READ_THE_ENV = {
     "ground-truth": "ground-truth",
     "reflexion_gym.evaluators.ground_truth:GroundTruth": "ground-truth",
@@ -117,7 +117,7 @@ class Replayer:
         agent, calls = self._manifest.arms[stored.arm].agent, stored.calls
         # How a cut-off reply was read rests on more than its text.
         has_replies = calls is not None and not any(call.cut_off for call in calls)
-        if agent.name in _AGENTS_WITH_REPLIES and agent.model and has_replies and not self._is_regrade:
+        if agent.name in MODEL_AGENTS and agent.model and has_replies and not self._is_regrade:
             return build_role("agent", agent.name, stand_in_for(agent.model))
         return Role("agent", _StoredActions(stored))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -122,3 +123,10 @@ def _is_torn(line: bytes) -> bool:
     except ValueError:
         return True
     return False
+
+
+def write_journal(path: Path, rows: Iterable[JsonObject]) -> None:
+    """Appends all the rows, for a folder that becomes a run only once it is whole."""
+    with contextlib.closing(Journal(path, durable=False)) as journal:
+        for row in rows:
+            journal.append(row)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import itertools
 import re
@@ -14,7 +13,7 @@ from reflexion_gym.analysis.importing.sources import Outcome
 from reflexion_gym.core.errors import DataError, unknown_name
 from reflexion_gym.core.trial import Verdict
 from reflexion_gym.core.usage import Usage
-from reflexion_gym.store.journal import Journal, JsonObject
+from reflexion_gym.store.journal import JsonObject, write_journal
 from reflexion_gym.store.manifest import (
     ERRORS,
     FORMAT,
@@ -43,10 +42,8 @@ class Study(NamedTuple):
     def write(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         write_manifest(folder, self.manifest)
-        for name, rows in ((TRIALS, map(to_json, self.trials)), (ERRORS, iter(self.errors))):
-            with contextlib.closing(Journal(folder / name, durable=False)) as journal:
-                for row in rows:
-                    journal.append(row)
+        write_journal(folder / TRIALS, map(to_json, self.trials))
+        write_journal(folder / ERRORS, self.errors)
 
 
 def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, baseline: str | None, note: str) -> Study:
