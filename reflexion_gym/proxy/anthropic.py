@@ -74,6 +74,9 @@ class Anthropic(Protocol):
                     return event
         return None
 
+    def is_an_ending(self, event: Body) -> bool:
+        return event.get("type") in ("message_delta", "message_stop", "error")
+
     def answer_of(self, completion: Completion, model: str) -> Body:
         calls = completion.tool_calls
         blocks: list[Body] = [{"type": "text", "text": completion.text}] if completion.text or not calls else []

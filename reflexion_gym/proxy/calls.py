@@ -186,4 +186,5 @@ def _send(protocol: Protocol, body: Mapping[str, Any], request: Body, exchange: 
         return
     events = (event for event in protocol.events_of(body) if wants_usage(request) or not is_only_usage(event))
     exchange.begin()
+    exchange.hold_the_rest()
     exchange.write(b"".join(map(written, events)) + (DONE if isinstance(protocol, Chat) else b""))

@@ -44,6 +44,9 @@ class Chat(Protocol):
             return None
         return whole | {"object": "chat.completion", "choices": list(choices.values())}
 
+    def is_an_ending(self, event: Body) -> bool:
+        return bool(event.get("error")) or any(piece.get("finish_reason") for piece in event.get("choices") or ())
+
     def answer_of(self, completion: Completion, model: str) -> Body:
         message = with_reasoning(assistant_message(completion.text, completion.tool_calls), completion)
         reason = "length" if completion.cut_off else "tool_calls" if completion.tool_calls else "stop"

@@ -25,11 +25,15 @@ class Asked(NamedTuple):
 
 
 class Exchange:
-    """Writing never fails, since a call whose program has gone must still be read to its end and counted."""
+    """Writing never fails, since a call whose program has gone must still be read to its end and counted.
+
+    The end of an answer waits for `finish`. So a program's next call cannot begin before this one is counted.
+    """
 
     def __init__(self, start_response: StartResponse) -> None:
         self._start_response = start_response
         self._write: Callable[[bytes], object] | None = None
+        self._held: list[bytes] | None = None
 
     @property
     def has_begun(self) -> bool:
@@ -37,6 +41,7 @@ class Exchange:
 
     def send(self, status: int, content: bytes, headers: Headers) -> None:
         self.begin(status, [*headers, ("Content-Length", str(len(content)))])
+        self.hold_the_rest()
         self.write(content)
 
     def send_json(self, body: Any, status: int = HTTPStatus.OK) -> None:
@@ -52,5 +57,16 @@ class Exchange:
 
     def write(self, piece: bytes) -> None:
         assert self._write
+        if self._held is not None:
+            self._held.append(piece)
+            return
         with contextlib.suppress(OSError):
             self._write(piece)
+
+    def hold_the_rest(self) -> None:
+        self._held = self._held or []
+
+    def finish(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            self.write(b"".join(held))

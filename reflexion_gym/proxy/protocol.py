@@ -38,6 +38,10 @@ class Protocol(ABC):
         """Returns the answer that a stream's events make, its error, or `None` if it broke off."""
 
     @abstractmethod
+    def is_an_ending(self, event: Body) -> bool:
+        """Returns whether this event of a stream tells a program that the answer is over."""
+
+    @abstractmethod
     def answer_of(self, completion: Completion, model: str) -> Body:
         """Returns the answer that a server would send for this completion."""
 

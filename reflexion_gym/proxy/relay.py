@@ -130,7 +130,7 @@ class Relay:
             answer = self._upstream.send(asked, json.dumps(sent).encode())
             self._provider.has_answered = True
             if answer.is_stream:
-                body: Any = protocol.assembled(list(self._streamed(answer, request, exchange)))
+                body: Any = protocol.assembled(list(self._streamed(protocol, answer, request, exchange)))
             else:
                 content = self._upstream.without_key(b"".join(answer.pieces))
                 body = parsed(content)
@@ -148,10 +148,12 @@ class Relay:
         fault = classify(answer.status, body, CaseInsensitiveDict(answer.headers))
         return _Refusal(fault._replace(may_be_billed=answer.is_stream), answer, content)
 
-    def _streamed(self, answer: Answer, request: Body, exchange: Exchange) -> Iterator[Body]:
-        """Yields the data of each event, once the program has been sent it."""
+    def _streamed(self, protocol: Protocol, answer: Answer, request: Body, exchange: Exchange) -> Iterator[Body]:
+        """Passes each event on to the program, and yields its data."""
         exchange.begin(answer.status, answer.headers)
         for sent, data in events_in(answer.pieces):
+            if protocol.is_an_ending(data):
+                exchange.hold_the_rest()
             if wants_usage(request) or not is_only_usage(data):
                 exchange.write(self._upstream.without_key(sent))
             yield data

@@ -60,6 +60,9 @@ class Responses(Protocol):
                 return {"error": event.get("error") or event}
         return None
 
+    def is_an_ending(self, event: Body) -> bool:
+        return event.get("type") in (*_LAST_EVENTS, "error")
+
     def answer_of(self, completion: Completion, model: str) -> Body:
         output: list[Body] = []
         if completion.text or not completion.tool_calls:

@@ -86,6 +86,7 @@ class Proxy:
                 self._context.copy().run(self._answer, request, exchange)
             else:
                 exchange.refuse(HTTPStatus.UNAUTHORIZED, "This is not the token of this trial.")
+            exchange.finish()
         finally:
             with self._changed:
                 self._answering -= 1

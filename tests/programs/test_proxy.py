@@ -1,6 +1,7 @@
 import contextlib
 import json
 import threading
+import time
 
 import openai
 import pytest
@@ -39,8 +40,8 @@ HELLO = {"model": "mine", "messages": [{"role": "user", "content": "Hello"}]}
 
 
 @contextlib.contextmanager
-def proxying(model, temperature=None):
-    meter = UsageCollector()
+def proxying(model, temperature=None, meter_type=UsageCollector):
+    meter = meter_type()
     with in_context(CallContext(meter)):
         calls = ProgramCalls(model, temperature, None)
         proxy = Proxy(calls)
@@ -180,6 +181,31 @@ def test_a_piece_of_a_stream_arrives_before_the_next_is_sent(server, model):
             assert next(chunks).choices[0].delta.content == "a"
         has_arrived.set()  # The program has hung up, and the call is counted all the same.
     assert [turn.completion.text for turn in proxy.calls.turns] == ["ab"] and proxy.spent[0].total_tokens == 7
+
+
+class SlowMeter(UsageCollector):
+    def charge(self, usage):
+        time.sleep(0.1)
+        super().charge(usage)
+
+
+@pytest.mark.parametrize(
+    ("path", "stream", "end"),
+    [
+        ("chat/completions", False, b"Hi"),
+        ("chat/completions", True, b'"finish_reason": "stop"'),
+        ("responses", True, b"response.completed"),
+        ("messages", True, b"end_turn"),
+    ],
+)
+def test_a_call_is_counted_before_the_program_sees_its_end(server, model, path, stream, end):
+    speak_all_three(server, lambda request: "Hi")
+    asked = HELLO | {"input": "Hello", "stream": stream}
+    with proxying(model, meter_type=SlowMeter) as proxy:
+        headers = {"Authorization": f"Bearer {proxy.token}"}
+        with requests.post(f"{proxy.origin}/v1/{path}", json=asked, headers=headers, stream=True) as answer:
+            assert any(end in line for line in answer.iter_lines(chunk_size=1))
+            assert len(proxy.spent) == len(proxy.calls.turns) == 1
 
 
 def test_a_call_needs_the_token_of_its_own_trial(server, model):
