@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ _State = tuple[Any, Any]
 
 _turn = threading.RLock()
 _MOST_DEALS = 24
-_DEALS_ALIKE = 3
+_ENOUGH_ENDS_ALIKE = 5
 
 
 class OwnRandomness:
@@ -26,17 +26,20 @@ class OwnRandomness:
         self._draws = True
 
     def deal(self, seed: int | None, reset: Callable[[], T]) -> T:
-        """Calls `reset` with the generators seeded, so that it deals the same task whether it seeds them or not."""
-        start, ends = self._state if seed is None else _seeded(seed), []
+        """Calls `reset` with the generators seeded, so that it deals the same task whether it seeds them or not.
+
+        `reset` returns the task's opening. Another thread may draw in between, so it is called until two deals agree.
+        """
+        start = self._state if seed is None else _seeded(seed)
+        ends, openings = [], []
         for _ in range(_MOST_DEALS):
             self._state = start
             with self._swapped_in():
                 dealt = reset()
             ends.append(_comparable(self._state))
+            openings.append(repr(dealt))
             self._draws = ends[-1] != _comparable(start)
-            # Another thread may have drawn in between. Two deals that it disturbed can still end in one state.
-            is_undisturbed = ends[-_DEALS_ALIKE:] == ends[-1:] * _DEALS_ALIKE or threading.active_count() == 1
-            if seed is None or not self._draws or is_undisturbed:
+            if seed is None or not self._draws or threading.active_count() == 1 or _have_settled(ends, openings):
                 break
         return dealt
 
@@ -52,6 +55,17 @@ class OwnRandomness:
                 yield
             finally:
                 self._state = _swap(callers)
+
+
+def _have_settled(ends: Sequence[object], openings: Sequence[str]) -> bool:
+    """A disturbed deal can end in the right state, as a shuffle skips some draws. So the openings must agree too."""
+    if _last_are_alike(ends, 2) and _last_are_alike(openings, 2):
+        return True
+    return _last_are_alike(ends, _ENOUGH_ENDS_ALIKE)  # An opening that holds the time, say, never repeats.
+
+
+def _last_are_alike(values: Sequence[object], count: int) -> bool:
+    return len(values) >= count and all(value == values[-1] for value in values[-count:])
 
 
 def _seeded(seed: int | None) -> _State:

@@ -51,22 +51,40 @@ def test_the_callers_generators_are_left_alone():
     assert random.getstate() == before
 
 
-def test_a_draw_by_another_thread_does_not_change_the_task():
-    class Disturbed(OldStyle):
-        times = 1
-
-        def reset(self):
-            if self.times:
-                self.times -= 1
-                random.random()
-            return super().reset()
-
+@pytest.fixture
+def another_thread():
     waiting = threading.Timer(60, print)
     waiting.start()
-    try:
-        assert as_text_env(Disturbed()).reset(seed=3) == as_text_env(OldStyle()).reset(seed=3)
-    finally:
-        waiting.cancel()
+    yield
+    waiting.cancel()
+
+
+class Shuffled(OldStyle):
+    """One of its deals loses a draw, as it would to another thread."""
+
+    def __init__(self, disturbed_deal=None):
+        self.deals, self.disturbed_deal = 0, disturbed_deal
+
+    def reset(self):
+        self.deals += 1
+        if self.deals == self.disturbed_deal:
+            random.random()
+        return random.sample(range(81), 81)
+
+
+@pytest.mark.parametrize("disturbed_deal", [1, 2, 3])
+def test_a_draw_by_another_thread_does_not_change_the_task(another_thread, disturbed_deal):
+    for seed in range(40):
+        assert as_text_env(Shuffled(disturbed_deal)).reset(seed=seed) == as_text_env(Shuffled()).reset(seed=seed)
+
+
+def test_an_opening_that_never_repeats_is_dealt_only_a_few_times(another_thread):
+    class Numbered(Shuffled):
+        def reset(self):
+            return {"cards": super().reset(), "deal": self.deals}
+
+    as_text_env(inner := Numbered()).reset(seed=1)
+    assert inner.deals == 5
 
 
 def test_an_env_of_numbers_becomes_one_of_text():

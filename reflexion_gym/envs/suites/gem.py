@@ -51,8 +51,12 @@ class GEMEnv(SeededSuite):
             raise unknown_name("game", game, sorted(known))
         if game.startswith(_PUZZLES):
             require_gradable_dataset(game.removeprefix(_PUZZLES))
+
+        def make_game() -> None:
+            self._game = self._suite.make(game, **self._options)
+
         try:
-            self._game = self._randomness.deal(0, lambda: self._suite.make(game, **self._options))
+            self._randomness.deal(0, make_game)
         except (TypeError, ValueError, AssertionError) as error:
             advice = "Correct its options" if self._options else "Give it options, or choose another"
             raise ConfigError(f"GEM refuses to make {game} with these options: {error}. {advice}.") from None

@@ -53,11 +53,16 @@ class ReasoningGymEnv(SeededSuite):
         self._require_training_tasks()
 
     def _deal(self, seed: int) -> tuple[Any, dict[str, Any]]:
-        def generate() -> tuple[Any, dict[str, Any]]:
-            dataset = self._suite.create_dataset(self._name, size=1, seed=seed, **self._options)
-            return dataset, dataset[0]
+        dealt = []
 
-        return self._randomness.deal(seed, generate)
+        def generate() -> str:
+            dataset = self._suite.create_dataset(self._name, size=1, seed=seed, **self._options)
+            entry = dataset[0]
+            dealt.append((dataset, entry))
+            return str(entry["question"])
+
+        self._randomness.deal(seed, generate)
+        return dealt[-1]
 
     def _open(self, seed: int) -> str:
         self._dataset, self._entry = self._deal(seed)

@@ -67,12 +67,12 @@ class TextArenaEnv(SeededSuite):
         return opening, self._game
 
     def _open(self, seed: int) -> str:
-        def open_game() -> None:
+        def open_game() -> str:
             self._game = self._suite.make(self._name, **self._options)
             self._game.reset(num_players=1, seed=seed)
+            return self._news()
 
-        self._randomness.deal(seed, open_game)
-        return self._news()
+        return self._randomness.deal(seed, open_game)
 
     def parse(self, action: str) -> str:
         reply = turn_of(action, Dialect(asked=self._first_observation))
