@@ -257,10 +257,8 @@ class _MeteredSteps:
         if self._agent_owns_loop or self._account.in_flight.given_up:  # It may pay for a model that we do not see.
             self._account.may_go_on()
         with self._meters["env"].counting():
-            observation, reward, terminated, truncated, info = take_step(self._env, action)
-            self._episode.record(action, observation, float(reward), info)
-            if terminated or truncated or self._episode.is_cut_off:
-                self.trial = self._episode.finished(terminated, info, self._success)
+            observation, _, _, _, info = result = take_step(self._env, action)
+            self.trial = self._episode.stepped(action, result, self._success)
         return observation, self._episode.info(info) | self._hints, self.trial is not None
 
     def stop(self) -> Trial:

@@ -11,6 +11,7 @@ from reflexion_gym.core.trial import EndReason, Step, Trial, Verdict, changed
 from reflexion_gym.core.usage import Reply
 
 SuccessTest = Callable[[str, float, Info], bool]
+_FromEnv = tuple[str, float, bool, bool, Info]
 REPETITION = "repetition"
 STOPPED = "(The agent stopped.)"
 
@@ -54,6 +55,12 @@ class Episode:
         """Whether the model spent its whole limit before it wrote an action, which ends the trial."""
         return bool(self.steps) and self.steps[-1].cut_off and not self.steps[-1].action.strip()
 
+    def stepped(self, action: str, result: _FromEnv, success: SuccessTest | None) -> Trial | None:
+        """Adds the env's answer to an action, and returns the trial if that has ended it."""
+        observation, reward, terminated, truncated, info = result
+        self.record(action, observation, float(reward), info)
+        return self.finished(terminated, info, success) if terminated or truncated or self.is_cut_off else None
+
     def finished(self, terminated: bool, info: Info, success: SuccessTest | None) -> Trial:
         """Returns the trial, with its truth, after the env's last step."""
         if self.is_cut_off:
@@ -72,7 +79,7 @@ class Episode:
             return self._trial("finished", bool(succeeded))
         return self._trial("loop" if info.get("stopped") == REPETITION else "step-limit", bool(succeeded))
 
-    def stopped(self, last: tuple[str, float, bool, bool, Info] | None, success: SuccessTest | None) -> Trial:
+    def stopped(self, last: _FromEnv | None, success: SuccessTest | None) -> Trial:
         """Returns the trial of an agent that stopped before the end. `last` is what the env said to that."""
         if last is not None:
             observation, reward, terminated, _, info = last

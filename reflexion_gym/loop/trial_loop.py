@@ -160,7 +160,7 @@ class TrialLoop:
     def judge(self, trial: Trial) -> Trial:
         """Returns the trial with its verdict. One that ended without an answer fails, and no evaluator is asked."""
         if trial.end_reason in UNJUDGED_ENDS:
-            return changed(trial, verdict=Verdict(False, 0.0, format_feedback(trial)))
+            return changed(trial, verdict=verdict_without_an_answer(trial))
         return changed(trial, verdict=_as_verdict(self.evaluator(self.as_roles_see_it(trial))))
 
     def record(self, judged: Trial) -> Trial:
@@ -209,6 +209,10 @@ class TrialLoop:
     def _due_note(self, strategy: BoundStrategy, subject: LoggedTrial, before: Sequence[LogPrefix]) -> DueNote:
         trial = subject.seen_by(strategy.name, blind=not self.evaluator.sees_truth)
         return DueNote(subject, strategy, trial, self._past(strategy, trial.task_id, before))
+
+
+def verdict_without_an_answer(trial: Trial) -> Verdict:
+    return Verdict(False, 0.0, format_feedback(changed(trial, verdict=None)))
 
 
 def _as_verdict(answer: object) -> Verdict:

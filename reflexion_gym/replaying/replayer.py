@@ -12,14 +12,14 @@ import gymnasium as gym
 from reflexion_gym.core.errors import ReflexionError
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.rules import UNJUDGED_ENDS
-from reflexion_gym.core.transcript import format_feedback
-from reflexion_gym.core.trial import Trial, Verdict, changed
+from reflexion_gym.core.trial import Trial, changed
 from reflexion_gym.core.usage import Reply, Usage
 from reflexion_gym.experiment.plan import EnvPlan
 from reflexion_gym.experiment.trial_runner import seed_of
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.episode import STOPPED, Episode, SuccessTest
 from reflexion_gym.loop.role import Role, build_role
+from reflexion_gym.loop.trial_loop import verdict_without_an_answer
 from reflexion_gym.registry.builtin import MODEL_AGENTS
 from reflexion_gym.replaying.stored_calls import MISSING, StoredCalls, stand_in_for
 from reflexion_gym.store.calls import ModelCall
@@ -79,7 +79,7 @@ class Replayer:
     def judged(self, trial: RunTrial) -> RunTrial:
         """Returns the trial with a new verdict, if that follows from the env. A model's or a user's verdict stays."""
         if trial.end_reason in UNJUDGED_ENDS:
-            return changed(trial, verdict=Verdict(False, 0.0, format_feedback(changed(trial, verdict=None))))
+            return changed(trial, verdict=verdict_without_an_answer(trial))
         name = _EVALUATORS_THAT_READ_THE_ENV.get(self._manifest.arms[trial.arm].evaluator.name)
         return trial if name is None else changed(trial, verdict=build_role("evaluator", name, None)(trial))
 
@@ -94,10 +94,9 @@ class Replayer:
 
         def take(action: str) -> tuple[str, Info, bool]:
             with meter.answering():
-                observation, reward, terminated, truncated, info = take_step(env, action)
-            episode.record(action, observation, float(reward), info)
-            if terminated or truncated or episode.is_cut_off:
-                ended.append(episode.finished(terminated, info, self._success))
+                observation, _, _, _, info = result = take_step(env, action)
+            if trial := episode.stepped(action, result, self._success):
+                ended.append(trial)
             return observation, episode.info(info), bool(ended)
 
         with StoredCalls(_calls_of("agent", stored)).answering():

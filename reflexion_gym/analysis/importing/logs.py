@@ -28,10 +28,19 @@ _FULL_MARKS = 1 - 1e-6  # as tau-bench has it
 
 
 def kind_of(path: Path) -> Kind:
+    return _kind_and_first_record(path)[0]
+
+
+def _kind_and_first_record(path: Path) -> tuple[Kind, Row]:
+    """A log of Inspect is one large record, which is worth parsing only once."""
     suffix = Path(path.name.removesuffix(".gz")).suffix.lower()
     if suffix not in JSON_SUFFIXES:
-        return "eval" if suffix == ".eval" else "table"
-    first = _first_record(path)
+        return "eval" if suffix == ".eval" else "table", Row()
+    first = next(json_rows(path, text_chunks(path, max_bytes=MAX_BYTES, chunk_bytes=1 << 26)), Row())
+    return _kind_of_json(path, first), first
+
+
+def _kind_of_json(path: Path, first: Row) -> Kind:
     if isinstance(first.get("eval"), dict) and "status" in first:
         return "inspect"
     if "traj" in first and "reward" in first:
@@ -45,7 +54,7 @@ def kind_of(path: Path) -> Kind:
 
 
 def outcomes_in(path: Path, scorer: str | None) -> Iterator[Outcome]:
-    kind = kind_of(path)
+    kind, first = _kind_and_first_record(path)
     if kind == "atif":
         raise DataError(
             f"{path} is an ATIF trajectory, which has no outcome. Import a table with the columns arm, task_id, trial, "
@@ -53,7 +62,7 @@ def outcomes_in(path: Path, scorer: str | None) -> Iterator[Outcome]:
         )
     if kind in ("eval", "inspect"):
         try:
-            yield from inspect_outcomes(path, read_eval_file(path) if kind == "eval" else _first_record(path), scorer)
+            yield from inspect_outcomes(path, read_eval_file(path) if kind == "eval" else first, scorer)
         except (LookupError, TypeError, AttributeError) as error:
             if isinstance(error, ReflexionError):
                 raise
@@ -64,10 +73,6 @@ def outcomes_in(path: Path, scorer: str | None) -> Iterator[Outcome]:
 
 def arm_of(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
-
-
-def _first_record(path: Path) -> Row:
-    return next(json_rows(path, text_chunks(path, max_bytes=MAX_BYTES, chunk_bytes=1 << 26)), Row())
 
 
 def _tau_bench_outcomes(path: Path) -> Iterator[Outcome]:
