@@ -131,7 +131,7 @@ def run_study(folder: Path, study: str, base_url: str, out: Path) -> Learned:
         },
         arms=arms_of(study, out),
         train=in_seeded_order(train, 0)[:TRAINING_TASKS],
-        batch=TRAINING_TASKS,  # Training prompts then hold no memory, and the studies share their first attempts.
+        batch=TRAINING_TASKS,  # Training prompts then hold no memory, which keeps them short.
         checkpoints=1,
         workers=8,
         out=out / study,
