@@ -98,8 +98,8 @@ def write_notes(
     strategy: Strategy = None,
     namespace: AnyNamespace = None,
     limit: Annotated[int | None, typer.Option(help="Stop after so many notes.")] = None,
-    max_cost: Annotated[float | None, typer.Option(help="Stop after so many US dollars.")] = None,
-    max_tokens_total: Annotated[int | None, typer.Option(help="Stop after so many tokens.")] = None,
+    max_cost: options.MaxCost = None,
+    max_tokens_total: options.MaxTokensTotal = None,
     backlog: Annotated[int, typer.Option(help="Also so many of the trials from before this strategy.")] = 0,
     retry: Annotated[bool, typer.Option("--retry", help="Also the notes that were set aside.")] = False,
 ) -> None:

@@ -27,6 +27,8 @@ MaxTokens = Annotated[int | None, typer.Option(help="The most tokens in one repl
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 RunPaths = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders of runs.")]
 OneArm = Annotated[str | None, typer.Option(help="Use only this arm.")]
+MaxCost = Annotated[float | None, typer.Option(help="Stop after so many US dollars.")]
+MaxTokensTotal = Annotated[int | None, typer.Option(help="Stop after so many tokens.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}

@@ -10,10 +10,11 @@ import typer
 
 from reflexion_gym.analysis.run import Run, load_run
 from reflexion_gym.cli import options
-from reflexion_gym.cli.output import TASK_ERRORS, print_summary, say
+from reflexion_gym.cli.output import TASK_ERRORS, UNFINISHED, print_summary, say
 from reflexion_gym.cli.report import add_report
 from reflexion_gym.core.keyless import without_keys
 from reflexion_gym.replaying import again
+from reflexion_gym.replaying.purchases import BudgetSpentError
 from reflexion_gym.replaying.stored_env import EnvChoice
 
 _Env = Annotated[str | None, typer.Option("--env", metavar="ENV", help="Use this env: an id, or module:attribute.")]
@@ -52,16 +53,30 @@ def regrade(
     data: options.Data = None,
     env_args: options.EnvArgs = None,
     allow_code: _AllowCode = False,
+    max_cost: options.MaxCost = None,
+    max_tokens_total: options.MaxTokensTotal = None,
     as_json: options.Json = False,
 ) -> None:
     """Grade a run's stored actions with another check, into a new run. The agent is not called.
 
-    Exits with 1 if some outcomes are unknown, and 2 for bad input.
+    Exits with 1 if some outcomes are unknown, 2 for bad input, and 3 if a budget stopped it.
 
     Example: reflexion-gym regrade runs/first --env my_tasks:make_env --out runs/mended
     """
     arguments = options.env_arguments(env_args, None, data)
-    regraded = again.regrade(folder, out=out, env=env, env_args=arguments, allow_code=allow_code)
+    try:
+        regraded = again.regrade(
+            folder,
+            out=out,
+            env=env,
+            env_args=arguments,
+            allow_code=allow_code,
+            max_cost=max_cost,
+            max_tokens_total=max_tokens_total,
+        )
+    except BudgetSpentError as error:
+        say(str(error))
+        raise typer.Exit(UNFINISHED) from None
     status = print_summary(regraded, as_json=as_json)
     add_report([regraded], out)
     raise typer.Exit(status)

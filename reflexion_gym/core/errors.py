@@ -111,6 +111,12 @@ def require_seconds(name: str, value: object) -> float:
     return value
 
 
+def require_dollars(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+        raise ConfigError(f"{name} must be a number of dollars above 0, not {value!r}.")
+    return value
+
+
 def require_action(action: object) -> str:
     if not isinstance(action, str):
         raise TypeError(f"An action must be a str, not {type(action).__name__}.")

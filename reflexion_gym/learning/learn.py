@@ -17,12 +17,12 @@ from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, 
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import RefusingMeter, UsageCollector
 from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION, using_prompt_version
+from reflexion_gym.experiment.account import Unfinished
 from reflexion_gym.experiment.evaluate import PreparedRun, new_run_path, prepare
 from reflexion_gym.experiment.plan import plan_env
 from reflexion_gym.experiment.ray_executor import ray_cluster
 from reflexion_gym.experiment.spec import Arm, RunSpec
 from reflexion_gym.experiment.validation import taking_fields_of
-from reflexion_gym.learning.account import Unfinished
 from reflexion_gym.learning.division import Division, divide
 from reflexion_gym.learning.final_test import play_test
 from reflexion_gym.learning.learned import Learned, evidence_in

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from reflexion_gym.analysis.run import results_of
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.experiment.account import Unfinished
 from reflexion_gym.experiment.spec import Arm
-from reflexion_gym.learning.account import Unfinished
 from reflexion_gym.learning.learners import Learner, first_attempt_spec, most_training_trials
 from reflexion_gym.learning.record import Checkpoint
 from reflexion_gym.learning.stages import Stages

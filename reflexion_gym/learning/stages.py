@@ -16,11 +16,11 @@ from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.experiment.account import Account, BetweenRunsMeter, Unfinished
 from reflexion_gym.experiment.evaluate import PreparedRun, play_run, prepare
 from reflexion_gym.experiment.ledger import Budget, BudgetSpent
 from reflexion_gym.experiment.spec import RunSpec
 from reflexion_gym.experiment.worker import message_of, raise_if_fatal
-from reflexion_gym.learning.account import Account, BetweenRunsMeter, Unfinished
 from reflexion_gym.learning.division import Division
 from reflexion_gym.learning.record import Checkpoint, Record, write_record
 from reflexion_gym.learning.spec import LearnSpec

@@ -9,7 +9,7 @@ from typing import Any
 from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.analysis.scores import Figures, usage_of
-from reflexion_gym.learning.account import spending_by_folder
+from reflexion_gym.experiment.account import spending_by_folder
 from reflexion_gym.learning.final_test import NO_MEMORY, PLACEBO, SKILL
 from reflexion_gym.learning.finding import finding, summary_text
 from reflexion_gym.learning.record import Record

@@ -11,9 +11,9 @@ from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged_chain
 from reflexion_gym.core.naming import in_seeded_order
 from reflexion_gym.core.rules import Rules
+from reflexion_gym.experiment.account import Unfinished
 from reflexion_gym.experiment.streams import Training
 from reflexion_gym.experiment.worker import message_of, raise_if_fatal
-from reflexion_gym.learning.account import Unfinished
 from reflexion_gym.learning.division import Task
 from reflexion_gym.learning.learners import Learner, training_spec
 from reflexion_gym.learning.record import Checkpoint, Fate

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from reflexion_gym.core.errors import ConfigError, require_count, require_flag, unknown_name
+from reflexion_gym.core.errors import ConfigError, require_count, require_dollars, require_flag, unknown_name
 from reflexion_gym.core.event_loop import in_thread
 from reflexion_gym.core.log import new_trial_id
 from reflexion_gym.core.naming import text_hash, time_now
@@ -259,8 +259,8 @@ class MemoryStore:
     def _writers(self, max_cost: float | None) -> dict[str, BoundStrategy]:
         strategies = [each for each, reader in zip(self._strategies, self._readers, strict=True) if reader.writes_notes]
         model = None if self._model is None or not strategies else as_model(self._model, "write_notes")
-        if max_cost is not None and (not isinstance(max_cost, int | float) or not max_cost > 0):
-            raise ConfigError(f"max_cost must be a number of dollars above 0, not {max_cost!r}.")
+        if max_cost is not None:
+            require_dollars("max_cost", max_cost)
         if max_cost is not None and model is not None and has_no_price(model):
             raise ConfigError(f"max_cost needs a price, and none is known for {model.spec}. Use max_tokens_total.")
         wanted = wants_reflector(strategies, self._reflector, model)

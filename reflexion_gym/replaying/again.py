@@ -11,15 +11,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.core.errors import ConfigError, DataError
+from reflexion_gym.core.errors import ConfigError, DataError, require_count, require_dollars
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.prompt_versions import using_prompt_version
+from reflexion_gym.experiment.ledger import Budget
 from reflexion_gym.experiment.plan import EnvFactory, EnvPlan
 from reflexion_gym.experiment.worker import message_of, raise_if_fatal
 from reflexion_gym.files.writing import new_folder
 from reflexion_gym.loop.episode import SuccessTest
 from reflexion_gym.processes.visibility import keep_private
 from reflexion_gym.replaying.new_run import NewRun
+from reflexion_gym.replaying.purchases import Purchases
 from reflexion_gym.replaying.replayer import Replayer, with_outcome_of
 from reflexion_gym.replaying.stored_env import EnvChoice, env_of, success_of
 from reflexion_gym.store.index import Entry, Index
@@ -40,22 +42,34 @@ def regrade(
     env_args: Mapping[str, Any] | None = None,
     success: SuccessTest | None = None,
     allow_code: bool = False,
+    max_cost: float | None = None,
+    max_tokens_total: int | None = None,
 ) -> Run:
     """Has another check grade a run's stored actions, and returns the new run in `out`. The agent is not called.
 
     The check comes with `env`, or with `env_args` or `success` for the run's own env. Where the new verdict calls for
     a trial that was never played, the outcome is unknown. `allow_code` lets code run that only the run names.
+
+    `max_cost` and `max_tokens_total` bound the calls of a check that asks a model. A regrade that is stopped writes
+    no run, and pays for no reply again when it is repeated with the same `out`.
     """
-    return _again(run, Path(out).expanduser(), EnvChoice(env, env_args, success, allow_code), is_regrade=True)
+    budget = Budget(
+        None if max_cost is None else require_dollars("max_cost", max_cost),
+        None if max_tokens_total is None else require_count("max_tokens_total", max_tokens_total),
+    )
+    run, folder = run if isinstance(run, Run) else Run(run), Path(out).expanduser()
+    purchases = Purchases(folder, results_of(run).index.manifest, budget)
+    with purchases.kept_unless_finished():
+        return _again(run, folder, EnvChoice(env, env_args, success, allow_code), purchases)
 
 
 def replay(run: Run, out: Path, choice: EnvChoice) -> Run:
     """Plays the run again from its stored replies, and returns the new run in `out`. It pays for nothing."""
-    return _again(run, out, choice, is_regrade=False)
+    return _again(run, out, choice, None)
 
 
-def _again(run: Run | str | os.PathLike[str], out: Path, choice: EnvChoice, *, is_regrade: bool) -> Run:
-    run = run if isinstance(run, Run) else Run(run)
+def _again(run: Run, out: Path, choice: EnvChoice, purchases: Purchases | None) -> Run:
+    """Only a regrade has `purchases`."""
     index = results_of(run).index
     old = index.manifest
     if old.imported:
@@ -66,14 +80,15 @@ def _again(run: Run | str | os.PathLike[str], out: Path, choice: EnvChoice, *, i
     for path in (run.path, out):
         keep_private(os.path.abspath(path))
     with using_prompt_version(old.prompt_version), new_folder(out) as folder, contextlib.ExitStack() as cleanup:
-        replayer = cleanup.enter_context(contextlib.closing(Replayer(old, plan, success, is_regrade=is_regrade)))
+        payer = purchases.meter if purchases else None
+        replayer = cleanup.enter_context(contextlib.closing(Replayer(old, plan, success, payer)))
         _require_its_tasks(replayer, old)
         new = NewRun(index, folder, cleanup)
         changes = _play_all(index, replayer, new)
         manifest = old.model_copy(update={"id": secrets.token_hex(8), "made_from": old.run_id})
-        if is_regrade:
+        if purchases:
             manifest = _of_a_regrade(manifest, plan, success, replayer, changes)
-        new.finish(manifest, replayer.spent)
+        new.finish(manifest, purchases.payments() if purchases else [])
     return Run(out)
 
 

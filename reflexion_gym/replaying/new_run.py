@@ -41,7 +41,7 @@ class NewRun:
         sitting = max(0, len(self._old.manifest.sittings) - 1)
         self._errors.append(ErrorRecord(arm, job, number, time_now(), message, "", sitting=sitting))
 
-    def finish(self, manifest: Manifest, newly_spent: Sequence[Usage | None]) -> None:
+    def finish(self, manifest: Manifest, newly_paid: Sequence[Payment]) -> None:
         """Writes the rest. The manifest comes last, so that half a folder is never taken for a run."""
         notes = [note for _, note in read_journal(self._source / NOTES, note_from_json) if self._keeps(note)]
         write_journal(self._folder / NOTES, map(note_to_json, notes))
@@ -49,11 +49,11 @@ class NewRun:
         write_journal(self._folder / ERRORS, (error.as_json() for error in (*errors, *self._errors)))
         if len(self._positions) == len(self._old.entries) and (self._source / SPENDING).exists():
             shutil.copyfile(self._source / SPENDING, self._folder / SPENDING)
-            spent = list(newly_spent)
+            paid = list(newly_paid)
         else:  # What a run would have paid that played only these trials.
             kept = [*self._usages, *(note.usage for note in notes if note.note.is_closing)]
-            spent = [*(usage for usage in kept if usage not in (None, FREE)), *newly_spent]
-        write_journal(self._folder / SPENDING, (Payment(usage).as_json() for usage in spent))
+            paid = [*(Payment(usage) for usage in kept if usage not in (None, FREE)), *newly_paid]
+        write_journal(self._folder / SPENDING, (payment.as_json() for payment in paid))
         sittings = [each.model_copy(update={"trials": self._kept_of(each.trials)}) for each in manifest.sittings]
         editions = [each.model_copy(update={"since": self._kept_of(each.since)}) for each in manifest.editions]
         changes = {"format": FORMAT, "sittings": sittings, "editions": editions, "cache_folders": []}

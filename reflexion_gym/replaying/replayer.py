@@ -10,10 +10,11 @@ from typing import Any
 import gymnasium as gym
 
 from reflexion_gym.core.errors import ReflexionError
+from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.rules import UNJUDGED_ENDS
 from reflexion_gym.core.trial import Trial, changed
-from reflexion_gym.core.usage import Reply, Usage
+from reflexion_gym.core.usage import Reply
 from reflexion_gym.experiment.plan import EnvPlan
 from reflexion_gym.experiment.trial_runner import seed_of
 from reflexion_gym.loop.attempt import Attempt, play_out
@@ -43,19 +44,16 @@ class UnknownOutcomeError(ReflexionError):
 class Replayer:
     """The memory, the usage and the times of a trial stay as they were recorded.
 
-    For a regrade, the stored actions are taken, and a new check may pay for its own calls, which `spent` lists.
+    A regrade has a `payer` for the new check's own calls, and takes the stored actions.
     Otherwise a built-in agent reads its stored replies again, and nothing is paid.
     """
 
-    def __init__(self, manifest: Manifest, plan: EnvPlan, success: SuccessTest | None, *, is_regrade: bool) -> None:
-        self.spent: list[Usage | None] = []
+    def __init__(self, manifest: Manifest, plan: EnvPlan, success: SuccessTest | None, payer: Meter | None) -> None:
         self._manifest = manifest
         self._success = success
-        self._is_regrade = is_regrade
-        setting_up = StoredCalls((), may_pay=is_regrade)
-        with setting_up.answering():
+        self._payer = payer
+        with StoredCalls((), payer).answering():
             env = plan.make()
-        self.spent += setting_up.spent
         self.env: gym.Env[str, str] = StopOnLoop(env, max_steps=None) if manifest.env.stop_on_loop else env
 
     def close(self) -> None:
@@ -65,12 +63,11 @@ class Replayer:
     def played_again(self, stored: RunTrial, first: RunTrial) -> RunTrial:
         """Returns the trial without a new verdict. `first` opens its chain, and has the calls made once per task."""
         calls = [*_calls_of("env", stored), *(_calls_of("env", first) if first is not stored else ())]
-        meter = StoredCalls(calls, may_pay=self._is_regrade)
+        meter = StoredCalls(calls, self._payer)
         try:
             with meter.answering():
                 trial = self._played(stored, meter)
         finally:
-            self.spent += meter.spent
             discard_trial(self.env)
         if meter.has_missed:  # An env may have caught the error.
             raise UnknownOutcomeError(MISSING)
@@ -116,7 +113,7 @@ class Replayer:
         agent, calls = self._manifest.arms[stored.arm].agent, stored.calls
         # How a cut-off reply was read rests on more than its text.
         has_replies = calls is not None and not any(call.cut_off for call in calls)
-        if agent.name in MODEL_AGENTS and agent.model and has_replies and not self._is_regrade:
+        if agent.name in MODEL_AGENTS and agent.model and has_replies and self._payer is None:
             return build_role("agent", agent.name, stand_in_for(agent.model))
         return Role("agent", _StoredActions(stored))
 

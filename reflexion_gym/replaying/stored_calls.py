@@ -7,7 +7,7 @@ import json
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from reflexion_gym.core.call_context import CallContext, at_work
 from reflexion_gym.core.errors import ContextOverflowError
@@ -28,12 +28,11 @@ class MissingReplyError(ContextOverflowError):
 
 
 class StoredCalls(Meter):
-    """Gives each stored reply once. With `may_pay`, other calls go to their model, and `spent` lists what they cost."""
+    """Gives each stored reply once. Other calls go to the `payer`, or are errors if there is none."""
 
-    def __init__(self, calls: Iterable[ModelCall], *, may_pay: bool = False) -> None:
+    def __init__(self, calls: Iterable[ModelCall], payer: Meter | None = None) -> None:
         self.has_missed = False
-        self.spent: list[Usage | None] = []
-        self._may_pay = may_pay
+        self._payer = payer
         self._calls: dict[str, deque[ModelCall]] = defaultdict(deque)
         for call in calls:
             self._calls[_key(call.messages)].append(call)
@@ -44,7 +43,8 @@ class StoredCalls(Meter):
 
     @contextlib.contextmanager
     def open_call(self, request: Request) -> Iterator[OpenCall]:
-        waiting = self._calls[_key(request.messages)]
+        key = _key(request.messages)
+        waiting = self._calls[key]
         if waiting and waiting[0].model in (None, request.model["name"]):
             call = waiting.popleft()
             details: dict[str, Any] = {name: getattr(call, name) for name in ("tool_calls", "cut_off", "reasoning")}
@@ -52,17 +52,23 @@ class StoredCalls(Meter):
             return
         if request.function is _no_model:
             self._miss()
-        with super().open_call(request) as opened:
+        # The payer files the reply under the messages, which must be the same when a stopped regrade goes on.
+        with self._paying().open_call(request._replace(messages=json.loads(key))) as opened:
             yield opened
 
     def may_spend(self) -> None:
-        if not self._may_pay:
-            self._miss()
+        self._paying().may_spend()
 
     def charge(self, usage: Usage | None) -> None:
-        self.spent.append(usage)
+        self._paying().charge(usage)
 
-    def _miss(self) -> None:
+    def charge_unanswered(self, assumed: Usage | None) -> None:
+        self._paying().charge_unanswered(assumed)
+
+    def _paying(self) -> Meter:
+        return self._payer or self._miss()
+
+    def _miss(self) -> NoReturn:
         self.has_missed = True
         raise MissingReplyError(MISSING)
 

@@ -53,6 +53,10 @@ class Spending:
             self.assumed_dollars += assumed.cost or 0
 
 
+def read_payments(folder: Path) -> list[Payment]:
+    return [payment for _, payment in read_journal(folder / SPENDING, _payment)]
+
+
 def read_spending(folder: Path) -> Spending:
     spending = Spending()
     for _, payment in read_journal(folder / SPENDING, _payment):

@@ -214,6 +214,67 @@ def test_a_new_grader_is_paid_once_for_a_shared_trial_and_never_gets_the_old_one
     assert len(asked) == 16
 
 
+def judged_by_a_server():
+    judge = Model("openai:judge", base_url=Path("judge-url").read_text(), price=(1e5, 1e5), max_retries=0)
+    return FunctionEnv(
+        data=ROWS, check=lambda row, answer: judge([{"role": "user", "content": row["id"] + answer}]).text == "yes"
+    )
+
+
+@pytest.fixture
+def judge(server):
+    server.respond = lambda request: "yes"
+    Path("judge-url").write_text(server.url)
+    run_digits(strict, "run")
+    return server
+
+
+@pytest.mark.parametrize("budget", [["--max-tokens-total", 10], ["--max-cost", 1]])
+def test_a_budget_stops_a_regrade_and_nothing_is_paid_twice(judge, budget):
+    command = ["regrade", "run", "--env", f"{__name__}:judged_by_a_server"]
+    assert "Raise it and regrade again" in cli(*command, "--out", "new", *budget, status=3).stderr
+    paid = len(judge.requests)
+    assert 0 < paid < 16 and not Path("new").exists()
+    cli(*command, "--out", "new", *budget, status=3)
+    assert len(judge.requests) == paid
+    cli(*command, "--out", "new")
+    assert len(judge.requests) == 16 and not Path(".new.regrade").exists()
+    cli(*command, "--out", "at-once")
+    assert figures(load_run("new")) == figures(load_run("at-once"))
+
+
+def test_nor_after_an_interruption(judge):
+    def interrupted():
+        env = judged_by_a_server()
+        step = env.step
+
+        def step_or_stop(action):
+            if len(judge.requests) == 5:
+                raise KeyboardInterrupt
+            return step(action)
+
+        env.step = step_or_stop
+        return env
+
+    with pytest.raises(KeyboardInterrupt):
+        regrade("run", env=interrupted, out="new")
+    assert regrade("run", env=judged_by_a_server, out="new").summary()["arms"]["retry"]["solved"] == 16
+    assert len(judge.requests) == 16
+
+
+def test_a_budget_that_cannot_be_kept_is_refused(judge):
+    def unpriced():
+        model = Model("openai:judge", base_url=judge.url)
+        return FunctionEnv(data=ROWS, check=lambda row, answer: bool(model([{"role": "user", "content": answer}])))
+
+    with pytest.raises(ConfigError, match="without a price"):
+        regrade("run", env=unpriced, out="new", max_cost=1)
+    assert len(judge.requests) == 1
+    for budget in ({"max_cost": 0}, {"max_cost": "1"}, {"max_tokens_total": -1}):
+        with pytest.raises(ConfigError, match=next(iter(budget))):
+            regrade("run", env=judged_by_a_server, out="other", **budget)
+
+
 def test_an_env_that_answers_otherwise_in_mid_trial_leaves_it_unknown():
     class Terse(GuessEnv):
         def start(self, task):

@@ -15,6 +15,7 @@ from reflexion_gym import (
     ConfigError,
     Model,
     ModelError,
+    ReflexionError,
     ReflexionWarning,
     ReflexionWrapper,
     ScriptedModel,
@@ -24,6 +25,7 @@ from reflexion_gym import (
     learn,
     load_run,
     play,
+    regrade,
 )
 from reflexion_gym.agents import ReActAgent, ToolAgent
 from reflexion_gym.checks.inspect_scores import reward_of
@@ -83,6 +85,25 @@ def test_the_grader_is_the_envs_model_and_the_agent_never_sees_the_target():
     assert [trial.success for trial in run.trials] == [False, True] and run.summary()["arms"]["reflexion"]["env_tokens"]
     assert "RAYLEIGH" in str(grader.calls) and "RAYLEIGH" not in str(agent.calls)
     assert replay(run, Path("replay"), EnvChoice(allow_code=True)).summary() == run.summary()
+
+
+def test_a_regrade_with_another_grader_keeps_to_its_budget(server):
+    settings = {"model": ScriptedModel(["Water."] * 3), "models": {"env": ScriptedModel(["GRADE: I"] * 3)}}
+    run = evaluate(
+        INSPECT,
+        env_args={"task": f"{SHAPES}@graded"},
+        arms=["retry"],
+        max_trials=1,
+        repeats=3,
+        progress=False,
+        **settings,
+    )
+    server.respond = lambda request: "GRADE: C"
+    again = {"env_args": {"model": Model("openai:m", base_url=server.url)}, "out": "new", "allow_code": True}
+    with pytest.raises(ReflexionError, match="budget is spent"):
+        regrade(run, max_tokens_total=1, **again)
+    assert len(server.requests) == 1
+    assert [trial.success for trial in regrade(run, **again).trials] == [True] * 3 and len(server.requests) == 3
 
 
 def test_tools_in_a_loop_with_several_calls_in_one_reply(server):

@@ -1,4 +1,4 @@
-"""One budget for all the runs of a `learn`, and for the calls that it makes between them."""
+"""One budget for work in several folders, such as a `learn`, and for the calls that it makes outside any run."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ from reflexion_gym.store.spending import Payment, Spending, read_spending
 
 
 class Unfinished(BaseException):
-    """Ends a `learn` that a resume can finish. No `Exception`, so that a learner's own `except` lets it through."""
+    """Ends work that a resume can finish. No `Exception`, so that a user's own `except` lets it through."""
 
 
 def spending_by_folder(folder: Path) -> dict[Path, Spending]:
-    """Returns what each folder of a `learn` has paid."""
+    """Returns what this folder and each one within it has paid."""
     return {file.parent: read_spending(file.parent) for file in sorted(folder.rglob(SPENDING))}
 
 
 class Account:
-    """What a `learn` has spent, against its budget."""
+    """What a folder and those within it have spent, against one budget."""
 
     def __init__(self, folder: Path, budget: Budget) -> None:
         self._budget = budget
