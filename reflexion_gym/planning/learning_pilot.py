@@ -1,9 +1,11 @@
-"""What a small `learn` says about a planned one."""
+"""What a small `learn` says about a planned one. `benchmarks/learning_plan_calibration.py` checks the range."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from statistics import fmean
 
+from reflexion_gym.analysis.results import Results
 from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.core.errors import DataError
@@ -11,10 +13,13 @@ from reflexion_gym.learning.record import Record, holds_learning, read_record
 from reflexion_gym.learning.summary import learning_summary
 from reflexion_gym.planning import forecasts
 from reflexion_gym.planning.pilot import costs_of, no_projection, smallest_gains
+from reflexion_gym.store.manifest import MANIFEST
 
-_ROUGH = (
-    "Each stage is scaled by its number of tasks, and the range is that of the test's tasks. A skill that grows "
-    "longer, or fewer candidates that are dropped early, can take the cost beyond it."
+_GROWTH = 1.5  # how much dearer a longer training may make each stage, as the memories fill
+_LEAST_VALIDATION = 0.5  # the share that is left of it, if more candidates are dropped early
+_WHY_WIDE = (
+    "The range is wide, since the cost depends on which skill wins, and on how many candidates are dropped early. "
+    "A learner of your own whose memory has no bound can cost more."
 )
 
 
@@ -28,15 +33,19 @@ def learning_projection(folder: Path, planned: Record) -> Figures:
     if (pilot.env, pilot.learners) != (planned.env, planned.learners):
         return no_projection("The pilot gives no projection, as it has another env or other learners.")
     test, before, after = results_of(Run(folder / pilot.test)), _work(pilot), _work(planned)
+    validations = [results_of(Run(file.parent)) for file in folder.glob(f"*/validation/*/{MANIFEST}")]
     figures: Figures = {"pilot_tasks": sum(pilot.sizes.values()), "tokens": None, "cost": None}
     for unit in ("tokens", "cost"):
-        costs = costs_of(test, list(test.rules), unit)
+        costs, attempts = costs_of(test, list(test.rules), unit), _costs_of_an_attempt(validations, unit)
         paid = {stage: summary["paid"][stage] for stage in after}
-        if costs and not any(each["is_lower_bound"] or each[unit] is None for each in paid.values()):
-            total = sum(paid[stage][unit] * after[stage] / before[stage] for stage in after)
-            spread = forecasts.total_of(*costs, planned.sizes["test"])
-            figures[unit] = [total * each / (spread.value or 1) for each in spread]
-    return {**figures, "gains": smallest_gains(test, list(test.rules), planned.sizes["test"]), "remarks": [_ROUGH]}
+        if costs and attempts and not any(each["is_lower_bound"] or each[unit] is None for each in paid.values()):
+            scaled = {stage: paid[stage][unit] * after[stage] / before[stage] for stage in after}
+            low, high = _bounds(scaled, attempts, after["test"])
+            chance = forecasts.total_of(*costs, planned.sizes["test"])
+            mean = chance.value or 1
+            figures[unit] = [sum(scaled.values()), low * chance.low / mean, high * chance.high / mean]
+    gains = smallest_gains(test, list(test.rules), planned.sizes["test"])
+    return {**figures, "gains": gains, "remarks": [_WHY_WIDE]}
 
 
 def _work(record: Record) -> dict[str, int]:
@@ -49,3 +58,19 @@ def _work(record: Record) -> dict[str, int]:
         "test": sizes["test"],
     }
     return {stage: number * record.repeats for stage, number in tasks.items()}
+
+
+def _costs_of_an_attempt(validations: list[Results], unit: str) -> list[float]:
+    """Returns the mean cost of an attempt with each candidate, the empty skill among them."""
+    known = filter(None, (costs_of(each, list(each.rules), unit) for each in validations))
+    return [fmean(costs.of_tasks) for costs in known]
+
+
+def _bounds(scaled: dict[str, float], attempts: list[float], test_tasks: int) -> tuple[float, float]:
+    """Returns the total if the cheapest candidate wins, and if the dearest does, whose placebo costs as much again."""
+    cheapest_test = min(scaled["test"], test_tasks * min(attempts))
+    dearest_test = max(scaled["test"], test_tasks * (min(attempts) + 2 * max(attempts)))
+    return (
+        scaled["training"] + _LEAST_VALIDATION * scaled["validation"] + cheapest_test,
+        _GROWTH * (scaled["training"] + scaled["validation"] + dearest_test),
+    )

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.learning_plan_calibration import Setting, projected_and_real
 from benchmarks.plan_calibration import gain_is_found, range_holds
 from reflexion_gym import load_run
 from tests.conftest import cli
@@ -82,3 +83,9 @@ def test_the_range_holds_nine_times_in_ten(setting):
 def test_the_stated_gain_is_found_about_four_times_in_five():
     draw = np.random.default_rng(0)
     assert 0.72 < np.mean([gain_is_found(draw, 50, 134, 0.08) for _ in range(200)]) < 0.88
+
+
+@pytest.mark.slow
+def test_the_range_of_a_learn_holds_when_memories_fill_and_no_skill_wins():
+    (expected, low, high), real = projected_and_real(Setting(effect=-0.2, words=5, sizes=(100, 50, 100)), seed=100)
+    assert low < expected < real < high < 5 * low

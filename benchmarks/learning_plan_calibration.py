@@ -1,0 +1,92 @@
+"""How often the range that a dry run projects for a `learn` holds its real cost.
+
+python -m benchmarks.learning_plan_calibration [--runs 4]
+
+The pilot and the whole are real runs of `learn` with the usual learners. The model is simulated, and a call costs a
+token for every four characters. Put TMPDIR on a memory disk, since each trial is synced.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import itertools
+import random
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reflexion_gym import Completion, FunctionEnv, Usage, learn
+from reflexion_gym.learning.record import read_record
+from reflexion_gym.planning.learning_pilot import learning_projection
+
+PILOT = 20
+BASE_RATE = 0.4
+
+
+class Setting(NamedTuple):
+    """One kind of study."""
+
+    effect: float  # of any memory, on the chance to solve a task
+    words: int  # in a usual task
+    sizes: tuple[int, int, int]  # of train, validation and test
+
+
+SETTINGS = [Setting(*each) for each in itertools.product((0.25, 0.0, -0.2), (5, 100), ((100, 50, 100), (40, 20, 400)))]
+
+
+def make_env(setting: Setting, seed: int) -> FunctionEnv:
+    draw = random.Random(seed)
+    rows: list[dict[str, str]] = []
+    for split, size in zip(("train", "validation", "test"), setting.sizes, strict=True):
+        for number in range(size):
+            words = [f"w{draw.randrange(300)}" for _ in range(1 + int(setting.words * draw.lognormvariate(0, 0.5)))]
+            rows.append({"id": f"{split}{number}", "split": split, "question": f"Task {len(rows)}: {' '.join(words)}"})
+    return FunctionEnv(data=rows, check=lambda row, answer: answer == "right", solution=lambda row: "right")
+
+
+def reply(setting: Setting, messages: Sequence[Any]) -> Completion:
+    prompt = "\n".join(message["content"] for message in messages)
+    draw = random.Random(prompt)
+    has_memory = prompt.count("Task ") > 1 or "earlier tasks" in prompt
+    answer = "right" if draw.random() < BASE_RATE + setting.effect * has_memory else "wrong"
+    rule = " ".join(f"r{draw.randrange(1000)}" for _ in range(20))
+    text = f"Rule: {rule}" if "<right>" in prompt else f"{rule}\nAction: {answer}"
+    return Completion(text, Usage(len(prompt) // 4, len(text) // 4))
+
+
+def tokens_of_a_learn(setting: Setting, seed: int, out: Path, limit: int | None) -> int:
+    env, model = functools.partial(make_env, setting, seed), functools.partial(reply, setting)
+    paid = learn(env, model=model, seed=seed, limit=limit, workers=1, out=out, progress=False).summary()["paid"]
+    return int(paid["learning"]["tokens"] + paid["test"]["tokens"])
+
+
+def projected_and_real(setting: Setting, seed: int) -> tuple[list[float], int]:
+    with tempfile.TemporaryDirectory() as folder:
+        pilot, whole = Path(folder, "pilot"), Path(folder, "whole")
+        tokens_of_a_learn(setting, seed, pilot, PILOT)
+        real = tokens_of_a_learn(setting, seed, whole, None)
+        return learning_projection(pilot, read_record(whole))["tokens"], real
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=4)
+    runs = parser.parse_args().runs
+    with ProcessPoolExecutor() as pool:
+        for setting in SETTINGS:
+            outcomes = list(pool.map(functools.partial(projected_and_real, setting), range(runs)))
+            held = sum(low <= real <= high for (_, low, high), real in outcomes)
+            ratios = [real / expected for (expected, _, _), real in outcomes]
+            width = max(high / low for (_, low, high), _ in outcomes)
+            print(
+                f"{setting}: the range holds {held} of {runs}. The real cost is {min(ratios):.2f} to {max(ratios):.2f} "
+                f"times the expected. The top of a range is at most {width:.1f} times its bottom.",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
