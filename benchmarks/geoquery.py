@@ -28,6 +28,8 @@ OUTCOMES = Path(__file__).with_name("outcomes") / "geoquery.csv"
 STUDIES = ("solutions", "right-or-wrong", "gepa")
 TRAINING_TASKS = 160
 MOST_SECONDS = 3600  # for one call, as the model may be on a slow CPU
+MOST_NOTE_TOKENS = 400
+MOST_GEPA_TOKENS = 1200  # It writes a whole text at once, which the limit for a note cuts off.
 MOST_SQL_STEPS = 2000  # thousands of SQLite's instructions
 Row = Mapping[str, Any]
 
@@ -122,13 +124,13 @@ def tokens_of_learning(folder: Path) -> int:
 
 def run_study(folder: Path, study: str, base_url: str, out: Path) -> Learned:
     train = [row["id"] for row in questions(folder) if row["split"] == "train"]
+    most_tokens = MOST_GEPA_TOKENS if study == "gepa" else MOST_NOTE_TOKENS
+    writer = Model("openai:smollm3", base_url=base_url, temperature=0, max_tokens=most_tokens, timeout=MOST_SECONDS)
     learned = learn(
         functools.partial(make_env, folder, study != "right-or-wrong"),
         agent_factory=SqlAgent,
         model=Model("openai:smollm3", base_url=base_url, timeout=MOST_SECONDS),
-        models={
-            "reflector": Model("openai:smollm3", base_url=base_url, temperature=0, max_tokens=400, timeout=MOST_SECONDS)
-        },
+        models={"reflector": writer},
         arms=arms_of(study, out),
         train=in_seeded_order(train, 0)[:TRAINING_TASKS],
         batch=TRAINING_TASKS,  # Training prompts then hold no memory, which keeps them short.
