@@ -15,9 +15,9 @@ import functools
 import json
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reflexion_gym import Arm, FunctionEnv, Learned, Model, Past, Strategy, Trial, learn
 from reflexion_gym.analysis import statistics
@@ -32,6 +32,18 @@ MOST_NOTE_TOKENS = 400
 MOST_GEPA_TOKENS = 1200  # It writes a whole text at once, which the limit for a note cuts off.
 MOST_SQL_STEPS = 2000  # thousands of SQLite's instructions
 Row = Mapping[str, Any]
+
+
+class Figure(NamedTuple):
+    """One arm against another, on the same questions."""
+
+    questions: int
+    arm: str
+    right: int
+    baseline: str
+    baseline_right: int
+    points: str
+    p_value: float
 
 
 def rows_of(database: Path, sql: str) -> set[tuple[Any, ...]]:
@@ -170,18 +182,15 @@ def add_outcomes(folder: Path, study: str, learned: Learned) -> None:
         writer.writerows(table.values())
 
 
-def print_figures() -> None:
+def figures() -> Iterator[Figure]:
     table = read_outcomes()
     pairs = [(f"{study}/{arm}", f"{study}/no-memory") for study in STUDIES for arm in ("skill", "placebo")]
-    for name, rows in (("all", table), ("new templates", [row for row in table if row["new_template"] == "1"])):
+    for rows in (table, [row for row in table if row["new_template"] == "1"]):
         for one, other in [*pairs, ("solutions/skill", "gepa/skill")]:
             if both := [(int(row[one]), int(row[other])) for row in rows if row.get(one) and row.get(other)]:
                 gain, p_value = statistics.paired_difference([(a - b, 1) for a, b in both])
-                solved = [sum(column) for column in zip(*both, strict=True)]
-                print(
-                    f"{name}, {len(both)} questions: {one} {solved[0]}, {other} {solved[1]}, "
-                    f"{100 * gain.value:+.1f} points [{100 * gain.low:.1f}, {100 * gain.high:.1f}], p = {p_value:.2g}"
-                )
+                points = f"{100 * gain.value:+.1f} [{100 * gain.low:.1f}, {100 * gain.high:.1f}]"
+                yield Figure(len(both), one, sum(a for a, _ in both), other, sum(b for _, b in both), points, p_value)
 
 
 def main() -> None:
@@ -195,7 +204,11 @@ def main() -> None:
         learned = run_study(given.folder, given.study, given.base_url, given.out)
         print(learned.summary())
         add_outcomes(given.folder, given.study, learned)
-    print_figures()
+    for each in figures():
+        print(
+            f"Of {each.questions} questions: {each.arm} {each.right}, {each.baseline} {each.baseline_right}, "
+            f"{each.points} points, p = {each.p_value:.2g}"
+        )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,10 @@
+from benchmarks.geoquery import figures
+from tests.conftest import ROOT
+
+
+def test_the_results_page_has_the_gains_that_the_kept_outcomes_give():
+    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    gains = [each for each in figures() if each.arm.endswith("/skill") and each.baseline.endswith("/no-memory")]
+    assert {each.questions for each in gains} == {270, 61}
+    for each in gains:
+        assert f"| {each.right} | {each.baseline_right} | {each.points} |" in page
