@@ -8,3 +8,10 @@ def test_the_results_page_has_the_gains_that_the_kept_outcomes_give():
     assert {each.questions for each in gains} == {270, 61}
     for each in gains:
         assert f"| {each.right} | {each.baseline_right} | {each.points} |" in page
+
+
+def test_the_results_page_has_the_lead_over_gepa_that_the_kept_outcomes_give():
+    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    (lead,) = [each for each in figures() if each.baseline == "gepa/skill" and each.questions == 270]
+    points, interval = lead.points.removeprefix("+").split(" ", 1)
+    assert f"ahead of it by {points} points {interval}" in page
