@@ -12,6 +12,7 @@ from reflexion_gym.core.errors import (
     FatalModelError,
     MissingExtraError,
     ModelError,
+    RefusedPromptError,
     ServiceError,
 )
 from reflexion_gym.files.descriptors import is_out_of_descriptors
@@ -109,6 +110,11 @@ def is_outage(error: BaseException) -> bool:
         if isinstance(cause, ServiceError) or kinds & _CONNECTION_ERRORS:
             return True
     return False
+
+
+def may_work_later(error: BaseException) -> bool:
+    """Returns whether it is an outage that may pass. A server that turned a prompt down would do so again."""
+    return is_outage(error) and not any(isinstance(cause, RefusedPromptError) for cause in _causes(error))
 
 
 def _causes(error: BaseException) -> list[BaseException]:

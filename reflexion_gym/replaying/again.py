@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.core.errors import ConfigError, DataError, require_count, require_dollars
+from reflexion_gym.core.errors import ConfigError, DataError, ModelError, ServiceError, require_count, require_dollars
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.experiment.ledger import Budget
@@ -19,6 +19,7 @@ from reflexion_gym.experiment.plan import EnvFactory, EnvPlan
 from reflexion_gym.experiment.worker import message_of, raise_if_fatal
 from reflexion_gym.files.writing import new_folder
 from reflexion_gym.loop.episode import SuccessTest
+from reflexion_gym.models.faults import may_work_later
 from reflexion_gym.processes.visibility import keep_private
 from reflexion_gym.replaying.new_run import NewRun
 from reflexion_gym.replaying.purchases import Purchases
@@ -50,8 +51,8 @@ def regrade(
     The check comes with `env`, or with `env_args` or `success` for the run's own env. Where the new verdict calls for
     a trial that was never played, the outcome is unknown. `allow_code` lets code run that only the run names.
 
-    `max_cost` and `max_tokens_total` bound the calls of a check that asks a model. A regrade that is stopped writes
-    no run, and pays for no reply again when it is repeated with the same `out`.
+    `max_cost` and `max_tokens_total` bound the calls of a check that asks a model. A regrade that a budget or that
+    model's outage stops writes no run, and pays for no reply again when it is repeated with the same `out`.
     """
     budget = Budget(
         None if max_cost is None else require_dollars("max_cost", max_cost),
@@ -120,6 +121,7 @@ def _play_all(index: Index, replayer: Replayer, new: NewRun) -> _Changes:
             trial = replayer.judged(_played(index, replayer, stored, firsts))
         except Exception as error:  # noqa: BLE001
             raise_if_fatal(error)
+            _raise_if_worth_repeating(error, stored)
             unknown[key] = message_of(error)
             continue
         new.add_trial(position, trial)
@@ -133,6 +135,16 @@ def _play_all(index: Index, replayer: Replayer, new: NewRun) -> _Changes:
     for (arm, job), message in unknown.items():
         new.add_error(arm, job, message)
     return _Changes(sum(each.has_changed for chain in chains.values() for each in chain), len(unknown))
+
+
+def _raise_if_worth_repeating(error: Exception, stored: RunTrial) -> None:
+    """The new run cannot be resumed, so an outage would leave the outcome unknown for good."""
+    # A ServiceError may come every time, as from a scorer that cannot read its grader's stored reply.
+    if may_work_later(error) and not isinstance(error, ServiceError):
+        raise ModelError(
+            f"The check met an outage at the task {stored.task_id!r:.80}, so there is no new run yet. "
+            f"{message_of(error)} Repeat the same command or call to go on."
+        ) from None
 
 
 def _played(index: Index, replayer: Replayer, stored: RunTrial, firsts: dict[Job, list[RunTrial]]) -> RunTrial:
@@ -175,7 +187,7 @@ def _of_a_regrade(
     """Returns the manifest with the new env, and with a caveat that says what the regrade could not know."""
     caveat = f"This run was graded again, which changed the truth of {changes.trials} trials."
     if changes.unknown:
-        caveat += f" {changes.unknown} outcomes are unknown, as the run does not hold what would have followed."
+        caveat += f" {changes.unknown} outcomes are unknown, and the run's errors say why."
     if changes.trials:
         caveat += " Notes and memories are still those that the old feedback led to."
     base, data = replayer.env.unwrapped, plan.arguments.get("data")

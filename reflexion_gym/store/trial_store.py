@@ -16,13 +16,13 @@ from pathlib import Path
 
 import filelock
 
-from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, RefusedPromptError
+from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning
 from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged, new_trial_id
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.files.locations import is_a_url
-from reflexion_gym.models.faults import is_outage, would_stop_every_call
+from reflexion_gym.models.faults import may_work_later, would_stop_every_call
 from reflexion_gym.store.journal import Journal, JsonObject, encode_line, read_journal
 from reflexion_gym.store.records import trial_fields, trial_to_json
 
@@ -94,10 +94,9 @@ class TrialStore:
         except Exception as error:
             if would_stop_every_call(error):
                 raise
-            may_pass = is_outage(error) and not isinstance(error, RefusedPromptError)
             with self._opened() as file:
                 file.append({"on": None, "failed_on": trial_id, "strategy": strategy})
-                if may_pass and file.failures[trial_id, strategy] < _MOST_FAILURES:
+                if may_work_later(error) and file.failures[trial_id, strategy] < _MOST_FAILURES:
                     raise
             message = f"The note of {strategy} on the trial {trial_id} is set aside, as it failed: {error}"
             warnings.warn(redact(message), ReflexionWarning, stacklevel=1)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import chat_server
 from reflexion_gym import (
     Completion,
     ConfigError,
@@ -260,6 +261,27 @@ def test_nor_after_an_interruption(judge):
         regrade("run", env=interrupted, out="new")
     assert regrade("run", env=judged_by_a_server, out="new").summary()["arms"]["retry"]["solved"] == 16
     assert len(judge.requests) == 16
+
+
+def test_nor_after_an_outage_of_the_judge_which_leaves_no_outcome_unknown(judge):
+    judge.respond = lambda request: chat_server.error(503, "overloaded") if len(judge.requests) == 6 else "yes"
+    command = ["regrade", "run", "--env", f"{__name__}:judged_by_a_server", "--out", "new"]
+    said = cli(*command, status=2).stderr
+    assert "outage at the task" in said and "overloaded" in said and "Traceback" not in said
+    assert not Path("new").exists()
+    cli(*command)
+    assert load_run("new").summary()["arms"]["retry"]["solved"] == 16 and len(judge.requests) == 16 + 1
+
+
+def test_a_prompt_that_the_judge_always_refuses_leaves_only_its_task_unknown(judge):
+    def respond(request):
+        is_refused = request["messages"][0]["content"].startswith("q7")
+        return chat_server.error(400, "flagged by moderation") if is_refused else "yes"
+
+    judge.respond = respond
+    regraded = regrade("run", env=judged_by_a_server, out="new")
+    assert {error["task_id"] for error in regraded.errors} == {"q7"}
+    assert regraded.summary()["arms"]["retry"]["solved"] == 15
 
 
 def test_a_budget_that_cannot_be_kept_is_refused(judge):
