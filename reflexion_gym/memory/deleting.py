@@ -10,7 +10,7 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.trial import Recall
 from reflexion_gym.memory import folds, terms
-from reflexion_gym.memory.copies import Passages, texts_of_trial
+from reflexion_gym.memory.copies import Answer, Passages, said_by_others, said_by_the_agent
 from reflexion_gym.memory.database import Connection
 from reflexion_gym.memory.items import Item, digest_of, digests_in
 from reflexion_gym.memory.rows import Namespace, in_batches, recalls_in
@@ -32,12 +32,16 @@ def delete_trials(db: Connection, namespace: Namespace, chains: Collection[str],
     ids = {row.id for row in trials}
     notes = _notes(db, namespace.id)
     own = [note for note in notes if note.trial in ids]
-    texts = [text for row in trials for text in texts_of_trial(row.body, row.verdict)]
-    passages, first = Passages(texts), min((row.number for row in trials), default=0)
+    heard = Passages.of(text for row in trials for text in said_by_others(row.body, row.verdict))
+    said = Passages.of(text for row in trials for text in said_by_the_agent(row.body))
+    noted = Passages.of(json.loads(note.note) for note in own)
+    answers = _answers(db, namespace.id, leaving_out=ids)
+    passages = (heard | said | noted).without_stock_phrases(answers, from_outside=heard | (noted - said))
+    quotes = passages - (noted - heard - said)
     derived = [
         note
         for note in notes
-        if not ids.isdisjoint(json.loads(note.trials_read)) or passages.are_in(json.loads(note.note))
+        if not ids.isdisjoint(json.loads(note.trials_read)) or quotes.found_in(json.loads(note.note))
     ]
     gone = _with_later_repeats(notes, [*own, *derived])
     _write_again(db, namespace.id, gone)
@@ -52,9 +56,8 @@ def delete_trials(db: Connection, namespace: Namespace, chains: Collection[str],
         for each in terms.index_rows(namespace.id, row.number, json.loads(row.body)["observation"])
     ]
     terms.remove_from_index(db, index)
-    _scrub(
-        db, namespace, ids | {note.trial for note in gone}, [*texts, *(json.loads(note.note) for note in own)], first
-    )
+    first = min((row.number for row in trials), default=0)
+    _scrub(db, namespace, ids | {note.trial for note in gone}, passages, first)
     return len(trials)
 
 
@@ -91,7 +94,9 @@ def reject(db: Connection, namespace: Namespace, entries: Sequence[Any]) -> None
     _take_out(db, namespace.id, entries, REJECTED)
     texts = [json.loads(entry.note) for entry in entries]
     _ban(db, namespace.id, {digest_of(text) for text in texts if text})
-    _scrub(db, namespace, {entry.trial for entry in entries}, texts, min(entry.number for entry in entries))
+    noted = Passages.of(texts)
+    passages = noted.without_stock_phrases(_answers(db, namespace.id), from_outside=noted)
+    _scrub(db, namespace, {entry.trial for entry in entries}, passages, min(entry.number for entry in entries))
 
 
 def forget_namespace(db: Connection, namespace: Namespace) -> int:
@@ -115,9 +120,41 @@ def withdraw_entries(db: Connection, namespace: str, trial_id: str) -> None:
     _drop_entries(db, namespace, "trial = :trial AND state <> :rejected", trial=trial_id, rejected=REJECTED)
 
 
+def retire_example(db: Connection, namespace: str, trial_id: str, number: int) -> None:
+    """Keeps a trial from being shown to others. Once text is struck out of an answer, it is no longer right."""
+    db.run(
+        """INSERT INTO memory_entries (trial, strategy, namespace, number, state)
+        VALUES (:trial, :strategy, :namespace, :number, :state)
+        ON CONFLICT (trial, strategy) DO UPDATE SET state = :state, place = NULL""",
+        trial=trial_id,
+        strategy=WITHOUT_NOTES,
+        namespace=namespace,
+        number=number,
+        state=REJECTED,
+    )
+
+
+def still_held(db: Connection, namespace: str, passages: Passages) -> Passages:
+    """Returns the passages that the store's answers still have. Every deletion so far has left them standing."""
+    held = Passages(())
+    for answer in _answers(db, namespace):
+        held |= passages.found_in(answer.said)
+        if not passages - held:
+            break
+    return held
+
+
 def banned(db: Connection, namespace: str, digests: Collection[str]) -> set[str]:
     sql = "SELECT digest FROM memory_bans WHERE namespace = :id AND digest IN :digests"
     return {row.digest for batch in in_batches(digests) for row in db.all(sql, id=namespace, digests=batch)}
+
+
+def _answers(db: Connection, namespace: str, leaving_out: Collection[str] = ()) -> Iterator[Answer]:
+    for row in _trials_after(db, namespace, 0, "id, number, passed, scrubbed, recalls, body"):
+        if row.id not in leaving_out:
+            shown = None if row.scrubbed else "\n".join(each.memory for each in recalls_in(row.recalls))
+            task = "\n".join(said_by_others(row.body, None))
+            yield Answer(task, "\n".join(said_by_the_agent(row.body)), shown, bool(row.passed))
 
 
 def _notes(db: Connection, namespace: str) -> list[Any]:
@@ -180,17 +217,18 @@ def _ban(db: Connection, namespace: str, digests: Collection[str]) -> None:
     db.run_for_each("INSERT INTO memory_bans VALUES (:id, :digest) ON CONFLICT DO NOTHING", rows)
 
 
-def _scrub(db: Connection, namespace: Namespace, sources: set[str], texts: Sequence[str], after: int) -> None:
+def _scrub(db: Connection, namespace: Namespace, sources: set[str], passages: Passages, after: int) -> None:
     """Clears the memory of each later trial that was shown something of the `sources`, and its copies of the texts."""
-    passages, tainted, changed = Passages(texts), set(sources), []
-    is_in = functools.lru_cache(_PAGE)(passages.are_in)  # Many trials were shown the same.
+    tainted, changed = set(sources), []
+    found_in = functools.lru_cache(_PAGE)(passages.found_in)  # Many trials were shown the same.
     for row in _trials_after(db, namespace.id, after, "id, number, recalls, scrubbed, body"):
         recalls = recalls_in(row.recalls)
-        if not (_may_have_seen(recalls, row.scrubbed, tainted) or any(is_in(each.memory) for each in recalls)):
+        if not (_may_have_seen(recalls, row.scrubbed, tainted) or any(found_in(each.memory) for each in recalls)):
             continue
         body = passages.out_of_trial(row.body)
         if body != row.body:
             tainted.add(row.id)
+            retire_example(db, namespace.id, row.id, row.number)
         if recalls or body != row.body:
             changed.append({"id": row.id, "body": body, "when": namespace.deletions + 1})
     db.run_for_each("UPDATE memory_trials SET body = :body, recalls = '[]', scrubbed = :when WHERE id = :id", changed)

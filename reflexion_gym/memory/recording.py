@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Recall, Trial, Verdict
 from reflexion_gym.memory import terms
-from reflexion_gym.memory.copies import Passages
+from reflexion_gym.memory.copies import Passages, said_by_the_agent
 from reflexion_gym.memory.database import Connection
-from reflexion_gym.memory.deleting import withdraw_entries
+from reflexion_gym.memory.deleting import retire_example, still_held, withdraw_entries
 from reflexion_gym.memory.rows import Namespace, body_of, in_batches, locked, namespace_id, recalls_as_json
 from reflexion_gym.memory.schema import DUE, PENDING, READY, WITHOUT_NOTES
 from reflexion_gym.store.journal import as_object
@@ -37,8 +37,10 @@ def add_trial(db: Connection, trial: Trial, recalls: Sequence[Recall], given: Ci
         return False
     body, scrubbed = body_of(trial), 0
     if given.deletions not in (None, namespace.deletions):  # Its memory may hold what was deleted meanwhile.
-        body, recalls = _without_what_is_gone(db, body, recalls, given.deletions or 0), ()
-        scrubbed = namespace.deletions
+        whole, body = body, _without_what_is_gone(db, namespace.id, body, recalls, given.deletions or 0)
+        recalls, scrubbed = (), namespace.deletions
+        if body != whole:
+            retire_example(db, namespace.id, trial.id, namespace.counter)
     parent = trial.parent and db.first("SELECT chain FROM memory_trials WHERE id = :id", id=trial.parent)
     db.run(
         "UPDATE memory_namespaces SET name = :name WHERE id = :id", name=json.dumps(given.namespace), id=namespace.id
@@ -115,7 +117,7 @@ def _tally(db: Connection, namespace: str, holdout: float | None, held_out: int,
         )
 
 
-def _without_what_is_gone(db: Connection, body: str, recalls: Sequence[Recall], deletions: int) -> str:
+def _without_what_is_gone(db: Connection, namespace: str, body: str, recalls: Sequence[Recall], deletions: int) -> str:
     items = [item for recall in recalls for item in recall.items or [(recall.memory, ())]]
     untouched = {
         row.id
@@ -124,6 +126,6 @@ def _without_what_is_gone(db: Connection, body: str, recalls: Sequence[Recall], 
             "SELECT id FROM memory_trials WHERE id IN :ids AND scrubbed <= :then", ids=batch, then=deletions
         )
     }
-    return Passages(text for text, origins in items if not origins or not untouched.issuperset(origins)).out_of_trial(
-        body
-    )
+    doubtful = Passages.of(text for text, origins in items if not origins or not untouched.issuperset(origins))
+    copied = doubtful.found_in("\n".join(said_by_the_agent(body)))
+    return (doubtful - still_held(db, namespace, copied)).out_of_trial(body)

@@ -239,12 +239,61 @@ def test_a_deleted_customer_is_gone_from_all_that_was_derived(location):
     store.write_notes()
     copier = told(store, "What is a door code?", True, answer="For kim@example.invalid it is 48213. Ask us.")
     store.delete(kim)
-    assert texts(store) == ["Greet first.", "What is a door code?\n> For [deleted] it is [deleted]. Ask us."]
+    assert texts(store) == ["Greet first."] and "For [deleted] it is [deleted]. Ask us." in everything_in(store)
     assert not re.search("Kim|kim@|48213", everything_in(store)) and store.summary()["notes"]["due"] == 2
     with pytest.raises(ConfigError, match="may have been deleted"):
         store.feedback(kim, True)
+    store.feedback(copier, True, "Still right.")
+    assert texts(store) == ["Greet first."]
+    example = told(store, "When do you open?", True)
     store.delete(store.items()[1].id)
-    assert texts(store) == ["Greet first."] and copier not in everything_in(store)
+    assert texts(store) == ["Greet first."] and example not in everything_in(store)
+
+
+STOCK_ANSWERS = [
+    "Your refund will reach you within five working days.",
+    "Please call 0800-123456, or write to help@example.invalid.",
+    "Restart the router.",
+]
+
+
+@pytest.mark.parametrize("greeting", ["", "Hello, guest {number}. "])
+def test_forgetting_old_trials_leaves_the_same_stock_answers_of_newer_ones(location, greeting):
+    store, expected = MemoryStore(location), []
+    for number in range(306):
+        if number == 6:
+            moment, expected = datetime.datetime.now(datetime.timezone.utc), []
+        answer = greeting.format(number=number) + STOCK_ANSWERS[number % 3]
+        told(store, f"Request {number}", True, answer=answer)
+        expected.append(f"Request {number}\n> {answer}")
+    under_way = store.recall("Request 1")
+    assert store.forget(before=moment) == 6
+    store.feedback(store.record(under_way, STOCK_ANSWERS[1]), True)
+    assert texts(store) == [*expected, f"Request 1\n> {STOCK_ANSWERS[1]}"]
+
+
+def test_what_a_trial_said_unprompted_or_heard_from_its_own_tools_stays(location):
+    def with_a_tool(answer):
+        heard = {"role": "tool", "content": "Policy P-20417 covers it."}
+        return [{"role": "assistant", "content": "look"}, heard, {"role": "assistant", "content": answer}]
+
+    store = MemoryStore(location)
+    unprompted = store.recall("Is it insured?")
+    first = told(store, "Is my bike insured?", True, answer=with_a_tool("See P-20417, or ring 555-0100."))
+    store.record(unprompted, "Ring 555-0100.")
+    told(store, "Is my car insured?", True, answer=with_a_tool("Yes, by P-20417. Ring 555-0100."))
+    store.delete(first)
+    assert texts(store) == ["Is my car insured?\n> look\nPolicy P-20417 covers it.\n> Yes, by P-20417. Ring 555-0100."]
+    assert "[deleted]" not in everything_in(store)
+
+
+def test_what_a_deleted_user_wrote_is_struck_out_however_often_it_was_repeated(location):
+    store = MemoryStore(location)
+    first = told(store, "I am kim@example.invalid.", True, answer="Sent to kim@example.invalid.")
+    for number in range(5):
+        told(store, f"Request {number}", True, answer="Sent to kim@example.invalid.")
+    store.delete(first)
+    assert "kim@" not in everything_in(store) and not store.recall("Request 1").text
 
 
 def test_a_note_under_way_does_not_bring_deleted_text_back(location):
