@@ -12,7 +12,7 @@ import typer
 from reflexion_gym.cli import options
 from reflexion_gym.cli.dry_run import DryRun, Pilot, print_plans, require_no_pilot
 from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
-from reflexion_gym.cli.output import exit_status, printable, resumable, say
+from reflexion_gym.cli.output import NOT_SAVED, exit_status, printable, resumable, say
 from reflexion_gym.cli.report import add_learning_report
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.experiment.config import CommandSpec, evaluate_arguments, overridden, read_config
@@ -35,7 +35,7 @@ _FLAGS = flags_of(_LearnCommandSpec, without=("lessons", "skill", "shuffle"))
 def learn(
     env: OptionalEnv = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings and arms. Flags override it.")] = None,
-    save: Annotated[Path | None, typer.Option(metavar="PATH", help="Also save the skill in this folder.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="PATH", help="Save the skill here if it helps.")] = None,
     dry_run: DryRun = False,
     pilot: Pilot = None,
     as_json: options.Json = False,
@@ -43,7 +43,8 @@ def learn(
 ) -> None:
     """Learn a skill on training tasks, choose on validation tasks, and test it once. Each --arm is a learner.
 
-    Exits with 0 whether or not the skill helps, 1 if test tasks ended in errors, 2 for bad input and 3 if unfinished.
+    Exits with 0 when done, 1 if test tasks ended in errors, 2 for bad input, 3 if unfinished, and 4 if --save saved
+    nothing because the test did not show a gain.
 
     Example: reflexion-gym learn my_tasks:make_env --model "$MODEL" --out runs/learn --save skills/sql
     """
@@ -68,9 +69,13 @@ def learn(
     print(json.dumps(summary, indent=1) if as_json else printable(str(summary)))
     add_learning_report(out)
     if summary["finished"] and not learned.skill.is_empty:
-        if save is not None:
-            learned.skill.save(save)
-        say(f"Skill: {save or out / SKILL_FOLDER}")
+        say(f"Skill: {out / SKILL_FOLDER}")
+    if save is not None and summary["finished"]:
+        if not learned.helps:
+            say(f"Nothing was saved in {save}, because the test did not show that the skill helps.")
+            raise typer.Exit(NOT_SAVED)
+        learned.skill.save(save)
+        say(f"Saved in {save}.")
     raise typer.Exit(exit_status(summary))
 
 

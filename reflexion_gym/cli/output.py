@@ -18,6 +18,7 @@ from reflexion_gym.core.secrets import redact
 TASK_ERRORS = 1
 BAD_INPUT = 2
 UNFINISHED = 3
+NOT_SAVED = 4
 _INTERRUPTED = 130
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -4,7 +4,7 @@ import pytest
 
 from reflexion_gym import Skill, load_run
 from tests.conftest import cli
-from tests.learning.world import reply_to
+from tests.learning.world import CODES, reply_to, rows
 
 ENV = "tests.learning.world:make_env"
 
@@ -36,6 +36,24 @@ def test_learn_stops_at_its_budget_resumes_and_saves_a_skill_that_run_can_test(m
     tested = cli("run", ENV, *model, "--skill", saved, *tasks, "--max-trials", 1, "--out", tmp_path / "run")
     assert "skill solved" in tested.stdout and list(load_run(tmp_path / "run").config["arms"]) == ["skill", "retry"]
     assert Skill.load(saved).evidence["test"]["arms"]["skill"]["solved"] == 24
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fails_in", ["test", "validation"])
+def test_save_keeps_a_proven_skill_when_the_new_one_does_not_help(model, server, tmp_path, fails_in):
+    spoilt = [f"P{row['id'][1:]}P" for row in rows() if row["split"] == fails_in]
+
+    def misled_by_the_skill(request):
+        prompt = "\n".join(message["content"] for message in request["messages"])
+        is_spoilt = any(pen in prompt for pen in spoilt) and any(code in prompt for code in CODES.values())
+        return "Action: wrong" if is_spoilt else reply_to(prompt)
+
+    server.respond = misled_by_the_skill
+    Skill("A proven rule.").save(saved := tmp_path / "proven")
+    before = {file.name: file.read_bytes() for file in saved.iterdir()}
+    done = cli("learn", ENV, *model, "--arm", "insights", "--out", tmp_path / "out", "--save", saved, status=4)
+    assert "No: " in done.stdout and "Nothing was saved" in done.stderr
+    assert {file.name: file.read_bytes() for file in saved.iterdir()} == before
 
 
 @pytest.mark.slow
