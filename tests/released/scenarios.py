@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import hashlib
 import json
 import random
@@ -10,6 +11,7 @@ import gymnasium as gym
 
 import reflexion_gym as rg
 from reflexion_gym.agents import ReActAgent
+from tests.learning import world
 from tests.toys import DiceEnv, GuessEnv
 
 STRATEGIES = ["retry", "last-attempt", "reflexion", "last-attempt+reflexion"]
@@ -111,6 +113,13 @@ RUNS = {
         {"arms": {name: rg.Arm(strategy=each) for name, each in LATER_STRATEGIES.items()}, "limit": 3},
         3,
     ),
+    # Its records name our own classes, by the modules that they were in.
+    "classes": (
+        functools.partial(rg.FunctionEnv, data=[{"question": f"{n} + {2 - n}?"} for n in range(3)], check=is_two),
+        lambda: scripted("Action: 1", "Action: 3"),
+        lambda model: {"agent": ReActAgent(model), "reflector": rg.LLMReflector(model)},
+        4,
+    ),
 }
 
 
@@ -118,6 +127,7 @@ def run(name, out, **options):
     """The run, and the model's calls."""
     env, make_model, arguments, _ = RUNS[name]
     model = make_model()
+    arguments = arguments(model) if callable(arguments) else arguments
     options = {"max_trials": 2, "workers": 1, "progress": False, **arguments, **options}
     return rg.evaluate(env, model=model, out=out, **options), model.calls
 
@@ -140,6 +150,49 @@ def fill_store(store):
         env.reset()
         env.step(action)
     return env.reset()[0]
+
+
+def learn(out, **options):
+    """What was learnt, and the model's prompts."""
+    model, arms = world.Spy(), {"both": rg.Arm(strategy="insights+examples")}
+    options = {"arms": arms, "checkpoints": 2, "batch": 2, "workers": 1, "progress": False, **options}
+    return rg.learn(world.env_of(20), model=model, out=out, **options), model.prompts
+
+
+def memory_store(path, model=None, **options):
+    return rg.MemoryStore(path, strategy=["playbook", "examples"], model=model, **options)
+
+
+def fill_memory_store(path):
+    """Leaves notes that are ready, due and waiting for review, a deleted trial, and one without feedback."""
+
+    def serve(store, task, passed, namespace="default"):
+        trial_id = store.record(store.recall(task, namespace=namespace), f"An answer on {task.split()[-1]}")
+        if passed is not None:
+            store.feedback(trial_id, passed, "" if passed else "Not so.")
+        return trial_id
+
+    with memory_store(path, digits(), holdout=0.25) as store:
+        ids = [serve(store, f"Ask about parcel {number}", number % 2 == 0) for number in range(6)]
+        serve(store, "Frage zur Größe 尺寸", True, "acme")
+        store.write_notes()
+        store.delete(ids[5])
+        serve(store, "Ask about nothing", None)
+    with memory_store(path, review=True) as store:
+        serve(store, "Ask about review", True)
+
+
+def contents_of(store):
+    """All that the calls of a store show of it."""
+    return {
+        name: {
+            "items": [list(item[1:]) for item in store.items(namespace=name)],
+            "pending": [list(item[1:]) for item in store.items(namespace=name, state="pending")],
+            "recall": store.recall("Ask about parcel 2", namespace=name).text,
+            "summary": store.summary(namespace=name),
+        }
+        for name in store.namespaces()
+    }
 
 
 def behaviour(folder, version, **options):

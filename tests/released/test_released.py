@@ -9,7 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from reflexion_gym import Lessons, ReflexionWarning, ScriptedModel, Verdict, evaluate, load_run, reflect_and_retry
+from reflexion_gym import (
+    Lessons,
+    ReflexionWarning,
+    ScriptedModel,
+    Skill,
+    Verdict,
+    evaluate,
+    load_run,
+    reflect_and_retry,
+)
 from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.experiment.config import read_config
 from reflexion_gym.replaying.again import replay
@@ -23,7 +32,7 @@ HERE = Path(__file__).parent
 FOLDERS = sorted(HERE.glob("format-*/*finished"))
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 def test_every_released_name_flag_and_parameter_is_still_there(version):
     def parts(line):
         name, _, parameters = line.partition("(")
@@ -45,7 +54,7 @@ def test_the_drivers_send_the_released_prompts_and_give_the_released_outcomes(tm
     assert behaviour == json.loads((HERE / f"format-{version}" / "behaviour.json").read_text())
 
 
-@pytest.mark.filterwarnings("error::reflexion_gym.ReflexionWarning")
+@pytest.mark.filterwarnings("error:(?!The strategy playbook):reflexion_gym.ReflexionWarning")
 @pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
 @pytest.mark.usefixtures("sandbox")
 def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, tmp_path):
@@ -55,7 +64,7 @@ def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, t
     before, paid = load_run(folder), len((stored / "spending.jsonl").read_text().splitlines())
     assert before.summary()["finished"] == ("unfinished" not in stored.name)
     write_report([before], tmp_path / "report.html")
-    whole, all_calls = scenarios.run(name, tmp_path / "whole", prompt_version=1)
+    whole, all_calls = scenarios.run(name, tmp_path / "whole", prompt_version=before.config.get("prompt_version", 1))
     resumed, calls = scenarios.run(name, folder)
     assert calls == all_calls[paid:]
     assert list(resumed.trials[: len(before.trials)]) == list(before.trials)
@@ -139,5 +148,33 @@ def test_released_lessons_and_configs_open():
 @pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
 @pytest.mark.usefixtures("sandbox")
 def test_a_released_run_replays_to_the_same_figures(stored, tmp_path):
-    run = load_run(stored)
-    assert replay(run, tmp_path / "replay", EnvChoice(allow_code=True)).summary()["arms"] == run.summary()["arms"]
+    run, env = load_run(stored), scenarios.RUNS["classes"][0] if "classes" in stored.name else None
+    assert replay(run, tmp_path / "replay", EnvChoice(env, allow_code=True)).summary()["arms"] == run.summary()["arms"]
+
+
+@pytest.mark.parametrize("name", ["finished", "unfinished"])
+def test_a_released_learn_opens_and_resumes_without_paying_again(name, tmp_path):
+    stored = HERE / "format-4" / "learn" / name
+    whole, all_prompts = scenarios.learn(tmp_path / "whole")
+    paid = sum(len(file.read_text().splitlines()) // 2 for file in stored.glob("cache/*/*.jsonl"))
+    # Fingerprints of code differ from those of the Python that wrote the folder.
+    folder, is_other_python = shutil.copytree(stored, tmp_path / "learn"), sys.version_info[:2] != (3, 11)
+    resumed, prompts = scenarios.learn(folder, assume_same=is_other_python)
+    assert prompts == all_prompts[paid:] and bool(prompts) == (name == "unfinished")
+    assert resumed.skill == whole.skill and resumed.summary()["finding"] == whole.summary()["finding"]
+
+
+def test_a_released_skill_opens_with_its_items_examples_and_evidence():
+    skill = Skill.load(HERE / "format-4" / "skill")
+    assert "otter > amber" in [item.text for item in skill.items] and len(skill.pools[0].examples) == 8
+    assert {origin for item in skill.items for origin in item.origins} <= skill.sources.keys()
+    assert skill.evidence["helps"] and skill.evidence["test"]["arms"]["skill"]["solved"] == 8
+
+
+def test_a_released_database_opens_whole_and_goes_on(tmp_path):
+    path, model = shutil.copy(HERE / "format-4" / "memory.db", tmp_path), scenarios.digits()
+    with scenarios.memory_store(path, model) as store:
+        contents = json.loads(json.dumps(scenarios.contents_of(store)))
+        assert contents == json.loads((HERE / "format-4" / "memory.json").read_text())
+        due = store.summary()["notes"]["due"]
+        assert store.write_notes().written == len(model.calls) == due > 0
