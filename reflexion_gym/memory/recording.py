@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Recall, Trial, Verdict
+from reflexion_gym.core.trial_json import as_object
 from reflexion_gym.memory import terms
 from reflexion_gym.memory.copies import Passages, said_by_the_agent
 from reflexion_gym.memory.database import Connection
 from reflexion_gym.memory.deleting import retire_example, still_held, withdraw_entries
 from reflexion_gym.memory.rows import Namespace, body_of, in_batches, locked, namespace_id, recalls_as_json
 from reflexion_gym.memory.schema import DUE, PENDING, READY, WITHOUT_NOTES
-from reflexion_gym.store.journal import as_object
 
 
 class Circumstances(NamedTuple):

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.trial import MemoryItem, Recall, Trial
+from reflexion_gym.core.trial_json import JsonObject, trial_fields, trial_to_json
 from reflexion_gym.memory.database import Connection
-from reflexion_gym.store.journal import JsonObject
-from reflexion_gym.store.records import trial_fields, trial_to_json
 
 _MOST_IN_A_LIST = 500  # Older SQLite takes 999 values in a statement.
 _STORED_APART = ("recalls", "verdict", "memory", "closing_notes")

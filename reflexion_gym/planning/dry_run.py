@@ -1,4 +1,4 @@
-"""A dry run: every check of a run or a `learn`, and what it would do, as plain data. It pays and writes nothing."""
+"""A dry run: every check of a run, and what it would do, as plain data. It pays and writes nothing."""
 
 from __future__ import annotations
 
@@ -14,13 +14,7 @@ from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.metering import RefusingMeter, WouldSpend
 from reflexion_gym.experiment.evaluate import PreparedRun, prepare
 from reflexion_gym.experiment.spec import RunSpec
-from reflexion_gym.learning.learn import checked_learning
-from reflexion_gym.learning.record import holds_learning, read_record
-from reflexion_gym.learning.resuming import continued as continued_learning
-from reflexion_gym.learning.spec import LearnSpec
-from reflexion_gym.learning.stages import TESTED_AGENT
 from reflexion_gym.planning.first_prompt import first_prompt
-from reflexion_gym.planning.learning_pilot import learning_projection
 from reflexion_gym.planning.pilot import no_projection, projection
 from reflexion_gym.store.folder import stored_manifest
 from reflexion_gym.store.index import Index
@@ -30,12 +24,11 @@ from reflexion_gym.store.resuming import continued
 _NO_PILOT = (
     "There is no pilot, so nothing is projected. Run about 20 tasks with --limit 20 --shuffle, and give --pilot."
 )
-_NO_LEARNING_PILOT = "There is no pilot, so nothing is projected. Learn once with --limit 20, and give --pilot."
 
 
 def plan_of_run(spec: RunSpec, pilot: Path | None) -> Figures:
     """The pilot is by default the run in `out`, which the planned one would resume."""
-    with _at_no_cost():
+    with at_no_cost():
         prepared = prepare(spec, may_spend=False)
     path, manifest = prepared.path, prepared.manifest
     if old := stored_manifest(path):
@@ -49,34 +42,15 @@ def plan_of_run(spec: RunSpec, pilot: Path | None) -> Figures:
         "env": manifest.env.name,
         "tasks": {"run": list(manifest.tasks)},
         "repeats": manifest.repeats,
-        "arms": _arms(manifest),
-        "first_prompt": _longest_first_prompt(prepared),
+        "arms": planned_arms(manifest),
+        "first_prompt": longest_first_prompt(prepared),
         "cautions": list(cautions(manifest, len(manifest.tasks) * manifest.repeats)),
         "projection": projected,
     }
 
 
-def plan_of_learning(spec: LearnSpec, pilot: Path | None) -> Figures:
-    with _at_no_cost():
-        checked = checked_learning(spec, may_spend=False)
-    path, record = checked.path, checked.record
-    if holds_learning(path):
-        continued_learning(read_record(path), record, path, checked.learners, assume_same=spec.assume_same)
-        pilot = pilot or path
-    learners = [checked.templates[learner.name].manifest for learner in checked.learners]
-    return {
-        "env": record.env,
-        "tasks": {name: getattr(checked.division, name).ids for name in record.sizes},
-        "repeats": record.repeats,
-        "arms": [arm for manifest in learners for arm in _arms(manifest)],
-        "first_prompt": _longest_first_prompt(checked.templates[TESTED_AGENT]),
-        "cautions": [],
-        "projection": learning_projection(pilot, record) if pilot else no_projection(_NO_LEARNING_PILOT),
-    }
-
-
 @contextlib.contextmanager
-def _at_no_cost() -> Iterator[None]:
+def at_no_cost() -> Iterator[None]:
     try:
         with in_context(CallContext(RefusingMeter())):
             yield
@@ -86,7 +60,7 @@ def _at_no_cost() -> Iterator[None]:
         ) from None
 
 
-def _arms(manifest: Manifest) -> Sequence[Figures]:
+def planned_arms(manifest: Manifest) -> Sequence[Figures]:
     return [
         {
             "name": name,
@@ -100,7 +74,7 @@ def _arms(manifest: Manifest) -> Sequence[Figures]:
     ]
 
 
-def _longest_first_prompt(prepared: PreparedRun) -> Figures:
+def longest_first_prompt(prepared: PreparedRun) -> Figures:
     """Arms differ at first only in a skill or lessons that they were given, which the longest prompt shows."""
     prompts = {arm.name: first_prompt(prepared, arm) for arm in prepared.plan.arms}
     return {

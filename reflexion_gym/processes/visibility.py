@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from importlib import resources
 from pathlib import Path
 
 from reflexion_gym.files.locations import data_folders
@@ -23,7 +24,7 @@ _SETTINGS = re.compile(
 _CERTIFICATES = ("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
 # Beside `bin`. Its parent as a whole may hold keys, as ~/.local and ~/.cargo do.
 _INSTALLED = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
-_SAMPLES = Path(__file__).parents[1] / "envs"  # They hold their answers.
+_SAMPLES = Path(str(resources.files("reflexion_gym")), "envs")  # They hold their answers.
 _LONGEST_FIRST_LINE = 512
 
 _private: set[str] = set()

@@ -8,6 +8,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from importlib import resources
 from pathlib import Path
 
 from reflexion_gym.core.errors import ConfigError
@@ -61,7 +62,7 @@ def readable(paths: Iterable[str | Path]) -> list[str]:
     hidden: list[str | Path] = [
         *site.getsitepackages(),
         *site.getsitepackages([sys.base_prefix]),
-        Path(__file__).parents[1],
+        str(resources.files("reflexion_gym")),
     ]
     existing = [Path(path).resolve() for path in hidden if os.path.exists(path)]
     return sorted({str(part) for path in paths for part in _without(Path(path).resolve(), existing)})

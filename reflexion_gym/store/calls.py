@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Message, ToolSchema
+from reflexion_gym.core.trial_json import JsonObject, as_object
 from reflexion_gym.core.usage import Completion, ToolCall, Usage
-from reflexion_gym.store.journal import JsonObject, as_object
 
 _CALLS_COMPARED = 4  # An agent may keep several chats going.
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.trial_json import JsonObject, as_object, usage_in
 from reflexion_gym.core.usage import FREE, Usage
 from reflexion_gym.store.calls import ModelCall
-from reflexion_gym.store.journal import JsonObject, as_object, usage_in
 from reflexion_gym.store.records import Job
 
 # An attempt is lost if it broke off for a reason that may be the agent's own. Any other error is an outage.

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 
 from reflexion_gym.core.errors import DataError, RunFolderError
 from reflexion_gym.core.naming import json_stand_in
-from reflexion_gym.core.usage import Usage
+from reflexion_gym.core.trial_json import JsonObject
 
 Record = TypeVar("Record")
-JsonObject = dict[str, Any]
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=json_stand_in)
 
@@ -44,15 +43,6 @@ def read_line(path: Path, offset: int) -> JsonObject:
     with open(path, "rb") as file:
         file.seek(offset)
         return dict(json.loads(file.readline()))
-
-
-def as_object(record: Any) -> JsonObject | None:
-    """Returns a flat dataclass as a dict, many times quicker than `dataclasses.asdict`. `None` stays `None`."""
-    return record and {name: getattr(record, name) for name in record.__dataclass_fields__}
-
-
-def usage_in(row: JsonObject) -> Usage | None:
-    return None if row["usage"] is None else Usage(**row["usage"])
 
 
 def encode_line(row: Mapping[str, Any]) -> bytes:

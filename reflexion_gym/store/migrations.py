@@ -12,7 +12,7 @@ from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Recall
-from reflexion_gym.store.journal import JsonObject
+from reflexion_gym.core.trial_json import JsonObject
 from reflexion_gym.store.records import RunTrial
 
 _UNRECORDED_ARGUMENTS = ("data", "base_url", "api_key_env", "server", "render_mode")

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from reflexion_gym.core.log import Note
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.core.trial import MemoryItem, Recall, Step, Trial, Verdict, changed
+from reflexion_gym.core.trial import Trial, changed
+from reflexion_gym.core.trial_json import JsonObject, as_object, trial_fields, trial_to_json, usage_in
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.store.calls import ModelCall, pack, unpack
-from reflexion_gym.store.journal import JsonObject, as_object, usage_in
 
 
 class Job(NamedTuple):
@@ -87,29 +87,6 @@ class RunNote(NamedTuple):
     calls: tuple[ModelCall, ...]
 
 
-def trial_to_json(trial: Trial) -> JsonObject:
-    """Returns the fields that any trial has, in JSON's types."""
-    row = dict(vars(trial))
-    del row["note"]  # Only a strategy's view of a trial has one, or a solution.
-    row.pop("solution", None)
-    if not trial.closing_notes:
-        del row["closing_notes"]
-    row["steps"] = [_step_to_json(step) for step in trial.steps]
-    row["recalls"] = [_recall_to_json(recall) for recall in trial.recalls]
-    row["verdict"] = as_object(trial.verdict)
-    return row
-
-
-def trial_fields(row: JsonObject) -> JsonObject:
-    """Returns the arguments of the `Trial` that the row stands for."""
-    return {
-        **row,
-        "steps": [Step(**step) for step in row["steps"]],
-        "recalls": [_recall_from_json(recall) for recall in row.get("recalls", ())],
-        "verdict": row["verdict"] and Verdict(**row["verdict"]),
-    }
-
-
 def to_json(trial: RunTrial) -> JsonObject:
     return {
         "arm": trial.arm,
@@ -157,25 +134,3 @@ def note_from_json(row: JsonObject) -> RunNote:
         unread_reply=row.get("unread_reply"),
     )
     return RunNote(note, arm, job, number, usage_in(row), float(row["seconds"]), unpack(row["calls"]))
-
-
-def _step_to_json(step: Step) -> JsonObject:
-    fields = as_object(step) or {}
-    for rare in ("diff", "dropped_calls"):
-        if not fields[rare]:
-            del fields[rare]
-    return fields
-
-
-def _recall_to_json(recall: Recall) -> JsonObject:
-    """Returns the recall with each item as its place in the memory, so that no text is stored twice."""
-    row: JsonObject = {"strategy": recall.strategy, "note": recall.note, "memory": recall.memory}
-    for text, origins in recall.items:
-        start = recall.memory.index(text)
-        row.setdefault("items", []).append([start, start + len(text), origins])
-    return row
-
-
-def _recall_from_json(row: JsonObject) -> Recall:
-    items = (MemoryItem(row["memory"][start:end], tuple(origins)) for start, end, origins in row.get("items", ()))
-    return Recall(row["strategy"], row["note"], row["memory"], tuple(items))

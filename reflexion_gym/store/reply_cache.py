@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.trial_json import JsonObject, as_object, usage_in
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.store.calls import reply_details, reply_details_in
-from reflexion_gym.store.journal import JsonObject, as_object, encode_line, usage_in
+from reflexion_gym.store.journal import encode_line
 from reflexion_gym.store.manifest import Manifest
 from reflexion_gym.store.records import Job
 

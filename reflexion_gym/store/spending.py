@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
+from reflexion_gym.core.trial_json import JsonObject, as_object, usage_in
 from reflexion_gym.core.usage import Usage
-from reflexion_gym.store.journal import JsonObject, as_object, read_journal, usage_in
+from reflexion_gym.store.journal import read_journal
 from reflexion_gym.store.manifest import SPENDING
 
 

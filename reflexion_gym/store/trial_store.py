@@ -21,10 +21,10 @@ from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged, new_tria
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.core.trial_json import JsonObject, trial_fields, trial_to_json
 from reflexion_gym.files.locations import is_a_url
 from reflexion_gym.models.faults import may_work_later, would_stop_every_call
-from reflexion_gym.store.journal import Journal, JsonObject, encode_line, read_journal
-from reflexion_gym.store.records import trial_fields, trial_to_json
+from reflexion_gym.store.journal import Journal, encode_line, read_journal
 
 StorePath = str | os.PathLike[str]
 

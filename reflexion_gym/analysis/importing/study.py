@@ -12,8 +12,9 @@ from typing import Literal, NamedTuple
 from reflexion_gym.analysis.importing.sources import Outcome
 from reflexion_gym.core.errors import DataError, unknown_name
 from reflexion_gym.core.trial import Verdict
+from reflexion_gym.core.trial_json import JsonObject
 from reflexion_gym.core.usage import Usage
-from reflexion_gym.store.journal import JsonObject, write_journal
+from reflexion_gym.store.journal import write_journal
 from reflexion_gym.store.manifest import (
     ERRORS,
     FORMAT,
