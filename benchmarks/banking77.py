@@ -17,9 +17,9 @@ from typing import Any
 
 from reflexion_gym import Arm, Completion, FunctionEnv, Model, Past, Strategy, Trial, Usage, evaluate
 from reflexion_gym.core.naming import in_seeded_order, text_hash
-from reflexion_gym.files.rows import read_rows
-from reflexion_gym.files.writing import replacing
-from reflexion_gym.search.growing import GrowingIndex, ranked
+from reflexion_gym.plumbing.files.rows import read_rows
+from reflexion_gym.plumbing.files.writing import replacing
+from reflexion_gym.plumbing.search.growing import GrowingIndex, ranked
 from reflexion_gym.strategies import Examples, Placebo
 
 SEED, INTENTS, MESSAGES_PER_INTENT, ORDERS = 77, 20, 10, 6

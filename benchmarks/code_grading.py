@@ -13,7 +13,7 @@ from pathlib import Path
 
 from reflexion_gym.envs.code.env import LeetCodeHardEnv
 from reflexion_gym.envs.code.task_files import read_tasks
-from reflexion_gym.files.rows import read_rows
+from reflexion_gym.plumbing.files.rows import read_rows
 
 WITH_REFERENCES = (
     "HumanEval.jsonl.gz",

@@ -16,8 +16,8 @@ from pathlib import Path
 import gymnasium as gym
 
 import reflexion_gym  # noqa: F401
-from reflexion_gym.files.rows import read_rows
-from reflexion_gym.sandbox.rust import toolchain
+from reflexion_gym.envs.code.sandbox.rust import toolchain
+from reflexion_gym.plumbing.files.rows import read_rows
 
 ENV = "Reflexion-HumanEval-v0"
 

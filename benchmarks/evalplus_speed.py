@@ -24,7 +24,7 @@ import gymnasium as gym
 from evalplus.eval import untrusted_check
 
 import reflexion_gym  # noqa: F401
-from reflexion_gym.files.rows import read_rows
+from reflexion_gym.plumbing.files.rows import read_rows
 
 ROUNDS = 7
 Task = dict[str, Any]

@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym import Arm, FunctionEnv, Learned, Model, Past, Strategy, Trial, learn
-from reflexion_gym.analysis import statistics
 from reflexion_gym.core.naming import in_seeded_order
+from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.strategies import Examples, Gepa, Insights
 
 OUTCOMES = Path(__file__).with_name("outcomes") / "geoquery.csv"

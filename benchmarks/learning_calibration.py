@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from reflexion_gym import FunctionEnv, Learned, Past, Strategy, Trial, learn
-from reflexion_gym.analysis import statistics
+from reflexion_gym.evaluation.analysis import statistics
 
 RULE, POISON = "THE RULE", "THE POISON"
 BASE_RATE, GAIN = 0.4, 0.2

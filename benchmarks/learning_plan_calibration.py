@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym import Completion, FunctionEnv, Usage, learn
+from reflexion_gym.learning.pilot import learning_projection
 from reflexion_gym.learning.record import read_record
-from reflexion_gym.planning.learning_pilot import learning_projection
 
 PILOT = 20
 BASE_RATE = 0.4

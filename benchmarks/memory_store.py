@@ -22,9 +22,9 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym import MemoryStore, Step, Trial, Verdict
-from reflexion_gym.files.rows import read_rows
 from reflexion_gym.memory import recording
 from reflexion_gym.memory.rows import in_batches, locked_trial
+from reflexion_gym.plumbing.files.rows import read_rows
 
 SIZES = (1000, 10_000, 100_000)
 QUERIES, NEW_PROCESSES = 100, 5

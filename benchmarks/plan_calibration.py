@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reflexion_gym.analysis import statistics
-from reflexion_gym.analysis.gate import within_margin
-from reflexion_gym.planning import forecasts
+from reflexion_gym.evaluation.analysis import statistics
+from reflexion_gym.evaluation.analysis.gate import within_margin
+from reflexion_gym.evaluation.dry_runs import forecasts
 
 Random = np.random.Generator
 _ARMS = 2

@@ -21,8 +21,8 @@ import openai
 from benchmarks.chat_server import serving
 from benchmarks.three_apis import speak_all_three
 from reflexion_gym import FunctionEnv, Model, evaluate
-from reflexion_gym.proxy.calls import ProgramCalls
-from reflexion_gym.proxy.server import Proxy
+from reflexion_gym.models.proxy.calls import ProgramCalls
+from reflexion_gym.models.proxy.server import Proxy
 
 CALLS = 300
 RESETS = 7

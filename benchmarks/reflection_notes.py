@@ -24,7 +24,7 @@ from typing import Any
 
 from reflexion_gym import FunctionEnv, LLMReflector, Model, Trial, evaluate
 from reflexion_gym.core.prompt_versions import using_prompt_version
-from reflexion_gym.files.archives import unpack
+from reflexion_gym.plumbing.files.archives import unpack
 
 VERSIONS = (1, 2)
 GAME_LINE = re.compile(r"\b(?:Action|Observation|Thought)\W{0,2}:|^> ", re.MULTILINE)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym import Arm, FunctionEnv, Reply, Run, Usage, evaluate
-from reflexion_gym.analysis.run import joint_summaries
+from reflexion_gym.evaluation.analysis.run import joint_summaries
 
 TASKS = 48
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reflexion_gym.analysis import statistics
-from reflexion_gym.analysis.statistics import Clusters, Estimate
+from reflexion_gym.evaluation.analysis import statistics
+from reflexion_gym.evaluation.analysis.statistics import Clusters, Estimate
 
 # Each task's chance of success is drawn from a beta distribution with these parameters.
 TASK_MIXES = {

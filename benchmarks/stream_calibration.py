@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reflexion_gym.analysis import statistics
+from reflexion_gym.evaluation.analysis import statistics
 
 # What the memory does to a task's chance of success. Each has a mean of 0.
 SWAYS = ("per stream", "drifting", "rare bad note")

@@ -19,7 +19,7 @@ from typing import Any
 
 from benchmarks.memory import peak_kb
 from reflexion_gym import FunctionEnv, Past, Run, Strategy, Trial, evaluate
-from reflexion_gym.files.rows import read_rows
+from reflexion_gym.plumbing.files.rows import read_rows
 from reflexion_gym.strategies import Examples, Playbook
 
 recall_seconds: list[float] = []

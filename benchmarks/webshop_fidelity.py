@@ -19,7 +19,7 @@ from reflexion_gym.envs.webshop.nouns import NounFinder, simple_nouns, spacy_nou
 from reflexion_gym.envs.webshop.products import Product
 from reflexion_gym.envs.webshop.reward import can_offer, grade, has_attribute, type_match
 from reflexion_gym.envs.webshop.sources import files_in
-from reflexion_gym.files.rows import read_rows
+from reflexion_gym.plumbing.files.rows import read_rows
 
 
 def _open(folder: Path) -> tuple[Catalogue, list[Product]]:

@@ -17,8 +17,6 @@ from reflexion_gym.registry import loading as _loading
 from reflexion_gym.registry.builtin import register_builtins as _register_builtins
 
 if TYPE_CHECKING:
-    from reflexion_gym.analysis.distill import distill
-    from reflexion_gym.analysis.run import Run, compare_runs, load_run
     from reflexion_gym.core.errors import (
         ConfigError,
         ContextOverflowError,
@@ -36,8 +34,15 @@ if TYPE_CHECKING:
     from reflexion_gym.core.spaces import TextSpace
     from reflexion_gym.core.trial import Step, Trial, Verdict
     from reflexion_gym.core.usage import Completion, Reply, ToolCall, Usage
-    from reflexion_gym.experiment.evaluate import evaluate
-    from reflexion_gym.experiment.spec import Arm
+    from reflexion_gym.envs.conversation_env import ConversationEnv
+    from reflexion_gym.envs.function_env import FunctionEnv
+    from reflexion_gym.envs.task_env import Outcome, TaskEnv
+    from reflexion_gym.envs.text_env import as_text_env
+    from reflexion_gym.evaluation.analysis.distill import distill
+    from reflexion_gym.evaluation.analysis.run import Run, compare_runs, load_run
+    from reflexion_gym.evaluation.evaluate import evaluate
+    from reflexion_gym.evaluation.replays.again import regrade
+    from reflexion_gym.evaluation.settings import Arm
     from reflexion_gym.learning.learn import learn
     from reflexion_gym.learning.learned import Learned
     from reflexion_gym.loop.attempt import Attempt
@@ -45,16 +50,11 @@ if TYPE_CHECKING:
     from reflexion_gym.memory.store import MemoryStore
     from reflexion_gym.models.model import Model
     from reflexion_gym.models.scripted import ScriptedModel
-    from reflexion_gym.reflectors.llm import LLMReflector
-    from reflexion_gym.replaying.again import regrade
     from reflexion_gym.strategies.lessons.lessons import Lessons
     from reflexion_gym.strategies.past import Past
+    from reflexion_gym.strategies.reflector import LLMReflector
     from reflexion_gym.strategies.skills.skill import Skill
     from reflexion_gym.strategies.strategy import Strategy
-    from reflexion_gym.tasks.conversation_env import ConversationEnv
-    from reflexion_gym.tasks.function_env import FunctionEnv
-    from reflexion_gym.tasks.task_env import Outcome, TaskEnv
-    from reflexion_gym.tasks.text_env import as_text_env
     from reflexion_gym.wrappers.playing import play
     from reflexion_gym.wrappers.reflexion import ReflexionWrapper
     from reflexion_gym.wrappers.retrying import RetryResult, areflect_and_retry, reflect_and_retry
@@ -84,11 +84,11 @@ _LAZY = {
     "core.usage": ("Completion", "Reply", "ToolCall", "Usage"),
     "loop.attempt": ("Attempt",),
     "wrappers.playing": ("play",),
-    "experiment.spec": ("Arm",),
-    "analysis.distill": ("distill",),
-    "experiment.evaluate": ("evaluate",),
-    "replaying.again": ("regrade",),
-    "analysis.run": ("Run", "compare_runs", "load_run"),
+    "evaluation.settings": ("Arm",),
+    "evaluation.analysis.distill": ("distill",),
+    "evaluation.evaluate": ("evaluate",),
+    "evaluation.replays.again": ("regrade",),
+    "evaluation.analysis.run": ("Run", "compare_runs", "load_run"),
     "strategies.lessons.lessons": ("Lessons",),
     "learning.learn": ("learn",),
     "learning.learned": ("Learned",),
@@ -97,15 +97,15 @@ _LAZY = {
     "strategies.strategy": ("Strategy",),
     "models.model": ("Model",),
     "models.scripted": ("ScriptedModel",),
-    "reflectors.llm": ("LLMReflector",),
-    "tasks.conversation_env": ("ConversationEnv",),
+    "strategies.reflector": ("LLMReflector",),
+    "envs.conversation_env": ("ConversationEnv",),
     "memory.items": ("Recalled",),
     "memory.store": ("MemoryStore",),
-    "tasks.function_env": ("FunctionEnv",),
-    "tasks.task_env": ("Outcome", "TaskEnv"),
+    "envs.function_env": ("FunctionEnv",),
+    "envs.task_env": ("Outcome", "TaskEnv"),
     "wrappers.reflexion": ("ReflexionWrapper",),
     "wrappers.retrying": ("RetryResult", "areflect_and_retry", "reflect_and_retry"),
-    "tasks.text_env": ("as_text_env",),
+    "envs.text_env": ("as_text_env",),
     "wrappers.self_reflection": ("SelfReflectionWrapper",),
     "wrappers.stop_on_loop": ("StopOnLoop",),
 }

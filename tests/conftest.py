@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, settings
 
 from benchmarks.chat_server import serving
 from reflexion_gym import ConfigError
-from reflexion_gym.files.archives import unpack
-from reflexion_gym.net import backoff
-from reflexion_gym.processes.confinement import Confinement
-from reflexion_gym.sandbox.host import require_sandbox
+from reflexion_gym.envs.code.sandbox.host import require_sandbox
+from reflexion_gym.plumbing.files.archives import unpack
+from reflexion_gym.plumbing.net import backoff
+from reflexion_gym.plumbing.processes.confinement import Confinement
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("REFLEXION_GYM_SHARED") or ROOT.parent / "shared")

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.chat_server import Response, completion, tool_calls
 from reflexion_gym import load_run
 from tests.conftest import ROOT, cli
-from tests.tasks.test_tools import as_call
+from tests.envs.test_tools import as_call
 
 EXAMPLES = ROOT / "examples"
 

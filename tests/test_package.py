@@ -16,7 +16,7 @@ def test_import_loads_no_domain_sdk_or_network_code():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "reflexion_gym.registry" in loaded
     unwanted = (
-        r"openai|pydantic|requests|urllib\.request|rich|typer|reflexion_gym\.(envs|models|experiment|integrations)"
+        r"openai|pydantic|requests|urllib\.request|rich|typer|reflexion_gym\.(envs|models|evaluation|integrations)"
     )
     assert not [name for name in loaded if re.match(unwanted, name)]
 

@@ -10,9 +10,9 @@ import typer
 import reflexion_gym
 from reflexion_gym import agents, strategies, testing
 from reflexion_gym.cli.main import app
+from reflexion_gym.envs.vector import make_vector
 from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.registry.roles import _factories
-from reflexion_gym.tasks.vector import make_vector
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 

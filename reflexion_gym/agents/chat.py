@@ -9,11 +9,11 @@ from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.core.usage import Completion, Reply, marked_if
 from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
-from reflexion_gym.text.cut_off import said_by
-from reflexion_gym.text.final_answer import final_answer
-from reflexion_gym.text.replies import split_answer, spoken, stated_answer
-from reflexion_gym.text.statements import Dialect, restated_command, turn_of, unwrapped
-from reflexion_gym.text.tool_markup import as_action
+from reflexion_gym.replies.cut_off import said_by
+from reflexion_gym.replies.final_answer import final_answer
+from reflexion_gym.replies.replies import split_answer, spoken, stated_answer
+from reflexion_gym.replies.statements import Dialect, restated_command, turn_of, unwrapped
+from reflexion_gym.replies.tool_markup import as_action
 
 _HOW_TO_CALL = (
     'To call a tool, reply with {"name": ..., "arguments": {...}} and nothing else, or with a list of such calls. '

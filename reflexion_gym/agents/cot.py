@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from reflexion_gym.agents.chat import ChatAgent, answer_alone, picks_out_commands
 from reflexion_gym.core.roles import Info
-from reflexion_gym.text.replies import labelled_action, split_answer
-from reflexion_gym.text.statements import Dialect
+from reflexion_gym.replies.replies import labelled_action, split_answer
+from reflexion_gym.replies.statements import Dialect
 
 
 class CoTAgent(ChatAgent):

@@ -12,7 +12,7 @@ import typer
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import printable
 from reflexion_gym.core.errors import ReflexionError
-from reflexion_gym.experiment.plan import plan_env
+from reflexion_gym.evaluation.running.plan import plan_env
 
 
 def check_tasks(

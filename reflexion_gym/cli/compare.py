@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis.gate import gate
-from reflexion_gym.analysis.gate_text import gate_markdown, gate_text
-from reflexion_gym.analysis.run import load_run, paired_arms
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import printable
 from reflexion_gym.core.errors import ConfigError, unknown_name
-from reflexion_gym.files.writing import saving
-from reflexion_gym.store.folder import require_no_run_file
+from reflexion_gym.evaluation.analysis.gate import gate
+from reflexion_gym.evaluation.analysis.gate_text import gate_markdown, gate_text
+from reflexion_gym.evaluation.analysis.run import load_run, paired_arms
+from reflexion_gym.evaluation.records.folder import require_no_run_file
+from reflexion_gym.plumbing.files.writing import saving
 
 _STATUSES = {"worse": 1, "too few tasks": 3, "no worse": 0}  # Among several arms, the first that occurs.
 

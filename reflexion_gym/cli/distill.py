@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis import distill as distilling
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import printable, say
 from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.evaluation.analysis import distill as distilling
+from reflexion_gym.evaluation.records.folder import require_no_run_file
 from reflexion_gym.models.model import Model
-from reflexion_gym.store.folder import require_no_run_file
 
 
 def distill(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reflexion_gym.cli import options
-from reflexion_gym.experiment.plan import plan_env
+from reflexion_gym.evaluation.running.plan import plan_env
 
 
 def download(env: options.Env, split: options.Split = None, env_arg: options.EnvArgs = None) -> None:

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis.scores import Figures
 from reflexion_gym.cli.output import printable, say
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.keyless import without_keys
-from reflexion_gym.planning.plan_text import plan_text
+from reflexion_gym.evaluation.analysis.scores import Figures
+from reflexion_gym.evaluation.dry_runs.plan_text import plan_text
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the settings and show the plan. It calls no model.")]
 Pilot = Annotated[

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis.run import load_run
 from reflexion_gym.cli import options
+from reflexion_gym.evaluation.analysis.run import load_run
 
 
 def export(

@@ -7,14 +7,14 @@ from typing import Annotated, cast
 
 import typer
 
-from reflexion_gym.analysis.importing.folders import import_runs
-from reflexion_gym.analysis.importing.study import Measure
-from reflexion_gym.analysis.run import joint_summaries, load_runs
-from reflexion_gym.analysis.summary_text import MEASURES
-from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli.output import printable
 from reflexion_gym.cli.report import add_report
 from reflexion_gym.core.errors import unknown_name
+from reflexion_gym.evaluation.analysis.importing.folders import import_runs
+from reflexion_gym.evaluation.analysis.importing.study import Measure
+from reflexion_gym.evaluation.analysis.run import joint_summaries, load_runs
+from reflexion_gym.evaluation.analysis.summary_text import MEASURES
+from reflexion_gym.evaluation.analysis.table import table_text
 
 
 def import_results(

@@ -15,12 +15,12 @@ from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_sett
 from reflexion_gym.cli.output import NOT_SAVED, exit_status, printable, resumable, say
 from reflexion_gym.cli.report import add_learning_report
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.experiment.config import CommandSpec, evaluate_arguments, overridden, read_config
-from reflexion_gym.experiment.validation import validated
+from reflexion_gym.evaluation.config import CommandSpec, evaluate_arguments, overridden, read_config
+from reflexion_gym.evaluation.running.validation import validated
 from reflexion_gym.learning.dry_run import plan_of_learning
 from reflexion_gym.learning.learn import learn as learn_skill
 from reflexion_gym.learning.record import SKILL_FOLDER
-from reflexion_gym.learning.spec import LearnSettings, LearnSpec
+from reflexion_gym.learning.settings import LearnSettings, LearnSpec
 from reflexion_gym.strategies.skills.file_format import require_room_for_a_skill
 
 

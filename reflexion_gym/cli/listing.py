@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from reflexion_gym.cli import options
-from reflexion_gym.experiment.plan import plan_env
+from reflexion_gym.evaluation.running.plan import plan_env
 from reflexion_gym.loop.role import ROLES
 from reflexion_gym.registry.envs import env_ids, recipe_of, short_name
 from reflexion_gym.registry.roles import role_names

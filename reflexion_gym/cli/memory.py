@@ -13,9 +13,9 @@ from reflexion_gym.cli import options
 from reflexion_gym.cli.output import TASK_ERRORS, UNFINISHED, printable
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.trial import MemoryItem, Recall
-from reflexion_gym.files.locations import is_a_url
-from reflexion_gym.files.text import read_text
 from reflexion_gym.models.model import Model
+from reflexion_gym.plumbing.files.locations import is_a_url
+from reflexion_gym.plumbing.files.text import read_text
 
 if TYPE_CHECKING:
     from reflexion_gym.memory.store import MemoryStore

@@ -12,8 +12,8 @@ from typing import Any
 
 import typer
 
-from reflexion_gym.analysis.run import Run
 from reflexion_gym.core.secrets import redact
+from reflexion_gym.evaluation.analysis.run import Run
 
 TASK_ERRORS = 1
 BAD_INPUT = 2

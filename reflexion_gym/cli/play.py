@@ -11,7 +11,7 @@ from reflexion_gym.agents.human import HumanAgent
 from reflexion_gym.cli import options
 from reflexion_gym.cli.story import outcome
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.experiment.plan import plan_env
+from reflexion_gym.evaluation.running.plan import plan_env
 from reflexion_gym.models.model import Model
 from reflexion_gym.wrappers.reflexion import ReflexionWrapper
 

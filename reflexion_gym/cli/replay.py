@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis.run import Run, load_run
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import TASK_ERRORS, UNFINISHED, print_summary, say
 from reflexion_gym.cli.report import add_report
 from reflexion_gym.core.keyless import without_keys
-from reflexion_gym.replaying import again
-from reflexion_gym.replaying.purchases import BudgetSpentError
-from reflexion_gym.replaying.stored_env import EnvChoice
+from reflexion_gym.evaluation.analysis.run import Run, load_run
+from reflexion_gym.evaluation.replays import again
+from reflexion_gym.evaluation.replays.purchases import BudgetSpentError
+from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 
 _Env = Annotated[str | None, typer.Option("--env", metavar="ENV", help="Use this env: an id, or module:attribute.")]
 _AllowCode = Annotated[bool, typer.Option("--allow-code", help="Run the code that the run names. Trust it first.")]

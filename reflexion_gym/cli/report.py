@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis.run import Run, load_runs
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import say
 from reflexion_gym.core.errors import DataError
+from reflexion_gym.evaluation.analysis.run import Run, load_runs
 from reflexion_gym.learning.record import holds_learning
 from reflexion_gym.report.learning import LearningView, learning_view
 from reflexion_gym.report.page import FILE_NAME, write_report

@@ -10,7 +10,7 @@ import typer
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import say
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.experiment.plan import plan_env
+from reflexion_gym.evaluation.running.plan import plan_env
 from reflexion_gym.wrappers.self_reflection import SelfReflectionWrapper
 
 

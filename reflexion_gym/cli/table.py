@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from reflexion_gym.analysis.run import joint_summaries, load_runs
-from reflexion_gym.analysis.table import table_text
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import printable
-from reflexion_gym.files.writing import saving
-from reflexion_gym.store.folder import require_no_run_file
+from reflexion_gym.evaluation.analysis.run import joint_summaries, load_runs
+from reflexion_gym.evaluation.analysis.table import table_text
+from reflexion_gym.evaluation.records.folder import require_no_run_file
+from reflexion_gym.plumbing.files.writing import saving
 
 _BY_SUFFIX = {".tex": "latex", ".csv": "csv"}
 

@@ -16,9 +16,9 @@ from gymnasium.error import ResetNeeded
 from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.tasks.memory_wrapper import open_task
-from reflexion_gym.tasks.task_env import use_for_training
-from reflexion_gym.tasks.task_sources import task_source
+from reflexion_gym.envs.memory_wrapper import open_task
+from reflexion_gym.envs.task_env import use_for_training
+from reflexion_gym.envs.task_sources import task_source
 
 os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
 os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")

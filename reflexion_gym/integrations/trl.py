@@ -14,10 +14,10 @@ import gymnasium as gym
 
 from reflexion_gym.core.errors import ConfigError, missing_extra, unknown_name
 from reflexion_gym.core.roles import Info, Message, ToolSchema
-from reflexion_gym.tasks.memory_wrapper import open_task, require_no_reflexion_inside
-from reflexion_gym.tasks.task_env import use_for_training
-from reflexion_gym.tasks.task_sources import first_task_ids, tools_of
-from reflexion_gym.tasks.tools import tool_schema
+from reflexion_gym.envs.memory_wrapper import open_task, require_no_reflexion_inside
+from reflexion_gym.envs.task_env import use_for_training
+from reflexion_gym.envs.task_sources import first_task_ids, tools_of
+from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.wrappers.self_reflection import SelfReflectionWrapper
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

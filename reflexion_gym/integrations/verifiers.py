@@ -12,8 +12,8 @@ from pydantic import Field
 
 from reflexion_gym.core.errors import ModelError, missing_extra
 from reflexion_gym.core.roles import Info
-from reflexion_gym.experiment.plan import plan_env
-from reflexion_gym.tasks.task_sources import first_task_ids
+from reflexion_gym.envs.task_sources import first_task_ids
+from reflexion_gym.evaluation.running.plan import plan_env
 from reflexion_gym.wrappers.self_reflection import SelfReflectionWrapper
 
 os.environ.setdefault("PRIME_RUNS_MODE", "disabled")  # Otherwise it uploads the results.

@@ -9,15 +9,15 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.errors import ConfigError, DataNotFoundError, unknown_name
 from reflexion_gym.core.naming import in_seeded_order, text_hash
-from reflexion_gym.experiment.plan import plan_env, with_env_model
-from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.envs.function_env import FunctionEnv, question_and_answer, splits_of
+from reflexion_gym.envs.task_env import TaskEnv, task_content, task_fingerprint, task_solution
+from reflexion_gym.envs.task_sources import seeded_task_id, task_source
+from reflexion_gym.evaluation.analysis.run import Run, results_of
+from reflexion_gym.evaluation.running.plan import plan_env, with_env_model
+from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.registry.envs import Recipe, recipe_for
-from reflexion_gym.tasks.function_env import FunctionEnv, question_and_answer, splits_of
-from reflexion_gym.tasks.task_env import TaskEnv, task_content, task_fingerprint, task_solution
-from reflexion_gym.tasks.task_sources import seeded_task_id, task_source
 
 _SHARES = {"train": 2, "validation": 1, "test": 2}
 _USUAL_SPLITS = {"train": ["train"], "validation": ["validation", "valid", "val", "dev"], "test": ["test"]}

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from reflexion_gym.analysis.scores import Figures
+from reflexion_gym.evaluation.analysis.scores import Figures
+from reflexion_gym.evaluation.dry_runs.dry_run import at_no_cost, longest_first_prompt, planned_arms
+from reflexion_gym.evaluation.dry_runs.pilot import no_projection
 from reflexion_gym.learning.learn import checked_learning
+from reflexion_gym.learning.pilot import learning_projection
 from reflexion_gym.learning.record import holds_learning, read_record
 from reflexion_gym.learning.resuming import continued as continued_learning
-from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT
-from reflexion_gym.planning.dry_run import at_no_cost, longest_first_prompt, planned_arms
-from reflexion_gym.planning.learning_pilot import learning_projection
-from reflexion_gym.planning.pilot import no_projection
 
 _NO_LEARNING_PILOT = "There is no pilot, so nothing is projected. Learn once with --limit 20, and give --pilot."
 

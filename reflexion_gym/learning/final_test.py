@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.experiment.spec import Arm
+from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import first_attempt_spec
 from reflexion_gym.learning.record import Record, Test
 from reflexion_gym.learning.stages import Stages

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reflexion_gym.analysis.summary_text import amount_paid, text_table
+from reflexion_gym.evaluation.analysis.summary_text import amount_paid, text_table
 from reflexion_gym.learning.final_test import NO_MEMORY, PLACEBO, SKILL
 
 Figures = Mapping[str, Any]

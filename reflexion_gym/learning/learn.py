@@ -10,19 +10,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from reflexion_gym.analysis import statistics
-from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, RunFolderError
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import RefusingMeter, UsageCollector
 from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION, using_prompt_version
-from reflexion_gym.experiment.account import Unfinished
-from reflexion_gym.experiment.evaluate import PreparedRun, new_run_path, prepare
-from reflexion_gym.experiment.plan import plan_env
-from reflexion_gym.experiment.ray_executor import ray_cluster
-from reflexion_gym.experiment.spec import Arm, RunSpec
-from reflexion_gym.experiment.validation import taking_fields_of
+from reflexion_gym.evaluation.analysis import statistics
+from reflexion_gym.evaluation.analysis.run import Run, results_of
+from reflexion_gym.evaluation.evaluate import PreparedRun, new_run_path, prepare
+from reflexion_gym.evaluation.records.folder import lock_folder
+from reflexion_gym.evaluation.records.manifest import MANIFEST
+from reflexion_gym.evaluation.running.account import Unfinished
+from reflexion_gym.evaluation.running.plan import plan_env
+from reflexion_gym.evaluation.running.ray_executor import ray_cluster
+from reflexion_gym.evaluation.running.validation import taking_fields_of
+from reflexion_gym.evaluation.settings import Arm, RunSpec
 from reflexion_gym.learning.division import Division, divide
 from reflexion_gym.learning.final_test import play_test
 from reflexion_gym.learning.learned import Learned, evidence_in
@@ -30,13 +32,11 @@ from reflexion_gym.learning.learners import Learner, first_attempt_spec, learner
 from reflexion_gym.learning.optimising import OptimiserTraining
 from reflexion_gym.learning.record import SKILL_FOLDER, Checkpoint, Record, holds_learning, read_record
 from reflexion_gym.learning.resuming import code_of, continued, fixed_settings
-from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT, Stages, training_folder
 from reflexion_gym.learning.summary import learning_summary
 from reflexion_gym.learning.training import StreamTraining, stretch_folder
 from reflexion_gym.learning.validating import Candidate, Validator, best_of, validation_folder
-from reflexion_gym.store.folder import lock_folder
-from reflexion_gym.store.manifest import MANIFEST
 from reflexion_gym.strategies.skills.freezing import sources_of
 from reflexion_gym.strategies.skills.skill import Skill, with_history
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from reflexion_gym.analysis.run import Run
+from reflexion_gym.evaluation.analysis.run import Run
 from reflexion_gym.learning.summary import LearningSummary
 from reflexion_gym.strategies.skills.skill import Skill
 

@@ -10,9 +10,9 @@ from typing import NamedTuple, cast
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.experiment.spec import Arm, RunSpec
+from reflexion_gym.evaluation.settings import Arm, RunSpec
 from reflexion_gym.learning.division import TaskSet
-from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.loop.role import declared_model
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.strategies.named import strategies_of

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from reflexion_gym.analysis.run import results_of
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.experiment.account import Unfinished
-from reflexion_gym.experiment.spec import Arm
+from reflexion_gym.evaluation.analysis.run import results_of
+from reflexion_gym.evaluation.records.records import Job, without_calls
+from reflexion_gym.evaluation.running.account import Unfinished
+from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import Learner, first_attempt_spec, most_training_trials
 from reflexion_gym.learning.record import Checkpoint
 from reflexion_gym.learning.stages import Stages
 from reflexion_gym.learning.validating import Candidate, Validator
-from reflexion_gym.store.records import Job, without_calls
 from reflexion_gym.strategies.optimiser import Optimiser
 from reflexion_gym.strategies.skills.freezing import sources_of
 from reflexion_gym.strategies.skills.skill import MAX_CHARACTERS, Skill, with_history

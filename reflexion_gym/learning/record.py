@@ -9,9 +9,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.files.text import read_text
-from reflexion_gym.files.writing import saving
-from reflexion_gym.store.manifest import LEARNING
+from reflexion_gym.evaluation.records.manifest import LEARNING
+from reflexion_gym.plumbing.files.text import read_text
+from reflexion_gym.plumbing.files.writing import saving
 
 FORMAT = 1
 SKILL_FOLDER = "skill"

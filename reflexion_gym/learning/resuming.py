@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.errors import RunFolderError
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.experiment.evaluate import PreparedRun
+from reflexion_gym.evaluation.analysis.run import Run, results_of
+from reflexion_gym.evaluation.evaluate import PreparedRun
+from reflexion_gym.evaluation.records.manifest import TRIALS
 from reflexion_gym.learning.division import Division, TaskSet
 from reflexion_gym.learning.learners import Learner
 from reflexion_gym.learning.record import Record
-from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT
-from reflexion_gym.store.manifest import TRIALS
 
 _FIXED = ("seed", "epochs", "checkpoints", "batch", "max_trials", "tokens_per_task", "prompt_version")
 

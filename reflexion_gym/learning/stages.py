@@ -12,21 +12,21 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.experiment.account import Account, BetweenRunsMeter, Unfinished
-from reflexion_gym.experiment.evaluate import PreparedRun, play_run, prepare
-from reflexion_gym.experiment.ledger import Budget, BudgetSpent
-from reflexion_gym.experiment.spec import RunSpec
-from reflexion_gym.experiment.worker import message_of, raise_if_fatal
+from reflexion_gym.evaluation.analysis.run import Run, results_of
+from reflexion_gym.evaluation.evaluate import PreparedRun, play_run, prepare
+from reflexion_gym.evaluation.records.manifest import Manifest
+from reflexion_gym.evaluation.records.reply_cache import ReplyCache
+from reflexion_gym.evaluation.running.account import Account, BetweenRunsMeter, Unfinished
+from reflexion_gym.evaluation.running.ledger import Budget, BudgetSpent
+from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
+from reflexion_gym.evaluation.settings import RunSpec
 from reflexion_gym.learning.division import Division
 from reflexion_gym.learning.record import Checkpoint, Record, write_record
-from reflexion_gym.learning.spec import LearnSpec
+from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.models.faults import is_outage
-from reflexion_gym.store.manifest import Manifest
-from reflexion_gym.store.reply_cache import ReplyCache
 
 TESTED_AGENT = ""  # stands where a learner's name does
 

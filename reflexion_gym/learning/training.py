@@ -7,13 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from reflexion_gym.analysis.run import Run, results_of
 from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged_chain
 from reflexion_gym.core.naming import in_seeded_order
 from reflexion_gym.core.rules import Rules
-from reflexion_gym.experiment.account import Unfinished
-from reflexion_gym.experiment.streams import Training
-from reflexion_gym.experiment.worker import message_of, raise_if_fatal
+from reflexion_gym.evaluation.analysis.run import Run, results_of
+from reflexion_gym.evaluation.records.manifest import stream_id
+from reflexion_gym.evaluation.records.records import Job, RunTrial, without_calls
+from reflexion_gym.evaluation.running.account import Unfinished
+from reflexion_gym.evaluation.running.streams import Training
+from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
 from reflexion_gym.learning.division import Task
 from reflexion_gym.learning.learners import Learner, training_spec
 from reflexion_gym.learning.record import Checkpoint, Fate
@@ -22,8 +24,6 @@ from reflexion_gym.learning.validating import Candidate, Validation, Validator, 
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.faults import is_outage
-from reflexion_gym.store.manifest import stream_id
-from reflexion_gym.store.records import Job, RunTrial, without_calls
 from reflexion_gym.strategies.skills.skill import Skill, SkillTooLong
 
 _MOST_FAILED_NOTES = 1  # in a stretch, through outages

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from reflexion_gym.analysis.run import results_of
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.experiment.spec import Arm
+from reflexion_gym.evaluation.analysis.run import results_of
+from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import first_attempt_spec
 from reflexion_gym.learning.record import Checkpoint
 from reflexion_gym.learning.stages import Stages
-from reflexion_gym.store.records import Job
 from reflexion_gym.strategies.skills.skill import Skill
 
 # Whether each task was solved. One that an outage left open is missing.

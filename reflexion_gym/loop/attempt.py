@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import ReflexionError, require_action
-from reflexion_gym.core.event_loop import holding_the_loop, is_on_the_loop, wait_for
 from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.core.usage import Reply
 from reflexion_gym.loop.role import Role
+from reflexion_gym.plumbing.event_loop import holding_the_loop, is_on_the_loop, wait_for
 
 # Takes an action, and gives the observation, the info and whether the trial has ended.
 StepFunction = Callable[[str], tuple[str, Info, bool]]

@@ -14,12 +14,12 @@ from reflexion_gym.core.errors import (
     is_passed_on_unchanged,
     passed_on_unchanged,
 )
-from reflexion_gym.core.event_loop import wait_for
 from reflexion_gym.core.log import Note
 from reflexion_gym.core.trial import Recall, Trial
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.faults import is_fatal_sdk_error
 from reflexion_gym.models.model import Model, as_model
+from reflexion_gym.plumbing.event_loop import wait_for
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.skills.freezing import frozen_by_asking
 from reflexion_gym.strategies.skills.skill import Skill

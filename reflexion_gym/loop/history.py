@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
+from reflexion_gym.core.episodic_memory import EpisodicMemory
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, logged, new_trial_id
-from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
 

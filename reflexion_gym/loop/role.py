@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, require_signature
-from reflexion_gym.core.event_loop import wait_for
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import Player, TakesTheRunsModel
-from reflexion_gym.evaluators.ground_truth import GroundTruth
+from reflexion_gym.loop.evaluators.ground_truth import GroundTruth
 from reflexion_gym.models.model import Model
+from reflexion_gym.plumbing.event_loop import wait_for
 from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.registry.roles import Factory, call_factory, find_factory, role_names
 

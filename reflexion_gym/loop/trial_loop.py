@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reflexion_gym.core.episodic_memory import EpisodicMemory
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, new_trial_id
-from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.rules import UNJUDGED_ENDS, Rules

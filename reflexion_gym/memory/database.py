@@ -20,8 +20,8 @@ import sqlalchemy
 from reflexion_gym.core.errors import ConfigError, DataError, ServiceError, missing_extra
 from reflexion_gym.core.log import new_trial_id
 from reflexion_gym.core.secrets import HIDDEN, redact
-from reflexion_gym.files.locations import is_a_url
 from reflexion_gym.memory.schema import MIGRATIONS
+from reflexion_gym.plumbing.files.locations import is_a_url
 
 _PATIENCE_SECONDS = 120
 _CONNECT_SECONDS = 10

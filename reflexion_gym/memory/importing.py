@@ -17,7 +17,7 @@ from reflexion_gym.memory.database import Connection
 from reflexion_gym.memory.rows import in_batches, locked_trial, namespace_id
 from reflexion_gym.memory.schema import READY
 from reflexion_gym.memory.store import MemoryStore
-from reflexion_gym.store.trial_store import trials_in_file
+from reflexion_gym.memory.trial_store import trials_in_file
 
 
 def import_file(path: Path, store: MemoryStore, namespace: str) -> tuple[int, int]:

@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from reflexion_gym.core.errors import ConfigError, require_count, require_dollars, require_flag, unknown_name
-from reflexion_gym.core.event_loop import in_thread
 from reflexion_gym.core.log import new_trial_id
 from reflexion_gym.core.naming import text_hash, time_now
 from reflexion_gym.core.trial import Recall, Trial, Verdict
@@ -28,13 +27,14 @@ from reflexion_gym.memory.past import StoredPast, entries_of
 from reflexion_gym.memory.rows import Namespace, locked_trial, namespace_id, namespace_now
 from reflexion_gym.memory.schema import PENDING, READY, SET_ASIDE
 from reflexion_gym.models.model import Model, ModelLike, as_model, has_no_price
+from reflexion_gym.plumbing.event_loop import in_thread
 from reflexion_gym.registry.strategies import strategy_factories
+from reflexion_gym.replies.chats import Chat, steps_in, task_in
 from reflexion_gym.strategies.named import StrategyLike, name_of, strategies_of, wants_reflector
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.skills.freezing import sources_of
 from reflexion_gym.strategies.skills.skill import Skill, combined
 from reflexion_gym.strategies.strategy import Strategy
-from reflexion_gym.text.chats import Chat, steps_in, task_in
 
 DEFAULT_NAMESPACE = "default"
 _USUAL_STRATEGY = "examples"

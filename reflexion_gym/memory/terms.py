@@ -8,7 +8,7 @@ import math
 from collections import Counter
 
 from reflexion_gym.memory.database import Connection
-from reflexion_gym.search.words import search_terms
+from reflexion_gym.plumbing.search.words import search_terms
 
 _MOST_STORED = 200  # different words of one task
 _MOST_ASKED = 48

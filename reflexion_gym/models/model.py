@@ -10,15 +10,15 @@ from typing import Any
 
 from reflexion_gym.core.call_context import CallContext, current_context, in_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
-from reflexion_gym.core.event_loop import in_thread, is_on_the_loop
 from reflexion_gym.core.metering import Request, UsageCollector
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import ChatModel, Message
 from reflexion_gym.core.usage import Completion, whole_usage
 from reflexion_gym.models.prices import has_list_price
 from reflexion_gym.models.settings import ModelSettings, Provider
+from reflexion_gym.plumbing.event_loop import in_thread, is_on_the_loop
 from reflexion_gym.registry.loading import load_attribute
-from reflexion_gym.text.thinking import strip_thinking
+from reflexion_gym.replies.thinking import strip_thinking
 
 _PROVIDERS = {
     "openai": "reflexion_gym.models.openai:OpenAIProvider",

@@ -23,14 +23,14 @@ from reflexion_gym.core.errors import (
 from reflexion_gym.core.keyless import can_do_without
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact, remember_secret
-from reflexion_gym.core.timed_thread import Overdue, within
 from reflexion_gym.core.usage import Completion, Usage
-from reflexion_gym.files.descriptors import TOO_MANY_FILES
 from reflexion_gym.models.faults import Fault
 from reflexion_gym.models.messages import completion_of, is_moderated, tokens_of
 from reflexion_gym.models.prices import Tokens
 from reflexion_gym.models.settings import ModelSettings
-from reflexion_gym.net.backoff import seconds_to_wait
+from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES
+from reflexion_gym.plumbing.net.backoff import seconds_to_wait
+from reflexion_gym.plumbing.timed_thread import Overdue, within
 
 Answer = dict[str, Any]  # in the form of OpenAI's chat completions
 

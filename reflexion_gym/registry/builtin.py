@@ -56,13 +56,13 @@ def register_builtins() -> None:
     register_agent("random", "reflexion_gym.agents.random:build")
     register_agent("human", "reflexion_gym.agents.human:build")
 
-    register_evaluator("ground-truth", "reflexion_gym.evaluators.ground_truth:build")
+    register_evaluator("ground-truth", "reflexion_gym.loop.evaluators.ground_truth:build")
     register_evaluator("self-tests", "reflexion_gym.envs.code.self_tests:SelfTests")
     register_evaluator("visible-check", "reflexion_gym.envs.workspace.visible_check:build")
-    register_evaluator("judge", "reflexion_gym.evaluators.judge:Judge")
-    register_evaluator("none", "reflexion_gym.evaluators.none:build")
+    register_evaluator("judge", "reflexion_gym.loop.evaluators.judge:Judge")
+    register_evaluator("none", "reflexion_gym.loop.evaluators.none:build")
 
-    register_reflector("llm", "reflexion_gym.reflectors.llm:LLMReflector")
+    register_reflector("llm", "reflexion_gym.strategies.reflector:LLMReflector")
     register_reflector("map", "reflexion_gym.envs.alfworld.memory_map:build")
 
     register_strategy("placebo", "reflexion_gym.strategies.placebo:Placebo")

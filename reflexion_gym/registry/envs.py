@@ -39,7 +39,7 @@ def register_env(
     id: str, entry_point: str | Callable[..., gym.Env[str, str]], *, recipe: Recipe | None = None, **kwargs: Any
 ) -> None:
     """Registers an env with Gymnasium and with this package. `kwargs` are default arguments of the env."""
-    gym.register(id, entry_point, vector_entry_point=f"reflexion_gym.tasks.vector:{id}", kwargs=kwargs)
+    gym.register(id, entry_point, vector_entry_point=f"reflexion_gym.envs.vector:{id}", kwargs=kwargs)
     _recipes[id] = recipe
 
 

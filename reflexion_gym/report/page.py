@@ -13,8 +13,8 @@ from typing import Any
 
 import jinja2
 
-from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.analysis.summary_text import (
+from reflexion_gym.evaluation.analysis.run import Run, results_of
+from reflexion_gym.evaluation.analysis.summary_text import (
     MEASURES,
     amount_paid,
     dollars,
@@ -25,15 +25,15 @@ from reflexion_gym.analysis.summary_text import (
     seconds_spent,
     tokens_spent,
 )
-from reflexion_gym.analysis.table import TEXT_COLUMNS, table_grid, table_rows
-from reflexion_gym.charts.layout import chart
-from reflexion_gym.charts.styles import COLOURS
-from reflexion_gym.charts.templates import templates
-from reflexion_gym.files.writing import saving
+from reflexion_gym.evaluation.analysis.table import TEXT_COLUMNS, table_grid, table_rows
+from reflexion_gym.evaluation.charts.layout import chart
+from reflexion_gym.evaluation.charts.styles import COLOURS
+from reflexion_gym.evaluation.charts.templates import templates
+from reflexion_gym.evaluation.records.folder import require_no_run_file
+from reflexion_gym.plumbing.files.writing import saving
 from reflexion_gym.report.learning import LearningView
 from reflexion_gym.report.shown_runs import ShownRun, joint_curves, shown_runs
 from reflexion_gym.report.task_rows import knows_notes, task_rows
-from reflexion_gym.store.folder import require_no_run_file
 
 FILE_NAME = "report.html"
 _ASSETS = Path(__file__).with_name("assets")

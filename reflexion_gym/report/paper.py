@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from reflexion_gym.store.manifest import Manifest
+from reflexion_gym.evaluation.records.manifest import Manifest
 
 SOURCE = "Shinn et al. (2023), from their logs at github.com/noahshinn/reflexion, commit 218cf0e"
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reflexion_gym.analysis.notes import cautions, growth
-from reflexion_gym.analysis.run import Run, results_of
-from reflexion_gym.charts import curves as drawing
-from reflexion_gym.charts.curves import Axis, Curve
 from reflexion_gym.core.errors import ConfigError, DataError, missing_extra
+from reflexion_gym.evaluation.analysis.notes import cautions, growth
+from reflexion_gym.evaluation.analysis.run import Run, results_of
+from reflexion_gym.evaluation.charts import curves as drawing
+from reflexion_gym.evaluation.charts.curves import Axis, Curve
 from reflexion_gym.report.shown_runs import ShownRun, joint_curves, shown_runs
 
 _FORMATS = ("png", "pdf", "svg")

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reflexion_gym.analysis.run import Run, joint_summaries, results_of
-from reflexion_gym.analysis.summary import Summary
-from reflexion_gym.charts.curves import Axis, Curve, Point, arm_curves
-from reflexion_gym.charts.styles import COLOURS, Style, paper_style, styles_by_arm
 from reflexion_gym.core.errors import ReflexionWarning
+from reflexion_gym.evaluation.analysis.run import Run, joint_summaries, results_of
+from reflexion_gym.evaluation.analysis.summary import Summary
+from reflexion_gym.evaluation.charts.curves import Axis, Curve, Point, arm_curves
+from reflexion_gym.evaluation.charts.styles import COLOURS, Style, paper_style, styles_by_arm
 from reflexion_gym.report.paper import PaperCurves, paper_curves
 
 

@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from reflexion_gym.analysis.results import Results
 from reflexion_gym.core.rules import Rules
+from reflexion_gym.evaluation.analysis.results import Results
+from reflexion_gym.evaluation.records.index import Chain
+from reflexion_gym.evaluation.records.records import Job, RunTrial
 from reflexion_gym.report.stories import StoryTeller, cells
-from reflexion_gym.store.index import Chain
-from reflexion_gym.store.records import Job, RunTrial
 
 _SEARCHED_CHARACTERS = 2000
 _GIST_CHARACTERS = 140

@@ -11,8 +11,8 @@ from reflexion_gym.core.prompt_versions import VersionedPrompt
 from reflexion_gym.core.transcript import format_steps, shortened
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.sameness import says_the_same
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
-from reflexion_gym.text.sameness import says_the_same
 
 _PROMPT = VersionedPrompt(
     {

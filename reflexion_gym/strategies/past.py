@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.log import LogPrefix
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.search.vectors import GrowingVectors, ranked_by_vectors
+from reflexion_gym.plumbing.search.vectors import GrowingVectors, ranked_by_vectors
 
 if TYPE_CHECKING:
     from reflexion_gym.models.embeddings import EmbeddingsLike
-    from reflexion_gym.search.growing import GrowingIndex
+    from reflexion_gym.plumbing.search.growing import GrowingIndex
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Past(Sequence[Trial]):
         Of equals the latest comes first. With `where`, only the trials for which it is true are taken.
         Likeness is by shared words (BM25), unless `by` is an `Embeddings` or its `spec`.
         """
-        from reflexion_gym.search.growing import ranked  # Most strategies never search.
+        from reflexion_gym.plumbing.search.growing import ranked  # Most strategies never search.
 
         count = require_count("count", count, 0)
         if by is None:
@@ -124,7 +124,7 @@ def _are_equal(a: object, b: object) -> bool:
 
 def _search_index(prefix: LogPrefix) -> GrowingIndex:
     """Returns the log's index of openings, which holds at least this prefix."""
-    from reflexion_gym.search.growing import GrowingIndex
+    from reflexion_gym.plumbing.search.growing import GrowingIndex
 
     with _indexing:
         index: GrowingIndex = prefix.log.derived.setdefault("search index", GrowingIndex())

@@ -11,10 +11,10 @@ from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.prompt_versions import VersionedPrompt, prompt_version
 from reflexion_gym.core.transcript import shortened, with_solution
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.replies.structured import json_objects
 from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.sameness import says_the_same
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
-from reflexion_gym.text.sameness import says_the_same
-from reflexion_gym.text.structured import json_objects
 
 _FIRST_WORDING = """\
 You keep a playbook of short lessons that help with future tasks of the same kind. Read the playbook and the \

@@ -16,7 +16,7 @@ from gymnasium.utils.env_checker import check_env
 
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.trial import Verdict
-from reflexion_gym.tasks.task_env import TaskEnv, task_fingerprint
+from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.wrappers.reflexion import ReflexionWrapper
 
 _REQUIRED = {"task_id": str, "step": int, "instructions": str, "command": str, "success": bool, "feedback": str}

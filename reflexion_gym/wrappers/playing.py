@@ -7,10 +7,10 @@ import gymnasium as gym
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Agent, Info, Player
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.envs.memory_wrapper import memory_wrapper_in
+from reflexion_gym.envs.task_sources import tools_of, workplace_of
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.role import Role
-from reflexion_gym.tasks.memory_wrapper import memory_wrapper_in
-from reflexion_gym.tasks.task_sources import tools_of, workplace_of
 from reflexion_gym.wrappers.reflexion import ReflexionWrapper
 
 

@@ -13,6 +13,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 from gymnasium.error import ResetNeeded
 
+from reflexion_gym.core.episodic_memory import EpisodicMemory
 from reflexion_gym.core.errors import (
     ConfigError,
     ReflexionWarning,
@@ -21,23 +22,22 @@ from reflexion_gym.core.errors import (
     require_count,
     require_signature,
 )
-from reflexion_gym.core.memory import EpisodicMemory
 from reflexion_gym.core.roles import Evaluator, Info, Reflector
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.spaces import may_be_a_sample
 from reflexion_gym.core.trial import Step, Trial
+from reflexion_gym.envs.endings import discard_trial, end_trial, take_step
+from reflexion_gym.envs.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
+from reflexion_gym.envs.task_sources import context_of, task_key, task_source
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.models.model import ModelLike, is_only_a_spec
-from reflexion_gym.reflectors.llm import LLMReflector, has_default_prompt
 from reflexion_gym.registry.envs import recipe_for
+from reflexion_gym.replies import misreading
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
-from reflexion_gym.tasks.endings import discard_trial, end_trial, take_step
-from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
-from reflexion_gym.tasks.task_sources import context_of, task_key, task_source
-from reflexion_gym.text import misreading
+from reflexion_gym.strategies.reflector import LLMReflector, has_default_prompt
 from reflexion_gym.wrappers.storing import StoreLike, with_store
 
 _RANDOM_SAMPLES_EXCUSED = 4

@@ -13,21 +13,21 @@ from typing import Any, Literal
 
 from reflexion_gym.core.call_context import current_context, in_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, require_signature, unknown_name
-from reflexion_gym.core.event_loop import in_thread
 from reflexion_gym.core.metering import TallyingMeter
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.transcript import format_step
 from reflexion_gym.core.trial import Trial, blinded
 from reflexion_gym.core.usage import Reply, Usage, total_usage, whole_usage
+from reflexion_gym.envs.function_env import FunctionEnv
 from reflexion_gym.loop.building import build_loop
+from reflexion_gym.memory.trial_store import TrialStore
 from reflexion_gym.models.model import ModelLike
-from reflexion_gym.store.trial_store import TrialStore
+from reflexion_gym.plumbing.event_loop import in_thread
+from reflexion_gym.replies.chats import Chat, checked_chat, steps_in, task_in, with_memory
 from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
 from reflexion_gym.strategies.strategy import spans_tasks
-from reflexion_gym.tasks.function_env import FunctionEnv
-from reflexion_gym.text.chats import Chat, checked_chat, steps_in, task_in, with_memory
 from reflexion_gym.wrappers.storing import StoreLike, with_store
 
 RoleChoice = str | Callable[[Trial], Any]

@@ -13,20 +13,20 @@ from reflexion_gym.core.roles import Evaluator, Info, Message
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.envs.endings import take_step
+from reflexion_gym.envs.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
+from reflexion_gym.envs.task_env import use_for_training
+from reflexion_gym.envs.task_sources import context_of, task_source
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.loop.role import build_role
 from reflexion_gym.models.model import ModelLike
-from reflexion_gym.reflectors.llm import check_prompt, request_for_note
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.registry.roles import find_factory, role_names
+from reflexion_gym.replies.replies import spoken
 from reflexion_gym.strategies.named import strategies_of
+from reflexion_gym.strategies.reflector import check_prompt, request_for_note
 from reflexion_gym.strategies.skills.skill import SkillLike, as_skill
-from reflexion_gym.tasks.endings import take_step
-from reflexion_gym.tasks.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
-from reflexion_gym.tasks.task_env import use_for_training
-from reflexion_gym.tasks.task_sources import context_of, task_source
-from reflexion_gym.text.replies import spoken
 
 _NEED_A_MODEL = ("self-tests", "judge")
 

@@ -9,8 +9,8 @@ from gymnasium.error import ResetNeeded
 
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.roles import Info
+from reflexion_gym.envs.memory_wrapper import require_no_reflexion_inside
 from reflexion_gym.loop.episode import REPETITION
-from reflexion_gym.tasks.memory_wrapper import require_no_reflexion_inside
 
 TOO_MANY_STEPS = "too-many-steps"
 

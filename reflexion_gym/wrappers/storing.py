@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Union
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.loop.history import Store
-from reflexion_gym.store.trial_store import StorePath, TrialStore
+from reflexion_gym.memory.trial_store import StorePath, TrialStore
 from reflexion_gym.strategies.strategy import Strategy
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import gymnasium as gym
 import pytest
 
 from reflexion_gym import Outcome, ServiceError, TaskEnv
-from reflexion_gym.tasks.tools import tool_schema
+from reflexion_gym.envs.tools import tool_schema
 from tests.conftest import script_in
 from tests.models.test_huggingface import NAME
 

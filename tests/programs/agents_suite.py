@@ -9,7 +9,7 @@ import pytest
 from benchmarks.three_apis import TOKENS_IN, TOKENS_OUT, Said, speak_all_three
 from reflexion_gym import Model, evaluate
 from reflexion_gym.agents import CommandAgent
-from reflexion_gym.files.archives import unpack
+from reflexion_gym.plumbing.files.archives import unpack
 from tests.conftest import script_in
 from tests.programs.helpers import WORKSPACE
 

@@ -20,9 +20,9 @@ from reflexion_gym import (
     reflect_and_retry,
 )
 from reflexion_gym.core.prompt_versions import using_prompt_version
-from reflexion_gym.experiment.config import read_config
-from reflexion_gym.replaying.again import replay
-from reflexion_gym.replaying.stored_env import EnvChoice
+from reflexion_gym.evaluation.config import read_config
+from reflexion_gym.evaluation.replays.again import replay
+from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 from reflexion_gym.report.page import write_report
 from tests.released import scenarios
 from tests.test_public_surface import surface

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from reflexion_gym import Arm, FunctionEnv, Model, ScriptedModel, Verdict, evaluate, load_run
-from reflexion_gym.analysis.importing.folders import import_runs
+from reflexion_gym.evaluation.analysis.importing.folders import import_runs
 from tests.report.studies import listed
 from tests.report.test_studies import title, unfold
 from tests.toys import run_guess

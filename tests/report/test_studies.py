@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexion_gym import Arm, Model, ReflexionWarning, Reply, Usage, load_run
-from reflexion_gym.analysis.importing.folders import import_runs
-from reflexion_gym.analysis.run import load_runs
-from reflexion_gym.charts.curves import spread_out
-from reflexion_gym.charts.styles import style
+from reflexion_gym.evaluation.analysis.importing.folders import import_runs
+from reflexion_gym.evaluation.analysis.run import load_runs
+from reflexion_gym.evaluation.charts.curves import spread_out
+from reflexion_gym.evaluation.charts.styles import style
 from reflexion_gym.report.plot import figure_of
 from reflexion_gym.report.shown_runs import shown_runs
 from tests.conftest import cli

@@ -7,8 +7,8 @@ import re
 from reflexion_gym.envs.alfworld.game_file import Grammar
 from reflexion_gym.envs.alfworld.sightings import THING
 from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
-from reflexion_gym.text.replies import labelled_action, own_turn, plain_lines
-from reflexion_gym.text.statements import Dialect, in_our_form
+from reflexion_gym.replies.replies import labelled_action, own_turn, plain_lines
+from reflexion_gym.replies.statements import Dialect, in_our_form
 
 THINK = "think:"
 _THOUGHT = re.compile(r"(think|thought)\s?\d*\**\s?:\**\s*", re.IGNORECASE)

@@ -29,7 +29,7 @@ from reflexion_gym.envs.alfworld.native import NativeGame
 from reflexion_gym.envs.alfworld.official import GameFile
 from reflexion_gym.envs.alfworld.rules import UnknownRulesError
 from reflexion_gym.envs.alfworld.stock import StockGame, require_stock_engine
-from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample
+from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample
 
 Game = GameFile | GeneratedGame
 _ENGINES = ("auto", "native", "textworld")

@@ -16,10 +16,10 @@ from reflexion_gym.envs.alfworld.goals import TASK_TYPES, task_type_in
 from reflexion_gym.envs.alfworld.problem import parse_problem
 from reflexion_gym.envs.alfworld.rules import recognise
 from reflexion_gym.envs.alfworld.world import World
-from reflexion_gym.files.archives import is_archive, unpack
-from reflexion_gym.files.locations import cache_folder, data_folders, folder_from_environment
-from reflexion_gym.files.writing import Version, file_version
-from reflexion_gym.net.download import RemoteFile, fetch, file_sha256
+from reflexion_gym.plumbing.files.archives import is_archive, unpack
+from reflexion_gym.plumbing.files.locations import cache_folder, data_folders, folder_from_environment
+from reflexion_gym.plumbing.files.writing import Version, file_version
+from reflexion_gym.plumbing.net.download import RemoteFile, fetch, file_sha256
 
 GAMES = RemoteFile(
     "https://github.com/alfworld/alfworld/releases/download/0.4.0/json_2.1.2_tw-pddl.zip",

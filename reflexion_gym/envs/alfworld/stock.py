@@ -7,7 +7,7 @@ from typing import Any
 
 from reflexion_gym.core.errors import missing_extra
 from reflexion_gym.envs.alfworld.game_file import GameText, damaged_game
-from reflexion_gym.tasks.textworld_lock import exclusive
+from reflexion_gym.envs.textworld_lock import exclusive
 
 # Each engine maps its own 34 MB copy of the planner and never frees it, so they are used again.
 _idle_engines: list[Any] = []

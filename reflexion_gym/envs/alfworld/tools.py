@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reflexion_gym.tasks.tools import tool_schema
+from reflexion_gym.envs.tools import tool_schema
 
 _MEANINGS = {"thing": "A thing and its number, such as mug 1.", "place": "A place and its number, such as desk 1."}
 # For each tool: its command, and what it does.

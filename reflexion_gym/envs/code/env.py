@@ -9,17 +9,17 @@ from reflexion_gym.core.errors import DataError, DataNotFoundError, require_coun
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.code.programs import MAX_ACTION_CHARACTERS, holds_program, program_in
 from reflexion_gym.envs.code.sample import sample_tasks
+from reflexion_gym.envs.code.sandbox.host import require_sandbox
+from reflexion_gym.envs.code.sandbox.python import NoVerdict
+from reflexion_gym.envs.code.sandbox.rust import require_rust
 from reflexion_gym.envs.code.sources import FILES, MBPP_TEST_IDS
 from reflexion_gym.envs.code.task import SCRIPT, CodeTask
 from reflexion_gym.envs.code.task_files import FIELDS, read_tasks
-from reflexion_gym.files.fields import chosen_columns
-from reflexion_gym.files.left_out import reported
-from reflexion_gym.files.locations import data_folders
-from reflexion_gym.net.download import fetch
-from reflexion_gym.sandbox.host import require_sandbox
-from reflexion_gym.sandbox.python import NoVerdict
-from reflexion_gym.sandbox.rust import require_rust
-from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
+from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
+from reflexion_gym.plumbing.files.fields import chosen_columns
+from reflexion_gym.plumbing.files.left_out import reported
+from reflexion_gym.plumbing.files.locations import data_folders
+from reflexion_gym.plumbing.net.download import fetch
 
 _LANGUAGES = {"python": "Python", "rust": "Rust"}
 _SUBFOLDERS = ("", "paper", "evalplus", "leetcode")

@@ -7,9 +7,9 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from reflexion_gym.sandbox.rust_checks import parse_checks
-from reflexion_gym.sandbox.rust_syntax import bracketed
-from reflexion_gym.text.python_syntax import is_literal, parse
+from reflexion_gym.envs.code.sandbox.rust_checks import parse_checks
+from reflexion_gym.envs.code.sandbox.rust_syntax import bracketed
+from reflexion_gym.replies.python_syntax import is_literal, parse
 
 _YIELDS = re.compile(r"\s*(?:#\s*)?(?:==>|=>|->|➞|==|=|returns|should return)\s*")
 _JSON_WORDS = re.compile(r'"(?:\\.|[^"\\])*"|\b(?:true|false|null)\b')

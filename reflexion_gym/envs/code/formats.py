@@ -14,7 +14,7 @@ from reflexion_gym.envs.code.examples import leetcode_examples, python_examples,
 from reflexion_gym.envs.code.io_tests import io_task
 from reflexion_gym.envs.code.task import Brief, CodeTask
 from reflexion_gym.envs.code.written_tests import names_bound
-from reflexion_gym.text.python_syntax import definitions, names_used, parse
+from reflexion_gym.replies.python_syntax import definitions, names_used, parse
 
 Row = Mapping[str, Any]
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from reflexion_gym.envs.code.task import SCRIPT, Brief, CodeTask
-from reflexion_gym.files.fields import structured
+from reflexion_gym.plumbing.files.fields import structured
 
 COLUMNS = ("test_list", "test", "input_output", "public_tests", "private_tests", "generated_tests")
 _SCRIPT_TEST = """

@@ -8,13 +8,13 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 
+from reflexion_gym.envs.code.sandbox import rust_syntax
+from reflexion_gym.envs.code.sandbox.rust_syntax import brace_balance
 from reflexion_gym.envs.code.task import SCRIPT, Brief
-from reflexion_gym.sandbox import rust_syntax
-from reflexion_gym.sandbox.rust_syntax import brace_balance
-from reflexion_gym.text import python_syntax
-from reflexion_gym.text.python_syntax import parse
-from reflexion_gym.text.structured import json_objects, opens_with_json
-from reflexion_gym.text.thinking import before_end_token, strip_thinking
+from reflexion_gym.replies import python_syntax
+from reflexion_gym.replies.python_syntax import parse
+from reflexion_gym.replies.structured import json_objects, opens_with_json
+from reflexion_gym.replies.thinking import before_end_token, strip_thinking
 
 MAX_ACTION_CHARACTERS = 200_000
 _FENCE = re.compile(r"```+|~~~+|\[/?(?:PYTHON|RUST)\]")

@@ -12,16 +12,16 @@ from itertools import chain, repeat
 
 from reflexion_gym.core.call_context import once_per_task
 from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.templates import fill_template
 from reflexion_gym.core.trial import Trial, Verdict
+from reflexion_gym.envs.code.sandbox.report import WRONG, Failure, Report
+from reflexion_gym.envs.code.sandbox.rust import compiles
+from reflexion_gym.envs.code.sandbox.rust_checks import parse_checks
+from reflexion_gym.envs.code.sandbox.rust_syntax import bracketed
 from reflexion_gym.envs.code.task import SCRIPT, Brief
 from reflexion_gym.envs.code.written_tests import names_bound, python_tests
 from reflexion_gym.models.model import ModelLike, as_model
-from reflexion_gym.sandbox.report import WRONG, Failure, Report
-from reflexion_gym.sandbox.rust import compiles
-from reflexion_gym.sandbox.rust_checks import parse_checks
-from reflexion_gym.sandbox.rust_syntax import bracketed
-from reflexion_gym.text.python_syntax import definitions, names_used, parse, top_level
-from reflexion_gym.text.templates import fill_template
+from reflexion_gym.replies.python_syntax import definitions, names_used, parse, top_level
 
 MAX_TESTS = 6
 _CPU_SECONDS = 10

@@ -1,6 +1,6 @@
 """Each benchmark's files, by split and language. The first split of a language is its default."""
 
-from reflexion_gym.net.download import RemoteFile
+from reflexion_gym.plumbing.net.download import RemoteFile
 
 _RAW = "https://raw.githubusercontent.com/"
 _PAPER = _RAW + "noahshinn/reflexion/218cf0ef1df84b05ce379dd4a8e47f17766733a0/programming_runs/benchmarks/"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reflexion_gym.sandbox.host import Limits
-from reflexion_gym.sandbox.python import run_python
-from reflexion_gym.sandbox.report import Report
-from reflexion_gym.sandbox.rust import run_rust
-from reflexion_gym.sandbox.rust_checks import parse_checks
+from reflexion_gym.envs.code.sandbox.host import Limits
+from reflexion_gym.envs.code.sandbox.python import run_python
+from reflexion_gym.envs.code.sandbox.report import Report
+from reflexion_gym.envs.code.sandbox.rust import run_rust
+from reflexion_gym.envs.code.sandbox.rust_checks import parse_checks
 
 # The entry point of a task whose program reads standard input. To its tests, the program is that function.
 SCRIPT = "program_output"

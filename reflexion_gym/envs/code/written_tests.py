@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from reflexion_gym.envs.code.programs import code_blocks
-from reflexion_gym.text.python_syntax import names_used, parse, top_level
+from reflexion_gym.replies.python_syntax import names_used, parse, top_level
 
 _LONGEST_TEST_LINES = 12
 _STATEMENT = re.compile(r"[\s>*`\d.)-]*(?=assert\b|self\.assert|\w+ = )")

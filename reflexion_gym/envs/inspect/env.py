@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from reflexion_gym.checks.inspect_scores import reward_of
 from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, ServiceError, missing_extra
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Completion, Reply, ToolCall
+from reflexion_gym.envs.checks.inspect_scores import reward_of
+from reflexion_gym.envs.conversation_env import ConversationEnv
 from reflexion_gym.envs.inspect.client import Host, Session, take_host
 from reflexion_gym.envs.inspect.wire import End, Question
+from reflexion_gym.envs.task_env import Outcome, joined
 from reflexion_gym.models.model import ModelLike
-from reflexion_gym.tasks.conversation_env import ConversationEnv
-from reflexion_gym.tasks.task_env import Outcome, joined
-from reflexion_gym.text.tool_markup import Call, tool_key
+from reflexion_gym.replies.tool_markup import Call, tool_key
 
 _OVER = "The task is over."
 _NEW_REQUEST = "This is a new request, apart from the conversation so far."

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from reflexion_gym.tasks.tools import tool_schema
-from reflexion_gym.text.commands import THOUGHT, Command, first_command
-from reflexion_gym.text.final_answer import closing_statement
-from reflexion_gym.text.replies import labelled_action, labelled_answer, plain_lines
-from reflexion_gym.text.statements import Dialect, in_our_form, unwrapped
-from reflexion_gym.text.tool_markup import has_call_markup
+from reflexion_gym.envs.tools import tool_schema
+from reflexion_gym.replies.commands import THOUGHT, Command, first_command
+from reflexion_gym.replies.final_answer import closing_statement
+from reflexion_gym.replies.replies import labelled_action, labelled_answer, plain_lines
+from reflexion_gym.replies.statements import Dialect, in_our_form, unwrapped
+from reflexion_gym.replies.tool_markup import has_call_markup
 
 SEARCH, LOOKUP, FINISH = VERBS = ("Search", "Lookup", "Finish")
 _ANSWER = "Answer"

@@ -18,10 +18,10 @@ from rapidfuzz import fuzz, process
 
 from reflexion_gym.core.errors import DataNotFoundError
 from reflexion_gym.envs.qa.pages import SIMILAR_TITLES, Hit, Page, split_sentences
-from reflexion_gym.files.text import read_text
-from reflexion_gym.search.index import SearchIndex, write_index
-from reflexion_gym.search.store import Stored, open_stored
-from reflexion_gym.search.words import search_terms
+from reflexion_gym.plumbing.files.text import read_text
+from reflexion_gym.plumbing.search.index import SearchIndex, write_index
+from reflexion_gym.plumbing.search.store import Stored, open_stored
+from reflexion_gym.plumbing.search.words import search_terms
 
 _TITLES = "titles.json"
 _TITLE_WEIGHT = 3

@@ -17,9 +17,9 @@ from reflexion_gym.envs.qa.encyclopedia import Encyclopedia, open_text_folder
 from reflexion_gym.envs.qa.pages import Source
 from reflexion_gym.envs.qa.questions import Question, QuestionSet, open_questions
 from reflexion_gym.envs.qa.reader import Reader
-from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv
-from reflexion_gym.tasks.tools import tool_schema
-from reflexion_gym.text.commands import Command
+from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv
+from reflexion_gym.envs.tools import tool_schema
+from reflexion_gym.replies.commands import Command
 
 SAMPLE_FOLDER = Path(__file__).parent / "sample"
 _SUBMITTED = "Your answer was submitted."

@@ -13,14 +13,14 @@ from reflexion_gym.envs.qa import prompts
 from reflexion_gym.envs.qa.actions import FINISH
 from reflexion_gym.envs.qa.env import SAMPLE_FOLDER, QAEnv, open_source, sample_questions
 from reflexion_gym.envs.qa.questions import Question
-from reflexion_gym.files.columns import RowIds
-from reflexion_gym.files.left_out import LeftOutRows, reported
-from reflexion_gym.files.locations import data_folders
-from reflexion_gym.files.rows import read_rows
-from reflexion_gym.files.writing import Version, file_version
-from reflexion_gym.net.download import RemoteFile, fetch
-from reflexion_gym.tasks.task_env import DataPath, benchmark_or_sample, data_path
-from reflexion_gym.text.commands import Command
+from reflexion_gym.envs.task_env import DataPath, benchmark_or_sample, data_path
+from reflexion_gym.plumbing.files.columns import RowIds
+from reflexion_gym.plumbing.files.left_out import LeftOutRows, reported
+from reflexion_gym.plumbing.files.locations import data_folders
+from reflexion_gym.plumbing.files.rows import read_rows
+from reflexion_gym.plumbing.files.writing import Version, file_version
+from reflexion_gym.plumbing.net.download import RemoteFile, fetch
+from reflexion_gym.replies.commands import Command
 
 _CLAIMS = RemoteFile(
     "https://raw.githubusercontent.com/ysymyth/ReAct/6bdb3a1fd38b8188fc7ba4102969fe483df8fdc9/data/paper_dev.jsonl",

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from reflexion_gym.checks.choices import LETTERS, listed_options, picked_option
-from reflexion_gym.checks.numbers import are_equal, stated_number, whole_number
 from reflexion_gym.core.errors import ConfigError, DataError, DataNotFoundError, ReflexionWarning, unknown_name
+from reflexion_gym.envs.checks.choices import LETTERS, listed_options, picked_option
+from reflexion_gym.envs.checks.numbers import are_equal, stated_number, whole_number
 from reflexion_gym.envs.qa import prompts
 from reflexion_gym.envs.qa.env import QAEnv, open_source, sample_questions
 from reflexion_gym.envs.qa.question_forms import FIELDS
 from reflexion_gym.envs.qa.questions import Question, open_questions
 from reflexion_gym.envs.qa.scoring import exact_match, f1_score
-from reflexion_gym.files.fields import chosen_columns
-from reflexion_gym.files.left_out import reported
-from reflexion_gym.files.locations import data_folders, find_files
-from reflexion_gym.net.download import RemoteFile, fetch
-from reflexion_gym.tasks.task_env import DataPath, benchmark_or_sample, data_path
+from reflexion_gym.envs.task_env import DataPath, benchmark_or_sample, data_path
+from reflexion_gym.plumbing.files.fields import chosen_columns
+from reflexion_gym.plumbing.files.left_out import reported
+from reflexion_gym.plumbing.files.locations import data_folders, find_files
+from reflexion_gym.plumbing.net.download import RemoteFile, fetch
 
 _HUB = "https://huggingface.co/datasets/hotpotqa/hotpot_qa/resolve/1908d6afbbead072334abe2965f91bd2709910ab/distractor/"
 _DEV = {"validation-00000-of-00001.parquet": "c20b638ca82b21d04fe12e14ff417ad05153d4d215a65de54497fca4e972f7c6"}

@@ -10,8 +10,8 @@ from typing import Any
 
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.envs.qa.pages import Page, split_sentences
-from reflexion_gym.files.columns import Row
-from reflexion_gym.files.fields import Field, structured
+from reflexion_gym.plumbing.files.columns import Row
+from reflexion_gym.plumbing.files.fields import Field, structured
 
 FIELDS = {
     "question": Field(["question"], ["query", "question_text", "input", "prompt"]),

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from reflexion_gym.checks.choices import LETTERS, first_position, options_of, right_option
 from reflexion_gym.core.errors import DataError
+from reflexion_gym.envs.checks.choices import LETTERS, first_position, options_of, right_option
 from reflexion_gym.envs.qa.encyclopedia import Encyclopedia, write_encyclopedia
 from reflexion_gym.envs.qa.pages import Page
 from reflexion_gym.envs.qa.question_forms import FIELDS, answers_of, evidence_of
-from reflexion_gym.files.columns import Row, RowIds
-from reflexion_gym.files.fields import Chosen, with_usual_names
-from reflexion_gym.files.left_out import LeftOutRows
-from reflexion_gym.files.rows import read_rows
-from reflexion_gym.search.store import open_stored
+from reflexion_gym.plumbing.files.columns import Row, RowIds
+from reflexion_gym.plumbing.files.fields import Chosen, with_usual_names
+from reflexion_gym.plumbing.files.left_out import LeftOutRows
+from reflexion_gym.plumbing.files.rows import read_rows
+from reflexion_gym.plumbing.search.store import open_stored
 
 _QUESTIONS = "questions.json"
 _LEFT_OUT = "left-out.json"

@@ -16,9 +16,9 @@ import requests
 from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError, ServiceError
 from reflexion_gym.core.secrets import server_of
-from reflexion_gym.files.locks import InUse, kernel_lock
-from reflexion_gym.net.download import is_offline
-from reflexion_gym.net.web import LONGEST_WAIT_SECONDS, TryAgain, get, with_retries
+from reflexion_gym.plumbing.files.locks import InUse, kernel_lock
+from reflexion_gym.plumbing.net.download import is_offline
+from reflexion_gym.plumbing.net.web import LONGEST_WAIT_SECONDS, TryAgain, get, with_retries
 
 Result = TypeVar("Result")
 

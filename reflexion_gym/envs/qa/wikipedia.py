@@ -19,10 +19,10 @@ from reflexion_gym.core.secrets import server_of
 from reflexion_gym.envs.qa import wiki_html
 from reflexion_gym.envs.qa.pages import SIMILAR_TITLES, Hit, Page, split_sentences
 from reflexion_gym.envs.qa.wiki_site import WikiSite
-from reflexion_gym.files.locations import cache_folder
-from reflexion_gym.files.writing import replacing
-from reflexion_gym.net.backoff import retry_after
-from reflexion_gym.net.web import TryAgain
+from reflexion_gym.plumbing.files.locations import cache_folder
+from reflexion_gym.plumbing.files.writing import replacing
+from reflexion_gym.plumbing.net.backoff import retry_after
+from reflexion_gym.plumbing.net.web import TryAgain
 
 ENGLISH = "https://en.wikipedia.org"
 _LONGEST_QUERY = 250

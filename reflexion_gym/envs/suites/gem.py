@@ -9,9 +9,9 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.envs.suites.refused import require_gradable_dataset
 from reflexion_gym.envs.suites.seeded import SeededSuite, ending, is_for_training
-from reflexion_gym.tasks.task_env import Outcome
-from reflexion_gym.text.replies import labelled_action
-from reflexion_gym.text.statements import Dialect, turn_of
+from reflexion_gym.envs.task_env import Outcome
+from reflexion_gym.replies.replies import labelled_action
+from reflexion_gym.replies.statements import Dialect, turn_of
 
 _BOX = "\\boxed{"
 _PUZZLES = "rg:"

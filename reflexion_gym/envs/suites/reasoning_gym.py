@@ -11,9 +11,9 @@ from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.envs.suites.refused import require_gradable_dataset
 from reflexion_gym.envs.suites.seeded import SeededSuite, ending
-from reflexion_gym.tasks.task_env import Outcome
-from reflexion_gym.text.replies import spoken
-from reflexion_gym.text.statements import Dialect
+from reflexion_gym.envs.task_env import Outcome
+from reflexion_gym.replies.replies import spoken
+from reflexion_gym.replies.statements import Dialect
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.tasks.own_randomness import OwnRandomness
-from reflexion_gym.tasks.task_env import Outcome, TaskEnv
+from reflexion_gym.envs.own_randomness import OwnRandomness
+from reflexion_gym.envs.task_env import Outcome, TaskEnv
 
 RESERVED_TESTS = 300  # No task of `train` equals one of so many first tasks of `test`.
 _FIRST_SEEDS = {"test": 0, "train": 1_000_000_000}

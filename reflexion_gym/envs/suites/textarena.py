@@ -8,9 +8,9 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.envs.suites.refused import require_gradable_game
 from reflexion_gym.envs.suites.seeded import SeededSuite, ending
-from reflexion_gym.tasks.task_env import Outcome
-from reflexion_gym.text.replies import labelled_action
-from reflexion_gym.text.statements import Dialect, turn_of
+from reflexion_gym.envs.task_env import Outcome
+from reflexion_gym.replies.replies import labelled_action
+from reflexion_gym.replies.statements import Dialect, turn_of
 
 
 class TextArenaEnv(SeededSuite):

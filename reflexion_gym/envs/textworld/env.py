@@ -10,15 +10,15 @@ from typing import Any
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError, missing_extra, unknown_name
 from reflexion_gym.core.roles import Info
+from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, data_path
 from reflexion_gym.envs.textworld.game import Game
-from reflexion_gym.files.locations import cache_folder
-from reflexion_gym.files.writing import create_folder
-from reflexion_gym.net.download import file_sha256
-from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, data_path
-from reflexion_gym.tasks.textworld_lock import exclusive
-from reflexion_gym.tasks.tools import tool_schema
-from reflexion_gym.text.replies import labelled_action, plain_lines
-from reflexion_gym.text.statements import Dialect, in_our_form
+from reflexion_gym.envs.textworld_lock import exclusive
+from reflexion_gym.envs.tools import tool_schema
+from reflexion_gym.plumbing.files.locations import cache_folder
+from reflexion_gym.plumbing.files.writing import create_folder
+from reflexion_gym.plumbing.net.download import file_sha256
+from reflexion_gym.replies.replies import labelled_action, plain_lines
+from reflexion_gym.replies.statements import Dialect, in_our_form
 
 _GAME_SUFFIX = re.compile(r"\.(?:z[1-8]|tw-pddl)")
 _SAMPLE_QUEST_LENGTHS = (2, 3, 5)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.tasks.textworld_lock import exclusive
+from reflexion_gym.envs.textworld_lock import exclusive
 
 _LONGEST_COMMAND = 190  # the interpreter's buffer
 # These act on the interpreter or on files, or reveal the game's state. The parser reads nine letters of a word.

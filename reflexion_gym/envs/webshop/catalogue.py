@@ -16,8 +16,8 @@ from reflexion_gym.envs.webshop.nouns import simple_nouns
 from reflexion_gym.envs.webshop.products import Files, Product, read_products
 from reflexion_gym.envs.webshop.reward import can_offer, has_attribute, type_match
 from reflexion_gym.envs.webshop.similarity import option_meets
-from reflexion_gym.search.index import SearchIndex, write_index
-from reflexion_gym.search.store import Stored, open_stored
+from reflexion_gym.plumbing.search.index import SearchIndex, write_index
+from reflexion_gym.plumbing.search.store import Stored, open_stored
 
 RESULTS = 50
 _DIGEST = "digest"

@@ -11,6 +11,8 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, DataError, require_count, require_flag, unknown_name
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.secrets import remember_url_secrets
+from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
+from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.envs.webshop import prompts, sources
 from reflexion_gym.envs.webshop.browser import INVALID, PAPERS_RESULTS, Browser
 from reflexion_gym.envs.webshop.catalogue import open_catalogue
@@ -19,11 +21,9 @@ from reflexion_gym.envs.webshop.nouns import NounFinder, noun_finder
 from reflexion_gym.envs.webshop.products import Files
 from reflexion_gym.envs.webshop.shop import PAGE_SIZE, EmbeddedShop, Shop
 from reflexion_gym.envs.webshop.tasks import FULL_SPLITS, Goals, ServerGoal, server_goals, shared_goals
-from reflexion_gym.tasks.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
-from reflexion_gym.tasks.tools import tool_schema
-from reflexion_gym.text.commands import Command, first_command
-from reflexion_gym.text.replies import labelled_action, plain_lines
-from reflexion_gym.text.statements import Dialect, in_our_form
+from reflexion_gym.replies.commands import Command, first_command
+from reflexion_gym.replies.replies import labelled_action, plain_lines
+from reflexion_gym.replies.statements import Dialect, in_our_form
 
 _VERBS = ("search", "click", "think")
 _DIALECT = Dialect(re.compile(r"\W{0,3}(?:search|click|think) ?\[", re.IGNORECASE).match, ("search", "click"))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from reflexion_gym.core.errors import MissingExtraError, missing_extra, unknown_name
-from reflexion_gym.search.words import FUNCTION_WORDS
+from reflexion_gym.plumbing.search.words import FUNCTION_WORDS
 
 NounFinder = Callable[[str], Sequence[str]]
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.files.columns import Row
-from reflexion_gym.files.json_rows import json_rows
-from reflexion_gym.files.text import read_text, text_chunks
+from reflexion_gym.plumbing.files.columns import Row
+from reflexion_gym.plumbing.files.json_rows import json_rows
+from reflexion_gym.plumbing.files.text import read_text, text_chunks
 
 _LARGEST_CATALOGUE = 64 << 30
 _LARGEST_TABLE = 1 << 30

@@ -13,7 +13,7 @@ from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.secrets import server_of
 from reflexion_gym.envs.webshop.reward import Grade
 from reflexion_gym.envs.webshop.shop import Item, Listing
-from reflexion_gym.net.web import get, with_retries
+from reflexion_gym.plumbing.net.web import get, with_retries
 
 Result = TypeVar("Result")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
 from reflexion_gym.envs.webshop.products import Files
-from reflexion_gym.files.locations import data_folders, find_files
-from reflexion_gym.net.download import RemoteFile, fetch
+from reflexion_gym.plumbing.files.locations import data_folders, find_files
+from reflexion_gym.plumbing.net.download import RemoteFile, fetch
 
 # The links of upstream's own setup are often dead. This copy's files have the official hashes.
 _COPY = "https://huggingface.co/datasets/YWZBrandon/webshop-data/resolve/ce990fff5aee388db2706f07820c578ab68e0453/"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from reflexion_gym.tasks.tools import tool_schema
-from reflexion_gym.text.replies import action_label, spoken, value_after
-from reflexion_gym.text.tool_markup import has_call_markup
+from reflexion_gym.envs.tools import tool_schema
+from reflexion_gym.replies.replies import action_label, spoken, value_after
+from reflexion_gym.replies.tool_markup import has_call_markup
 
 SUBMIT = "submit"
 TOOLS = (

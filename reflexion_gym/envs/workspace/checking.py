@@ -12,10 +12,10 @@ from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.envs.workspace.protection import to_be_checked
 from reflexion_gym.envs.workspace.task import Files, WorkspaceTask
 from reflexion_gym.envs.workspace.trees import Tree, overlaid, write_tree
-from reflexion_gym.processes.confinement import Confinement, Folders
-from reflexion_gym.processes.running import Ended, run
-from reflexion_gym.processes.scratch import scratch_folder
-from reflexion_gym.processes.visibility import search_path
+from reflexion_gym.plumbing.processes.confinement import Confinement, Folders
+from reflexion_gym.plumbing.processes.running import Ended, run
+from reflexion_gym.plumbing.processes.scratch import scratch_folder
+from reflexion_gym.plumbing.processes.visibility import search_path
 
 NOT_FOUND = 127
 _NOT_STARTED = (125, 126, NOT_FOUND)  # as a container's client and a shell report it

@@ -12,6 +12,8 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, DataError, require_flag, require_seconds, unknown_name
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.transcript import shortened
+from reflexion_gym.envs.endings import end_trial
+from reflexion_gym.envs.task_env import Outcome, StepResult, TaskEnv, joined
 from reflexion_gym.envs.workspace import git, visible_check
 from reflexion_gym.envs.workspace.actions import SUBMIT, TOOLS, command_in, may_be_a_call
 from reflexion_gym.envs.workspace.checking import NOT_FOUND, Shell
@@ -21,10 +23,8 @@ from reflexion_gym.envs.workspace.sample import sample_tasks
 from reflexion_gym.envs.workspace.sources import Data, tasks_in
 from reflexion_gym.envs.workspace.task import Files, WorkspaceTask, is_by_product, without_marked_folders
 from reflexion_gym.envs.workspace.trees import Tree, changed_names, diff_of, make_readable, tree_of, write_tree
-from reflexion_gym.processes.confinement import Command, Confinement, Folders, Paths
-from reflexion_gym.processes.scratch import ScratchFolder
-from reflexion_gym.tasks.endings import end_trial
-from reflexion_gym.tasks.task_env import Outcome, StepResult, TaskEnv, joined
+from reflexion_gym.plumbing.processes.confinement import Command, Confinement, Folders, Paths
+from reflexion_gym.plumbing.processes.scratch import ScratchFolder
 
 _LONGEST_OUTPUT = 8000
 _MOST_NAMED = 5

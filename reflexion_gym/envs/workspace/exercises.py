@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.envs.workspace.task import WorkspaceTask
-from reflexion_gym.files.text import read_text
+from reflexion_gym.plumbing.files.text import read_text
 
 _CONFIG = ".meta/config.json"
 _STATEMENTS = ("introduction.md", "instructions.md", "instructions.append.md")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from reflexion_gym.processes.running import Ended
+from reflexion_gym.plumbing.processes.running import Ended
 
 _MOST_CHARACTERS = 3000
 _LONGEST_LINE = 300

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from reflexion_gym.core.errors import ConfigError, DataError
-from reflexion_gym.processes.scratch import scratch_folder
+from reflexion_gym.plumbing.processes.scratch import scratch_folder
 
 # So that the one commit of a copy has the same id in every trial.
 _THE_SAME_COMMIT = {

@@ -13,9 +13,9 @@ from reflexion_gym.core.errors import DataError, unknown_name
 from reflexion_gym.envs.workspace import git
 from reflexion_gym.envs.workspace.task import WorkspaceTask, is_by_product
 from reflexion_gym.envs.workspace.trees import is_within, tree_of
-from reflexion_gym.files.columns import Row, RowIds
-from reflexion_gym.files.fields import structured
-from reflexion_gym.processes.visibility import keep_private
+from reflexion_gym.plumbing.files.columns import Row, RowIds
+from reflexion_gym.plumbing.files.fields import structured
+from reflexion_gym.plumbing.processes.visibility import keep_private
 
 NEEDED = (("instruction",), ("source",))
 

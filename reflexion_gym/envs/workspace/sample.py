@@ -8,7 +8,7 @@ import textwrap
 from typing import NamedTuple
 
 from reflexion_gym.envs.workspace.task import WorkspaceTask
-from reflexion_gym.processes.scratch import ScratchFolder
+from reflexion_gym.plumbing.processes.scratch import ScratchFolder
 
 
 class _Sample(NamedTuple):

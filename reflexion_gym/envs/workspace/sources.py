@@ -12,11 +12,11 @@ from reflexion_gym.core.naming import text_hash
 from reflexion_gym.envs.workspace.exercises import exercises_in
 from reflexion_gym.envs.workspace.rows import NEEDED, tasks_of_rows
 from reflexion_gym.envs.workspace.task import WorkspaceTask
-from reflexion_gym.files.archives import is_archive, unpack
-from reflexion_gym.files.columns import Row
-from reflexion_gym.files.locations import cache_folder
-from reflexion_gym.files.rows import read_rows
-from reflexion_gym.processes.visibility import keep_private
+from reflexion_gym.plumbing.files.archives import is_archive, unpack
+from reflexion_gym.plumbing.files.columns import Row
+from reflexion_gym.plumbing.files.locations import cache_folder
+from reflexion_gym.plumbing.files.rows import read_rows
+from reflexion_gym.plumbing.processes.visibility import keep_private
 
 Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 

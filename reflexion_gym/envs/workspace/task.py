@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from reflexion_gym.envs.workspace import git
 from reflexion_gym.envs.workspace.trees import Tree, digest_of, overlaid, tree_of
-from reflexion_gym.processes.scratch import ScratchFolder
-from reflexion_gym.processes.visibility import never_copied_within
+from reflexion_gym.plumbing.processes.scratch import ScratchFolder
+from reflexion_gym.plumbing.processes.visibility import never_copied_within
 
 # What tools write beside a user's files. It is in no copy, diff or check, as it may hold a compiled answer.
 _BY_PRODUCTS = frozenset(

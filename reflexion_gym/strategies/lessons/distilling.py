@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
+from reflexion_gym.core.templates import fill_template
 from reflexion_gym.models.model import Model
-from reflexion_gym.search.words import FUNCTION_WORDS, search_terms
+from reflexion_gym.plumbing.search.words import FUNCTION_WORDS, search_terms
+from reflexion_gym.replies.replies import plain_lines
 from reflexion_gym.strategies.lessons.items import Lesson, Origin
-from reflexion_gym.text.replies import plain_lines
-from reflexion_gym.text.templates import fill_template
 
 _TASK_CHARACTERS = 700
 _LONGEST_NOTE = 1500

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reflexion_gym.core.errors import DataError
-from reflexion_gym.files.text import read_text
+from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.strategies.lessons.items import Lesson, Origin
 
 FORMAT = 1

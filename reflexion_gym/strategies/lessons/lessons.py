@@ -13,8 +13,8 @@ from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, require_count
 from reflexion_gym.core.roles import LessonSource
-from reflexion_gym.files.writing import saving
-from reflexion_gym.search.words import search_terms
+from reflexion_gym.plumbing.files.writing import saving
+from reflexion_gym.plumbing.search.words import search_terms
 from reflexion_gym.strategies.lessons.file_format import USUAL_COUNT, as_text, read_count, read_lessons
 from reflexion_gym.strategies.lessons.items import Lesson, task_digest
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from reflexion_gym.core.errors import ConfigError, DataError, DataNotFoundError, ReflexionWarning
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import MemoryItem
-from reflexion_gym.files.text import read_text
-from reflexion_gym.files.writing import saving
+from reflexion_gym.plumbing.files.text import read_text
+from reflexion_gym.plumbing.files.writing import saving
 from reflexion_gym.strategies.skills.pool import ExamplePool
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reflexion_gym.core.errors import ConfigError, require_count
-from reflexion_gym.search.vectors import GrowingVectors, ranked_by_vectors
+from reflexion_gym.plumbing.search.vectors import GrowingVectors, ranked_by_vectors
 
 if TYPE_CHECKING:
     from reflexion_gym.models.embeddings import EmbeddingsLike
@@ -56,7 +56,7 @@ class ExamplePool:
 
     def _ranked(self, opening: str) -> Iterator[int]:
         from reflexion_gym.models.embeddings import as_embeddings  # A skill without a pool needs neither.
-        from reflexion_gym.search.growing import GrowingIndex, ranked
+        from reflexion_gym.plumbing.search.growing import GrowingIndex, ranked
 
         with _indexing:
             if self._index is None:

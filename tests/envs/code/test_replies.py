@@ -7,7 +7,7 @@ import pytest
 from reflexion_gym.envs.code.self_tests import valid_tests
 from reflexion_gym.envs.code.task import Brief
 from reflexion_gym.envs.code.task_files import read_tasks
-from reflexion_gym.files.rows import read_rows
+from reflexion_gym.plumbing.files.rows import read_rows
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 RIGHT = "def is_rotation(first, second):\n    return len(first) == len(second) and second in first + first"

@@ -7,7 +7,7 @@ from reflexion_gym import Arm, Model, ReflexionWrapper, ScriptedModel, evaluate
 from reflexion_gym.envs.code.examples import leetcode_examples, python_examples
 from reflexion_gym.envs.code.self_tests import valid_tests
 from reflexion_gym.envs.code.task_files import read_tasks
-from reflexion_gym.files.rows import read_rows
+from reflexion_gym.plumbing.files.rows import read_rows
 from tests.envs.code.test_env import ENV, ROW
 
 pytestmark = pytest.mark.usefixtures("sandbox")

@@ -15,7 +15,7 @@ import pytest
 from benchmarks.chat_server import Response
 from reflexion_gym import ConfigError, ReflexionWarning, ServiceError, evaluate
 from reflexion_gym.envs.qa import wiki_site
-from tests.experiment.test_ray import keep_ray_local
+from tests.evaluation.running.test_ray import keep_ray_local
 
 ENV = "Reflexion-HotPotQA-v0"
 GAP_SECONDS = wiki_site._GAP_SECONDS

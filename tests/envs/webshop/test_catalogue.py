@@ -12,7 +12,7 @@ from benchmarks.chat_server import Response
 from benchmarks.webshop_fidelity import impossible_goals, reward_agreement, search_agreement
 from reflexion_gym import DataError, DataNotFoundError, ReflexionWarning
 from reflexion_gym.envs.webshop import sources, tasks
-from reflexion_gym.net.download import file_sha256
+from reflexion_gym.plumbing.net.download import file_sha256
 
 ENV = "Reflexion-WebShop-v0"
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.chat_server import Response
 from reflexion_gym import ConfigError, LLMReflector, Model, ReflexionWrapper, ServiceError
 from reflexion_gym.agents import ReActAgent
-from reflexion_gym.files.rows import read_rows
+from reflexion_gym.plumbing.files.rows import read_rows
 from tests.envs.webshop.upstream import Upstream
 from tests.toys import play
 

@@ -1,0 +1,278 @@
+"""`FunctionEnv`: one-step tasks from rows of data and a function that checks an answer."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import hashlib
+import inspect
+import json
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reflexion_gym.core.errors import ConfigError, DataError, ReflexionError, require_signature, unknown_name
+from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.roles import Info
+from reflexion_gym.envs.checks.ready import QUESTION_COLUMNS, ReadyCheck, ready_check
+from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv
+from reflexion_gym.plumbing.files.columns import MissingColumnError, Needed, Row, RowIds, column_key
+from reflexion_gym.plumbing.files.left_out import LeftOutRows, reported
+from reflexion_gym.plumbing.files.rows import read_rows
+from reflexion_gym.plumbing.processes.visibility import keep_private
+from reflexion_gym.registry.envs import Recipe
+
+Data = DataPath | Iterable[Mapping[str, Any]]
+
+_FIELD = re.compile(r"\{(\{[^\W\d][\w -]*\})\}|\{([^{}\n]{1,100})\}")
+_NAME = re.compile(r"[^\W\d][\w -]*")  # Other text in braces is a field only if a column has that name.
+
+
+class FunctionEnv(TaskEnv[Row]):
+    """Makes one task of each row of your data. The agent answers once, and your `check` scores the answer.
+
+    The observation is the prompt, filled from the row. The reward is what `check` returns, and success is `True` or a
+    score of 1. Beside the keys of `TaskEnv`, `info` has `unparsed`, which tells the built-in agents to hand over their
+    answer alone.
+
+    - `data` is a list of dicts, or a CSV, JSON, JSONL or Parquet file. Ids come from an `id` column, or else rows are
+      numbered from 1. Columns answer to their names in any case and spacing.
+    - `prompt` is a function of the row, or text in which `{column}` stands for the row's cell. `{{column}}` gives the
+      braces themselves.
+    - `check(row, answer)` gets the answer exactly as it was given. It returns a bool, a score from 0 to 1, or a pair of
+      that and feedback. It may also name a ready check: `exact`, `number`, `choice` or `math`.
+    - `answer` names the column that a ready check compares with, if that is not a usual one such as `answer`.
+    - `instructions` say how to answer. The agent finds them in `info["instructions"]`.
+    - `solution` gives a row's right answer, in the way of `prompt`. Only [`learn`](learning.md) reads it.
+    - `split` keeps the rows that have this value in their `split` column.
+    - `shard` and `render_mode` work as in every `TaskEnv`.
+    """
+
+    max_steps = 1
+    _default_recipe = Recipe(agent="cot")
+
+    def __init__(
+        self,
+        *,
+        data: Data,
+        check: Callable[[Row, str], Any] | str,
+        answer: str | None = None,
+        prompt: str | Callable[[Row], str] = "{question}",
+        instructions: str = "",
+        solution: str | Callable[[Row], str | None] | None = None,
+        split: str = "auto",
+        shard: tuple[int, int] | None = None,
+        max_steps: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if isinstance(check, str):
+            ready = ready_check(check, answer)
+            check, instructions = ready, instructions or ready.instructions
+            prompt = _usual_question if prompt == "{question}" else prompt
+        elif answer is not None:
+            raise ConfigError('answer= goes with a ready check, such as check="number". Your own reads the row itself.')
+        require_signature("check", check, "row", "answer")
+        if inspect.iscoroutinefunction(check):
+            raise ConfigError("check cannot be async. Call asyncio.run inside a plain function.")
+        self._fields = [name for _, name in _FIELD.findall(prompt) if name] if isinstance(prompt, str) else []
+        if not isinstance(prompt, str):
+            require_signature("prompt", prompt, "row")
+        if isinstance(solution, str) and not any(name for _, name in _FIELD.findall(solution)):
+            raise ConfigError(f'solution names no column. Write one in braces, as in "{{{solution:.40}}}".')
+        if not isinstance(solution, str | None):
+            require_signature("solution", solution, "row")
+        # A copy of the env must not copy the client or database that these may hold.
+        self._check, self._prompt, self._solution = _Shared(check), _Shared(prompt), _Shared(solution)
+        self.instructions = instructions
+        super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
+
+    def load_tasks(self, split: str, data: Data) -> Mapping[str, Row]:
+        rows = self._usable_rows(data, split)
+        if not rows:
+            raise DataError(
+                f"{data if isinstance(data, str | os.PathLike) else 'data'} has no rows. Give one per task."
+            )
+        if split == "auto":
+            return rows
+        splits = {task_id: row.text("split").strip().lower() for task_id, row in rows.items()}
+        if str(split).lower() not in splits.values():
+            raise unknown_name("split", split, dict.fromkeys(splits.values()))
+        return {task_id: row for task_id, row in rows.items() if splits[task_id] == str(split).lower()}
+
+    def start(self, task: Row) -> str:
+        self._row = copy.deepcopy(task)
+        # By which a lesson knows its task again, under any id and with any prompt.
+        self.context = {"task_digest": _digest(sorted(_content_of(task)))[:8]}
+        return self._opening(self._row)
+
+    def parse(self, action: str) -> str:
+        return str(action)
+
+    def act(self, command: str) -> Outcome:
+        result = self._checked(command)
+        score, feedback = result if isinstance(result, tuple | list) and len(result) == 2 else (result, "")
+        if not isinstance(score, numbers.Real | np.bool_) or not 0 <= float(score) <= 1:
+            raise ConfigError(
+                f"check must return a bool, a score from 0 to 1, or a pair of that and feedback, not {result!r:.80}."
+            )
+        return Outcome("Your answer was submitted.", True, float(score) == 1, float(score), str(feedback or ""))
+
+    def extra_info(self) -> Info:
+        return {"unparsed": True}
+
+    def fingerprint(self, task: Row) -> str:
+        return _digest([self._opening(task), list(task.values())])
+
+    def reference_solution(self, task: Row) -> str | None:
+        solution = self._solution.value
+        if isinstance(solution, str):
+            columns = [name for _, name in _FIELD.findall(solution) if name and _is_field(name, task)]
+            return _filled(solution, task) if any(_cell(task, name).strip() for name in columns) else None
+        given = solution and solution(task)
+        return None if given is None else str(given)
+
+    def _content_digest(self, task: Row) -> str:
+        return _digest([self._opening(task), _content_of(task)])
+
+    @property
+    def _ready_check(self) -> ReadyCheck | None:
+        return self._check.value if isinstance(self._check.value, ReadyCheck) else None
+
+    def _usable_rows(self, data: Data, split: str) -> dict[str, Row]:
+        ready = self._ready_check
+        needed: list[Sequence[str]] = [(name,) for name in filter(_NAME.fullmatch, self._fields)]
+        if self._prompt.value is _usual_question:
+            needed.append(QUESTION_COLUMNS)
+        if split != "auto":
+            needed.append(("split",))
+        given = list(_rows(data, needed))
+        if ready:
+            ready.survey(given)
+        rows, row_ids, left_out = {}, RowIds(), LeftOutRows()
+        is_a_file = isinstance(data, str | os.PathLike)
+        for row in given:
+            with left_out.trying_a_row() if is_a_file else contextlib.nullcontext():
+                task_id = row_ids(row)
+                if isinstance(self._prompt.value, str):
+                    self._require_prompt_cells(row)
+                if ready:
+                    self._opening(row)
+                    ready.right_answer(row)
+                rows[task_id] = row
+        self.caveat = reported(left_out.causes(len(rows))) or self.caveat
+        return rows
+
+    def _require_prompt_cells(self, row: Row) -> None:
+        columns = [name for name in self._fields if _is_field(name, row)]
+        for name in set(self._fields) - set(columns):
+            if re.split("[!:]", name)[0] in row:
+                raise ConfigError(
+                    f"The prompt's {{{name}}} has a format, which is not applied. Use a function as prompt."
+                )
+        if not columns:
+            raise ConfigError(
+                f"The prompt {self._prompt.value!r:.60} names no column. Write one in braces, as in {{question}}."
+            )
+        if not any([_cell(row, name).strip() for name in columns]):  # noqa: C419 (every column must exist)
+            row.text(columns[0])
+
+    def _checked(self, answer: str) -> Any:
+        try:
+            return self._check.value(self._row, answer)
+        except MissingColumnError as error:  # Every task would meet it, so a run must stop.
+            raise ConfigError(f"check cannot read {error}") from error
+        except ReflexionError:
+            raise
+        except Exception as error:
+            if "created in a thread" in str(error):
+                raise ConfigError(
+                    "check runs on a worker's thread. Open its SQLite connection in it, or in the env's factory."
+                ) from error
+            raise ReflexionError(
+                f"check raised {error!r:.200}. If that means a wrong answer, catch it and return (False, message): "
+                "an error leaves the task's outcome unknown."
+            ) from error
+
+    def _opening(self, row: Row) -> str:
+        addition = self._ready_check.addition(row) if self._ready_check else ""
+        return f"{self._question(row)}\n\n{addition}" if addition else self._question(row)
+
+    def _question(self, row: Row) -> str:
+        prompt = self._prompt.value
+        return _filled(prompt, row) if isinstance(prompt, str) else str(prompt(row))
+
+
+class _Shared:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Shared:
+        return self
+
+
+def _rows(data: Data, needed: Needed) -> Iterator[Row]:
+    if isinstance(data, str | os.PathLike):
+        keep_private(data)
+        yield from read_rows(Path(data).expanduser(), needed)
+        return
+    problem = ConfigError('data must be a file or a list of dicts. For a data frame, pass frame.to_dict("records").')
+    if not isinstance(data, Iterable):
+        raise problem
+    for number, row in enumerate(data, 1):
+        if not isinstance(row, Mapping):
+            raise problem
+        yield Row.at(f"data, row {number}", row)
+
+
+def _filled(template: str, row: Row) -> str:
+    """Returns the template with the row's cells in it. It takes one pass, so braces in the cells stay as they are."""
+    return _FIELD.sub(
+        lambda field: field[1] or (_cell(row, field[2]) if _is_field(field[2], row) else field[0]), template
+    )
+
+
+def _usual_question(row: Row) -> str:
+    return row.text(*QUESTION_COLUMNS)
+
+
+def _content_of(row: Row) -> list[str]:
+    """Returns the cells that make the task, without those that only file it."""
+    return [str(value) for name, value in row.items() if column_key(name) not in ("id", "split")]
+
+
+def _cell(row: Row, name: str) -> str:
+    value = row[name]
+    return "" if value is None or (isinstance(value, float) and value != value) else str(value)
+
+
+def _is_field(name: str, row: Row) -> bool:
+    return bool(_NAME.fullmatch(name)) or (bool(name.strip()) and name in row)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, default=json_stand_in).encode()).hexdigest()
+
+
+def check_of(env: object) -> Callable[[Row, str], Any] | None:
+    return env._check.value if isinstance(env, FunctionEnv) else None
+
+
+def splits_of(env: object) -> dict[str, list[str]]:
+    """Returns the ids of a `FunctionEnv`'s tasks by their cell in the column `split`, if it has that column."""
+    splits: dict[str, list[str]] = {}
+    if isinstance(env, FunctionEnv):
+        for task_id in env.task_ids:
+            if "split" in (row := env._tasks[task_id]):
+                splits.setdefault(_cell(row, "split").strip().lower(), []).append(task_id)
+    return splits
+
+
+def question_and_answer(env: FunctionEnv, task_id: str) -> tuple[str, str | None]:
+    """Returns the task's opening, and its right answer if a solution or a ready check tells that."""
+    row, ready = env._tasks[task_id], env._ready_check
+    return env._opening(row), env.reference_solution(row) or (str(ready.right_answer(row)) if ready else None)

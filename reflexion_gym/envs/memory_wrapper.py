@@ -1,0 +1,62 @@
+"""What other wrappers and vector envs know of a wrapper that carries memory across resets."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from reflexion_gym.core.errors import OTHER_OPENING, ConfigError, ReflexionWarning
+from reflexion_gym.core.roles import Info
+from reflexion_gym.core.spaces import TextSpace
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.envs.task_sources import task_source, wording_varies
+
+
+class MemoryWrapper(gym.Wrapper[str, str, str, str], ABC):
+    def __init__(self, env: gym.Env[str, str]) -> None:
+        gym.Wrapper.__init__(self, env)
+        self.observation_space = TextSpace()
+        self._warned: set[str] = set()
+
+    def _warn_once(self, message: str, topic: str = "") -> None:
+        if (topic or message) not in self._warned:
+            self._warned.add(topic or message)
+            warnings.warn(message, ReflexionWarning, stacklevel=3)
+
+    def _check_opening(self, observation: str, earlier: Sequence[Trial]) -> None:
+        if earlier and observation != earlier[0].observation and not wording_varies(self):
+            self._warn_once(OTHER_OPENING)
+
+    @abstractmethod
+    def _write_notes_ahead(self) -> None:
+        """Writes the notes that a bare `reset` is about to need. Vector envs call it from threads."""
+
+
+def memory_wrapper_in(env: gym.Env[Any, Any]) -> MemoryWrapper | None:
+    while isinstance(env, gym.Wrapper) and not isinstance(env, MemoryWrapper):
+        env = env.env
+    return env if isinstance(env, MemoryWrapper) else None
+
+
+def open_task(env: gym.Env[str, str], task_id: str, seed: int | None = None) -> tuple[str, Info]:
+    """Opens a task by its id, with or without such a wrapper."""
+    if memory_wrapper_in(env) is None:
+        return task_source(env).open(task_id, seed, {})
+    return env.reset(seed=seed, options={"task_id": task_id})
+
+
+def require_no_reflexion_inside(env: gym.Env[Any, Any], outer: str) -> None:
+    if (inner := memory_wrapper_in(env)) is not None:
+        name = type(inner).__name__
+        raise ConfigError(f"{outer} cannot go around a {name}. Make {name} the outer one.")
+
+
+class RecordedArguments(dict[str, Any]):
+    """A wrapper's arguments for `env.spec`. Gymnasium deep-copies them, which a user's client would not survive."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> RecordedArguments:
+        return RecordedArguments(self)

@@ -1,0 +1,397 @@
+"""`TaskEnv`: the contract that all task envs share."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import os
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import gymnasium as gym
+from gymnasium.error import ResetNeeded
+
+from reflexion_gym.core.errors import (
+    ConfigError,
+    DataError,
+    DataNotFoundError,
+    ReflexionWarning,
+    require_action,
+    require_count,
+    unknown_name,
+)
+from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.roles import Info, ToolSchema
+from reflexion_gym.core.spaces import TextSpace
+from reflexion_gym.envs.openings import OpeningReplies, same_replies_each_time
+from reflexion_gym.envs.task_ids import TaskIds
+from reflexion_gym.envs.tools import NOT_RUN, BadCall, checked_call, only_the_first, tools_by_key
+from reflexion_gym.replies.replies import labelled_action, labelled_lines, spoken
+from reflexion_gym.replies.statements import Dialect, restated_command, turn_of
+from reflexion_gym.replies.tool_markup import Call, calls_in
+
+Task = TypeVar("Task")
+Found = TypeVar("Found")
+DataPath = str | os.PathLike[str]
+StepResult = tuple[str, float, bool, bool, Info]
+
+
+class Outcome(NamedTuple):
+    """What a command did. `score` is the final reward; it defaults to 1 for success and 0 otherwise."""
+
+    observation: str
+    done: bool = False
+    success: bool = False
+    score: float | None = None
+    feedback: str = ""
+
+
+class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
+    """A set of text tasks with stable ids. It is the base of every built-in env, and of yours.
+
+    A subclass implements `load_tasks`, `start` and `act`. It may set `instructions` (how to act here),
+    `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark),
+    `tool_schemas` (its commands as tools, in OpenAI's form), `parallel_calls` (all calls of a reply are carried out,
+    and not only the first), `max_steps`, `max_action_length` and `multiline_actions` (an action is all that follows
+    its label, and not only that line). It may override `parse`, `understands`, `tool_command`, `extra_info`,
+    `fingerprint`, `reference_solution` and `on_trial_end`.
+
+    `task_ids` lists the tasks in the order of `load_tasks`. `reset(seed=n)` picks `task_ids[n % len(task_ids)]`,
+    `reset(options={"task_id": ...})` overrides that, and a bare `reset()` takes the next task. After each `reset`
+    and `step`, `info` has `task_id`, `step`, `instructions`, `command`, `understood`, `success` and `feedback`.
+    With tools it also has `dropped_calls` or, with `parallel_calls`, each call's result in `results`.
+    An action that is no string raises `TypeError`, and a step after the end raises `ResetNeeded`.
+
+    - `split` and `data` are passed to `load_tasks`.
+    - `shard=(i, n)` keeps every n-th task, from the i-th on.
+    - `max_steps` truncates the episode after so many steps, which is no success unless `on_trial_end` says so.
+    - With `render_mode="ansi"`, `render` returns the transcript, and with `"human"` it is printed.
+    """
+
+    metadata = {"render_modes": ["ansi", "human"], "render_fps": 1}  # noqa: RUF012
+
+    instructions: str = ""
+    context: Mapping[str, Any] = {}
+    caveat: str = ""
+    tool_schemas: Sequence[ToolSchema] = ()
+    max_steps: int = 50
+    max_action_length: int = 1_000_000
+    multiline_actions: bool = False
+    parallel_calls: bool = False
+    training: bool = False  # whether an action that cannot be graded earns 0, since an error would stop a trainer
+    # Arguments that only choose among tasks. A resumed run may change them to add tasks.
+    selection_arguments: tuple[str, ...] = ("shard",)
+    is_discarded: bool = False  # during `on_trial_end`: whether nobody will read its outcome
+    _first_observation = ""
+    _running = False
+    _results: tuple[str, ...] = ()
+    _dropped_calls = 0
+
+    def __init__(
+        self,
+        *,
+        split: str = "auto",
+        data: Any = None,
+        shard: tuple[int, int] | None = None,
+        max_steps: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise unknown_name("render_mode", render_mode, self.metadata["render_modes"])
+        if max_steps is not None:
+            self.max_steps = require_count("max_steps", max_steps)
+        self.render_mode = render_mode
+        self.observation_space = TextSpace()
+        self.action_space = TextSpace()
+        self.split = split
+        self._tasks = self.load_tasks(split, data)
+        self.task_ids: tuple[str, ...] = TaskIds(_shard(_checked_ids(self._tasks), shard))
+        self._task_id: str | None = None
+        self._steps = 0
+        self._running = False
+        self._transcript: list[str] = []
+        self._opening_replies: OpeningReplies = {}
+        tools_by_key(self.tool_schemas)
+
+    @abstractmethod
+    def load_tasks(self, split: str, data: Any) -> Mapping[str, Task]:
+        """The tasks by id, in an order that is the same on every machine. They are never modified."""
+
+    @abstractmethod
+    def start(self, task: Task) -> str:
+        """Begins an episode and returns the opening observation."""
+
+    @abstractmethod
+    def act(self, command: str) -> Outcome:
+        """Carries out a command. One that makes no sense gets an observation, not an exception."""
+
+    def parse(self, action: str) -> str:
+        """The command that an action states, after `Action:` or in another common form, or else the whole text.
+
+        A form that the instructions or the opening mention, such as `<answer>` tags, is left for `act` to read.
+        """
+        dialect = Dialect(asked=f"{self.instructions}\n{self._first_observation}")
+        said = spoken(action, dialect.asked or "")
+        if (command := restated_command(said, dialect)) is not None:
+            return str(command)
+        reply = turn_of(said, dialect)
+        labelled = labelled_lines(reply) if self.multiline_actions else labelled_action(reply)
+        return str(reply) if labelled is None else labelled
+
+    def understands(self, action: str, command: str) -> bool:
+        """Whether what `parse` made of the action has the form of a command. It need not be possible here."""
+        return bool(command.strip()) if isinstance(command, str) else True
+
+    def tool_command(self, name: str, arguments: Mapping[str, Any]) -> str:
+        """The command for a call of one of `tool_schemas`. By default, the name and the values, between spaces."""
+        return " ".join([name, *map(str, arguments.values())])
+
+    def extra_info(self) -> Info:
+        """The domain's own `info` entries, with the same keys and types on every call."""
+        return {}
+
+    def fingerprint(self, task: Task) -> str:
+        """A hash of the task's content, by which a resumed run notices changed data."""
+        return hashlib.sha256(json.dumps(task, default=json_stand_in).encode()).hexdigest()
+
+    def reference_solution(self, task: Task) -> str | None:
+        """A right answer as the agent would write it, or `None`. `learn` shows those of training tasks to learners."""
+        return None
+
+    def on_trial_end(self) -> Outcome | None:
+        """Is called once when a trial ends for any reason. It cleans up, and may return the trial's last outcome.
+
+        So an env can grade the state that it is in, also at the step limit or when the agent has stopped. The outcome's
+        observation follows that of the last step. After a `reset`, a `close` or an error in the middle of a trial,
+        `is_discarded` is true, and there is no need to grade.
+        """
+        return None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
+        task_id = self._choose_task(seed, options or {})
+        super().reset(seed=seed)
+        self._discard_trial()
+        self._results, self._dropped_calls = (), 0
+        with same_replies_each_time(self._opening_replies, task_id):
+            observation = self.start(self._tasks[task_id])
+        self._task_id, self._steps, self._running = task_id, 0, True
+        self._transcript, self._first_observation = [], observation
+        if self.render_mode:
+            self._show(observation)
+        return observation, self._info("", True, False, "")
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
+        require_action(action)
+        if not self._running:
+            raise ResetNeeded("No episode is running. Call reset() first.")
+        self._results, self._dropped_calls = (), 0
+        command, understood, given = self._carry_out(action)
+        outcome = Outcome(*given)
+        self._steps += 1
+        is_over = bool(outcome.done) or self._steps >= self.max_steps
+        if is_over and (last := self._end_trial()) is not None:
+            observation = joined(outcome.observation, last.observation)
+            outcome = last._replace(observation=observation, done=outcome.done or last.done)
+        if is_over and not outcome.done and not outcome.feedback:
+            outcome = outcome._replace(feedback=f"The task was not done within the limit of {self.max_steps} steps.")
+        if self.render_mode:
+            self._show(f"> {action}\n{outcome.observation}")
+        return self._result(outcome, command, understood)
+
+    def close(self) -> None:
+        self._discard_trial()
+
+    def render(self) -> Any:
+        return "\n".join(self._transcript) if self.render_mode == "ansi" else None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> TaskEnv[Task]:
+        # Tree search copies envs at every node, and the task list is both large and constant.
+        for constant in (self._tasks, self.task_ids, self.spec):
+            memo[id(constant)] = constant
+        memo[id(self)] = clone = object.__new__(type(self))
+        clone.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return clone
+
+    def _content_digest(self, task: Task) -> str | None:
+        """Returns a hash that copies of a task share, in an env whose `fingerprint` also covers an id or a seed."""
+        return None
+
+    def _end_trial(self, *, is_discarded: bool = False) -> Outcome | None:
+        self._running, self.is_discarded = False, is_discarded
+        last = self.on_trial_end()
+        if not isinstance(last, Outcome | None):
+            raise ConfigError(f"{type(self).__name__}.on_trial_end must return an Outcome or None, not {last!r:.60}.")
+        return last
+
+    def _discard_trial(self) -> None:
+        if self._running:
+            self._end_trial(is_discarded=True)
+
+    def _result(self, outcome: Outcome, command: str, understood: bool) -> StepResult:
+        terminated = bool(outcome.done)
+        success = terminated and bool(outcome.success)
+        reward = float(success if outcome.score is None else outcome.score) if terminated else 0.0
+        if not 0 <= reward <= 1:
+            raise ConfigError(f"{type(self).__name__}.act gave the score {outcome.score!r}. Scale it to [0, 1].")
+        info = self._info(command, understood, success, outcome.feedback)
+        return outcome.observation, reward, terminated, not (terminated or self._running), info
+
+    def _carry_out(self, action: str) -> tuple[str, bool, Outcome]:
+        if len(action) > self.max_action_length:
+            return self._refuse(f"The action was not read, as it is longer than {self.max_action_length:,} characters.")
+        if self.tool_schemas and self._may_be_a_call(action) and (calls := calls_in(action, self._tools())):
+            return self._run_calls(calls)
+        command = self.parse(action)
+        return command, bool(self.understands(action, command)), self.act(command)
+
+    def _run_calls(self, calls: Sequence[Call]) -> tuple[str, bool, Outcome]:
+        """Carries out the calls of one reply in order, until one ends the trial."""
+        commands, outcomes, understood = [], list[Outcome](), True
+        for call in calls if self.parallel_calls else calls[:1]:
+            if outcomes and outcomes[-1].done:
+                break
+            try:
+                name, arguments = checked_call(call, self._tools())
+                command = self.tool_command(name, arguments)
+            except BadCall as problem:
+                if not self.parallel_calls:
+                    return self._refuse(str(problem))
+                outcomes.append(Outcome(str(problem)))
+                understood = False
+            else:
+                commands.append(command)
+                outcomes.append(self._run_call(name, arguments, command))
+        if not self.parallel_calls:
+            self._dropped_calls = len(calls) - 1
+            return command, True, outcomes[0]._replace(observation=outcomes[0].observation + only_the_first(len(calls)))
+        self._results = (*(outcome.observation for outcome in outcomes), *[NOT_RUN] * (len(calls) - len(outcomes)))
+        return "\n".join(commands), understood, outcomes[-1]._replace(observation=joined(*self._results))
+
+    def _run_call(self, name: str, arguments: Mapping[str, Any], command: str) -> Outcome:
+        return Outcome(*self.act(command))
+
+    def _tools(self) -> dict[str, Mapping[str, Any]]:
+        return tools_by_key(self.tool_schemas)
+
+    def _may_be_a_call(self, action: str) -> bool:
+        return "{" in action or "(" in action or "<" in action
+
+    def _refuse(self, reason: str) -> tuple[str, bool, Outcome]:
+        return "", False, Outcome(reason, done=self.max_steps == 1, feedback=reason)
+
+    def _choose_task(self, seed: int | None, options: Mapping[str, Any]) -> str:
+        if "task_id" in options:
+            task_id = options["task_id"]
+            if task_id not in self.task_ids:
+                raise unknown_name("task", task_id, self.task_ids)
+            return str(task_id)
+        if seed is None:
+            seed = 0 if self._task_id is None else self.task_ids.index(self._task_id) + 1
+        return self.task_ids[seed % len(self.task_ids)]
+
+    def _info(self, command: str, understood: bool, success: bool, feedback: str) -> Info:
+        return {
+            "task_id": self._task_id,
+            "step": self._steps,
+            "instructions": self.instructions,
+            "command": str(command) if isinstance(command, str) else command,
+            "understood": understood,
+            "success": success,
+            "feedback": feedback,
+            **self._info_on_calls(),
+            **self.extra_info(),
+        }
+
+    def _info_on_calls(self) -> Info:
+        if self.parallel_calls:
+            return {"results": self._results}
+        return {"dropped_calls": self._dropped_calls} if self.tool_schemas else {}
+
+    def _show(self, text: str) -> None:
+        self._transcript.append(text)
+        if self.render_mode == "human":
+            print(text)
+
+
+def joined(*observations: str) -> str:
+    return "\n\n".join(filter(None, observations))
+
+
+def data_path(data: object, split: str) -> Path | None:
+    """A built-in env's `data=`."""
+    if data is None:
+        return None
+    if split == "sample" or not isinstance(data, str | os.PathLike):
+        raise ConfigError('data must be a path. With split="sample", leave data out.')
+    if not (path := Path(data).expanduser()).exists():
+        raise DataNotFoundError(f"{path} does not exist. Check data=.")
+    return path
+
+
+def benchmark_or_sample(env: TaskEnv[Any], name: str, find: Callable[[], Found], *, fall_back: bool) -> Found | None:
+    """What `find` gives, or `None` where the env is to play its sample: by its split, or to `fall_back` on."""
+    if env.split != "sample":
+        try:
+            return find()
+        except DataNotFoundError as error:
+            if not fall_back:
+                raise
+            message = f"PLAYING SAMPLE TASKS, NOT THE {name.upper()} BENCHMARK. {error}"
+            warnings.warn(message, ReflexionWarning, stacklevel=1)
+    env.split, env.caveat = "sample", f"These are sample tasks of our own, not the {name} benchmark."
+    return None
+
+
+def copied_tasks(env: TaskEnv[Any], task_ids: Sequence[str]) -> dict[str, str]:
+    """Returns, for each task that an earlier one equals although their fingerprints differ, that one's id."""
+    firsts: dict[str, str] = {}
+    copies = {}
+    for task_id in task_ids:
+        digest = env._content_digest(env._tasks[task_id])
+        if digest is not None and firsts.setdefault(digest, task_id) != task_id:
+            copies[task_id] = firsts[digest]
+    return copies
+
+
+def use_for_training(env: gym.Env[Any, Any]) -> None:
+    if isinstance(env.unwrapped, TaskEnv):
+        env.unwrapped.training = True
+
+
+def task_fingerprint(env: TaskEnv[Any], task_id: str) -> str:
+    return env.fingerprint(env._tasks[task_id])
+
+
+def task_content(env: TaskEnv[Any], task_id: str) -> str:
+    """Returns a hash that all copies of the task share, under any id."""
+    return env._content_digest(env._tasks[task_id]) or task_fingerprint(env, task_id)
+
+
+def task_solution(env: TaskEnv[Any], task_id: str) -> str | None:
+    solution = env.reference_solution(env._tasks[task_id])
+    if not isinstance(solution, str | None):
+        raise ConfigError(f"reference_solution must return a str or None, not {type(solution).__name__}.")
+    return solution or None
+
+
+def _checked_ids(tasks: object) -> tuple[str, ...]:
+    if not isinstance(tasks, Mapping) or not all(isinstance(task_id, str) for task_id in tasks):
+        raise ConfigError("load_tasks must return a dict from task ids (str) to tasks.")
+    if not tasks:
+        raise DataError("There are no tasks. Check split=, data= and any filter.")
+    return tuple(tasks)
+
+
+def _shard(task_ids: tuple[str, ...], shard: tuple[int, int] | None) -> tuple[str, ...]:
+    match shard:
+        case None:
+            return task_ids
+        case (index, count) if require_count("shard index", index, 0) < require_count("shard count", count):
+            if index >= len(task_ids):
+                raise ConfigError(f"shard={shard} is empty, as there are {len(task_ids)} tasks. Use fewer shards.")
+            return task_ids[index::count]
+    raise ConfigError(f"shard must be a pair (i, n) with 0 <= i < n, not {shard!r}.")

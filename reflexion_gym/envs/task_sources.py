@@ -1,0 +1,136 @@
+"""Opening a task by id, in envs that have ids and in envs that do not."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from reflexion_gym.core.episodic_memory import EpisodicMemory
+from reflexion_gym.core.errors import ConfigError, require_count, unknown_name
+from reflexion_gym.core.roles import Info, ToolSchema
+from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
+from reflexion_gym.envs.task_ids import TaskIds
+
+_SEEDED = "seed/"
+
+
+class ListedTasks:
+    """The tasks of an env with `task_ids`."""
+
+    def __init__(self, env: gym.Env[str, str], task_ids: Sequence[str]) -> None:
+        self._env, self._listed, self._indexed = env, task_ids, TaskIds()
+
+    @property
+    def _task_ids(self) -> TaskIds:
+        if len(self._indexed) != len(self._listed):  # An env may add to its list.
+            self._indexed = self._listed if isinstance(self._listed, TaskIds) else TaskIds(self._listed)
+        return self._indexed
+
+    def known(self, memory: EpisodicMemory) -> Sequence[str]:
+        return self._task_ids
+
+    def check(self, task_id: object) -> None:
+        if task_id not in self._task_ids:
+            raise unknown_name("task", task_id, self._task_ids)
+
+    def pick(
+        self, seed: int | None, after: str | None, memory: EpisodicMemory, is_over: Callable[[str], bool]
+    ) -> str | None:
+        """The first task that is not over, counting from the seed's task or from the one after `after`."""
+        if seed is None:
+            seed = 0 if after is None else self._task_ids.index(after) + 1
+        return next((task_id for task_id in _rotated(self._task_ids, seed) if not is_over(task_id)), None)
+
+    def open(self, task_id: str, seed: int | None, options: dict[str, Any]) -> tuple[str, Info]:
+        observation, info = self._env.reset(seed=seed, options={**options, "task_id": task_id})
+        if info.get("task_id", task_id) != task_id:
+            raise ConfigError('The env has task_ids but ignores reset(options={"task_id": ...}). Make it obey that.')
+        return observation, info
+
+
+class SeededTasks:
+    """The tasks of any other env. A task is a seed, with the options that it was first opened with."""
+
+    def __init__(self, env: gym.Env[str, str]) -> None:
+        self._env = env
+        self._rng = random.Random()
+        self._options: dict[str, dict[str, Any]] = {}
+
+    def known(self, memory: EpisodicMemory) -> Sequence[str]:
+        return memory.task_ids
+
+    def check(self, task_id: object) -> None:
+        if not (isinstance(task_id, str) and task_id.startswith(_SEEDED) and task_id[len(_SEEDED) :].isdecimal()):
+            raise ConfigError(f"This env has no task ids, so its tasks are named like 'seed/7', not {task_id!r}.")
+
+    def pick(self, seed: int | None, after: str | None, memory: EpisodicMemory, is_over: Callable[[str], bool]) -> str:
+        if seed is not None:
+            self._rng.seed(seed)
+        task_id = memory._first_open(is_over) if seed is None else seeded_task_id(seed)
+        while task_id is None or is_over(task_id):
+            task_id = seeded_task_id(self._rng.getrandbits(31))
+        return task_id
+
+    def open(self, task_id: str, seed: int | None, options: dict[str, Any]) -> tuple[str, Info]:
+        if seed is not None:
+            self._rng.seed(seed)
+        if options:
+            self._options[task_id] = options
+        return self._env.reset(seed=int(task_id.removeprefix(_SEEDED)), options=self._options.get(task_id))
+
+
+def task_source(env: gym.Env[str, str]) -> ListedTasks | SeededTasks:
+    task_ids = getattr(env.unwrapped, "task_ids", None)
+    return SeededTasks(env) if task_ids is None else ListedTasks(env, task_ids)
+
+
+def task_key(env: gym.Env[str, str], task_id: str) -> str | None:
+    """What the id stands for in this env, if anything."""
+    base = env.unwrapped
+    if isinstance(base, TaskEnv):
+        return task_fingerprint(base, task_id)[:16] if task_id in base.task_ids else None
+    is_known = task_id in base.task_ids if hasattr(base, "task_ids") else task_id.startswith(_SEEDED)
+    return (base.spec.id if base.spec else type(base).__qualname__) if is_known else None
+
+
+def context_of(env: gym.Env[str, str]) -> Mapping[str, Any]:
+    context = getattr(env.unwrapped, "context", None)
+    return context if isinstance(context, Mapping) else {}
+
+
+def wording_varies(env: gym.Env[str, str]) -> bool:
+    return env.has_wrapper_attr("wording_varies") and bool(env.get_wrapper_attr("wording_varies"))
+
+
+def tools_of(env: gym.Env[str, str]) -> Sequence[ToolSchema]:
+    return getattr(env.unwrapped, "tool_schemas", None) or ()
+
+
+def workplace_of(env: gym.Env[str, str]) -> dict[str, Any]:
+    """Returns the `workspace` and the `max_steps` of an `Attempt` in this env."""
+    workspace, max_steps = (getattr(env.unwrapped, name, None) for name in ("workspace", "max_steps"))
+    return {
+        "workspace": workspace if isinstance(workspace, Path) else None,
+        "max_steps": max_steps if isinstance(max_steps, int) else None,
+    }
+
+
+def first_task_ids(env: gym.Env[str, str], limit: int | None) -> list[str]:
+    """An env without ids has one task for each seed, so it needs a `limit`."""
+    listed = getattr(env.unwrapped, "task_ids", None)
+    if listed is None and limit is None:
+        raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit=.")
+    limit = None if limit is None else require_count("limit", limit)
+    return list(map(seeded_task_id, range(limit or 0)) if listed is None else listed[:limit])
+
+
+def seeded_task_id(seed: int) -> str:
+    return f"{_SEEDED}{seed}"
+
+
+def _rotated(task_ids: Sequence[str], start: int) -> Iterator[str]:
+    return (task_ids[(start + offset) % len(task_ids)] for offset in range(len(task_ids)))

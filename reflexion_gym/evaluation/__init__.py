@@ -1,0 +1,1 @@
+"""Finding out whether a strategy helps: `evaluate`, its settings, its records and their analysis."""

@@ -1,0 +1,173 @@
+"""A run as training data for TRL, or as a table."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import itertools
+import json
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from reflexion_gym.core.errors import DataError, ReflexionWarning, unknown_name
+from reflexion_gym.core.usage import total_usage
+from reflexion_gym.evaluation.analysis.chats import Chat, observed_chat, recorded_chats
+from reflexion_gym.evaluation.analysis.results import Results
+from reflexion_gym.evaluation.records.folder import require_no_run_file
+from reflexion_gym.evaluation.records.records import RunTrial, arms_usage
+from reflexion_gym.plumbing.files.journal import encode_line
+from reflexion_gym.plumbing.files.writing import saving
+
+FORMATS = ("sft", "dpo", "csv")
+# In pandas' names. Each type can also hold a value that is unknown.
+_TEXT = "string[python]"
+COLUMN_TYPES = {
+    **dict.fromkeys(("task_id", "arm"), _TEXT),
+    **dict.fromkeys(("repeat", "trial"), "Int64"),
+    "success": "boolean",
+    "score": "Float64",
+    "passed": "boolean",
+    "end_reason": _TEXT,
+    "shared": "boolean",
+    **dict.fromkeys(("steps", "tokens"), "Int64"),
+    **dict.fromkeys(("cost", "seconds"), "Float64"),
+    **dict.fromkeys(("task", "memory", "answer", "feedback"), _TEXT),
+}
+_NOT_IMPORTED = ("passed", "shared", "seconds", "feedback")
+_OF_TRANSCRIPTS = ("steps", "task", "answer")
+_MEMORY_CHOICES = ("keep", "strip")
+_FORMULA = re.compile(r"[\t\r]|\s*[=+@\uff1d\uff0b\uff0d\uff20-]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_NOTHING = {"sft": "no successful trial", "dpo": "no task with both a failed and a successful trial", "csv": "no trial"}
+
+
+def export_trials(results: Results, arm: str | None, path: Path, format: str, memory: str) -> int:
+    for kind, choice, known in (("format", format, FORMATS), ("memory", memory, _MEMORY_CHOICES)):
+        if choice not in known:
+            raise unknown_name(kind, choice, known)
+    require_no_run_file(path)
+    if results.manifest.imported and format != "csv":
+        raise DataError("An imported run does not have its model's own calls to train on. Export it as csv.")
+    if (
+        results.manifest.first_format < 2
+        and memory == "keep"
+        and any(a.lessons for a in results.manifest.arms.values())
+    ):
+        warnings.warn("Format 1 did not record lessons, so the export lacks them.", ReflexionWarning, stacklevel=3)
+    exporter = _Exporter(results, arm, keep_memory=memory == "keep")
+    # Excel reads UTF-8 only after a byte order mark.
+    with saving(path, encoding="utf-8-sig" if format == "csv" else "utf-8") as file:
+        if format == "csv":
+            count = write_csv(file, trial_rows(results, arm, keep_memory=memory == "keep"))
+        else:
+            count = _write_distinct(file, exporter.successes() if format == "sft" else exporter.pairs())
+        if not count:
+            raise DataError(f"There is nothing to export as {format}: the run has {_NOTHING[format]}.")
+    return count
+
+
+def trial_rows(results: Results, arm: str | None = None, *, keep_memory: bool = True) -> Iterator[dict[str, Any]]:
+    unrecorded = dict.fromkeys(_NOT_IMPORTED if results.manifest.imported else ())
+    unrecorded |= dict.fromkeys(_OF_TRANSCRIPTS if results.has_only_outcomes else ())
+    for task_id in results.manifest.tasks:
+        for trial in itertools.chain.from_iterable(results.trials_on(task_id, arm).values()):
+            usage = total_usage(arms_usage(trial).values())
+            yield {
+                **{name: getattr(trial, name) for name in ("task_id", "arm", "repeat")},
+                "trial": trial.number,
+                **{name: getattr(trial, name) for name in ("success", "score", "passed", "end_reason", "shared")},
+                "steps": len(trial.steps),
+                "tokens": usage and usage.total_tokens,
+                "cost": usage and usage.cost,
+                "seconds": trial.seconds,
+                "task": trial.observation,
+                "memory": trial.memory.strip() if keep_memory else "",
+                "answer": trial.answer,
+                "feedback": trial.verdict and trial.verdict.feedback,
+                **unrecorded,
+            }
+
+
+class _Exporter:
+    def __init__(self, results: Results, arm: str | None, *, keep_memory: bool) -> None:
+        tasks = (results.trials_on(task_id, arm) for task_id in results.manifest.tasks)
+        self._by_task = ([trial for chain in chains.values() for trial in chain] for chains in tasks)
+        self._arms, self._keep_memory = results.manifest.arms, keep_memory
+
+    def successes(self) -> Iterator[dict[str, Any]]:
+        for trial in (trial for trials in self._by_task for trial in trials if trial.success):
+            for chat in self._recorded(trial) or [self._observed(trial)]:
+                yield {"messages": chat, **_tools(trial), "task_id": trial.task_id}
+
+    def pairs(self) -> Iterator[dict[str, Any]]:
+        """Each success against the failure that it followed, or else another failure on the same opening."""
+        for trials in self._by_task:
+            for won in (trial for trial in trials if trial.success):
+                lost = [each for each in trials if not each.success and each.observation == won.observation]
+                lost.sort(
+                    key=lambda each: ((each.arm, each.job) != (won.arm, won.job), abs(won.number - 1 - each.number))
+                )
+                pairs = (self._pair(won, each) for each in lost)
+                yield from itertools.islice((pair for pair in pairs if pair["rejected"] not in ([], pair["chosen"])), 1)
+
+    def _pair(self, won: RunTrial, lost: RunTrial) -> dict[str, Any]:
+        match self._recorded(won), self._recorded(lost):
+            case [better], [worse]:
+                start, other_start = _prompt_length(won), _prompt_length(lost)
+            case _:  # Several chats cannot be set against each other.
+                better, worse = self._observed(won), self._observed(lost)
+                start, other_start = 1 + bool(won.instructions), 1 + bool(lost.instructions)
+        return {
+            "prompt": better[:start],
+            "chosen": better[start:],
+            "rejected": worse[other_start:],
+            **_tools(won),
+            "task_id": won.task_id,
+        }
+
+    def _recorded(self, trial: RunTrial) -> list[Chat]:
+        return recorded_chats(trial, self._arms[trial.arm].agent.name, keep_memory=self._keep_memory)
+
+    def _observed(self, trial: RunTrial) -> Chat:
+        return observed_chat(trial, keep_memory=self._keep_memory)
+
+
+def _tools(trial: RunTrial) -> dict[str, Any]:
+    tools = next((call.tools for call in trial.calls or () if call.role == "agent" and call.tools), None)
+    return {"tools": list(tools)} if tools else {}
+
+
+def _prompt_length(trial: RunTrial) -> int:
+    """The agent's first call is the prompt, with any worked examples that it holds."""
+    return next((len(call.messages) for call in trial.calls or () if call.role == "agent"), 2)
+
+
+def _write_distinct(file: IO[str], rows: Iterable[Mapping[str, Any]]) -> int:
+    """Arms share their first trials, which must not count twice."""
+    seen: set[bytes] = set()
+    for row in rows:
+        # Tokenisers refuse half a character.
+        line = encode_line(json.loads(_SURROGATE.sub("\ufffd", json.dumps(row, ensure_ascii=False))))
+        if (digest := hashlib.sha256(line).digest()) not in seen:
+            seen.add(digest)
+            file.write(line.decode())
+    return len(seen)
+
+
+def write_csv(file: IO[str], rows: Iterable[Mapping[str, Any]]) -> int:
+    writer, count = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC), 0
+    for count, row in enumerate(rows, 1):
+        if count == 1:
+            writer.writerow(row.keys())
+        writer.writerow(map(_cell, row.values()))
+    return count
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula."""
+    if not isinstance(value, str):
+        return value
+    return "'" * bool(_FORMULA.match(value)) + value.replace("\0", "\ufffd")

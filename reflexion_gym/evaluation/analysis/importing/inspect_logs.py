@@ -1,0 +1,67 @@
+"""The logs of Inspect, in its JSON and its `.eval` format. An epoch is a repeat."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from reflexion_gym.core.errors import DataError, ServiceError, missing_extra
+from reflexion_gym.envs.checks.inspect_scores import reward_of
+from reflexion_gym.evaluation.analysis.importing.sources import Outcome
+from reflexion_gym.evaluation.analysis.importing.transcripts import transcript_of
+
+_ATTACHMENT = "attachment://"
+
+
+def read_eval_file(path: Path) -> Mapping[str, Any]:
+    try:
+        from inspect_ai.log import read_eval_log
+    except ImportError as error:
+        raise missing_extra("inspect", "Reading a .eval log") from error
+    try:
+        log = read_eval_log(path)
+    except Exception as error:  # noqa: BLE001
+        raise DataError(f"Inspect cannot read {path} ({error!s:.100}). Check that it is whole.") from None
+    dumped: Mapping[str, Any] = log.model_dump(exclude={"samples": {"__all__": {"events"}}})
+    return dumped
+
+
+def inspect_outcomes(path: Path, log: Mapping[str, Any], scorer: str | None) -> Iterator[Outcome]:
+    """A sample that ended in an error, or that a stopped evaluation never reached, has an unknown outcome."""
+    if not log.get("samples"):
+        raise DataError(f"{path} is a log of Inspect without samples. Run the evaluation with log_samples=True.")
+    about = log["eval"]
+    common: dict[str, Any] = {"arm": str(about.get("model") or path.stem), "trial": 1, "benchmark": about.get("task")}
+    planned = (about.get("dataset") or {}).get("sample_ids") or ()
+    epochs = range(1, ((about.get("config") or {}).get("epochs") or 1) + 1)
+    unseen = dict.fromkeys(itertools.product(map(str, planned), map(str, epochs)))
+    for number, sample in enumerate(log["samples"], 1):
+        place, task_id, epoch = f"{path}, sample {number}", str(sample["id"]), str(sample.get("epoch", 1))
+        unseen.pop((task_id, epoch), None)
+        reward, error = _reward(sample, scorer)
+        messages = _with_attachments(sample.get("messages") or [], sample.get("attachments") or {})
+        tokens = sum(usage["total_tokens"] for usage in (sample.get("model_usage") or {}).values()) or None
+        details: dict[str, Any] = {"score": reward, "error": error, "transcript": transcript_of(messages, place)}
+        yield Outcome(place, task_id=task_id, repeat=epoch, success=reward == 1, tokens=tokens, **details, **common)
+    for task_id, epoch in unseen:
+        yield Outcome(str(path), task_id=task_id, repeat=epoch, success=False, error="The log lacks it.", **common)
+
+
+def _reward(sample: Mapping[str, Any], scorer: str | None) -> tuple[float | None, str]:
+    scores = {name: score["value"] for name, score in (sample.get("scores") or {}).items()}
+    if sample.get("error") and not scores:
+        return None, str(sample["error"]["message"])
+    try:
+        return reward_of(scores, scorer), ""
+    except ServiceError as error:
+        return None, str(error)
+
+
+def _with_attachments(value: Any, attachments: Mapping[str, str]) -> Any:
+    if isinstance(value, str) and value.startswith(_ATTACHMENT):
+        return attachments.get(value.removeprefix(_ATTACHMENT), value)
+    if isinstance(value, dict):
+        return {key: _with_attachments(each, attachments) for key, each in value.items()}
+    return [_with_attachments(each, attachments) for each in value] if isinstance(value, list) else value

@@ -1,0 +1,114 @@
+"""Reading outcomes from tables, and from the folders that the paper's scripts write."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reflexion_gym.core.errors import DataError
+from reflexion_gym.evaluation.analysis.importing.transcripts import Transcript, transcript_in
+from reflexion_gym.plumbing.files.columns import Row
+from reflexion_gym.plumbing.files.rows import read_rows
+
+_NEEDED = (("arm",), ("task_id", "task"), ("trial",), ("success", "is_success"))
+_TRANSCRIPTS = ("transcript", "trajectory", "messages", "conversation", "conversations")
+_PAPER_FILE = re.compile(r"env_results_trial_(\d+)\.json")
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "pass", "passed", "success", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "fail", "failed", "failure", "falsch", "faux", "falso"), False),
+}
+_UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "unknown")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([ ,.'\u00a0\u202f\u2019])\d{3}(?:\1\d{3})*")
+_EXPONENT = re.compile(r"\d(?:\.\d+)?[eE]\+?\d\d?", re.ASCII)
+_ZERO_FRACTION = re.compile(r"[.,]0{1,2}\Z")
+
+
+class Outcome(NamedTuple):
+    """One trial of a source. With an `error`, it has no outcome. `note` is its cell in the column `reflection`."""
+
+    place: str
+    arm: str
+    task_id: str
+    repeat: str
+    trial: int
+    success: bool
+    tokens: int | None = None
+    reflections: tuple[str, ...] = ()
+    note: str = ""
+    transcript: Transcript = Transcript()
+    score: float | None = None
+    error: str = ""
+    benchmark: str | None = None
+
+
+def table_outcomes(path: Path) -> Iterator[Outcome]:
+    for row in read_rows(path, _NEEDED):
+        arm, task_id = (unicodedata.normalize("NFC", row.text(*names).strip()) for names in _NEEDED[:2])
+        repeat = row.text("repeat").strip() if "repeat" in row else ""
+        trial = _whole(row, "trial", row.text("trial"))
+        success, transcript = truth(row, row.text(*_NEEDED[3])), transcript_in_row(row, path.parent)
+        note = _text_in(row, "reflection")
+        yield Outcome(row.place, arm, task_id, repeat, trial, success, tokens_in(row), note=note, transcript=transcript)
+
+
+def tokens_in(row: Row) -> int | None:
+    tokens = row.get("tokens", row.get("total_tokens"))
+    return None if str(tokens).strip().lower() in _UNKNOWN else _whole(row, "tokens", tokens)
+
+
+def transcript_in_row(row: Row, folder: Path) -> Transcript:
+    """A transcript that is plain text has its task in another column, if anywhere."""
+    cell = next((row[name] for name in _TRANSCRIPTS if name in row), None)
+    transcript = transcript_in(cell, row.place, folder)
+    if transcript.steps and not transcript.opening:
+        names = ("question", "prompt", "input", *(["task"] if "task_id" in row else []))
+        return transcript._replace(opening=next(filter(None, (_text_in(row, name) for name in names)), ""))
+    return transcript
+
+
+def _text_in(row: Row, name: str) -> str:
+    text = str(row.get(name)).strip()
+    return "" if text.lower() in _UNKNOWN else text
+
+
+def paper_files(folder: Path) -> dict[int, Path]:
+    matches = (_PAPER_FILE.fullmatch(path.name) for path in folder.iterdir())
+    return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
+
+
+def paper_outcomes(folder: Path) -> Iterator[Outcome]:
+    """A file lists each task's reflections after its trial, so they are those that the next trial had."""
+    reflections: dict[str, tuple[str, ...]] = {}
+    for expected, (number, path) in enumerate(paper_files(folder).items()):
+        if number != expected:
+            raise DataError(f"{folder} lacks env_results_trial_{expected}.json. Restore it, or remove the later ones.")
+        for row in read_rows(path):
+            name, success = row.text("name"), truth(row, row.text("is_success"))
+            yield Outcome(
+                row.place, folder.resolve().name, name, "", number + 1, success, None, reflections.get(name, ())
+            )
+            memory = row.get("memory")
+            reflections[name] = tuple(str(note).strip() for note in memory) if isinstance(memory, list) else ()
+
+
+def truth(row: Row, text: str) -> bool:
+    known = _TRUTHS.get(_ZERO_FRACTION.sub("", text.strip().lower()))
+    if known is None:
+        raise DataError(f"{row.place}: the success {text!r:.40} is neither true nor false. Write true, false, 1 or 0.")
+    return known
+
+
+def _whole(row: Row, name: str, value: Any) -> int:
+    text = _ZERO_FRACTION.sub("", str(value).strip())
+    if name == "tokens" and isinstance(value, str) and (grouped := _GROUPED.fullmatch(text)):
+        if grouped[1] == "." and text.count(".") == 1 and text == value.strip():
+            raise DataError(f"{row.place}: the tokens {value!r} may be a fraction or thousands. Write only digits.")
+        text = text.replace(grouped[1], "")
+    if _EXPONENT.fullmatch(text) and float(text).is_integer():
+        text = str(int(float(text)))
+    if not (text.isascii() and text.isdigit() and len(text) < 16):
+        raise DataError(f"{row.place}: the {name} {value!r:.40} is no whole number of at least 0. Write only digits.")
+    return int(text)

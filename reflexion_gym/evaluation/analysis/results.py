@@ -1,0 +1,159 @@
+"""A run's trials and errors, and which of them its figures count."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from reflexion_gym.core.errors import unknown_name
+from reflexion_gym.core.rules import within
+from reflexion_gym.core.usage import Usage
+from reflexion_gym.evaluation.analysis.past_errors import PastErrors
+from reflexion_gym.evaluation.records.index import Chain, Index
+from reflexion_gym.evaluation.records.manifest import Manifest
+from reflexion_gym.evaluation.records.records import Job, RunTrial
+
+# One task's trials in order, by repeat and arm.
+TaskTrials = dict[tuple[int, str], list[RunTrial]]
+# Whether each job was solved, or `None` where an error has left that open.
+Outcomes = dict[Job, bool | None]
+
+_LONGEST_FLAT_CURVE = 100
+_NO_EVALUATOR = ("none", "reflexion_gym.loop.evaluators.none:NoEvaluator")
+
+
+class Results:
+    """The trials and errors of a run. `jobs` are those that its figures count."""
+
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self.manifest = manifest = index.manifest
+        self.rules = {arm: manifest.rules(arm) for arm in manifest.arms}
+        self.jobs_per_arm = sum(map(manifest.repeats_of, manifest.tasks))
+        self.past_errors = PastErrors(index)
+        self.errors = self.past_errors.open
+        # Another tool may have given its arms different numbers of trials. Figures are at the last that all have.
+        self.horizon = min(rules.max_trials or 1 for rules in self.rules.values()) if manifest.imported else None
+        self.jobs = list(self._ended_in_all_arms())
+        self.units = _units_of(manifest)
+
+    @property
+    def has_only_outcomes(self) -> bool:
+        """Whether it was imported without transcripts."""
+        return self.manifest.imported and not any(entry.steps for entry in self.index.entries)
+
+    def is_over(self, arm: str, job: Job) -> bool:
+        return self.rules[arm].is_over(self.index.chain(arm, job))
+
+    def chains(self, arm: str) -> dict[Job, Chain]:
+        """Of the jobs that count, with all trials that were paid for."""
+        return {job: self.index.chain(arm, job)[: self.horizon] for job in self.jobs}
+
+    def outcomes(self, arm: str, *, trials: int | None = None, tokens: int | None = None) -> Outcomes:
+        """Returns each job's outcome at the end, or after so many trials or tokens."""
+        rules, outcomes = self.rules[arm], Outcomes()
+        trials = trials or self.horizon
+        for job in self.jobs:
+            chain = self.index.chain(arm, job)
+            seen = _cut(chain, trials, tokens)
+            solved = rules.is_solved(seen)
+            is_known = (arm, job) not in self.errors or (solved and rules.oracle)
+            is_known = is_known or len(seen) < len(chain) or len(seen) == trials
+            if lost := self.past_errors.thrown_away.get((arm, job)):
+                with_losses = _with_losses(chain, lost)[: rules.max_trials]
+                is_known = is_known and rules.is_solved(_cut(with_losses, trials, tokens)) == solved
+            outcomes[job] = solved if is_known else None
+        return outcomes
+
+    def measure(self, arm: str, trials: int | None = None) -> str:
+        """Returns the label of the arm's figures, at its limit or after so many trials. One attempt is pass@1."""
+        return "pass@1" if 1 in (trials, self.limit(arm)) else self.manifest.arms[arm].measure
+
+    def is_judged(self, arm: str) -> bool:
+        """Returns whether the arm's verdicts are opinions. The evaluator `none` only asks for another trial."""
+        return self.manifest.arms[arm].evaluator.name not in _NO_EVALUATOR
+
+    def broken_attempts(self, arm: str) -> list[Usage | None]:
+        """Returns what the attempts cost that errors broke off, on the jobs that count."""
+        return [usage for job in self.jobs for usage in self.past_errors.spent.get((arm, job), ())]
+
+    def is_stream(self, arm: str) -> bool:
+        return self.manifest.arms[arm].scope == "run"
+
+    def repeats_are_units(self, arm: str) -> bool:
+        """Returns whether the tasks of one repeat share a memory that was learnt, and so are not independent."""
+        return self.is_stream(arm) or self.manifest.arms[arm].trained_per_repeat
+
+    def limit(self, arm: str) -> int | None:
+        """The trials after which the arm's figures are taken."""
+        return self.horizon or self.rules[arm].max_trials
+
+    def last_trial(self, arm: str) -> int:
+        """Returns where the arm's curve ends: at its limit or, if that is far or unset, at its longest task."""
+        rules = self.rules[arm]
+        if rules.tokens is None and rules.max_trials and rules.max_trials <= _LONGEST_FLAT_CURVE:
+            return rules.max_trials
+        return max((len(rules.counted(chain)) for chain in self.chains(arm).values()), default=0) or 1
+
+    def trials_on(self, task_id: str, arm: str | None = None) -> TaskTrials:
+        """In every repeat and arm, or in one arm. Only they are read from disk."""
+        return {
+            (repeat, name): list(map(self.index.read, self.index.chain(name, Job(task_id, repeat))))
+            for repeat in range(self.manifest.repeats_of(task_id))
+            for name in (self.manifest.arms if arm is None else [self.side(arm).arm])
+        }
+
+    def error_message(self, arm: str, job: Job) -> str | None:
+        error = self.errors.get((arm, job))
+        return error.message if error else None
+
+    def side(self, arm: str, label: str | None = None) -> Side:
+        if arm not in self.manifest.arms:
+            raise unknown_name("arm", arm, self.manifest.arms)
+        return Side(self, arm, label or arm)
+
+    def _ended_in_all_arms(self) -> Iterable[Job]:
+        """Up to the first job that is still open in any arm. Later ones ended early by being easy."""
+        for repeat in range(self.manifest.repeats):
+            for job in (Job(task_id, repeat) for task_id in self.manifest.order(repeat)):
+                if repeat >= self.manifest.repeats_of(job.task_id):
+                    continue
+                if not all(self.is_over(arm, job) or (arm, job) in self.errors for arm in self.rules):
+                    break
+                yield job
+
+
+class Side(NamedTuple):
+    """One arm of one run, in a comparison."""
+
+    results: Results
+    arm: str
+    label: str
+
+
+def _cut(chain: Chain, trials: int | None, tokens: int | None) -> Chain:
+    return chain[:trials] if tokens is None else within(chain[:trials], tokens)
+
+
+def _with_losses(chain: Chain, lost: Sequence[int]) -> Chain:
+    """Returns the chain as if the attempts thrown away before these trials had been failures, at any cost."""
+    failure = chain[0]._replace(
+        passed=False, success=False, end_reason="gave-up", verdict_score=None, ballot=None, known_tokens=sys.maxsize
+    )
+    played = []
+    for number, entry in enumerate(chain, 1):
+        played += [failure] * lost.count(number)
+        played.append(entry)
+    return played
+
+
+def _units_of(manifest: Manifest) -> dict[str, str]:
+    """Returns, for each task, the first one with its content. Statistics take all copies of a task as one."""
+    firsts: dict[str, str] = {}
+    units = {}
+    for task_id, digest in manifest.tasks.items():
+        original = manifest.copies.get(task_id, task_id)
+        digest = manifest.tasks.get(original, digest)
+        units[task_id] = firsts.setdefault(digest, original) if digest else original
+    return units

@@ -1,0 +1,156 @@
+"""A summary as text for a terminal or a log."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from reflexion_gym.evaluation.analysis.why import why_sentences
+
+_TOKEN_ROWS, _TRIAL_ROWS = 5, 15
+_RARE_ROWS = (("errors_mended", "errors that a resume mended"), ("thrown_away", "lost attempts played anew"))
+MEASURES = {
+    "oracle": "oracle: solved in any trial so far, with the truth saying when to stop. This is not pass@1.",
+    "pass@1": "pass@1: one attempt counts, the only, the latest or the selected one, and the truth did not choose it.",
+}
+
+
+def summary_text(summary: Mapping[str, Any]) -> str:
+    arms: Mapping[str, Mapping[str, Any]] = summary["arms"]
+    header = [f"{name} ({arm['measure']})" for name, arm in arms.items()]
+
+    def row(label: str, cell: Callable[[Mapping[str, Any]], object]) -> list[str]:
+        return [label, *(_known(cell(arm)) if arm["of"] else "-" for arm in arms.values())]
+
+    def series(curve: str, key: str, label: str, values: Iterable[int], count: str = "solved") -> list[list[str]]:
+        def cell_at(value: int) -> Callable[[Mapping[str, Any]], str]:
+            return lambda arm: next((_share(point, count) for point in arm[curve] if point[key] == value), "-")
+
+        return [[label.format(value), *map(cell_at(value), arms.values())] for value in values]
+
+    def values_of(curve: str, key: str, rows: int) -> list[int]:
+        """About so many, and always each arm's last."""
+        values = sorted({point[key] for arm in arms.values() for point in arm[curve]})
+        lasts = (arm[curve][-1][key] for arm in arms.values() if arm[curve])
+        return sorted({*values[:: -max(1, len(values) // rows)], *lasts})
+
+    reasons = dict.fromkeys(reason for arm in arms.values() for reason in arm["failures"])
+    stretches = sorted({(point["from"], point["position"]) for arm in arms.values() for point in arm["by_position"]})
+    budgets = values_of("by_tokens", "tokens", _TOKEN_ROWS) if has_retries(summary) else []
+    sections = [
+        series("by_trial", "trial", "solved by trial {}", values_of("by_trial", "trial", _TRIAL_ROWS)),
+        series("by_tokens", "tokens", "solved within {:,} tokens", budgets),
+        [
+            [f"first attempts at tasks {first} to {last}", *cells]
+            for first, last in stretches
+            for _, *cells in series("by_position", "position", "", [last])
+        ],
+        [
+            ["solved in all of {0} repeats, pass^{0}".format(points[0]["k"]), *map(rate_with_interval, points)]
+            for points in zip(*(arm.get("pass_hat", ()) for arm in arms.values()), strict=True)
+        ],
+        series("fixes", "trial", "failures fixed in trial {}", values_of("fixes", "trial", _TRIAL_ROWS), "fixed"),
+        _repeated_answers(summary["why"].values()),
+        [
+            row("trials", lambda arm: arm["trials"]),
+            *(row(f"failed: {reason}", _failures(reason)) for reason in reasons),
+            row("false passes", lambda arm: arm["false_passes"]),
+            row("false fails", lambda arm: arm["false_fails"]),
+            ["errors", *(str(arm["errors"]) for arm in arms.values())],
+            *(
+                row(label, operator.itemgetter(key))
+                for key, label in _RARE_ROWS
+                if any(arm[key] for arm in arms.values())
+            ),
+            row("tokens", tokens_spent),
+            row("cost", lambda arm: dollars(arm["cost"])),
+            *([row("the env's own tokens", env_tokens)] if env_spends(summary) else []),
+            row("time", seconds_spent),
+        ],
+    ]
+    repeats = f", {summary['repeats']} repeats" if summary["repeats"] > 1 else ""
+    paid = summary["paid"]
+    remarks = [text for measure, text in MEASURES.items() if any(arm["measure"] == measure for arm in arms.values())]
+    remarks += [
+        f"{each['a']} against {each['b']}: {each['only_a']} solved only by the first, {each['only_b']} only by the "
+        f"second, p = {each['p_value']:.2g}"
+        + (f", or {each['p_corrected']:.2g} after correction." if each["corrected_for"] > 1 else ".")
+        for each in summary["comparisons"]
+        if each["p_value"] is not None and not each["too_few_streams"]
+    ]
+    remarks += why_sentences(summary["why"])
+    if paid["tokens"]:
+        remarks.append(f"Paid for in all, shared trials once: {amount_paid(paid)}.")
+    blocks = [
+        f"{summary['env']}: {summary['tasks']} tasks{repeats}. Brackets hold 95% intervals.",
+        text_table(["", *header], sections),
+        "\n".join([*remarks, *(f"Note: {note}" for note in summary["notes"])]),
+        summary["finding"],
+    ]
+    return "\n\n".join(blocks)
+
+
+def _repeated_answers(arms: Iterable[Mapping[str, Any]]) -> list[list[str]]:
+    cells = [f"{arm['repeated']}/{arm['retries']}" if arm["retries"] else "-" for arm in arms]
+    return [["retries that repeat a failed answer", *cells]] if set(cells) != {"-"} else []
+
+
+def has_retries(summary: Mapping[str, Any]) -> bool:
+    """Without any, a curve by tokens shows only how long the prompts were."""
+    return bool(summary["max_trials"] > 1 or summary["tokens_per_task"])
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
+
+
+def amount_paid(paid: Mapping[str, Any]) -> str:
+    bound = "at least " if paid["is_lower_bound"] else ""
+    cost = "unknown" if paid["cost"] is None else bound + dollars(paid["cost"])
+    return f"{bound}{paid['tokens']:,} tokens, cost {cost}"
+
+
+def seconds_spent(arm: Mapping[str, Any]) -> str:
+    return "unknown" if arm["seconds"] is None else f"{arm['seconds']:,.1f} s"
+
+
+def _known(value: object) -> str:
+    return "unknown" if value is None else str(value)
+
+
+def _failures(reason: str) -> Callable[[Mapping[str, Any]], object]:
+    return lambda arm: arm["failures"].get(reason, 0)
+
+
+def tokens_spent(arm: Mapping[str, Any]) -> str:
+    if arm["tokens"] is None:
+        return f"at least {arm['known_tokens']:,}" if arm["known_tokens"] else "unknown"
+    return f"{arm['tokens']:,}"
+
+
+def env_spends(summary: Mapping[str, Any]) -> bool:
+    return any(arm.get("env_tokens", 0) != 0 for arm in summary["arms"].values())
+
+
+def env_tokens(arm: Mapping[str, Any]) -> str:
+    return "unknown" if arm["env_tokens"] is None else f"{arm['env_tokens']:,}"
+
+
+def rate_with_interval(point: Mapping[str, Any]) -> str:
+    interval = " [{:.0%}, {:.0%}]".format(*point["interval"]) if point["interval"] else ""
+    return f"{point['rate']:.1%}{interval}"
+
+
+def _share(point: Mapping[str, Any], count: str) -> str:
+    return f"{point[count]}/{point['of']} {rate_with_interval(point)}"
+
+
+def text_table(header: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> str:
+    rows = [header, *(row for section in sections for row in section)]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(header))]
+
+    def line(row: Sequence[str]) -> str:
+        return "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+
+    return line(header) + "\n" + "\n\n".join("\n".join(map(line, section)) for section in sections if section)

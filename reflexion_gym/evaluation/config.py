@@ -1,0 +1,162 @@
+"""Config files and flags, which name models and their settings where `evaluate` takes built ones."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import StrictStr
+
+from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.evaluation.running.validation import Count, Number, Whole, validated
+from reflexion_gym.evaluation.settings import Flag, RunSpec
+from reflexion_gym.models.model import Model
+from reflexion_gym.plumbing.files.text import read_text
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Table = dict[str, Any]
+
+_FORMAT = 1
+_MAX_BYTES = 1 << 20
+_CONNECTION = ("base_url", "api_key_env")
+_SAMPLING = ("temperature", "max_tokens", "timeout", "max_retries")
+_SHORTHANDS = {
+    "split": ("env_args", "split"),
+    "data": ("env_args", "data"),
+    "command": ("agent_args", "command"),
+    "evaluator_model": ("models", "evaluator"),
+    "env_model": ("models", "env"),
+    "reflector_model": ("models", "reflector"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ModelOptions:
+    """The arguments of `Model` that a config or a flag can give."""
+
+    base_url: Annotated[StrictStr | None, Flag(str, "A compatible server, such as http://127.0.0.1:8000/v1.")] = None
+    api_key_env: Annotated[StrictStr | None, Flag(str, "The environment variable that holds the key.")] = None
+    temperature: Annotated[Number | None, Flag(float, "Fixes the temperature for all trials.")] = None
+    max_tokens: Annotated[Count | None, Flag(int, "The most tokens in one reply.")] = None
+    timeout: Number | None = None
+    max_retries: Annotated[Whole | None, Flag(int, "How often to repeat a call after a passing fault.")] = None
+    price: Annotated[
+        tuple[Number, Number] | None,
+        Flag(tuple[float, float], "US dollars for a million input and output tokens.", "IN OUT"),
+    ] = None
+    extra_body: Table | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ModelTable(_ModelOptions):
+    """One model, written as a table."""
+
+    spec: StrictStr
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandSpec(_ModelOptions, RunSpec):
+    """The settings of a config file or a command, which are those of `evaluate` and a few short forms."""
+
+    env: StrictStr = ""
+    split: Annotated[StrictStr | None, Flag(str, "Which set of tasks to use, such as sample.")] = None
+    data: Annotated[StrictStr | None, Flag(str, "A file or folder of tasks.", "PATH")] = None
+    command: Annotated[
+        StrictStr | list[StrictStr] | None, Flag(str, 'A program as the agent, as in "mini -y -t {task}".')
+    ] = None
+    evaluator_model: Annotated[StrictStr | None, Flag(str, "Another model for the evaluator.")] = None
+    env_model: Annotated[StrictStr | None, Flag(str, "Another model for the env, as for a simulated user.")] = None
+    reflector_model: Annotated[StrictStr | None, Flag(str, "Another model for the reflector.")] = None
+
+
+def read_config(path: Path, kind: type[CommandSpec] = CommandSpec) -> Table:
+    try:
+        settings: Table = tomllib.loads(read_text(path, max_bytes=_MAX_BYTES))
+        if settings.pop("format", _FORMAT) != _FORMAT:
+            raise ConfigError(
+                f"This version reads format = {_FORMAT}, as a number. Upgrade reflexion_gym, or correct the file."
+            )
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}. Correct it there.") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    check_config({name: value for name, value in settings.items() if name != "sweep"}, str(path), kind)
+    return settings
+
+
+def check_config(settings: Table, source: str, kind: type[CommandSpec] = CommandSpec) -> None:
+    try:
+        validated(kind, _with_models(settings, lambda table, where: validated(_ModelTable, table, where).spec))
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from None
+
+
+def overridden(file: Table, flags: Table) -> Table:
+    """Returns the file's settings with the flags on top. `--arm` picks among the file's arms, or names a strategy."""
+    merged = file | flags
+    for table in ("env_args", "agent_args", "models"):
+        merged[table] = {}
+        for source in (file, flags):
+            short = {key: source[name] for name, (to, key) in _SHORTHANDS.items() if to == table and name in source}
+            merged[table] |= source.get(table, {}) | short
+    for source in (file, flags):
+        if "command" in source:
+            if source.get("agent", "command") != "command":
+                raise ConfigError("Give an agent (--agent) or a command (--command), not both.")
+            merged["agent"] = flags.get("agent", "command")
+    if merged.get("agent") != "command" and "command" in file:  # A flag has chosen another agent.
+        del merged["agent_args"]["command"]
+    if "arms" in flags and isinstance(file.get("arms"), dict):
+        merged["arms"] = {name: file["arms"].get(name, name) for name in flags["arms"]}
+    if isinstance(file.get("model"), dict):
+        chosen = {"spec": flags.get("model"), **{each.name: flags.get(each.name) for each in fields(_ModelOptions)}}
+        merged["model"] = file["model"] | {key: value for key, value in chosen.items() if value is not None}
+    return {name: value for name, value in merged.items() if name not in _SHORTHANDS}
+
+
+def evaluate_arguments(settings: Table) -> Table:
+    """Returns the settings with their models built. Those of the main model's provider share its server by default."""
+    settings = dict(settings)
+    common = {each.name: settings.pop(each.name) for each in fields(_ModelOptions) if each.name in settings}
+    main = common | _as_table(settings.get("model", {}))
+
+    def build(table: Table, where: str) -> Model:
+        same_provider = "spec" not in main or table["spec"].partition(":")[0] == main["spec"].partition(":")[0]
+        sampling = {key: common[key] for key in _SAMPLING if key in common}
+        inherited = dict(main) if table["spec"] == main.get("spec") else sampling
+        inherited |= {key: main[key] for key in _CONNECTION if key in main and same_provider}
+        if "base_url" in table and where != "model":  # One server's key is not for another.
+            inherited.pop("api_key_env", None)
+        return Model(**(inherited | table))
+
+    return dict(_with_models(settings, build))
+
+
+def _with_models(table: Any, convert: Callable[[Table, str], Any], where: str = "") -> Any:
+    """Returns the table with each model converted. What has the wrong shape stays, for validation to name."""
+
+    def model(name: str, value: Any) -> Any:
+        return convert(_as_table(value), where + name) if isinstance(value, str | dict) else value
+
+    if not isinstance(table, dict):
+        return table
+    converted = dict(table)
+    for key, value in table.items():
+        if key == "model":
+            converted[key] = model(key, value)
+        elif key == "models" and isinstance(value, dict):
+            converted[key] = {role: model(f"models.{role}", each) for role, each in value.items()}
+        elif key == "arms" and isinstance(value, dict):
+            converted[key] = {name: _with_models(arm, convert, f"arms.{name}.") for name, arm in value.items()}
+    return converted
+
+
+def _as_table(model: str | Table) -> Table:
+    return {"spec": model} if isinstance(model, str) else model

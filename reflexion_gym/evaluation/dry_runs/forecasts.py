@@ -1,0 +1,49 @@
+"""From a pilot's figures to those of a larger run. `benchmarks/plan_calibration.py` checks both."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, fmean, stdev
+
+import numpy as np
+
+from reflexion_gym.evaluation.analysis.statistics import LEVEL, Estimate, t_quantile
+
+_POWER = 0.8
+_SIMULATED_RUNS = 4000
+_GAINS = [step / 200 for step in range(1, 201)]
+
+
+def total_of(costs: Sequence[float], dearest: float, tasks: float) -> Estimate:
+    """Returns what so many new tasks will cost in all, given the costs of two or more.
+
+    Costs are skewed, so the range is Student's on a log scale. A small pilot may have met no task that takes all its
+    trials, so one that costs `dearest` is added to the spread.
+    """
+    mean = fmean(costs)
+    if not mean or not tasks:
+        return Estimate(0, 0, 0)
+    error = stdev([*costs, dearest]) / mean * math.sqrt(1 / len(costs) + 1 / tasks)
+    factor = math.exp(t_quantile(len(costs) - 1) * error)
+    return Estimate(mean * tasks, mean * tasks / factor, mean * tasks * factor)
+
+
+def chance_of_a_loss(losses: int, pairs: int) -> float:
+    """Returns how often only the baseline solves a task. A pilot that saw it never has not shown it to be 0."""
+    return (losses + 0.5) / (pairs + 1)
+
+
+def smallest_gain(loss: float, tasks: int, comparisons: int) -> float | None:
+    """Returns the gain that the sign test finds in four of five runs, if only the baseline solves the share `loss`."""
+    threshold = NormalDist().inv_cdf(1 - LEVEL / comparisons / 2)
+
+    def is_found(gain: float) -> bool:
+        shares = [loss + gain, loss, max(0.0, 1 - 2 * loss - gain)]
+        wins, losses, _ = np.random.default_rng(0).multinomial(tasks, shares, _SIMULATED_RUNS).T
+        return bool(np.mean(wins - losses - 1 > threshold * np.sqrt(wins + losses)) >= _POWER)
+
+    possible = [gain for gain in _GAINS if 2 * loss + gain < 1]
+    place = bisect.bisect_left(possible, True, key=is_found)
+    return possible[place] if place < len(possible) else None

@@ -1,0 +1,71 @@
+"""`ErrorRecord`: one line of `errors.jsonl`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.trial_json import JsonObject, as_object, usage_in
+from reflexion_gym.core.usage import FREE, Usage
+from reflexion_gym.evaluation.records.calls import ModelCall
+from reflexion_gym.evaluation.records.records import Job
+
+# An attempt is lost if it broke off for a reason that may be the agent's own. Any other error is an outage.
+ErrorKind = Literal["outage", "lost"]
+
+
+class BrokenAttempt(NamedTuple):
+    """What an attempt had spent when an error ended it, and a mark of the replies that its agent had got."""
+
+    usage: Usage | None = FREE
+    replies: int = 0
+    replies_hash: str = ""
+
+    @classmethod
+    def after(cls, calls: Sequence[ModelCall], usage: Usage | None) -> BrokenAttempt:
+        return cls(usage, len(calls), _hash_of(calls))
+
+    def goes_on_in(self, calls: Sequence[ModelCall]) -> bool:
+        """Returns whether a trial with these calls is this very attempt, taken up again from the cache."""
+        of_agent = [call for call in calls if call.role == "agent"]
+        return self.replies > 0 and _hash_of(of_agent[: self.replies]) == self.replies_hash
+
+
+class ErrorRecord(NamedTuple):
+    """An error that kept one arm from its trial `number` on a job. `sitting` counts the run's starts, from 0."""
+
+    arm: str
+    job: Job
+    number: int
+    time: str
+    message: str
+    traceback: str
+    kind: ErrorKind = "outage"
+    attempt: BrokenAttempt = BrokenAttempt()
+    sitting: int = 0
+
+    def as_json(self) -> JsonObject:
+        row = {**self._asdict(), **self.job._asdict(), **self.attempt._asdict(), "usage": as_object(self.attempt.usage)}
+        del row["job"], row["attempt"]
+        return row
+
+    @classmethod
+    def from_json(cls, row: JsonObject) -> ErrorRecord:
+        """Returns the record of a line. Formats 1 to 3 did not say what kind of error it was, or what it cost."""
+        usage = usage_in(row) if "usage" in row else FREE
+        return cls(
+            row["arm"],
+            Job(row["task_id"], row["repeat"]),
+            int(row["number"]),
+            row.get("time", ""),
+            row.get("message", ""),
+            row.get("traceback", ""),
+            row.get("kind", "outage"),
+            BrokenAttempt(usage, row.get("replies", 0), row.get("replies_hash", "")),
+            row.get("sitting", 0),
+        )
+
+
+def _hash_of(calls: Sequence[ModelCall]) -> str:
+    return text_hash(repr([(call.started, call.reply) for call in calls]))

@@ -1,0 +1,136 @@
+"""Trials and notes as a run records them, and their JSON form."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reflexion_gym.core.log import Note
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.trial import Trial, changed
+from reflexion_gym.core.trial_json import JsonObject, as_object, trial_fields, trial_to_json, usage_in
+from reflexion_gym.core.usage import Usage
+from reflexion_gym.evaluation.records.calls import ModelCall, pack, unpack
+
+
+class Job(NamedTuple):
+    """The piece of work that a worker takes: one repeat of one task, in every arm."""
+
+    task_id: str
+    repeat: int
+
+
+def run_trial_id(arm: str, job: Job, number: int) -> str:
+    """Returns the id of a run's trial. It follows from the trial's place, so it is the same after any resume."""
+    return text_hash(json.dumps([arm, job.task_id, job.repeat, number]))
+
+
+def place_in_chain(arm: str, job: Job, number: int) -> JsonObject:
+    """Returns the `id` and the `parent` of a run's trial."""
+    parent = run_trial_id(arm, job, number - 1) if number > 1 else None
+    return {"id": run_trial_id(arm, job, number), "parent": parent}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunTrial(Trial):
+    """A `Trial` with its place in a run.
+
+    `usage` is by role. The reflector's includes the notes that were written for this trial, and `notes` is that of
+    its `closing_notes`.
+    `shared` marks a first attempt that was played for another arm. It is charged to both.
+    `calls` are those of any `Model`, or `None` in a trial of a format that did not record them.
+    """
+
+    arm: str
+    repeat: int
+    usage: Mapping[str, Usage | None] = field(default_factory=dict, hash=False)
+    shared: bool = False
+    seconds: float = field(default=0.0, compare=False)
+    calls: tuple[ModelCall, ...] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def job(self) -> Job:
+        return Job(self.task_id, self.repeat)
+
+    @property
+    def known_tokens(self) -> int:
+        """The arm's tokens, of the roles whose usage is known."""
+        return sum(usage.total_tokens for usage in arms_usage(self).values() if usage)
+
+
+def arms_usage(trial: RunTrial) -> dict[str, Usage | None]:
+    """Returns the usage by role, without the env's, which is part of the task and not of the method."""
+    return {role: usage for role, usage in trial.usage.items() if role != "env"}
+
+
+def paid_usage(trial: RunTrial) -> list[Usage | None]:
+    """Returns what was paid for this trial alone. Another arm has paid for the playing of a shared one."""
+    return [usage for role, usage in trial.usage.items() if not (trial.shared and role in ("agent", "env"))]
+
+
+def without_calls(trial: RunTrial) -> RunTrial:
+    """Returns the trial as roles may see it, since the prompt of an env's own grader may hold the answer."""
+    return changed(trial, calls=()) if trial.calls else trial
+
+
+class RunNote(NamedTuple):
+    """A `Note` with the place of its trial in a run, and with what it cost to write."""
+
+    note: Note
+    arm: str
+    job: Job
+    number: int
+    usage: Usage | None
+    seconds: float
+    calls: tuple[ModelCall, ...]
+
+
+def to_json(trial: RunTrial) -> JsonObject:
+    return {
+        "arm": trial.arm,
+        "repeat": trial.repeat,
+        **trial_to_json(trial),
+        "usage": {role: as_object(usage) for role, usage in trial.usage.items()},
+        "calls": trial.calls and pack(trial.calls),
+    }
+
+
+def from_json(row: JsonObject) -> RunTrial:
+    fields = trial_fields(row)
+    fields["usage"] = {role: usage and Usage(**usage) for role, usage in row["usage"].items()}
+    fields["calls"] = None if row.get("calls") is None else unpack(row["calls"])
+    if not row.get("id"):  # Formats 1 to 3 have none.
+        fields |= place_in_chain(row["arm"], Job(row["task_id"], row["repeat"]), row["number"])
+    return RunTrial(**fields)
+
+
+def note_to_json(record: RunNote) -> JsonObject:
+    return {
+        "on": record.note.trial_id,
+        "arm": record.arm,
+        **record.job._asdict(),
+        "number": record.number,
+        "strategy": record.note.strategy,
+        "note": record.note.text,
+        "reflection": record.note.is_reflection,
+        "closing": record.note.is_closing,
+        "unread_reply": record.note.unread_reply,
+        "seconds": record.seconds,
+        "usage": as_object(record.usage),
+        "calls": pack(record.calls),
+    }
+
+
+def note_from_json(row: JsonObject) -> RunNote:
+    arm, job, number = row["arm"], Job(row["task_id"], row["repeat"]), int(row["number"])
+    note = Note(
+        run_trial_id(arm, job, number),
+        row["strategy"],
+        row["note"],
+        is_reflection=row.get("reflection", False),
+        is_closing=row.get("closing", True),  # Format 3 kept only closing notes in this form.
+        unread_reply=row.get("unread_reply"),
+    )
+    return RunNote(note, arm, job, number, usage_in(row), float(row["seconds"]), unpack(row["calls"]))

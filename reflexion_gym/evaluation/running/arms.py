@@ -1,0 +1,182 @@
+"""Arms with nothing left unset."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from reflexion_gym.agents.sampling import RETRY_TEMPERATURE
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, unknown_name
+from reflexion_gym.core.roles import LessonSource
+from reflexion_gym.core.rules import Select
+from reflexion_gym.evaluation.settings import Arm, RunSpec
+from reflexion_gym.loop.role import AgentFactory, RolePlan, declared_model, plan_role
+from reflexion_gym.models.model import Model, as_model
+from reflexion_gym.registry.envs import Recipe
+from reflexion_gym.registry.strategies import RESERVED_NAMES, strategy_factories
+from reflexion_gym.strategies.lessons.lessons import Lessons, as_lessons
+from reflexion_gym.strategies.named import name_of, strategies_of, wants_reflector
+from reflexion_gym.strategies.skills.skill import as_skill
+from reflexion_gym.strategies.strategy import Strategy, spans_tasks, writes_notes
+
+# An arm may name one of these in the place of a strategy. It is `retry`, with this rise in temperature for each trial.
+_TEMPERATURE_RISES = {"warming": 0.1}
+_HOTTEST = 2.0  # OpenAI's limit
+
+
+@dataclass(frozen=True)
+class ArmPlan:
+    """An arm with every setting resolved. It holds no names to look up, so it can travel to other machines."""
+
+    name: str
+    strategy: str  # what results call its strategies
+    strategies: tuple[Strategy, ...]
+    strategy_model: Model | None
+    temperature_rise: float
+    window: int
+    roles: dict[str, RolePlan]  # without a reflector where no strategy wants one
+    lessons: LessonSource | None
+    max_trials: int | None
+    select: Select
+    baseline: str | None
+    strategies_by_repeat: tuple[tuple[Strategy, ...], ...] = ()  # if each repeat tests the skill of its own training
+
+    @functools.cached_property
+    def is_stream(self) -> bool:
+        """Whether its memory carries from task to task."""
+        return any(map(spans_tasks, self.strategies))
+
+    @functools.cached_property
+    def closing_note_writers(self) -> frozenset[str]:
+        """The names of its strategies that write notes for later tasks."""
+        return frozenset(each.name for each in self.strategies if spans_tasks(each) and writes_notes(each))
+
+    def strategies_in(self, repeat: int) -> tuple[Strategy, ...]:
+        """Returns the strategies of that repeat."""
+        return self.strategies_by_repeat[repeat] if self.strategies_by_repeat else self.strategies
+
+    def temperature(self, trial: int) -> float | None:
+        """Returns the temperature that the agent is offered in that trial. The first is left to the model."""
+        if trial == 1:
+            return None
+        return round(min(RETRY_TEMPERATURE + self.temperature_rise * (trial - 1), _HOTTEST), 2)
+
+    def opens_like(self, other: ArmPlan) -> bool:
+        """Returns whether the two can share their first attempt, if their strategies tell it the same."""
+        has_equal_lessons = isinstance(self.lessons, Lessons) and self.lessons == other.lessons
+        return self.roles["agent"] == other.roles["agent"] and (self.lessons is other.lessons or has_equal_lessons)
+
+
+def plan_arms(spec: RunSpec, recipe: Recipe) -> list[ArmPlan]:
+    """Returns the run's arms. With `lessons` or a `skill`, each arm that has none gets a twin that has them."""
+    defaults = _default_arm(spec, recipe)
+    given = _given_arms(spec, recipe)
+    arms = [_plan_arm(name, arm, defaults) for name, arm in given.items()]
+    lessons = as_lessons(spec.lessons)
+    for arm in list(arms):
+        twin_name = f"{arm.name}+lessons"
+        if lessons is not None and arm.lessons is None and twin_name not in given:
+            arms.append(replace(arm, name=twin_name, lessons=lessons, baseline=None))
+    for arm in arms:
+        others = [other.name for other in arms if other is not arm]
+        if arm.baseline is not None and arm.baseline not in others:
+            raise unknown_name(f"baseline of the arm {arm.name!r}:", arm.baseline, others or ["(add another arm)"])
+    return arms
+
+
+def _given_arms(spec: RunSpec, recipe: Recipe) -> Mapping[str, Arm]:
+    given = cast("Mapping[str, Arm]", spec.arms)
+    if spec.skill is None:
+        return given or {name: Arm(strategy=name) for name in (recipe.strategy, "retry")}
+    skill = as_skill(spec.skill)
+    if not given:
+        return {"skill": Arm(strategy=skill), "retry": Arm()}
+    twins = {
+        f"{name}+skill": replace(arm, skill=skill, baseline=name, strategy=_strategy_of(name, arm))
+        for name, arm in given.items()
+        if arm.skill is None and f"{name}+skill" not in given
+    }
+    return {**given, **twins}
+
+
+def _strategy_of(name: str, arm: Arm) -> Any:
+    """Returns the arm's own strategy. An arm with a reserved name has that one, unless it names another."""
+    return name if arm.strategy is None and name in RESERVED_NAMES else arm.strategy
+
+
+def _default_arm(spec: RunSpec, recipe: Recipe) -> Arm:
+    """Returns what holds for an arm that sets nothing: the run's settings, and else the recipe's."""
+    settings = _those_set(recipe, "strategy", "window", "agent", "evaluator", "reflector")
+    settings |= _those_set(spec, "window", "agent", "agent_args", "evaluator", "reflector", "model", "models")
+    if spec.agent_factory:
+        settings["agent"] = AgentFactory(spec.agent_factory)
+    return Arm(**settings)
+
+
+def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
+    merged = _with_defaults(name, arm, defaults)
+    rise = _TEMPERATURE_RISES.get(merged.strategy, 0.0) if isinstance(merged.strategy, str) else 0.0
+    skills = [] if merged.skill is None else [as_skill(merged.skill)]
+    strategies = strategies_of(skills if rise else [*skills, merged.strategy])
+
+    def model_of(kind: str) -> Model | None:
+        choices = [(arm.models or {}).get(kind), arm.model, (defaults.models or {}).get(kind), defaults.model]
+        if kind != "agent":
+            choices += [declared_model(merged.reflector), declared_model(merged.agent)]
+        return next((as_model(each, kind) for each in choices if isinstance(each, str) or callable(each)), None)
+
+    def role(kind: str, arguments: Mapping[str, Any]) -> RolePlan:
+        return plan_role(kind, getattr(merged, kind), lambda: model_of(kind), arguments)
+
+    roles = {"agent": role("agent", merged.agent_args or {}), "evaluator": role("evaluator", {})}
+    strategy_model = None
+    if asks_for_model(strategies):
+        strategy_model = model_of("reflector")
+    elif any(strategy.uses_model for strategy in strategies):
+        with contextlib.suppress(ConfigError):  # What a user's role calls its model may be no model to us.
+            strategy_model = model_of("reflector")
+    if wants_reflector(strategies, merged.reflector, strategy_model):
+        prompt = merged.reflector_prompt
+        roles["reflector"] = role("reflector", {} if prompt is None else {"prompt": prompt})
+    return ArmPlan(
+        name=name,
+        strategy="+".join([*(each.name for each in strategies), merged.strategy]) if rise else name_of(strategies),
+        strategies=strategies,
+        strategy_model=strategy_model,
+        temperature_rise=rise,
+        window=require_count("window", merged.window),
+        roles=roles,
+        lessons=as_lessons(merged.lessons),
+        max_trials=arm.max_trials,
+        select=cast(Select, arm.select or "last"),
+        baseline=arm.baseline,
+    )
+
+
+def asks_for_model(strategies: Sequence[Strategy]) -> bool:
+    """Returns whether one of them may call `self.model`, and not only the reflector."""
+    return any(strategy.uses_model and strategy.requires != "reflector" for strategy in strategies)
+
+
+def _with_defaults(name: str, arm: Arm, defaults: Arm) -> Arm:
+    own = _those_set(replace(arm, strategy=_strategy_of(name, arm)), *vars(arm))
+    if arm.agent is not None and arm.agent != defaults.agent:
+        own.setdefault("agent_args", None)
+    merged = replace(defaults, **own)
+    if "strategy" not in own and name in strategy_factories() and name != merged.strategy:
+        message = f'The arm {name!r} runs {merged.strategy}. For the strategy {name}, give it strategy = "{name}".'
+        warnings.warn(message, ReflexionWarning, stacklevel=1)
+    is_plain_name = isinstance(merged.strategy, str) and not {":", "+"} & set(merged.strategy)
+    known = [*strategy_factories(), *_TEMPERATURE_RISES]
+    if is_plain_name and merged.strategy not in known:
+        raise unknown_name("strategy", merged.strategy, known)
+    return merged
+
+
+def _those_set(settings: object, *names: str) -> dict[str, Any]:
+    values = {name: getattr(settings, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None}

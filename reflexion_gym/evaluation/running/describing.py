@@ -1,0 +1,214 @@
+"""The manifest of a plan."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import functools
+import json
+import os
+import platform
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from reflexion_gym.core.call_context import CallContext, in_context
+from reflexion_gym.core.metering import RefusingMeter, WouldSpend
+from reflexion_gym.core.naming import callable_name, json_stand_in, text_hash
+from reflexion_gym.core.secrets import redact
+from reflexion_gym.envs.conversation_env import ConversationEnv
+from reflexion_gym.envs.function_env import check_of
+from reflexion_gym.envs.task_env import TaskEnv, copied_tasks, task_fingerprint
+from reflexion_gym.envs.task_sources import context_of, task_source, wording_varies
+from reflexion_gym.evaluation.records.manifest import (
+    ADDRESSES,
+    FORMAT,
+    ArmRecord,
+    CodeVersion,
+    EnvRecord,
+    Manifest,
+    storable,
+)
+from reflexion_gym.evaluation.records.migrations import format_2_fingerprint
+from reflexion_gym.evaluation.running.arms import ArmPlan, asks_for_model
+from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
+from reflexion_gym.loop.role import Role
+from reflexion_gym.models.model import Model
+from reflexion_gym.registry.envs import recipe_for
+from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
+from reflexion_gym.strategies.skills.skill import Skill
+
+_PACKAGES = ("reflexion-gym", "gymnasium", "openai", "genai-prices", "alfworld", "textworld", "transformers", "ray")
+_CLIENT_PACKAGES = ("openai", "anthropic", "google.genai", "langchain", "litellm", "mistralai", "ollama")
+_UNSEEN_MODEL = (
+    "The env may call a model that we cannot see, so no figure or budget has its tokens. Have it call the Model that "
+    'models={"env": ...} gives it. If it calls none, give it the attribute uses_model = False.'
+)
+
+
+def describe_run(
+    plan: Plan, env: gym.Env[str, str], roles: BuiltRoles, task_ids: Sequence[str], old: Manifest | None
+) -> Manifest:
+    """Returns the manifest of a run with this plan. `old` is that of the run that it resumes, if any."""
+    base = env.unwrapped
+    ours = base if isinstance(base, TaskEnv) else None
+    given = {**plan.env.arguments, **({"split": ours.split} if ours else {})}
+    selection = ours.selection_arguments if ours else ()
+    arguments = _without(given, (*selection, *ADDRESSES, "data", "render_mode"))
+    if plan.env.model:
+        arguments["model"] = plan.env.model.identity
+    data: Any = given.get("data")
+    is_path = isinstance(data, str | os.PathLike)
+    unhashed = None if ours else data  # Task hashes stand in for the data of a TaskEnv.
+    env_source = (type(base), plan.success, arguments, Path(unhashed) if unhashed and is_path else unhashed)
+    samples = any(task_id.startswith("sample/") for task_id in task_ids)
+    caveat = getattr(base, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else "")
+    return Manifest(
+        format=FORMAT,
+        first_format=FORMAT,
+        id=plan.run_id,
+        created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        versions=dict(_versions()),
+        env=EnvRecord(
+            name=plan.env.name,
+            arguments=storable(arguments),
+            stop_on_loop=plan.stop_on_loop,
+            success=plan.success and callable_name(plan.success),
+            data=storable(os.path.basename(unhashed) if unhashed and is_path else unhashed),
+        ),
+        selection=storable({name: value for name, value in given.items() if name in selection}),
+        data=redact(str(data)) if is_path else None,
+        instructions_hash=_instructions_hash(env, next(iter(old.tasks if old else task_ids))),
+        seed=plan.seed,
+        prompt_version=plan.prompt_version,
+        max_trials=plan.max_trials,
+        tokens_per_task=plan.tokens_per_task,
+        shuffle=plan.shuffle,
+        repeats=plan.repeats,
+        batch=plan.batch,
+        arms={arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms},
+        editions=_code_versions(plan, roles, env_source, check_of(base), old),
+        caveat=" ".join(filter(None, [caveat, _UNSEEN_MODEL if _may_call_an_unseen_model(base, plan) else ""])),
+        wording_varies=wording_varies(env),
+        lesson_overlap=_lesson_overlap(plan, env, task_ids),
+        task_count=len(getattr(base, "task_ids", task_ids)),
+        tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},
+        copies=copied_tasks(ours, task_ids) if ours else {},
+    )
+
+
+def _may_call_an_unseen_model(env: object, plan: Plan) -> bool:
+    """Returns whether the env holds a provider's client, or seems to need a model and has no `Model`."""
+    declared, held = getattr(env, "uses_model", None), getattr(env, "__dict__", {}).values()
+    if declared is False:
+        return False
+    if any(type(each).__module__.startswith(_CLIENT_PACKAGES) for each in held):
+        return True
+    has_ours = plan.env.model is not None or any(isinstance(each, Model) for each in held)
+    return not has_ours and (bool(declared) or isinstance(env, ConversationEnv))
+
+
+def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool) -> ArmRecord:
+    described = {
+        kind: {
+            "name": arm.roles[kind].name,
+            "arguments": arm.roles[kind].arguments,
+            "model": role.model and role.model.identity,
+            "prompt_hash": None if role.prompt is None else text_hash(role.prompt),
+        }
+        for kind, role in roles.items()
+    }
+    return ArmRecord(
+        strategy=arm.strategy,
+        window=arm.window if arm.strategies else None,
+        measure="oracle" if oracle_env or roles["evaluator"].sees_truth else "pass@1",
+        lessons=None if arm.lessons is None else text_hash(json.dumps(arm.lessons, default=json_stand_in)),
+        max_trials=arm.max_trials,
+        select=arm.select,
+        baseline=arm.baseline,
+        scope="run" if arm.is_stream else "task",
+        **storable(described),
+    )
+
+
+def _code_versions(
+    plan: Plan, roles: BuiltRoles, env: object, check: object, old: Manifest | None
+) -> list[CodeVersion]:
+    """Returns the fingerprints of the user's code. A part that an older format knew by another digest has both."""
+    versions = []
+    of = plan.fingerprints.of
+    old_format = old.format if old else FORMAT
+
+    def add(arm: str | None, part: str, *fingerprints: str) -> None:
+        versions.append(CodeVersion(arm=arm, part=part, fingerprints=list(fingerprints), since=0))
+
+    add(None, "env", of(env))
+    if plan.env.model and callable(plan.env.model.spec):
+        add(None, "env's model", plan.fingerprints.of_model(plan.env.model.spec))
+    if check is not None:
+        add(None, "check", of(check), *([format_2_fingerprint(check)] if old_format < 3 else []))
+    for arm in plan.arms:
+        if arm.lessons is not None and not isinstance(arm.lessons, Lessons):
+            add(arm.name, "agent's lessons", of(arm.lessons))
+        if arm.strategies:
+            with_model = [of((*arm.strategies, arm.strategy_model))] if old_format == 3 else []
+            add(arm.name, "strategy", of(arm.strategies), *with_model)
+        reflector = roles[arm.name].get("reflector")
+        is_reflectors_model = reflector is not None and reflector.model == arm.strategy_model
+        if asks_for_model(arm.strategies) and not is_reflectors_model:
+            add(arm.name, "strategy's model", of(arm.strategy_model))
+        for kind, role in roles[arm.name].items():
+            add(arm.name, kind, of((arm.roles[kind].source, _without(arm.roles[kind].arguments, ADDRESSES))))
+            if role.model and callable(role.model.spec):
+                add(arm.name, f"{kind}'s model", plan.fingerprints.of_model(role.model.spec))
+    return versions
+
+
+def _instructions_hash(env: gym.Env[str, str], task_id: str) -> dict[str, str]:
+    """Returns a hash of one task's instructions and the env's prompts, or of the env's own if it cannot be opened."""
+    with _at_no_cost():
+        instructions = str(task_source(env).open(task_id, 0, {})[1].get("instructions", ""))
+        return {task_id: text_hash(instructions + context_of(env).get("reflection_prompt", ""))}
+    return {"": text_hash(str(getattr(env.unwrapped, "instructions", "")))}
+
+
+@contextlib.contextmanager
+def _at_no_cost() -> Iterator[None]:
+    """Ends the block at its first call of a `Model`, or at an error, which the run itself will report."""
+    with contextlib.suppress(Exception, WouldSpend), in_context(CallContext(RefusingMeter())):
+        yield
+
+
+def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str]) -> dict[str, int]:
+    """Returns, for each arm, how many of the run's tasks its lessons or its skill were learned on."""
+    skills = {
+        arm.name: [each for each in arm.strategies if isinstance(each, Skill) and each.sources] for arm in plan.arms
+    }
+    arms = [arm for arm in plan.arms if isinstance(arm.lessons, Lessons) or skills[arm.name]]
+    overlap: Counter[str] = Counter()
+    for task_id in task_ids if arms else ():
+        opening = ""
+        with _at_no_cost():
+            opening = task_source(env).open(task_id, 0, {})[0]
+        task = task_id, opening, context_of(env)
+        for arm in arms:
+            if was_learned_on(arm.lessons, *task) or any(skill.was_learned_on(*task) for skill in skills[arm.name]):
+                overlap[arm.name] += 1
+    return dict(overlap)
+
+
+def _without(table: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name not in names}
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -1,0 +1,59 @@
+"""Finding strategies whose memory lives outside their past, and so leaks between tasks, repeats and arms."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.evaluation.records.manifest import Manifest
+from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.running.arms import ArmPlan
+from reflexion_gym.evaluation.running.ledger import Ledger, Stopped
+from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
+from reflexion_gym.evaluation.running.role_meter import CallsInFlight, CallSite, JobAccount, RoleMeter
+from reflexion_gym.loop.building import build_loop
+
+
+def leaking_arms(plan: Plan, roles: BuiltRoles, manifest: Manifest, ledger: Ledger) -> list[str]:
+    """Returns the arms that would now tell the run's very first trial something else, though its past is as empty.
+
+    It spends nothing, since a recall that depends only on its past finds its model's replies in the cache.
+    """
+    if manifest.earlier_trials:
+        return []
+    job = Job(manifest.order(0)[0], 0)
+    versions = Counter(version.arm for version in manifest.editions if version.part == "strategy")
+    leaking = []
+    for arm in plan.arms:
+        history = ledger.history(arm.name, job) if versions[arm.name] == 1 else []
+        if history:
+            memories = _recalled_anew(plan, arm, roles, ledger, history[0])
+            if memories and memories != _memories_of(history[0]):
+                leaking.append(arm.name)
+    return leaking
+
+
+def _recalled_anew(plan: Plan, arm: ArmPlan, roles: BuiltRoles, ledger: Ledger, first: Trial) -> list[str]:
+    job, cache_only = Job(first.task_id, 0), CallsInFlight()
+    cache_only.given_up = True
+    account = JobAccount(ledger, arm.name, job, ledger.replies(job), plan.fingerprints, cache_only)
+    meter = RoleMeter(account, CallSite(plan.seed, plan.arms_that_open_alike[arm.name][0], 1, "reflector"))
+    loop = build_loop(
+        arm.strategies_in(0),
+        plan.rules(arm),
+        evaluator=roles[arm.name]["evaluator"],
+        reflector=roles[arm.name].get("reflector"),
+        window=arm.window,
+        model=arm.strategy_model,
+        name_trial=lambda task_id, number: first.id,
+    )
+    try:
+        with meter.counting():
+            episode = loop.begin(first.task_id, first.observation, {"instructions": first.instructions}, first.context)
+    except (Exception, Stopped):  # noqa: BLE001 (An outage shows no leak, and must not cost the run its result.)
+        return []
+    return _memories_of(episode.opening)
+
+
+def _memories_of(trial: Trial) -> list[str]:
+    return [recall.memory for recall in trial.recalls if recall.memory]

@@ -1,0 +1,78 @@
+"""`Streams`: the log of each stream, as one process holds it for its workers."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, logged_chain
+from reflexion_gym.core.rules import Rules
+from reflexion_gym.evaluation.records.records import RunTrial, without_calls
+from reflexion_gym.evaluation.running.arms import ArmPlan
+from reflexion_gym.evaluation.running.ledger import Ledger
+
+_TASKS_PER_READ = 200
+
+
+class Training(NamedTuple):
+    """What makes a run a stretch of `learn`. By default it is none.
+
+    Its stream goes on from the `earlier` trials, under the id `stream`, and learners are shown these `solutions`.
+    """
+
+    earlier: Sequence[LoggedTrial] = ()
+    solutions: Mapping[str, str] = {}
+    stream: str | None = None
+
+    def with_solution(self, trials: Sequence[RunTrial], rules: Rules) -> list[RunTrial]:
+        """Returns one task's trials. The last has the solution, if the agent will not try that task again."""
+        if not trials or trials[-1].task_id not in self.solutions or not rules.is_over(trials):
+            return list(trials)
+        return [*trials[:-1], replace(trials[-1], solution=self.solutions[trials[-1].task_id])]
+
+
+class _Stream:
+    """One arm's log in one repeat. `ends[n]` is how many trials it has after its first n tasks."""
+
+    def __init__(self, earlier: Sequence[LoggedTrial]) -> None:
+        self.log = TrialLog(earlier)
+        self.ends = [len(earlier)]
+
+    def add_task(self, trials: list[RunTrial], note_writers: frozenset[str]) -> None:
+        entries = list(logged_chain([without_calls(trial) for trial in trials]))
+        for entry in entries:
+            for strategy in note_writers:  # A note that failed was one batch's error, and stays empty.
+                entry.add_note(Note(entry.trial.id, strategy, ""))
+        self.log.entries += entries
+        self.ends.append(len(self.log.entries))
+
+
+class Streams:
+    """The streams of a run. They are read from its records, so each is the same after a resume and on any machine."""
+
+    def __init__(self) -> None:
+        self._streams: dict[tuple[str, int], _Stream] = {}  # by arm and repeat
+        self._lock = threading.Lock()
+
+    def first(
+        self, tasks: int, arm: ArmPlan, repeat: int, ledger: Ledger, training: Training, rules: Rules
+    ) -> LogPrefix:
+        """Returns the trials of the stream's first so many tasks. Their closing notes must have had their turn."""
+        with self._lock:
+            if (arm.name, repeat) not in self._streams:
+                self._streams[arm.name, repeat] = _Stream(training.earlier)
+            stream = self._streams[arm.name, repeat]
+            for start in range(len(stream.ends) - 1, tasks, _TASKS_PER_READ):
+                for _, trials in ledger.stream(arm.name, repeat, start, min(tasks, start + _TASKS_PER_READ)):
+                    stream.add_task(training.with_solution(trials, rules), arm.closing_note_writers)
+            return LogPrefix(stream.log, stream.ends[tasks])
+
+    def forget_before(self, repeat: int) -> None:
+        """Lets go of the streams of earlier repeats, which are finished."""
+        with self._lock:
+            self._streams = {key: stream for key, stream in self._streams.items() if key[1] >= repeat}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Streams, ()  # Another process reads its own.

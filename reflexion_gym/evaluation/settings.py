@@ -1,0 +1,175 @@
+"""`RunSpec`: every setting of a run. A field is an argument of `evaluate`, a config key and, with `Flag`, a flag."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainValidator, SkipValidation, StrictStr
+
+from reflexion_gym.core.errors import ConfigError, unknown_name
+from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION
+from reflexion_gym.core.roles import Player
+from reflexion_gym.evaluation.running.validation import Count, Limit, Whole, validated
+from reflexion_gym.loop.role import ROLES
+from reflexion_gym.strategies.named import name_of, strategies_of
+from reflexion_gym.strategies.strategy import Strategy
+
+
+@dataclass(frozen=True)
+class Flag:
+    """The command-line flag of a setting. A `list` is repeatable, and so is a `dict`, which takes NAME=VALUE."""
+
+    kind: Any
+    help: str
+    metavar: str | None = None
+    name: str | None = None
+
+
+def _one_of(kind: str, *known: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise unknown_name(kind, name, known)
+        return name
+
+    return AfterValidator(check)
+
+
+def _as_list(given: Any) -> list[Any]:
+    is_single = isinstance(given, str) or not isinstance(given, Iterable)
+    return [given] if is_single else list(given)
+
+
+def _task_ids(given: Any) -> Any:
+    listed = _as_list(given)
+    if not listed:
+        raise ConfigError("task_ids is empty. Name at least one task, or leave it out.")
+    return list(dict.fromkeys(map(str, listed)))
+
+
+def _arms(given: Any) -> dict[str, Arm]:
+    if not isinstance(given, Mapping):
+        names = _as_list(given)
+        if not all(isinstance(name, str | Strategy) for name in names):
+            raise ConfigError('arms must list strategies, or map names to arms: {"name": Arm(...)}.')
+        given = {each if isinstance(each, str) else name_of(strategies_of(each)): each for each in names}
+        if len(given) < len({each if isinstance(each, str) else id(each) for each in names}):
+            raise ConfigError('Two of the arms have the same name. Name them yourself: {"name": Arm(strategy=...)}.')
+    if not given:
+        raise ConfigError("arms is empty. Name at least one, or leave it out.")
+    return {str(name): _arm(name, arm) for name, arm in given.items()}
+
+
+def _arm(name: str, arm: Any) -> Arm:
+    if isinstance(arm, Arm):
+        arm = {each.name: getattr(arm, each.name) for each in fields(Arm)}
+    if not isinstance(arm, str | Strategy | Mapping):
+        raise ConfigError(
+            f"The arm {name!r} must be an Arm, a Strategy or a strategy's name, not {type(arm).__name__}."
+        )
+    return validated(Arm, arm if isinstance(arm, Mapping) else {"strategy": arm}, f"arms.{name}")
+
+
+Function = Callable[..., Any]
+Choice = StrictStr | Function  # a name, or the thing itself
+AgentChoice = Choice | InstanceOf[Player]
+Models = Mapping[Annotated[str, _one_of("role", *ROLES)], Choice | None]
+RunModels = Mapping[Annotated[str, _one_of("role", *ROLES, "env")], Choice | None]  # All arms share the env.
+Place = StrictStr | InstanceOf[os.PathLike]  # type: ignore[type-arg]
+ArmChoice = str | InstanceOf[Strategy]
+LessonsChoice = SkipValidation[Any]
+SkillChoice = SkipValidation[Any]
+_BY_NAME = Flag(str, "A name that `reflexion-gym list` shows, or module:attribute for your own.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arm:
+    """One configuration in a comparison. What is unset comes from `evaluate`'s arguments, then from the recipe.
+
+    `strategy` is a name, a `Strategy` or a list of them. `warming` is `retry` at a temperature that keeps rising.
+    `models` maps a role (`agent`, `evaluator`, `reflector`) to its model, and `model` serves the rest.
+    `lessons` is a `Lessons`, its file, or any object with `recall(text)`.
+    `skill` is a `Skill`, or its path, that is shown before what the strategy recalls.
+    `max_trials` is the arm's own limit, and `baseline` names the arm that it is compared with.
+    `select` says which attempt counts where there is no oracle: the `last`, the `best` by the verdict's score, or
+    the one that wins a `vote` among the answers.
+    """
+
+    strategy: Any = None
+    window: Count | None = None
+    agent: AgentChoice | None = None
+    agent_args: Mapping[str, Any] | None = None
+    evaluator: Choice | None = None
+    reflector: Choice | None = None
+    reflector_prompt: StrictStr | None = None
+    model: Choice | None = None
+    models: Models | None = None
+    lessons: LessonsChoice = None
+    skill: SkillChoice = None
+    max_trials: Count | None = None
+    baseline: StrictStr | None = None
+    select: Annotated[str, _one_of("select", "last", "best", "vote")] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    """Every setting of a run, as the user gave it."""
+
+    # Not the marker KW_ONLY, which get_type_hints refuses on Python 3.10.
+    env: SkipValidation[str | Function] = field(kw_only=False)
+    agent: Annotated[AgentChoice | None, _BY_NAME] = None
+    agent_factory: Function | None = None
+    model: Annotated[
+        Choice | None, Flag(str, "The model, as in openai:NAME, anthropic:NAME, ollama:NAME or hf:NAME.")
+    ] = None
+    models: RunModels | None = None
+    arms: Annotated[
+        Annotated[Sequence[ArmChoice] | Mapping[str, Arm | ArmChoice], PlainValidator(_arms)] | None,
+        Flag(list, "An arm to run: a strategy's name, a+b, module:attribute, or an arm of --config.", name="--arm"),
+    ] = None
+    max_trials: Annotated[Count | None, Flag(int, "The most trials that a task gets.")] = None
+    tokens_per_task: Annotated[Count | None, Flag(int, "Give every arm so many tokens for a task.")] = None
+    repeats: Annotated[Count, Flag(int, "How often to run each task from scratch.")] = 1
+    batch: Annotated[Count, Flag(int, "How many tasks of a stream run at a time, with the same memory.")] = 1
+    seed: Annotated[Whole, Flag(int, "Seeds the order of tasks, the envs and the agents without a model.")] = 0
+    limit: Annotated[Count | None, Flag(int, "Run only the first so many tasks.")] = None
+    shuffle: Annotated[bool, Flag(bool, "Take the tasks in a seeded order, so that --limit is a fair sample.")] = False
+    task_ids: Annotated[
+        Annotated[Sequence[str], BeforeValidator(_task_ids)] | None, Flag(list, "Run only this task.", "ID", "--task")
+    ] = None
+    env_args: Annotated[Mapping[str, Any] | None, Flag(dict, "Pass an argument to the env.", "K=V", "--env-arg")] = None
+    agent_args: Annotated[
+        Mapping[str, Any] | None, Flag(dict, "Pass an argument to the agent.", "K=V", "--agent-arg")
+    ] = None
+    evaluator: Annotated[Choice | None, _BY_NAME] = None
+    reflector: Annotated[Choice | None, _BY_NAME] = None
+    window: Annotated[Count | None, Flag(int, "How many reflections the agent reads.")] = None
+    lessons: Annotated[LessonsChoice, Flag(str, "Also run each arm with these lessons.", "FILE")] = None
+    skill: Annotated[
+        SkillChoice,
+        Flag(str, "Test this skill, a folder or a Markdown file: against retry, or on top of each --arm.", "PATH"),
+    ] = None
+    stop_on_loop: Annotated[bool | None, Flag(bool, "End a trial that repeats itself.")] = None
+    success: Function | None = None
+    prompt_version: Annotated[
+        Annotated[Count, Field(le=NEWEST_PROMPT_VERSION)] | None,
+        Flag(int, "Use this version of the built-in prompts. By default a new run gets the newest."),
+    ] = None
+    workers: Annotated[Count | None, Flag(int, "How many tasks run at the same time.")] = None
+    executor: Annotated[str, _one_of("executor", "threads", "ray"), Flag(str, "Where tasks run: threads or ray.")] = (
+        "threads"
+    )
+    out: Annotated[Place | None, Flag(str, "The run folder. An existing run is resumed.", "PATH")] = None
+    cache_dir: Annotated[Place | None, Flag(str, "Keep model replies here, not in the run folder.", "PATH")] = None
+    max_cost: Annotated[Limit | None, Flag(float, "Stop after so many US dollars. You can resume.")] = None
+    max_tokens_total: Annotated[Limit | None, Flag(int, "Stop after so many tokens. You can resume.")] = None
+    trial_timeout: Annotated[Limit | None, Flag(float, "Count a trial as an error after so many seconds.")] = None
+    on_trial: Function | None = None
+    progress: bool | None = True
+    assume_same: Annotated[bool, Flag(bool, "Say that code edited since the run began still behaves the same.")] = False
+
+    def __post_init__(self) -> None:
+        if self.agent is not None and self.agent_factory is not None:
+            raise ConfigError("Pass agent= or agent_factory=, not both.")

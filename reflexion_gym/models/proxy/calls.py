@@ -1,0 +1,190 @@
+"""`ProgramCalls`: the model calls of one program in one trial, each cached, counted and recorded."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+from reflexion_gym.core.call_context import current_context
+from reflexion_gym.core.errors import ContextOverflowError, ModelError
+from reflexion_gym.core.metering import Request
+from reflexion_gym.core.roles import Message
+from reflexion_gym.core.usage import Completion
+from reflexion_gym.models.model import Model, parts_of
+from reflexion_gym.models.proxy.anthropic import Anthropic
+from reflexion_gym.models.proxy.chat_completions import Chat, is_only_usage
+from reflexion_gym.models.proxy.events import DONE, written
+from reflexion_gym.models.proxy.exchange import Asked, Exchange
+from reflexion_gym.models.proxy.protocol import Body, Protocol
+from reflexion_gym.models.proxy.relay import NotSpoken, Relay, TurnedDown, wants_usage
+from reflexion_gym.models.proxy.responses import Responses
+from reflexion_gym.models.proxy.upstream import Upstream, parsed
+from reflexion_gym.models.remote import RemoteProvider
+
+_PROTOCOLS = {protocol.path: protocol for protocol in (Chat(), Responses(), Anthropic())}
+# These say who asks, or how the answer travels. They would keep a resumed call from being found in the cache.
+_NO_PART_OF_THE_QUESTION = frozenset(
+    [
+        "model",
+        "stream",
+        "stream_options",
+        "metadata",
+        "client_metadata",
+        "user",
+        "safety_identifier",
+        "prompt_cache_key",
+    ]
+)
+# Behind these lie the user's own data, and work that no answer gives a count for.
+_THE_USERS_ACCOUNT = frozenset(
+    [
+        "files",
+        "uploads",
+        "batches",
+        "fine_tuning",
+        "organization",
+        "organizations",
+        "vector_stores",
+        "assistants",
+        "threads",
+        "containers",
+        "evals",
+        "skills",
+        "agents",
+        "sessions",
+        "realtime",
+    ]
+)
+
+
+class Turn(NamedTuple):
+    """One answered call."""
+
+    messages: list[Message]
+    completion: Completion
+
+
+class ProgramCalls:
+    """Answers the program's requests. Its methods run on the proxy's threads, in the trial's call context.
+
+    `last_refusal` is the error that the program was sent for its latest call, if that failed.
+    """
+
+    def __init__(self, model: Model, temperature: float | None, most_calls: int | None) -> None:
+        self.turns: list[Turn] = []
+        self.last_refusal: ModelError | None = None
+        self.is_at_its_limit = False
+        self.model_name = model_name(model)
+        self._model = model
+        self._temperature = temperature
+        self._calls_left = float("inf") if most_calls is None else most_calls
+        self._lock = threading.Lock()
+        self._relay = _relay_for(model, temperature)
+        self._not_spoken: set[str] = set()
+
+    def answer(self, asked: Asked, exchange: Exchange) -> None:
+        protocol = _PROTOCOLS.get(asked.path) if asked.method == "POST" else None
+        if protocol is None:
+            self._answer_another_kind(asked, exchange)
+            return
+        request = parsed(asked.content)
+        try:
+            messages, _ = protocol.messages(request), protocol.tools(request)
+        except (LookupError, TypeError, AttributeError):
+            exchange.refuse(HTTPStatus.BAD_REQUEST, f"This is no request of the {protocol.name} API.")
+            return
+        if request.get("background"):
+            exchange.refuse(HTTPStatus.BAD_REQUEST, "A call in the background could not be counted. Turn that off.")
+        elif self._take_a_call():
+            try:
+                self.turns.append(Turn(messages, self._call(protocol, asked, request, messages, exchange)))
+                self.last_refusal = None
+            except TurnedDown as refusal:
+                self.last_refusal = refusal.error
+        else:
+            exchange.refuse(HTTPStatus.FORBIDDEN, "This trial has made all the calls that it may.")
+
+    def _take_a_call(self) -> bool:
+        with self._lock:
+            self._calls_left -= 1
+            self.is_at_its_limit = self._calls_left < 0
+            return not self.is_at_its_limit
+
+    def _call(
+        self, protocol: Protocol, asked: Asked, request: Body, messages: list[Message], exchange: Exchange
+    ) -> Completion:
+        if self._relay is not None and protocol.path not in self._not_spoken:
+            try:
+                return self._relayed(self._relay, protocol, asked, request, messages, exchange)
+            except NotSpoken:
+                self._not_spoken.add(protocol.path)
+        return self._translated(protocol, request, messages, exchange)
+
+    def _relayed(
+        self, relay: Relay, protocol: Protocol, asked: Asked, request: Body, messages: list[Message], exchange: Exchange
+    ) -> Completion:
+        sent = relay.with_our_settings(protocol, request)
+        left_out = _NO_PART_OF_THE_QUESTION.union(protocol.chat_fields)
+        sampling = {name: value for name, value in sent.items() if name not in left_out}
+        sampling |= {"api": protocol.name, "tools": protocol.tools(request)}
+        with current_context().meter.open_call(Request(self._model.identity, messages, sampling)) as call:
+            if call.body is None:
+                call.completion, call.body = relay.ask(protocol, asked, request, exchange)
+            else:
+                _send(protocol, call.body, request, exchange)
+        return call.answer
+
+    def _translated(self, protocol: Protocol, request: Body, messages: list[Message], exchange: Exchange) -> Completion:
+        """Asks the `Model` itself, which has no server for this protocol. Only text and functions carry over."""
+        if request.get("previous_response_id"):
+            exchange.refuse(HTTPStatus.BAD_REQUEST, "This model keeps no responses. Send the whole input each time.")
+            raise TurnedDown(ModelError(f"{self.model_name} cannot take the program's previous_response_id."))
+        sampling = {
+            "temperature": request.get("temperature") if self._temperature is None else self._temperature,
+            "max_tokens": next(filter(None, map(request.get, protocol.limit_fields)), None),
+            "stop": request.get("stop") or request.get("stop_sequences"),
+            "tools": [tool for tool in protocol.tools(request) if "function" in tool] or None,
+        }
+        try:
+            completion = self._model(messages, **sampling)
+        except ContextOverflowError as error:  # The program may know how to shorten its chat.
+            exchange.refuse(HTTPStatus.BAD_REQUEST, f"context_length_exceeded: {error}")
+            raise TurnedDown(error) from None
+        _send(protocol, protocol.answer_of(completion, self.model_name), request, exchange)
+        return completion
+
+    def _answer_another_kind(self, asked: Asked, exchange: Exchange) -> None:
+        parts = asked.path.split("/")
+        if asked.method not in ("GET", "POST") or not _THE_USERS_ACCOUNT.isdisjoint(parts):
+            exchange.refuse(HTTPStatus.FORBIDDEN, "The proxy gives a program the model, and not the account.")
+        elif self._relay is not None:
+            self._relay.pass_on(asked, exchange)
+        elif asked.path == "models":
+            exchange.send_json({"object": "list", "data": [{"id": self.model_name, "object": "model"}]})
+        else:
+            exchange.refuse(HTTPStatus.NOT_FOUND, f"{self.model_name} has no server that could answer this.")
+
+
+def model_name(model: Model) -> str:
+    """Returns the name by which its provider knows the model."""
+    return model.spec.partition(":")[2] if isinstance(model.spec, str) else "model"
+
+
+def _relay_for(model: Model, temperature: float | None) -> Relay | None:
+    provider, settings = parts_of(model)
+    if isinstance(provider, RemoteProvider) and (endpoint := provider.endpoint()):
+        return Relay(provider, Upstream(endpoint, settings.timeout), settings, temperature)
+    return None
+
+
+def _send(protocol: Protocol, body: Mapping[str, Any], request: Body, exchange: Exchange) -> None:
+    """Sends a whole answer, as a stream if the program asked for one."""
+    if not request.get("stream"):
+        exchange.send_json(body)
+        return
+    events = (event for event in protocol.events_of(body) if wants_usage(request) or not is_only_usage(event))
+    exchange.begin()
+    exchange.hold_the_rest()
+    exchange.write(b"".join(map(written, events)) + (DONE if isinstance(protocol, Chat) else b""))

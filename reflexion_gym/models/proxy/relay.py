@@ -1,0 +1,169 @@
+"""`Relay`: sends one trial's requests to the model's server in the program's own protocol, and reads the answers."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+from requests.structures import CaseInsensitiveDict
+
+from reflexion_gym.core.call_context import current_context
+from reflexion_gym.core.errors import ModelError, ReflexionWarning
+from reflexion_gym.core.usage import Completion
+from reflexion_gym.models.faults import Fault, classify
+from reflexion_gym.models.messages import completion_of
+from reflexion_gym.models.proxy.chat_completions import Chat, is_only_usage
+from reflexion_gym.models.proxy.events import events_in
+from reflexion_gym.models.proxy.exchange import Asked, Exchange
+from reflexion_gym.models.proxy.protocol import Body, Protocol
+from reflexion_gym.models.proxy.upstream import Answer, Broken, Upstream, parsed
+from reflexion_gym.models.remote import RemoteProvider
+from reflexion_gym.models.settings import ModelSettings
+from reflexion_gym.plumbing.net.backoff import seconds_to_wait
+
+_THE_PROGRAMS_TO_MEND = ("rejected", "overflow")
+_FREE_ENDINGS = ("count_tokens", "input_tokens")
+
+
+class NotSpoken(Exception):
+    """The server does not have this protocol, or not this model."""
+
+
+class TurnedDown(Exception):
+    """The program was sent the server's error, and may try again. If it ends instead, `error` says why."""
+
+    def __init__(self, error: ModelError) -> None:
+        self.error = error
+
+
+class _Refusal(NamedTuple):
+    """A fault, with the answer that told of it, if one came."""
+
+    fault: Fault
+    answer: Answer | None = None
+    content: bytes = b""
+
+
+class Relay:
+    """`temperature` is the run's for this trial. It replaces the program's own, and one that the user fixed wins."""
+
+    def __init__(
+        self, provider: RemoteProvider, upstream: Upstream, settings: ModelSettings, temperature: float | None
+    ) -> None:
+        self._provider = provider
+        self._upstream = upstream
+        self._settings = settings
+        self._temperature = temperature if settings.temperature is None else None
+
+    def with_our_settings(self, protocol: Protocol, request: Body) -> Body:
+        """Returns the request for the run's model, with the settings that the user or the run has fixed."""
+        settings = self._settings
+        sent: Body = request | {"model": self._upstream.model}
+        if settings.temperature is not None:
+            sent["temperature"] = settings.temperature
+        elif self._temperature is not None:
+            sent["temperature"] = min(self._temperature, protocol.hottest)
+        if settings.max_tokens is not None:
+            used = [name for name in protocol.limit_fields if name in request] or protocol.limit_fields[:1]
+            sent |= dict.fromkeys(used, settings.max_tokens)
+        if isinstance(protocol, Chat):
+            sent |= settings.extra_body or {}
+            if sent.get("stream"):  # A stream has no count otherwise.
+                sent["stream_options"] = {**(sent.get("stream_options") or {}), "include_usage": True}
+        return sent
+
+    def ask(self, protocol: Protocol, asked: Asked, request: Body, exchange: Exchange) -> tuple[Completion, Body]:
+        """Passes the model's answer on to the program, and returns it. A passing fault is retried as for any call."""
+        context, failures = current_context(), 0
+        while True:
+            sent = self.with_our_settings(protocol, request)
+            result = self._try(protocol, asked, sent, request, exchange)
+            if not isinstance(result, _Refusal):
+                return result
+            fault = result.fault
+            if fault.may_be_billed:
+                context.meter.charge_unanswered(self._provider.assumed_usage(sent))
+            if exchange.has_begun and fault.kind in ("transient", *_THE_PROGRAMS_TO_MEND):
+                raise TurnedDown(self._provider.error(fault, 1))
+            if fault.kind == "model" and not exchange.has_begun:
+                raise NotSpoken
+            if fault.kind == "rejected" and "temperature" in fault.detail and self._temperature is not None:
+                self._give_up_the_temperature()
+                continue
+            if fault.kind in _THE_PROGRAMS_TO_MEND and result.answer:
+                exchange.send(result.answer.status, result.content, result.answer.headers)
+                raise TurnedDown(self._provider.error(fault, 1))
+            failures += 1
+            if not self._provider.may_retry(fault, failures, 0):
+                raise self._provider.error(fault, failures)
+            context.pacer.sleep(seconds_to_wait(failures, fault.retry_after))
+            context.meter.may_spend()
+
+    def pass_on(self, asked: Asked, exchange: Exchange) -> None:
+        """Passes on a request that is none of the three kinds, and counts the usage that its answer reports."""
+        meter = current_context().meter
+        meter.may_spend()
+        try:
+            answer = self._upstream.send(asked, asked.content)
+            content = self._upstream.without_key(b"".join(answer.pieces))
+        except Broken as broken:
+            if broken.fault.may_be_billed and asked.method == "POST":
+                meter.charge_unanswered(None)
+            exchange.refuse(HTTPStatus.BAD_GATEWAY, str(self._provider.error(broken.fault, 1)))
+            return
+        if asked.method == "POST" and answer.status < 300 and not asked.path.endswith(_FREE_ENDINGS):
+            bodies = [data for _, data in events_in([content])] if answer.is_stream else [parsed(content)]
+            reported = [body["usage"] for body in bodies if isinstance(body, dict) and body.get("usage")]
+            counts: Body = reported[-1] if reported else {}
+            renamed = {"prompt_tokens": counts.get("input_tokens"), "completion_tokens": counts.get("output_tokens")}
+            meter.count(self._provider.usage(renamed | counts))
+        exchange.send(answer.status, content, answer.headers)
+
+    def _try(
+        self, protocol: Protocol, asked: Asked, sent: Body, request: Body, exchange: Exchange
+    ) -> tuple[Completion, Body] | _Refusal:
+        content = b""
+        try:
+            answer = self._upstream.send(asked, json.dumps(sent).encode())
+            self._provider.has_answered = True
+            if answer.is_stream:
+                body: Any = protocol.assembled(list(self._streamed(protocol, answer, request, exchange)))
+            else:
+                content = self._upstream.without_key(b"".join(answer.pieces))
+                body = parsed(content)
+        except Broken as broken:
+            return _Refusal(broken.fault)
+        if body is None:
+            return _Refusal(Fault("transient", "the stream ended before the answer did", may_be_billed=True))
+        chat = protocol.as_chat_answer(body) if answer.status < 300 else {}
+        match chat:
+            case {"choices": [{"message": dict()} as choice, *_]} if choice.get("finish_reason") != "error":
+                if not answer.is_stream:
+                    exchange.send(answer.status, content, answer.headers)
+                usage = self._provider.usage(chat.get("usage"))
+                return completion_of(choice, usage) or Completion("", usage), body
+        fault = classify(answer.status, body, CaseInsensitiveDict(answer.headers))
+        return _Refusal(fault._replace(may_be_billed=answer.is_stream), answer, content)
+
+    def _streamed(self, protocol: Protocol, answer: Answer, request: Body, exchange: Exchange) -> Iterator[Body]:
+        """Passes each event on to the program, and yields its data."""
+        exchange.begin(answer.status, answer.headers)
+        for sent, data in events_in(answer.pieces):
+            if protocol.is_an_ending(data):
+                exchange.hold_the_rest()
+            if wants_usage(request) or not is_only_usage(data):
+                exchange.write(self._upstream.without_key(sent))
+            yield data
+
+    def _give_up_the_temperature(self) -> None:
+        self._temperature = None
+        message = f"{self._upstream.model} refuses the run's temperature with this program, so retries keep its own."
+        warnings.warn(message, ReflexionWarning, stacklevel=1)
+
+
+def wants_usage(request: Body) -> bool:
+    """Returns whether the program expects a chunk without choices at the end of a streamed chat completion."""
+    return bool((request.get("stream_options") or {}).get("include_usage"))

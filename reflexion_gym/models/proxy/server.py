@@ -1,0 +1,119 @@
+"""`Proxy`: the port and the token of one trial."""
+
+from __future__ import annotations
+
+import contextvars
+import re
+import secrets
+import selectors
+import socket
+import threading
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import Any
+
+from werkzeug.exceptions import HTTPException
+from werkzeug.serving import BaseWSGIServer, ThreadedWSGIServer, WSGIRequestHandler
+from werkzeug.wrappers import Request
+
+from reflexion_gym.models.proxy.calls import ProgramCalls
+from reflexion_gym.models.proxy.exchange import Asked, Exchange, StartResponse
+
+MOST_BYTES = 32 << 20  # in a request, as at Anthropic
+_HOST = "127.0.0.1"
+_QUIET_SECONDS = 30  # for a client that neither sends nor reads
+_PATH = re.compile(r"(?:/v1)*/((?:\w[\w.:-]*/)*\w[\w.:-]*)/?", re.ASCII)  # No part leads upwards.
+
+
+class _Handler(WSGIRequestHandler):
+    disable_nagle_algorithm = True
+    timeout = _QUIET_SECONDS
+
+    def log(self, type: str, message: str, *args: Any) -> None:
+        pass
+
+
+class Proxy:
+    """Listens on loopback until it is closed. `fault` is what has ended the trial, such as an outage or a budget."""
+
+    def __init__(self, calls: ProgramCalls) -> None:
+        self.token = f"sk-trial-{secrets.token_hex(24)}"
+        self.fault: BaseException | None = None
+        self._calls = calls
+        self._context = contextvars.copy_context()
+        self._threads: list[threading.Thread] = []
+        self._closing, self._closer = socket.socketpair()
+        self._answering = 0
+        self._changed = threading.Condition()
+        listener = socket.create_server((_HOST, 0))
+        self.port: int = listener.getsockname()[1]
+        self.origin = f"http://{_HOST}:{self.port}"
+        self.serve(listener)
+
+    def serve(self, listener: socket.socket) -> None:
+        """Answers on this socket, which it takes over."""
+        with listener:
+            server = ThreadedWSGIServer(_HOST, self.port, self._application, _Handler, fd=listener.fileno())
+        self._threads.append(threading.Thread(target=self._accept, args=[server], daemon=True))
+        self._threads[-1].start()
+
+    def close(self) -> None:
+        """Takes no more requests, and returns once those under way are answered and counted."""
+        self._closer.close()
+        for thread in self._threads:
+            thread.join()
+        self._closing.close()
+        with self._changed:
+            self.token = ""
+            self._changed.wait_for(lambda: not self._answering)
+
+    def _accept(self, server: BaseWSGIServer) -> None:
+        """Serves until `close`. The library's own loop would notice that only by polling."""
+        server.timeout = 0
+        with server, selectors.DefaultSelector() as selector:
+            selector.register(server, selectors.EVENT_READ)
+            selector.register(self._closing, selectors.EVENT_READ)
+            while all(key.fileobj is server for key, _ in selector.select()):
+                server.handle_request()
+
+    def _application(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+        request, exchange = Request(environ), Exchange(start_response)
+        with self._changed:
+            is_admitted = self._has_the_token(request)
+            self._answering += 1
+        try:
+            if is_admitted:
+                self._context.copy().run(self._answer, request, exchange)
+            else:
+                exchange.refuse(HTTPStatus.UNAUTHORIZED, "This is not the token of this trial.")
+            exchange.finish()
+        finally:
+            with self._changed:
+                self._answering -= 1
+                self._changed.notify_all()
+        return ()
+
+    def _has_the_token(self, request: Request) -> bool:
+        given = [request.headers.get("Authorization", "").removeprefix("Bearer "), request.headers.get("x-api-key", "")]
+        return bool(self.token) and any(secrets.compare_digest(each.encode(), self.token.encode()) for each in given)
+
+    def _answer(self, request: Request, exchange: Exchange) -> None:
+        request.max_content_length = MOST_BYTES + 1  # A body of unknown length is cut there.
+        try:
+            content = request.get_data()
+        except HTTPException:
+            content = None
+        if content is None or len(content) > MOST_BYTES:
+            exchange.refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"A request may have {MOST_BYTES:,} bytes.")
+        elif (path := _PATH.fullmatch(request.path)) is None:
+            exchange.refuse(HTTPStatus.NOT_FOUND, "There is no such path.")
+        elif self.fault is None:
+            asked = Asked(
+                request.method, path[1], request.query_string.decode("latin-1"), dict(request.headers), content
+            )
+            try:
+                self._calls.answer(asked, exchange)
+            except BaseException as fault:  # noqa: BLE001 (the trial's own thread raises it)
+                self.fault = self.fault or fault
+        if self.fault is not None:
+            exchange.refuse(HTTPStatus.FORBIDDEN, "The trial is over.")

@@ -1,0 +1,1 @@
+"""What any program needs: files, the network, search, processes and threads."""

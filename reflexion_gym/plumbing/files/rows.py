@@ -1,0 +1,98 @@
+"""Reading the records of a task file: JSON, JSON Lines, CSV or Parquet."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reflexion_gym.core.errors import DataError
+from reflexion_gym.plumbing.files.columns import Needed, Row
+from reflexion_gym.plumbing.files.json_rows import json_rows
+from reflexion_gym.plumbing.files.tables import table_rows
+from reflexion_gym.plumbing.files.text import text_chunks
+
+MAX_BYTES = 1 << 30
+MAX_DEPTH = 64
+_DECIDING_BYTES = 64 << 20
+_PARQUET = b"PAR1"
+_PARQUET_BATCH = 1024
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_TABLE_SUFFIXES = {".csv", ".tsv"}
+_USUAL_KEYS = ("data", "examples", "instances", "problems", "questions", "records", "rows", "samples", "tasks")
+
+
+def read_rows(path: Path, needed: Needed = ()) -> Iterator[Row]:
+    """The records, one by one. `needed` helps to find a table's header, or the key that holds the rows."""
+    if _is_parquet(path):
+        yield from _parquet_rows(path)
+        return
+    chunks = text_chunks(path, max_bytes=MAX_BYTES, chunk_bytes=_DECIDING_BYTES)
+    start, suffixes = next(chunks, ""), {suffix.lower() for suffix in path.suffixes[-2:]}
+    looks_like_json = start[:4096].lstrip().startswith(("{", "["))
+    if suffixes & _JSON_SUFFIXES or (looks_like_json and not suffixes & _TABLE_SUFFIXES):
+        yield from map(_require_shallow, _unwrapped(json_rows(path, itertools.chain([start], chunks)), needed))
+    else:
+        yield from table_rows(path, start + "".join(chunks), needed)
+
+
+def _unwrapped(rows: Iterator[Row], needed: Needed) -> Iterator[Row]:
+    """Yields the rows. If the file is one object that is no row itself, they stand under one of its keys."""
+    firsts = list(itertools.islice(rows, 2))
+    key = _key_of_rows(firsts[0], needed) if len(firsts) == 1 else None
+    if key is None:
+        yield from itertools.chain(firsts, rows)
+        return
+    for number, cells in enumerate(firsts[0][key], 1):
+        yield Row.at(f"{firsts[0].place}, item {number} of {key!r:.40}", cells)
+
+
+def _key_of_rows(only: Row, needed: Needed) -> str | None:
+    if needed and all(any(name in only for name in names) for names in needed):
+        return None
+    lists = {key: value for key, value in only.items() if isinstance(value, list) and value}
+    keys = [key for key, value in lists.items() if all(isinstance(each, dict) for each in value)]
+    if needed:
+        keys = [key for key in keys if any(name in Row(lists[key][0]) for name in needed[0])]
+    else:
+        keys = [key for key in keys if key.lower() in _USUAL_KEYS]
+    if len(keys) > 1:
+        raise DataError(f"{only.place}: {' and '.join(map(repr, keys))} each hold rows. Save one as a file of its own.")
+    return keys[0] if keys else None
+
+
+def _require_shallow(row: Row) -> Row:
+    level: list[Any] = [row]
+    for _ in range(MAX_DEPTH):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if not level:
+            return row
+    raise DataError(f"{row.place}, is too deeply nested: the limit is {MAX_DEPTH} levels. Flatten it.")
+
+
+def _is_parquet(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        if path.is_file():  # A pipe can be read only once.
+            with open(path, "rb") as file:
+                return file.read(len(_PARQUET)) == _PARQUET
+    return False
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    from arro3.io import read_parquet
+
+    numbers = itertools.count(1)
+    try:
+        for batch in read_parquet(str(path), batch_size=_PARQUET_BATCH):
+            columns = [batch.column(name).to_pylist() for name in batch.schema.names]
+            for cells in zip(*columns, strict=True):
+                yield Row.at(f"{path}, row {next(numbers)}", zip(batch.schema.names, cells, strict=True))
+    except (KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:  # noqa: BLE001 (a panic in the reader's Rust code is no Exception)
+        raise DataError(
+            f"{path} is a Parquet file that is cut short or damaged ({error!s:.80}). Fetch it again."
+        ) from None

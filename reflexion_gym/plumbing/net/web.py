@@ -1,0 +1,65 @@
+"""Fetching pages from a service that an env depends on. An outage is an error, never an observation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, TypeVar
+
+from reflexion_gym.core.call_context import current_context
+from reflexion_gym.core.errors import ServiceError
+from reflexion_gym.core.secrets import server_of
+from reflexion_gym.plumbing.net.backoff import retry_after, seconds_to_wait
+from reflexion_gym.plumbing.timed_thread import Overdue, within
+
+if TYPE_CHECKING:
+    import requests
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 30
+LONGEST_WAIT_SECONDS = 120
+PASSING_STATUSES = (408, 429, 502, 503, 504)
+
+
+class TryAgain(Exception):
+    """A failure that may pass, with the seconds that the service asked us to wait."""
+
+    def __init__(self, cause: str, wait: float | None = None, *, overloaded: bool = False) -> None:
+        super().__init__(cause)
+        self.wait, self.overloaded = wait, overloaded
+
+
+def get(
+    url: str, *, params: Mapping[str, str] | None = None, headers: Mapping[str, str] | None = None
+) -> requests.Response:
+    """One request. It raises `TryAgain` for a failure that may pass, and returns any other answer."""
+    import requests
+
+    try:
+        timeout = _CONNECT_SECONDS, _READ_SECONDS
+        response = within(2 * _READ_SECONDS, lambda: requests.get(url, params, headers=headers, timeout=timeout))
+    except (requests.Timeout, Overdue):
+        raise TryAgain("no answer in time") from None
+    except requests.RequestException as error:
+        raise TryAgain(f"no connection, {type(error).__name__}") from None
+    if response.status_code in PASSING_STATUSES:
+        raise TryAgain(
+            f"HTTP {response.status_code}", retry_after(response.headers), overloaded=response.status_code == 429
+        )
+    return response
+
+
+def with_retries(url: str, attempt: Callable[[], T], *, tries: int) -> T:
+    failures = 0
+    while True:
+        try:
+            return attempt()
+        except TryAgain as failure:
+            failures += 1
+            wait = seconds_to_wait(failures, failure.wait)
+            if failures >= tries or wait > LONGEST_WAIT_SECONDS:
+                raise ServiceError(
+                    f"{server_of(url)} cannot be used now ({failure}). Check the connection, or try again later."
+                ) from None
+            current_context().pacer.sleep(wait)

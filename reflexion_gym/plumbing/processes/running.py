@@ -1,0 +1,188 @@
+"""Running one command to its end, and ending all that it started."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+import selectors
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, NamedTuple, Protocol
+
+from reflexion_gym.core.call_context import current_context
+from reflexion_gym.core.errors import ReflexionError
+from reflexion_gym.plumbing.processes import janitor
+from reflexion_gym.plumbing.processes.confinement import Confinement, Folders, Launch
+from reflexion_gym.plumbing.processes.scratch import ended_with_us, scratch_root
+
+_KEPT_BYTES = 1 << 20  # of the start of each output, and of its end
+_LOOK_SECONDS = 0.1
+
+
+class Service(Protocol):
+    """A server on loopback that the command may reach."""
+
+    port: int
+
+    def serve(self, listener: socket.socket) -> None:
+        """Answers on this socket too."""
+
+
+class Ended(NamedTuple):
+    """`status` is the exit status, or `None` if the command was stopped."""
+
+    status: int | None
+    output: str
+    errors: str
+
+
+def run(
+    command: Sequence[str],
+    confinement: Confinement,
+    folders: Folders,
+    *,
+    seconds: float,
+    variables: Mapping[str, str],
+    text_in: str = "",
+    errors_apart: bool = False,
+    service: Service | None = None,
+    must_stop: Callable[[], bool] = lambda: False,
+) -> Ended:
+    """Runs the command in the workspace. It is stopped after so many `seconds`, or once it `must_stop`.
+
+    If the run that it belongs to stops, or gives the trial up, that is raised. Nothing that it started outlives it.
+    """
+    meter, deadline = current_context().meter, time.monotonic() + seconds
+    mark = f"{scratch_root()}/{secrets.token_hex(8)}"
+    with contextlib.ExitStack() as stack:
+        ours, theirs = map(stack.enter_context, socket.socketpair())
+        door = (theirs.fileno(), service.port) if service and confinement.has_own_network else ()
+        process = _start(
+            confinement.launch(command, folders, variables, door), mark, folders, text_in, errors_apart, door[:1]
+        )
+        stack.enter_context(ended_with_us(process.pid))
+        outputs = stack.enter_context(contextlib.closing(_Outputs(process)))
+        if service and door:
+            outputs.also_watch(ours, lambda: _hand_over(ours, service))
+        try:
+            next_look = time.monotonic() + _LOOK_SECONDS
+            while process.poll() is None and time.monotonic() < deadline and not must_stop():
+                if not outputs.read(_LOOK_SECONDS):
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(_LOOK_SECONDS)
+                if time.monotonic() >= next_look:
+                    meter.may_go_on()
+                    next_look = time.monotonic() + _LOOK_SECONDS
+            status = process.poll()
+        finally:
+            _end(process, None if confinement.is_by_bubblewrap else mark)
+            outputs.read_the_rest()
+        return Ended(status, outputs.text_of(process.stdout), outputs.text_of(process.stderr))
+
+
+def _start(
+    launch: Launch, mark: str, folders: Folders, text_in: str, errors_apart: bool, descriptors: Sequence[int]
+) -> subprocess.Popen[bytes]:
+    with tempfile.TemporaryFile(dir=scratch_root()) as standard_input:
+        standard_input.write(text_in.encode(errors="replace"))
+        standard_input.seek(0)
+        try:
+            return subprocess.Popen(
+                [word.encode(errors="replace") for word in launch.arguments],
+                stdin=standard_input,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if errors_apart else subprocess.STDOUT,
+                cwd=folders.workspace,
+                env={**launch.variables, janitor.MARK: mark},
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        except OSError as error:
+            advice = " Pass long text as {task_file}, or on standard input." if error.errno == errno.E2BIG else ""
+            raise ReflexionError(f"{launch.arguments[0]} could not be started: {error.strerror}.{advice}") from error
+
+
+def _hand_over(door: socket.socket, service: Service) -> None:
+    for descriptor in socket.recv_fds(door, 1, 1)[1]:
+        service.serve(socket.socket(fileno=descriptor))
+
+
+def _end(process: subprocess.Popen[bytes], mark: str | None) -> None:
+    """Ends the process and its children. Under bubblewrap the kernel does the latter, so no `mark` is needed."""
+    if process.poll() is None:
+        janitor.signal_group(process.pid, signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(janitor.WINDING_DOWN_SECONDS)
+    janitor.signal_group(process.pid, signal.SIGKILL)
+    if mark is not None:
+        janitor.kill_marked(mark)
+    process.wait()
+
+
+class _Kept:
+    """The start and the end of an output of any length."""
+
+    def __init__(self) -> None:
+        self._start, self._end, self._size = bytearray(), bytearray(), 0
+
+    def add(self, piece: bytes) -> None:
+        room = _KEPT_BYTES - len(self._start)
+        self._start += piece[:room]
+        self._end += piece[room:]
+        del self._end[:-_KEPT_BYTES]
+        self._size += len(piece)
+
+    def text(self) -> str:
+        gap = b"\n(...)\n" if self._size > 2 * _KEPT_BYTES else b""
+        return (self._start + gap + self._end).decode(errors="replace")
+
+
+class _Outputs:
+    """Reads a process's outputs as they come, so that it never waits for us."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._kept = {pipe: _Kept() for pipe in (process.stdout, process.stderr) if pipe}
+        for pipe in self._kept:
+            self._selector.register(pipe, selectors.EVENT_READ)
+
+    def also_watch(self, door: socket.socket, on_message: Callable[[], None]) -> None:
+        self._selector.register(door, selectors.EVENT_READ, on_message)
+
+    def read(self, seconds: float) -> bool:
+        """Takes what comes within so many seconds. Returns whether more can come."""
+        if all(pipe.closed for pipe in self._kept):
+            return False
+        for key, _ in self._selector.select(seconds):
+            if key.data:
+                self._selector.unregister(key.fileobj)
+                key.data()
+            else:
+                self._read_from(next(pipe for pipe in self._kept if pipe is key.fileobj))
+        return True
+
+    def read_the_rest(self) -> None:
+        deadline = time.monotonic() + janitor.WINDING_DOWN_SECONDS
+        while time.monotonic() < deadline and self.read(_LOOK_SECONDS):
+            pass
+
+    def text_of(self, pipe: IO[bytes] | None) -> str:
+        return self._kept[pipe].text() if pipe else ""
+
+    def close(self) -> None:
+        self._selector.close()
+        for pipe in self._kept:
+            pipe.close()
+
+    def _read_from(self, pipe: IO[bytes]) -> None:
+        if piece := os.read(pipe.fileno(), 1 << 16):
+            self._kept[pipe].add(piece)
+        else:
+            self._selector.unregister(pipe)
+            pipe.close()

@@ -1,0 +1,132 @@
+"""What a confined program sees of this machine's files: the installed programs, and nothing of the user's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from importlib import resources
+from pathlib import Path
+
+from reflexion_gym.plumbing.files.locations import data_folders
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+# The rest of /etc may hold passwords.
+_SETTINGS = re.compile(
+    r"alternatives|ld\.so\..*|passwd|group|hosts|nsswitch\.conf|resolv\.conf|localtime|os-release|mime\.types"
+    r"|services|protocols|ca-certificates|crypto-policies|python\d.*|java.*|maven|perl"
+)
+_CERTIFICATES = ("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
+# Beside `bin`. Its parent as a whole may hold keys, as ~/.local and ~/.cargo do.
+_INSTALLED = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_SAMPLES = Path(str(resources.files("reflexion_gym")), "envs")  # They hold their answers.
+_LONGEST_FIRST_LINE = 512
+
+_private: set[str] = set()
+_never_copied: set[str] = set()
+
+
+def keep_private(path: str | os.PathLike[str], *, may_be_copied: bool = False) -> None:
+    """Hides the path from all confined programs of this process, also if it lies in a folder that they may read."""
+    resolved = os.path.realpath(os.path.expanduser(path))
+    _private.add(resolved)
+    if not may_be_copied:
+        _never_copied.add(resolved)
+
+
+def never_copied_within(folder: Path) -> set[str]:
+    """Returns the paths in a resolved folder that must not go into a workspace with it."""
+    return {path.removeprefix(f"{folder}/") for path in _never_copied.copy() if path.startswith(f"{folder}/")}
+
+
+def search_path() -> str:
+    """Returns the user's PATH without relative entries, and with the programs of our own environment at its end."""
+    folders = [*os.environ.get("PATH", os.defpath).split(os.pathsep), os.path.dirname(sys.executable)]
+    return os.pathsep.join(dict.fromkeys(filter(os.path.isabs, folders)))
+
+
+def toolchain_variables() -> dict[str, str]:
+    """Returns the variables by which toolchains are found that would otherwise be looked for in the home folder."""
+    rustup = Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup")
+    return {"RUSTUP_HOME": str(rustup)} if rustup.is_dir() else {}
+
+
+def mounts(program: str, readable: Iterable[Path]) -> list[tuple[Path, bool]]:
+    """Returns paths, each with whether it is shown or covered. One that lies within another comes after it."""
+    personal = {Path.home().resolve(), Path.cwd(), Path(tempfile.gettempdir()).resolve(), Path("/")}
+    wishes = dict.fromkeys(filter(_is_no_part_of_a_task, {*_usual_paths(), *_installation_of(program)}), True)
+    wishes |= dict.fromkeys(personal - {*map(Path, _SYSTEM)}, False)
+    wishes |= dict.fromkeys(readable, True)
+    wishes |= dict.fromkeys(_private_places(wishes), False)
+    needed: dict[Path, bool] = {}
+    for path in sorted(wishes, key=lambda path: path.parts):
+        is_shown_already = next((needed[parent] for parent in path.parents if parent in needed), False)
+        if wishes[path] != is_shown_already and path.exists():
+            needed[path] = wishes[path]
+    return list(needed.items())
+
+
+def _is_no_part_of_a_task(path: Path) -> bool:
+    """A repository's own `bin` may be on PATH. Only the packages that were installed into it may be seen."""
+    if _private.isdisjoint(map(str, path.parents)) or "node_modules" in path.parts:
+        return True
+    return any((parent / "pyvenv.cfg").exists() for parent in path.parents)
+
+
+def _private_places(wishes: dict[Path, bool]) -> Iterator[Path]:
+    """Yields each private path, also as it is called within a shown folder that is a link."""
+    private = {*map(Path, _private.copy()), *(path.resolve() for path in (*data_folders(""), _SAMPLES))}
+    yield from private
+    for shown in [path for path, is_shown in wishes.items() if is_shown]:
+        if (real := shown.resolve()) != shown:
+            yield from (shown / path.relative_to(real) for path in private if path.is_relative_to(real))
+
+
+def _usual_paths() -> Iterator[Path]:
+    yield from map(Path, (*_SYSTEM, *_CERTIFICATES, *toolchain_variables().values()))
+    yield from (path for path in Path("/etc").iterdir() if _SETTINGS.fullmatch(path.name))
+    for folder in map(Path, search_path().split(os.pathsep)):
+        yield from _beside(folder)
+    yield from _installation_of(sys.executable)
+
+
+def _beside(folder: Path) -> Iterator[Path]:
+    """Yields a folder of programs, and what was installed with them."""
+    yield folder
+    if folder.name == "shims" or folder.parent.name == "node_modules":  # as of pyenv, and of npm
+        yield folder.parent
+    elif folder.name == "bin":
+        yield from (folder.parent / name for name in _INSTALLED)
+        if (folder.parent / "pyvenv.cfg").exists() and (folder / "python").is_symlink():
+            yield from _installation_of(str(folder / "python"), beyond=folder)
+
+
+def _installation_of(program: str, beyond: Path | None = None) -> Iterator[Path]:
+    """Yields what a program needs: each place that its links lead through, and the same for its interpreter."""
+    found = shutil.which(program, path=search_path())
+    if found is None or not os.path.isabs(found):
+        return
+    places = [Path(found)]
+    while places[-1].is_symlink():
+        places.append(Path(os.path.normpath(places[-1].parent / places[-1].readlink())))
+    for place in places:
+        yield place
+        if packages := [parent for parent in place.parents if parent.name == "node_modules"]:
+            yield packages[-1]
+        elif place.parent.name == "bin" and place.parent != beyond:
+            yield from _beside(place.parent)
+    if (interpreter := _interpreter_of(places[-1])) not in (None, program):
+        yield from _installation_of(str(interpreter))
+
+
+def _interpreter_of(script: Path) -> str | None:
+    with contextlib.suppress(OSError, ValueError, IndexError), open(script, "rb") as file:
+        line = file.readline(_LONGEST_FIRST_LINE)
+        if line.startswith(b"#!"):
+            return shlex.split(os.fsdecode(line[2:]))[0]
+    return None

@@ -1,0 +1,69 @@
+"""BM25 over texts that arrive one by one. bm25s would have to index all of them anew for each."""
+
+from __future__ import annotations
+
+import array
+import bisect
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from reflexion_gym.plumbing.search.words import search_terms
+
+_K1, _B = 1.2, 0.75
+_FIRST_LOOK = 16
+
+
+class GrowingIndex:
+    def __init__(self) -> None:
+        self._lengths = array.array("i")
+        self._postings: dict[str, tuple[array.array[int], array.array[int]]] = {}  # the texts, and how often in each
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def add(self, text: str) -> None:
+        terms = search_terms(text)
+        for term, count in Counter(terms).items():
+            texts, counts = self._postings.setdefault(term, (array.array("i"), array.array("i")))
+            counts.append(count)
+            texts.append(len(self))
+        self._lengths.append(len(terms))
+
+    def extend(self, texts: Sequence[str]) -> None:
+        for text in texts:
+            self.add(text)
+
+    def lengths(self, end: int) -> np.ndarray:
+        return np.asarray(self._lengths[:end])
+
+    def postings(self, term: str, end: int) -> tuple[np.ndarray, np.ndarray]:
+        texts, counts = self._postings.get(term, ((), ()))
+        found = bisect.bisect_left(texts, end)
+        return np.asarray(texts[:found], dtype=np.intp), np.asarray(counts[:found])
+
+
+def ranked(query: str, shelves: Sequence[tuple[GrowingIndex, int]]) -> Iterator[int]:
+    """Every position, the best match first and of equals the latest.
+
+    A shelf is an index and how many of its texts count. Later texts have no effect, even on the weight of a word.
+    """
+    if not (size := sum(end for _, end in shelves)):
+        return
+    lengths = np.concatenate([index.lengths(end) for index, end in shelves])
+    damping, scores = _K1 * (1 - _B + _B * lengths / (lengths.mean() or 1)), np.zeros(size)
+    for term in dict.fromkeys(search_terms(query)):
+        postings = [index.postings(term, end) for index, end in shelves]
+        spread, start = sum(len(texts) for texts, _ in postings), 0
+        weight = math.log(1 + (size - spread + 0.5) / (spread + 0.5))
+        for (texts, counts), (_, end) in zip(postings, shelves, strict=True):
+            scores[start + texts] += weight * counts / (counts + damping[start + texts])
+            start += end
+    # Most callers want a few, so the rest is sorted only if they ask on.
+    few = min(_FIRST_LOOK, size)
+    is_near = scores >= np.partition(scores, -few)[-few]
+    for chosen in (is_near, ~is_near):
+        positions = np.flatnonzero(chosen)[::-1]
+        yield from map(int, positions[np.argsort(-scores[positions], kind="stable")])

@@ -1,0 +1,82 @@
+"""A thread that is given up when its work takes too long, since Python cannot stop one."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import queue
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+from reflexion_gym.plumbing.event_loop import cancel_what_is_awaited_by
+
+T = TypeVar("T")
+
+_NETWORK_MODULE = re.compile(r"(?:socket|ssl|selectors|http|httpcore\d?|httpx\d?|urllib3|grpc)\b")
+
+
+class Overdue(Exception):
+    """The work did not end in time. It may still be running."""
+
+
+class TimedThread:
+    """Runs work under a time limit, always on the same thread, since an env may be bound to the one that made it."""
+
+    def __init__(self) -> None:
+        self._waiting: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def run(self, work: Callable[[], T], seconds: float) -> T:
+        """Returns the work's result, or raises `Overdue`. The work sees the caller's context variables."""
+        result = Future[T]()
+        self._waiting.put((_in_this_context(work), result))
+        if not wait([result], min(seconds, threading.TIMEOUT_MAX)).done:
+            raise Overdue
+        return result.result()
+
+    def end_with(self, work: Callable[[], object], seconds: float) -> None:
+        """Ends the thread after one last piece of work, and waits so many seconds for that."""
+        cancel_what_is_awaited_by(self._thread)
+        self._waiting.put((_in_this_context(work), Future()))
+        self._waiting.put(None)
+        self._thread.join(seconds)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def is_waiting_for_a_server(self) -> bool:
+        """Returns whether the thread is inside a network library just now."""
+        innermost = sys._current_frames().get(self._thread.ident or 0)
+        frames = traceback.walk_stack(innermost) if innermost else ()
+        return any(_NETWORK_MODULE.match(frame.f_globals.get("__name__", "")) for frame, _ in frames)
+
+    def _serve(self) -> None:
+        while task := self._waiting.get():
+            work, result = task
+            try:
+                result.set_result(work())
+            except BaseException as error:  # noqa: BLE001
+                result.set_exception(error)
+
+
+def _in_this_context(work: Callable[[], T]) -> Callable[[], T]:
+    return functools.partial(contextvars.copy_context().run, work)
+
+
+def within(seconds: float, work: Callable[[], T], grace: float = 0) -> T:
+    """Returns the work's result, or raises `Overdue` once overdue work has had `grace` seconds to wind down.
+
+    An HTTP client's own timeout holds only for each read.
+    """
+    thread = TimedThread()
+    try:
+        return thread.run(work, seconds)
+    finally:
+        thread.end_with(lambda: None, grace)

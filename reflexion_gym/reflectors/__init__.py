@@ -1,1 +1,0 @@
-"""Reflectors that suit any domain. A reflector is any callable `(Trial) -> str`."""

@@ -1,0 +1,81 @@
+"""The paper's reflector: a language model reads the failed trial and writes a note."""
+
+from __future__ import annotations
+
+from reflexion_gym.core.roles import Message
+from reflexion_gym.core.templates import check_template, fill_template
+from reflexion_gym.core.transcript import format_feedback, format_steps
+from reflexion_gym.core.trial import Trial
+from reflexion_gym.models.fitting import complete_within_context
+from reflexion_gym.models.model import ModelLike, as_model
+from reflexion_gym.strategies.reflector_prompts import GENERAL_PROMPT
+
+_VARIABLES = ("instructions", "task", "reflections", "transcript", "feedback", "trial")
+_EARLIER_REFLECTIONS_SHOWN = 3
+
+
+class LLMReflector:
+    """Writes a reflection with a language model.
+
+    Without a `prompt` it uses the env's own, from `trial.context["reflection_prompt"]`, or else a general one.
+    A prompt is a template with these variables:
+
+    - `{instructions}`: the env's instructions
+    - `{task}`: the opening observation
+    - `{reflections}`: the last three earlier reflections on this task
+    - `{transcript}`: the trial's steps, less the oldest if the prompt would not fit
+    - `{feedback}`: why the trial did not pass
+    - `{trial}`: the trial's number
+    """
+
+    _own_prompt: str | None = None
+
+    def __init__(self, model: ModelLike | None, *, prompt: str | None = None) -> None:
+        self._own_prompt = prompt
+        check_prompt(self.prompt)
+        self.model = as_model(model, "The llm reflector")
+
+    @property
+    def prompt(self) -> str:
+        """The template that was given, or else the general one in the run's version of the built-in prompts."""
+        return GENERAL_PROMPT.text if self._own_prompt is None else self._own_prompt
+
+    @prompt.setter
+    def prompt(self, prompt: str) -> None:
+        self._own_prompt = prompt
+
+    @property
+    def _computed_settings(self) -> dict[str, str]:
+        """What a fingerprint must cover beside the public attributes."""
+        return {"prompt": self.prompt}
+
+    def __call__(self, trial: Trial) -> str:
+        prompt = None if has_default_prompt(self) else self.prompt
+
+        def request(omit: int) -> list[Message]:
+            return [{"role": "user", "content": request_for_note(trial, prompt, omit)}]
+
+        return complete_within_context(self.model, request, len(trial.steps) - 1)[0].text.strip()
+
+
+def check_prompt(prompt: str) -> None:
+    check_template(prompt, _VARIABLES)
+
+
+def request_for_note(trial: Trial, prompt: str | None, omit: int = 0) -> str:
+    """The filled prompt, without the oldest `omit` steps."""
+    template: str = trial.context.get("reflection_prompt", GENERAL_PROMPT.text) if prompt is None else prompt
+    check_prompt(template)
+    values = {
+        "instructions": trial.instructions,
+        "task": trial.observation,
+        "reflections": "\n".join(trial.reflections[-_EARLIER_REFLECTIONS_SHOWN:]) or "None.",
+        "transcript": format_steps(trial, omit=omit),
+        "feedback": format_feedback(trial),
+        "trial": trial.number,
+    }
+    return fill_template(template, values)
+
+
+def has_default_prompt(reflector: LLMReflector) -> bool:
+    return reflector._own_prompt is None and reflector.prompt == GENERAL_PROMPT.text

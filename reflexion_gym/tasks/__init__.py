@@ -1,1 +1,0 @@
-"""The base of every task env."""
