@@ -7,8 +7,8 @@ import os
 import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from reflexion_gym.core.call_context import current_context
@@ -29,14 +29,14 @@ from reflexion_gym.models.messages import completion_of, is_moderated, tokens_of
 from reflexion_gym.models.prices import Tokens
 from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES
-from reflexion_gym.plumbing.net.backoff import seconds_to_wait
+from reflexion_gym.plumbing.net.backoff import RequestChanged, Retries, TryAgain
 from reflexion_gym.plumbing.timed_thread import Overdue, within
 
+T = TypeVar("T")
 Answer = dict[str, Any]  # in the form of OpenAI's chat completions
 
 _RETRIES_BEFORE_FIRST_CONTACT = 2  # A server that never answered is most likely not there.
 _RETRIES_WITHOUT_CONTENT = 3
-_MOST_ADAPTATIONS = 4  # requests that only find out which parameters the model takes
 _LONGEST_RETRY_AFTER_SECONDS = 900
 _HANGING_UP_SECONDS = 0.3
 # For a request whose reply never came. They err on the high side.
@@ -52,6 +52,12 @@ class Endpoint(NamedTuple):
     model: str
     key: str
     headers: Mapping[str, str]
+
+
+class _PassingFault(TryAgain):
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.detail, fault.retry_after)
+        self.fault = fault
 
 
 class RemoteProvider(ABC):
@@ -85,47 +91,87 @@ class RemoteProvider(ABC):
         """Raises if the answer is not one to this request."""
 
     def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
-        """Returns the model's answer. Whatever the reasons for asking again, they share one bound."""
-        context = current_context()
-        failures = blanks = 0
-        most_requests = 1 + self._settings.max_retries + _MOST_ADAPTATIONS
-        for _ in range(most_requests):
-            if failures or blanks:
-                context.meter.may_spend()
-            parameters = self._parameters(sampling)
-            request = {"model": self.name, "messages": list(messages), **parameters}
-            answer = self._post_in_time(request)
+        meter, empty_replies = current_context().meter, 0
+
+        def attempt(failures: int) -> Completion | Fault:
+            nonlocal empty_replies
+            answer = self._ask_once(messages, sampling)
             if isinstance(answer, Fault):
-                if answer.may_be_billed:
-                    context.meter.charge_unanswered(self.assumed_usage(request))
-                if answer.kind == "rejected" and self._adapt_to(answer, parameters):
-                    continue
-                failures += 1
-                if not self.may_retry(answer, failures, blanks):
-                    raise self.error(answer, failures)
-                context.pacer.sleep(seconds_to_wait(failures, answer.retry_after))
-                continue
-            usage = self.usage(answer.get("usage"))
-            self.inspect(request, answer, usage)
-            if "temperature" in parameters:
-                self._temperatures.add(parameters["temperature"])
-            if is_moderated(answer["choices"][0]):
-                if usage is not None:
-                    context.meter.charge(usage)
-                raise self.error(Fault("blocked", "its moderation ended the reply"), 1)
-            completion = completion_of(answer["choices"][0], usage)
-            if completion is not None:
+                return answer
+            choice, usage = answer
+            if (completion := completion_of(choice, usage)) is not None:
                 return completion
-            # A gateway's hiccup, or a model that has nothing to say. Only asking again tells which.
-            is_last_try = blanks == _RETRIES_WITHOUT_CONTENT or failures + blanks >= self._settings.max_retries
+            # Either a gateway failed, or the model has nothing to say. Only asking again tells which.
+            is_last_try = empty_replies == _RETRIES_WITHOUT_CONTENT or failures >= self._settings.max_retries
             if is_last_try and usage and usage.output_tokens:
                 return Completion("", usage)
-            blanks += 1
+            empty_replies += 1
             if usage is not None:
-                context.meter.charge(usage)
+                meter.charge(usage)
+            fault = Fault("transient", "a reply without content", retry_after=0)
             if is_last_try:
-                raise self.error(Fault("transient", "a reply without content"), failures + blanks)
-        raise ModelError(f"{self.server} turned down {most_requests} forms of one request. Check the model's settings.")
+                raise self.error(fault, failures + 1)
+            return fault
+
+        return self.with_retries(attempt)
+
+    def with_retries(self, attempt: Callable[[int], T | Fault]) -> T:
+        """Returns the first result that is no fault. All reasons for asking again share `max_retries`.
+
+        Args:
+            attempt: Sends the request once, and is told how often it has failed so far. It may raise `RequestChanged`.
+
+        Raises:
+            ModelError: The fault cannot pass, or no retry is left.
+        """
+        retries = Retries(self._settings.max_retries, _LONGEST_RETRY_AFTER_SECONDS)
+
+        def attempt_within_budget() -> T:
+            if retries.failures:
+                current_context().meter.may_spend()
+            result = attempt(retries.failures)
+            if not isinstance(result, Fault):
+                return result
+            if self._may_pass(result, retries.failures):
+                raise _PassingFault(result)
+            raise self.error(result, retries.failures + 1)
+
+        try:
+            return retries.run(attempt_within_budget)
+        except _PassingFault as last:
+            raise self.error(last.fault, retries.failures) from None
+        except RequestChanged:
+            raise ModelError(
+                f"{self.server} turned down every form of one request that we tried. Check the model's settings."
+            ) from None
+
+    def _may_pass(self, fault: Fault, earlier_failures: int) -> bool:
+        if fault.kind == "unreachable":
+            return self.has_answered or earlier_failures < _RETRIES_BEFORE_FIRST_CONTACT
+        return fault.kind == "transient"
+
+    def _ask_once(
+        self, messages: Sequence[Message], sampling: Mapping[str, Any]
+    ) -> tuple[Mapping[str, Any], Usage | None] | Fault:
+        """Returns the first choice of the server's answer with its usage, or the fault."""
+        meter, parameters = current_context().meter, self._parameters(sampling)
+        request = {"model": self.name, "messages": list(messages), **parameters}
+        answer = self._post_in_time(request)
+        if isinstance(answer, Fault):
+            if answer.may_be_billed:
+                meter.charge_unanswered(self.assumed_usage(request))
+            if answer.kind == "rejected" and self._adapt_to(answer, parameters):
+                raise RequestChanged
+            return answer
+        usage = self.usage(answer.get("usage"))
+        self.inspect(request, answer, usage)
+        if "temperature" in parameters:
+            self._temperatures.add(parameters["temperature"])
+        if is_moderated(answer["choices"][0]):
+            if usage is not None:
+                meter.charge(usage)
+            return Fault("blocked", "its moderation ended the reply")
+        return answer["choices"][0], usage
 
     def find_key(self, *, is_needed: bool) -> str:
         variable = self._settings.api_key_env or self.key_variable
@@ -217,13 +263,6 @@ class RemoteProvider(ABC):
         longest_reply = request.get("max_tokens") or request.get("max_completion_tokens") or _ASSUMED_OUTPUT_TOKENS
         prompt = len(json.dumps(request, ensure_ascii=False)) // _ASSUMED_CHARACTERS_PER_TOKEN
         return self.usage({"prompt_tokens": prompt, "completion_tokens": longest_reply})
-
-    def may_retry(self, fault: Fault, failures: int, blanks: int) -> bool:
-        allowed = self._settings.max_retries - blanks
-        if fault.kind == "unreachable" and not self.has_answered:
-            allowed = min(allowed, _RETRIES_BEFORE_FIRST_CONTACT)
-        too_long = (fault.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS
-        return fault.kind in ("transient", "unreachable") and failures <= allowed and not too_long
 
     def error(self, fault: Fault, failures: int) -> ModelError:
         server, detail = self.server, redact(fault.detail)[:300]

@@ -22,7 +22,7 @@ from reflexion_gym.models.proxy.protocol import Body, Protocol
 from reflexion_gym.models.proxy.upstream import Answer, Broken, Upstream, parsed
 from reflexion_gym.models.remote import RemoteProvider
 from reflexion_gym.models.settings import ModelSettings
-from reflexion_gym.plumbing.net.backoff import seconds_to_wait
+from reflexion_gym.plumbing.net.backoff import RequestChanged
 
 _THE_PROGRAMS_TO_MEND = ("rejected", "overflow")
 _FREE_ENDINGS = ("count_tokens", "input_tokens")
@@ -77,30 +77,28 @@ class Relay:
 
     def ask(self, protocol: Protocol, asked: Asked, request: Body, exchange: Exchange) -> tuple[Completion, Body]:
         """Passes the model's answer on to the program, and returns it. A passing fault is retried as for any call."""
-        context, failures = current_context(), 0
-        while True:
+
+        def attempt(failures: int) -> tuple[Completion, Body] | Fault:
             sent = self.with_our_settings(protocol, request)
             result = self._try(protocol, asked, sent, request, exchange)
             if not isinstance(result, _Refusal):
                 return result
             fault = result.fault
             if fault.may_be_billed:
-                context.meter.charge_unanswered(self._provider.assumed_usage(sent))
+                current_context().meter.charge_unanswered(self._provider.assumed_usage(sent))
             if exchange.has_begun and fault.kind in ("transient", *_THE_PROGRAMS_TO_MEND):
                 raise TurnedDown(self._provider.error(fault, 1))
             if fault.kind == "model" and not exchange.has_begun:
                 raise NotSpoken
             if fault.kind == "rejected" and "temperature" in fault.detail and self._temperature is not None:
                 self._give_up_the_temperature()
-                continue
+                raise RequestChanged
             if fault.kind in _THE_PROGRAMS_TO_MEND and result.answer:
                 exchange.send(result.answer.status, result.content, result.answer.headers)
                 raise TurnedDown(self._provider.error(fault, 1))
-            failures += 1
-            if not self._provider.may_retry(fault, failures, 0):
-                raise self._provider.error(fault, failures)
-            context.pacer.sleep(seconds_to_wait(failures, fault.retry_after))
-            context.meter.may_spend()
+            return fault
+
+        return self._provider.with_retries(attempt)
 
     def pass_on(self, asked: Asked, exchange: Exchange) -> None:
         """Passes on a request that is none of the three kinds, and counts the usage that its answer reports."""

@@ -14,8 +14,8 @@ from reflexion_gym.core.errors import DataError, DataNotFoundError
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.plumbing.files.locks import this_host
 from reflexion_gym.plumbing.files.writing import creating
-from reflexion_gym.plumbing.net.backoff import retry_after, seconds_to_wait
-from reflexion_gym.plumbing.net.web import LONGEST_WAIT_SECONDS, PASSING_STATUSES, TryAgain
+from reflexion_gym.plumbing.net.backoff import Retries, TryAgain, retry_after
+from reflexion_gym.plumbing.net.web import LONGEST_WAIT_SECONDS, PASSING_STATUSES
 
 _CONNECT_SECONDS = 3
 _STALL_SECONDS = 10
@@ -89,23 +89,30 @@ def _fill(partial: Path, url: str) -> None:
     """Asks for the rest of the file until it is whole. It gives up after a few tries in a row that add nothing."""
     import requests
 
-    failures, has_answered = 0, False
-    most = partial.stat().st_size
-    while True:
+    retries = Retries(_TRIES - 1, LONGEST_WAIT_SECONDS)
+    has_answered, largest_size = False, partial.stat().st_size
+
+    def attempt() -> None:
+        nonlocal has_answered, largest_size
         try:
-            return _append_the_rest(partial, url)
-        except TryAgain as refusal:
-            cause, wait, has_answered = str(refusal), refusal.wait, True
+            _append_the_rest(partial, url)
+        except TryAgain:
+            has_answered = True
+            raise
         except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError) as error:
-            cause, wait = "no connection", None
             has_answered = has_answered or _had_connected(error)
-        if not has_answered:
-            _unreachable_at[url] = time.monotonic()
-        failures = 1 if partial.stat().st_size > most else failures + 1
-        most = max(most, partial.stat().st_size)
-        if not has_answered or failures >= _TRIES or (wait or 0) > LONGEST_WAIT_SECONDS:
-            raise OSError(cause)
-        time.sleep(seconds_to_wait(failures, wait))
+            if not has_answered:
+                _unreachable_at[url] = time.monotonic()
+                raise OSError("no connection") from None
+            if partial.stat().st_size > largest_size:
+                largest_size = partial.stat().st_size
+                retries.note_progress()
+            raise TryAgain("no connection") from None
+
+    try:
+        retries.run(attempt)
+    except TryAgain as failure:
+        raise OSError(str(failure)) from None
 
 
 def _had_connected(error: Exception) -> bool:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.secrets import server_of
-from reflexion_gym.plumbing.net.backoff import retry_after, seconds_to_wait
+from reflexion_gym.plumbing.net.backoff import Retries, TryAgain, retry_after
 from reflexion_gym.plumbing.timed_thread import Overdue, within
 
 if TYPE_CHECKING:
     import requests
+
+__all__ = ["LONGEST_WAIT_SECONDS", "PASSING_STATUSES", "TryAgain", "get", "with_retries"]
 
 T = TypeVar("T")
 
@@ -20,14 +21,6 @@ _CONNECT_SECONDS = 5
 _READ_SECONDS = 30
 LONGEST_WAIT_SECONDS = 120
 PASSING_STATUSES = (408, 429, 502, 503, 504)
-
-
-class TryAgain(Exception):
-    """A failure that may pass, with the seconds that the service asked us to wait."""
-
-    def __init__(self, cause: str, wait: float | None = None, *, overloaded: bool = False) -> None:
-        super().__init__(cause)
-        self.wait, self.overloaded = wait, overloaded
 
 
 def get(
@@ -51,15 +44,9 @@ def get(
 
 
 def with_retries(url: str, attempt: Callable[[], T], *, tries: int) -> T:
-    failures = 0
-    while True:
-        try:
-            return attempt()
-        except TryAgain as failure:
-            failures += 1
-            wait = seconds_to_wait(failures, failure.wait)
-            if failures >= tries or wait > LONGEST_WAIT_SECONDS:
-                raise ServiceError(
-                    f"{server_of(url)} cannot be used now ({failure}). Check the connection, or try again later."
-                ) from None
-            current_context().pacer.sleep(wait)
+    try:
+        return Retries(tries - 1, LONGEST_WAIT_SECONDS).run(attempt)
+    except TryAgain as failure:
+        raise ServiceError(
+            f"{server_of(url)} cannot be used now ({failure}). Check the connection, or try again later."
+        ) from None
