@@ -165,7 +165,7 @@ def main() -> None:
     common = {"env_args": {"file": given.data / tasks[0], "per_intent": tasks[1]}, "seed": SEED, "workers": ORDERS}
     runs = {}
     for name, own in plan(model).items():
-        settings: dict[str, Any] = common | own | {"prompt_version": 1} | ({"repeats": 1} if given.pilot else {})
+        settings: dict[str, Any] = common | own | ({"repeats": 1} if given.pilot else {})
         runs[name] = evaluate(banking77, agent_factory=Classifier, model=model, out=given.out / name, **settings)
         print(f"== {name}\n{runs[name].summary()}\n", flush=True)
     print(runs["retries"].compare("reflexion", "retry-equal-tokens")["sentence"])

@@ -26,7 +26,7 @@ def arguments(description: str | None, out: str) -> tuple[Model, argparse.Namesp
 
 def _reply(messages: Sequence[dict[str, str]]) -> str:
     """It knows every query, but forgets to convert cents unless a note tells it to."""
-    if messages[0]["role"] == "user":  # a reflector, or distill
+    if messages[0]["role"] == "user":  # a reflector
         return _HINT
     with open(Path(__file__).with_name("sql_tasks.csv")) as file:
         sql = next(row["gold_sql"] for row in csv.DictReader(file) if row["question"] in messages[1]["content"])

@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from reflexion_gym.envs.function_env import FunctionEnv
     from reflexion_gym.envs.task_env import Outcome, TaskEnv
     from reflexion_gym.envs.text_env import as_text_env
-    from reflexion_gym.evaluation.analysis.distill import distill
     from reflexion_gym.evaluation.analysis.run import Run, compare_runs, load_run
     from reflexion_gym.evaluation.evaluate import evaluate
     from reflexion_gym.evaluation.replays.again import regrade
@@ -50,7 +49,6 @@ if TYPE_CHECKING:
     from reflexion_gym.memory.store import MemoryStore
     from reflexion_gym.models.model import Model
     from reflexion_gym.models.scripted import ScriptedModel
-    from reflexion_gym.strategies.lessons.lessons import Lessons
     from reflexion_gym.strategies.past import Past
     from reflexion_gym.strategies.reflector import LLMReflector
     from reflexion_gym.strategies.skills.skill import Skill
@@ -85,11 +83,9 @@ _LAZY = {
     "loop.attempt": ("Attempt",),
     "wrappers.playing": ("play",),
     "evaluation.settings": ("Arm",),
-    "evaluation.analysis.distill": ("distill",),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.replays.again": ("regrade",),
     "evaluation.analysis.run": ("Run", "compare_runs", "load_run"),
-    "strategies.lessons.lessons": ("Lessons",),
     "learning.learn": ("learn",),
     "learning.learned": ("Learned",),
     "strategies.skills.skill": ("Skill",),
@@ -123,7 +119,6 @@ __all__ = [
     "FunctionEnv",
     "LLMReflector",
     "Learned",
-    "Lessons",
     "MemoryStore",
     "MissingExtraError",
     "Model",
@@ -156,7 +151,6 @@ __all__ = [
     "areflect_and_retry",
     "as_text_env",
     "compare_runs",
-    "distill",
     "evaluate",
     "learn",
     "load_run",

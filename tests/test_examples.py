@@ -22,7 +22,7 @@ def python(*arguments):
 
 @pytest.mark.parametrize(
     ("name", "sign"),
-    [("own_agent", "more of 12 than retry"), ("lessons", "retry+lessons solved"), ("rl", "dpo.jsonl")],
+    [("own_agent", "more of 12 than retry"), ("rl", "dpo.jsonl")],
 )
 @pytest.mark.slow
 def test_an_example_runs_offline(name, sign):
@@ -31,7 +31,7 @@ def test_an_example_runs_offline(name, sign):
     assert sign in output
 
 
-@pytest.mark.parametrize("name", ["own_agent", "lessons", "rl"])
+@pytest.mark.parametrize("name", ["own_agent", "rl"])
 @pytest.mark.slow
 def test_an_example_takes_a_model(name, server):
     server.respond = lambda request: "Action: SELECT 1"

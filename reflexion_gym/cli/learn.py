@@ -29,7 +29,7 @@ class _LearnCommandSpec(LearnSettings, CommandSpec):
     """The settings of this command, and of its config file."""
 
 
-_FLAGS = flags_of(_LearnCommandSpec, without=("lessons", "skill", "shuffle"))
+_FLAGS = flags_of(_LearnCommandSpec, without=("skill", "shuffle"))
 
 
 def learn(

@@ -15,7 +15,6 @@ from reflexion_gym.cli import (
     check_tasks,
     compare,
     demo,
-    distill,
     download,
     export,
     importing,
@@ -45,7 +44,6 @@ app.command("regrade")(replay.regrade)
 app.command("import")(importing.import_results)
 app.command("show")(show.show)
 app.command("export")(export.export)
-app.command("distill")(distill.distill)
 app.command("check-tasks")(check_tasks.check_tasks)
 app.add_typer(memory.app, name="memory")
 app.command("play")(play.play)

@@ -171,7 +171,7 @@ class _Walk:
         state |= {name: _attribute(value, name) for name in slots if name[:2] != "__"}
         if not self._is_users(value) and not dataclasses.is_dataclass(value):
             state = {name: each for name, each in state.items() if name[:1] != "_"}
-        return [type(value), state | (_attribute(value, "_computed_settings") or {})]
+        return [type(value), state]
 
     def _is_users(self, value: Any) -> bool:
         package = _package_of(value)

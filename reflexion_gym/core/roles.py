@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
 from reflexion_gym.core.trial import Trial, Verdict
@@ -31,10 +31,3 @@ class TakesTheRunsModel(Protocol):
 
     def with_model(self, model: Any) -> Any:
         """Returns the agent for one worker."""
-
-
-class LessonSource(Protocol):
-    """What `lessons=` takes."""
-
-    def recall(self, text: str) -> Sequence[str]:
-        """Returns the few lessons that bear most on a task's opening text."""

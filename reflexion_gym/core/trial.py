@@ -91,7 +91,7 @@ class Trial:
     `observation` is the opening, without the injected memory. `context` holds public facts about the task.
     `reflections` are all those written for the task before this trial. `success` and `score` are the ground
     truth; they are `None` in a blinded trial. `verdict` is `None` only in the trial that an evaluator is given.
-    `lessons` are those that it was shown, `memory` is the whole text that stood in front of the opening, and
+    `memory` is the whole text that stood in front of the opening, and
     `recalls` say which strategy gave what. `note` is set only in the past that a strategy is shown.
     `closing_notes` are, by strategy, the notes on a task's last trial that were written for later tasks.
     `id` is unique within its run or store, `parent` is the id of the trial that it retries, and `started` is its time
@@ -110,7 +110,6 @@ class Trial:
     verdict: Verdict | None = None
     success: bool | None = None
     score: float | None = None
-    lessons: tuple[str, ...] = ()
     memory: str = ""
     recalls: tuple[Recall, ...] = ()
     note: str = ""
@@ -124,7 +123,6 @@ class Trial:
         object.__setattr__(self, "context", _ReadOnlyDict(self.context))
         object.__setattr__(self, "reflections", tuple(self.reflections))
         object.__setattr__(self, "steps", tuple(self.steps))
-        object.__setattr__(self, "lessons", tuple(self.lessons))
         object.__setattr__(self, "recalls", tuple(self.recalls))
 
     @property

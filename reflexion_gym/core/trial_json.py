@@ -30,12 +30,23 @@ def trial_to_json(trial: Trial) -> JsonObject:
 
 def trial_fields(row: JsonObject) -> JsonObject:
     """Returns the arguments of the `Trial` that the row stands for."""
+    row = _with_lessons_as_a_recall(row) if "lessons" in row else row
     return {
         **row,
         "steps": [Step(**step) for step in row["steps"]],
         "recalls": [_recall_from_json(recall) for recall in row.get("recalls", ())],
         "verdict": row["verdict"] and Verdict(**row["verdict"]),
     }
+
+
+def _with_lessons_as_a_recall(row: JsonObject) -> JsonObject:
+    """Upgrades a trial of release 0.1, whose lessons had a field of their own. A skill gives them now."""
+    row = dict(row)
+    if lessons := row.pop("lessons"):
+        text = "\n- ".join(["Lessons from other tasks:", *lessons])
+        recall = Recall("skill", "", text, tuple(MemoryItem(lesson, ()) for lesson in lessons))
+        row["recalls"] = [_recall_to_json(recall), *row.get("recalls", ())]
+    return row
 
 
 def _step_to_json(step: Step) -> JsonObject:

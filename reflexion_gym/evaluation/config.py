@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import StrictStr
 
-from reflexion_gym.core.errors import ConfigError
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.evaluation.running.validation import Count, Number, Whole, validated
 from reflexion_gym.evaluation.settings import Flag, RunSpec
 from reflexion_gym.models.model import Model
@@ -24,6 +25,7 @@ else:
 Table = dict[str, Any]
 
 _FORMAT = 1
+_LAST_PROMPT_VERSION = 2
 _MAX_BYTES = 1 << 20
 _CONNECTION = ("base_url", "api_key_env")
 _SAMPLING = ("temperature", "max_tokens", "timeout", "max_retries")
@@ -87,8 +89,26 @@ def read_config(path: Path, kind: type[CommandSpec] = CommandSpec) -> Table:
         raise ConfigError(f"{path} is not valid TOML: {error}. Correct it there.") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+    settings = _upgraded(settings, path)
     check_config({name: value for name, value in settings.items() if name != "sweep"}, str(path), kind)
     return settings
+
+
+def _upgraded(settings: Table, path: Path) -> Table:
+    """Returns the settings without the two keys that only release 0.1 had, in its arms and its sweep too."""
+    upgraded = dict(settings)
+    if upgraded.pop("prompt_version", _LAST_PROMPT_VERSION) != _LAST_PROMPT_VERSION:
+        message = f"{path} asks for earlier prompts, and this version has only its own. Remove prompt_version."
+        warnings.warn(message, ReflexionWarning, stacklevel=1)
+    if "lessons" in upgraded:
+        if "skill" in upgraded:
+            raise ConfigError(f"{path} sets both lessons and skill. Lessons are a skill now, so give each to an arm.")
+        upgraded["skill"] = upgraded.pop("lessons")
+    if isinstance(arms := upgraded.get("arms"), dict):
+        upgraded["arms"] = {name: _upgraded(arm, path) if isinstance(arm, dict) else arm for name, arm in arms.items()}
+    if isinstance(sweep := upgraded.get("sweep"), dict):
+        upgraded["sweep"] = _upgraded(sweep, path)
+    return upgraded
 
 
 def check_config(settings: Table, source: str, kind: type[CommandSpec] = CommandSpec) -> None:

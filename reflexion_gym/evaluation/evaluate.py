@@ -16,7 +16,6 @@ from typing import NamedTuple
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.fingerprints import Fingerprints
-from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION, using_prompt_version
 from reflexion_gym.evaluation.analysis.notes import cautions, leaks
 from reflexion_gym.evaluation.analysis.run import Run, run_with_index
 from reflexion_gym.evaluation.records.folder import RunFolder, open_folder, stored_manifest
@@ -78,10 +77,7 @@ def play_run(prepared: PreparedRun, budget: Budget, only: Collection[str] | None
     """Plays what is left of the run, or of `only` these tasks. It raises for any stop but that of the budget."""
     spec, path, plan, _, manifest, set_up_meter = prepared
     cache_dir = None if spec.cache_dir is None else Path(spec.cache_dir)
-    with (
-        using_prompt_version(plan.prompt_version),
-        open_folder(path, manifest, cache_dir, spec.assume_same) as folder,
-    ):
+    with open_folder(path, manifest, cache_dir, spec.assume_same) as folder:
         ledger = Ledger(folder, budget, spec.on_trial)
         set_up_meter.hand_over_to(ledger)
         _execute(prepared, folder, ledger, only)
@@ -101,13 +97,12 @@ def prepare(spec: RunSpec, *, may_spend: bool = True, fingerprints: Fingerprints
     env_plan = with_env_model(plan_env(spec.env, spec.env_args, measuring=True), spec)
     path = new_run_path(env_plan.name) if spec.out is None else Path(spec.out).expanduser()
     old = stored_manifest(path)
-    prompt_version = spec.prompt_version or (old.prompt_version if old else NEWEST_PROMPT_VERSION)
     fingerprints = fingerprints or Fingerprints(path)
     private_paths = _kept_private(path, spec.cache_dir, env_plan.arguments.get("data"))
     meter = SetUpMeter(path, old, fingerprints, may_spend=may_spend)
-    with using_prompt_version(prompt_version), in_context(CallContext(meter)), env_plan.make() as env:
+    with in_context(CallContext(meter)), env_plan.make() as env:
         run_id = old.run_id if old else secrets.token_hex(8)
-        plan = plan_run(spec, env_plan, recipe_for(env), fingerprints, prompt_version, run_id)
+        plan = plan_run(spec, env_plan, recipe_for(env), fingerprints, run_id, old.twins if old else {})
         plan = replace(plan, private_paths=private_paths)
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
         checks.check_strategies(plan, roles)

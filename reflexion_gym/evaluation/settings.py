@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainValidator, SkipValidation, StrictStr
+from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainValidator, SkipValidation, StrictStr
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
-from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION
 from reflexion_gym.core.roles import Player
 from reflexion_gym.evaluation.running.validation import Count, Limit, Whole, validated
 from reflexion_gym.loop.role import ROLES
@@ -79,7 +78,6 @@ Models = Mapping[Annotated[str, _one_of("role", *ROLES)], Choice | None]
 RunModels = Mapping[Annotated[str, _one_of("role", *ROLES, "env")], Choice | None]  # All arms share the env.
 Place = StrictStr | InstanceOf[os.PathLike]  # type: ignore[type-arg]
 ArmChoice = str | InstanceOf[Strategy]
-LessonsChoice = SkipValidation[Any]
 SkillChoice = SkipValidation[Any]
 _BY_NAME = Flag(str, "A name that `reflexion-gym list` shows, or module:attribute for your own.")
 
@@ -90,7 +88,6 @@ class Arm:
 
     `strategy` is a name, a `Strategy` or a list of them. `warming` is `retry` at a temperature that keeps rising.
     `models` maps a role (`agent`, `evaluator`, `reflector`) to its model, and `model` serves the rest.
-    `lessons` is a `Lessons`, its file, or any object with `recall(text)`.
     `skill` is a `Skill`, or its path, that is shown before what the strategy recalls.
     `max_trials` is the arm's own limit, and `baseline` names the arm that it is compared with.
     `select` says which attempt counts where there is no oracle: the `last`, the `best` by the verdict's score, or
@@ -106,7 +103,6 @@ class Arm:
     reflector_prompt: StrictStr | None = None
     model: Choice | None = None
     models: Models | None = None
-    lessons: LessonsChoice = None
     skill: SkillChoice = None
     max_trials: Count | None = None
     baseline: StrictStr | None = None
@@ -146,17 +142,12 @@ class RunSpec:
     evaluator: Annotated[Choice | None, _BY_NAME] = None
     reflector: Annotated[Choice | None, _BY_NAME] = None
     window: Annotated[Count | None, Flag(int, "How many reflections the agent reads.")] = None
-    lessons: Annotated[LessonsChoice, Flag(str, "Also run each arm with these lessons.", "FILE")] = None
     skill: Annotated[
         SkillChoice,
         Flag(str, "Test this skill, a folder or a Markdown file: against retry, or on top of each --arm.", "PATH"),
     ] = None
     stop_on_loop: Annotated[bool | None, Flag(bool, "End a trial that repeats itself.")] = None
     success: Function | None = None
-    prompt_version: Annotated[
-        Annotated[Count, Field(le=NEWEST_PROMPT_VERSION)] | None,
-        Flag(int, "Use this version of the built-in prompts. By default a new run gets the newest."),
-    ] = None
     workers: Annotated[Count | None, Flag(int, "How many tasks run at the same time.")] = None
     executor: Annotated[str, _one_of("executor", "threads", "ray"), Flag(str, "Where tasks run: threads or ray.")] = (
         "threads"

@@ -14,7 +14,6 @@ from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, RunFolderError
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import RefusingMeter, UsageCollector
-from reflexion_gym.core.prompt_versions import NEWEST_PROMPT_VERSION, using_prompt_version
 from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.evaluate import PreparedRun, new_run_path, prepare
@@ -53,7 +52,7 @@ def learn(spec: LearnSpec) -> Learned:
     The same call with the same `out` resumes. A spent budget or an outage ends it early, with a warning.
     """
     spec, path, division, learners, templates, record, fingerprints, dividing = checked_learning(spec)
-    with using_prompt_version(record.prompt_version), contextlib.ExitStack() as cleanup:
+    with contextlib.ExitStack() as cleanup:
         _open_folder(path, cleanup)
         if holds_learning(path):
             record = continued(read_record(path), record, path, learners, assume_same=spec.assume_same)
@@ -86,27 +85,23 @@ def checked_learning(spec: LearnSpec, *, may_spend: bool = True) -> CheckedLearn
     path = new_run_path(f"learn-{env_name.rpartition(':')[2]}") if spec.out is None else Path(spec.out).expanduser()
     spec = _completed(spec, path)
     fingerprints, dividing = Fingerprints(path), UsageCollector(None if may_spend else RefusingMeter())
-    with using_prompt_version(spec.prompt_version or NEWEST_PROMPT_VERSION):
-        with in_context(CallContext(dividing)):
-            division = divide(spec)
-        learners = learners_of(spec, division.recipe)
-        _check(spec, division, learners)
-        specs = _template_specs(spec, path, division, learners)
-        templates = {
-            name: prepare(each, may_spend=may_spend, fingerprints=fingerprints) for name, each in specs.items()
-        }
-        _require_unseen_tasks(spec, path, division, learners)
+    with in_context(CallContext(dividing)):
+        division = divide(spec)
+    learners = learners_of(spec, division.recipe)
+    _check(spec, division, learners)
+    specs = _template_specs(spec, path, division, learners)
+    templates = {name: prepare(each, may_spend=may_spend, fingerprints=fingerprints) for name, each in specs.items()}
+    _require_unseen_tasks(spec, path, division, learners)
     record = _new_record(spec, env_name, division, learners, templates)
     return CheckedLearning(spec, path, division, learners, templates, record, fingerprints, dividing)
 
 
 def _completed(spec: LearnSpec, path: Path) -> LearnSpec:
-    """Returns the settings with the prompts and the cache that all its runs share."""
+    """Returns the settings with the cache that all its runs share."""
     if (path / MANIFEST).exists():
         raise RunFolderError(f"{path} holds a run, and learn needs a folder of its own. Choose another out folder.")
-    began_with = read_record(path).prompt_version if holds_learning(path) else NEWEST_PROMPT_VERSION
     cache = Path(spec.cache_dir or path / "cache").expanduser().resolve()
-    return replace(spec, prompt_version=spec.prompt_version or began_with, cache_dir=cache)
+    return replace(spec, cache_dir=cache)
 
 
 def _check(spec: LearnSpec, division: Division, learners: Sequence[Learner]) -> None:
@@ -165,7 +160,6 @@ def _new_record(
     return Record(
         id=secrets.token_hex(8),
         env=env,
-        prompt_version=spec.prompt_version or NEWEST_PROMPT_VERSION,
         settings=fixed_settings(spec, division),
         code=code_of(templates),
         learners=[learner.name for learner in learners],

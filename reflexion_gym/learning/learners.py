@@ -92,8 +92,8 @@ def most_training_trials(spec: LearnSpec) -> int:
 def _learner(name: str, arm: Arm, spec: LearnSpec, recipe: Recipe) -> Learner:
     if not name.strip():
         raise ConfigError("An arm of learn needs a name.")
-    if arm.lessons is not None or arm.baseline is not None or arm.select is not None:
-        raise ConfigError(f"The arm {name!r} sets lessons, baseline or select, which learn has no use for. Drop that.")
+    if arm.baseline is not None or arm.select is not None:
+        raise ConfigError(f"The arm {name!r} sets baseline or select, which learn has no use for. Drop that.")
     skills = [] if arm.skill is None else [as_skill(arm.skill)]
     is_only_a_skill = bool(skills) and arm.strategy is None
     strategies = [*skills, *strategies_of([] if is_only_a_skill else name if arm.strategy is None else arm.strategy)]

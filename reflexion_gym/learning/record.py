@@ -13,7 +13,7 @@ from reflexion_gym.evaluation.records.manifest import LEARNING
 from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.plumbing.files.writing import saving
 
-FORMAT = 1
+FORMAT = 2
 SKILL_FOLDER = "skill"
 
 Fate = Literal["kept", "undone", "dropped", "too long", "failed", "tried"]
@@ -52,7 +52,6 @@ class Record(BaseModel):
     format: int = FORMAT
     id: str
     env: str
-    prompt_version: int
     settings: dict[str, Any]  # those that a resume may not change
     code: dict[str, dict[str, list[str]]] = {}  # fingerprints, by learner and part; "" is the agent that is tested
     learners: list[str] = []

@@ -18,7 +18,7 @@ from reflexion_gym.learning.record import Record
 from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT
 
-_FIXED = ("seed", "epochs", "checkpoints", "batch", "max_trials", "tokens_per_task", "prompt_version")
+_FIXED = ("seed", "epochs", "checkpoints", "batch", "max_trials", "tokens_per_task")
 
 
 def fixed_settings(spec: LearnSpec, division: Division) -> dict[str, Any]:
@@ -33,8 +33,11 @@ def fixed_settings(spec: LearnSpec, division: Division) -> dict[str, Any]:
 
 
 def code_of(templates: Mapping[str, PreparedRun]) -> dict[str, dict[str, list[str]]]:
-    """Returns the fingerprints of the user's code, by learner and part."""
-    code = {name: {each.part: each.fingerprints for each in run.manifest.editions} for name, run in templates.items()}
+    """Returns the fingerprints of the user's code, by learner and part. Each run follows its own prompts."""
+    code = {
+        name: {each.part: each.fingerprints for each in run.manifest.editions if not each.is_a_prompt}
+        for name, run in templates.items()
+    }
     code[TESTED_AGENT].pop("strategy", None)  # That is whichever skill is tried.
     return code
 

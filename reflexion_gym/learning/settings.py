@@ -56,7 +56,7 @@ class LearnSpec(LearnSettings, RunSpec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.skill is not None or self.lessons is not None:
+        if self.skill is not None:
             raise ConfigError(
                 "learn begins without a memory. To go on from a skill, give it to an arm, as in "
                 'Arm(strategy="insights", skill=...). To test one as it is, use evaluate (reflexion-gym run).'

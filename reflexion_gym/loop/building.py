@@ -7,14 +7,12 @@ from typing import Any
 
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.log import LogPrefix
-from reflexion_gym.core.roles import LessonSource
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.history import History, Store
 from reflexion_gym.loop.role import build_role
 from reflexion_gym.loop.trial_loop import TrialLoop, TrialNamer
-from reflexion_gym.strategies.given import GivenLessons
 from reflexion_gym.strategies.named import wants_reflector
 from reflexion_gym.strategies.strategy import Strategy
 
@@ -28,7 +26,6 @@ def build_loop(
     window: int,
     default_reflector: Any = None,
     model: Any = None,
-    lessons: LessonSource | None = None,
     history: Iterable[Trial] = (),
     earlier: LogPrefix | None = None,
     store: Store | None = None,
@@ -47,8 +44,6 @@ def build_loop(
     if model is None and reflecting is not None:
         model = reflecting.own_model
     judging = build_role("evaluator", evaluator, model)
-    if lessons is not None:
-        strategies = [GivenLessons(lessons), *strategies]
     bound = [BoundStrategy(strategy, reflecting, model, window) for strategy in strategies]
     spans_tasks = any(strategy.spans_tasks for strategy in bound)
     known = History(history, earlier, store, spans_tasks=spans_tasks, stream=stream)

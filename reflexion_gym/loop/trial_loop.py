@@ -19,15 +19,22 @@ from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.episode import Episode
 from reflexion_gym.loop.history import History
 from reflexion_gym.loop.role import Role
-from reflexion_gym.strategies.given import GivenLessons, GivenReflections
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.skills.freezing import sources_of
 from reflexion_gym.strategies.skills.skill import Skill, combined
+from reflexion_gym.strategies.strategy import Strategy
 
 # Gives the id for a task's trial of that number.
 TrialNamer = Callable[[str, int], str]
 
 _NEW_ATTEMPT = "A new attempt begins now, from the start."
+
+
+class GivenReflections(NamedTuple):
+    """Reflections that the driver's caller wrote, and the strategy that shows them."""
+
+    texts: Sequence[str]
+    shown_by: Strategy
 
 
 class DueNote(NamedTuple):
@@ -118,7 +125,7 @@ class TrialLoop:
         observation: str,
         info: Info,
         context: Mapping[str, Any],
-        given: Sequence[str] | None = None,
+        given: GivenReflections | None = None,
     ) -> Episode:
         """Returns the task's next trial, with its memory.
 
@@ -138,8 +145,8 @@ class TrialLoop:
             reflections += tuple(note.text for note in own_notes if note.is_reflection)
         else:
             strategies = [each for each in self._strategies if each.spans_tasks or not each.writes_notes]
-            strategies.append(BoundStrategy(GivenReflections(given), None, None, len(given)))
-            reflections += tuple(text for text in given if text not in reflections)
+            strategies.append(BoundStrategy(given.shown_by, None, None, len(given.texts)))
+            reflections += tuple(text for text in given.texts if text not in reflections)
         opening = Trial(
             task_id,
             number,
@@ -186,11 +193,7 @@ class TrialLoop:
             if recall.memory and strategy.scope == "task":
                 tells_of_this_task = True
             # Across tasks even an empty note is shown, or `history=` would take it for one that is still due.
-            has_something = recall.note or recall.memory or (note and strategy.spans_tasks)
-            # What the caller gave has fields of its own in a trial, `lessons` and `reflections`.
-            if strategy.name == GivenLessons.name:
-                opening = changed(opening, lessons=tuple(item.text for item in recall.items))
-            elif has_something and strategy.name != GivenReflections.name:
+            if recall.note or recall.memory or (note and strategy.spans_tasks):
                 recalls.append(recall)
         if tells_of_this_task and (opening.number > 1 or opening.reflections):
             texts.append(_NEW_ATTEMPT)

@@ -47,7 +47,7 @@ class StoreLink(Strategy):
 
     def add_trial(self, trial: Trial) -> LoggedTrial:
         recalled = self._latest[trial.task_id]
-        self._store._add(recalled, replace(blinded(trial), reflections=(), lessons=()))
+        self._store._add(recalled, replace(blinded(trial), reflections=()))
         self._latest[trial.task_id] = replace(recalled, text="", items=(), recalls=())
         return LoggedTrial(trial)
 

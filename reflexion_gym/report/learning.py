@@ -16,7 +16,8 @@ from reflexion_gym.evaluation.records.records import run_trial_id
 from reflexion_gym.learning.finding import fate_of, score_of
 from reflexion_gym.learning.record import SKILL_FOLDER, Checkpoint, Record, read_record
 from reflexion_gym.learning.summary import LearningSummary, learning_summary
-from reflexion_gym.strategies.skills.file_format import SkillContent, read_skill
+from reflexion_gym.strategies.skills.content import SkillContent
+from reflexion_gym.strategies.skills.file_format import read_skill
 
 _MOST_EXAMPLES = 200
 _LONGEST_TRANSCRIPT = 6000

@@ -82,11 +82,9 @@ class StoryTeller:
 
     def _notes_read(self, trial: RunTrial, earlier: RunTrial | None) -> list[dict[str, Any]]:
         """Returns the notes that are new to this trial."""
-        lessons = () if earlier else trial.lessons
         reflections = trial.reflections[len(earlier.reflections) if earlier else 0 :]
         others = [recall for recall in trial.recalls if recall.note not in ("", *reflections)]
         return [
-            *({"title": "Lesson", "text": lesson} for lesson in lessons),
             *({"title": "Reflection", "text": reflection} for reflection in reflections),
             *(self._note(f"Note by {recall.strategy}", recall.note) for recall in others),
         ]

@@ -63,7 +63,7 @@ def _in_order(results: Results) -> list[tuple[Job, int | None]]:
 
 
 def _notes_in(story: Mapping[str, Any]) -> list[str]:
-    """Returns the notes and lessons of a story. Those for later tasks come first, in case there is too much."""
+    """Returns the notes of a story. Those for later tasks come first, in case there is too much."""
     trials = [trial for arm in story["arms"] for trial in arm["trials"]]
     return list(
         dict.fromkeys(note["text"] for kind in ("closing", "notes") for trial in trials for note in trial[kind])

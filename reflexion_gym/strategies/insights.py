@@ -7,16 +7,13 @@ import textwrap
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import require_count
-from reflexion_gym.core.prompt_versions import VersionedPrompt
 from reflexion_gym.core.transcript import format_steps, shortened
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.sameness import says_the_same
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
 
-_PROMPT = VersionedPrompt(
-    {
-        1: """\
+_PROMPT = """\
 Compare a wrong attempt at a task with a right one, and find the difference that made it wrong. Then write one rule \
 that would avoid this mistake in other tasks. Be concrete: name the exact words, names or formats to use and to avoid. \
 Advice such as "be careful" or "check your work" is of no use.
@@ -36,8 +33,6 @@ Rule: one sentence
 <right>
 {right}
 </right>"""
-    }
-)
 _RULE = re.compile(r"^[\W\d]*(?:the |one |new )?rule[\s*_]*:[\s*_]*(\S.*)", re.IGNORECASE | re.MULTILINE)
 _LONGEST_PART = 6000
 _LOOK_BACK = 50  # trials, within which a retry's parent lies
@@ -63,6 +58,7 @@ class Insights(Strategy):
     name = "insights"
     scope = "run"
     requires = "model"
+    prompt = _PROMPT
 
     def __init__(self, *, count: int = 8, max_characters: int = 300) -> None:
         self.count = require_count("count", count)
@@ -73,7 +69,7 @@ class Insights(Strategy):
         if contrast is None:
             return ""
         task, wrong, right = (shortened(text.strip(), _LONGEST_PART) for text in (trial.observation, *contrast))
-        prompt = _PROMPT.text.format(task=task, wrong=wrong, right=right)
+        prompt = self.prompt.format(task=task, wrong=wrong, right=right)
         reply = self.model([{"role": "user", "content": prompt}]).text
         rules = _RULE.findall(reply)
         return textwrap.wrap(rules[-1], self.max_characters)[0] if rules else UnreadReply(reply)

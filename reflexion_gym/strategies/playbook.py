@@ -8,7 +8,6 @@ import textwrap
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import require_count
-from reflexion_gym.core.prompt_versions import VersionedPrompt, prompt_version
 from reflexion_gym.core.transcript import shortened, with_solution
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.replies.structured import json_objects
@@ -16,25 +15,7 @@ from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.sameness import says_the_same
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
 
-_FIRST_WORDING = """\
-You keep a playbook of short lessons that help with future tasks of the same kind. Read the playbook and the \
-attempt below, and make at most one change. Reply with one line in one of these forms:
-
-ADD: a new lesson in one sentence
-EDIT 2: a better wording of lesson 2
-REMOVE 2
-KEEP
-
-<playbook>
-{lessons}
-</playbook>
-
-<attempt>
-{transcript}
-</attempt>
-{room}
-Your one line:"""
-_SECOND_WORDING = """\
+_PROMPT = """\
 You keep a playbook of short lessons that help with future tasks of the same kind. Read the playbook and the \
 attempts below, look for a mistake or a trick that recurs, and make at most one change. A lesson must be concrete: \
 it names the exact words, names or formats to use. Reply with one line in one of these forms:
@@ -53,7 +34,6 @@ KEEP
 </attempt>
 {room}
 Your one line:"""
-_PROMPT = VersionedPrompt({1: _FIRST_WORDING, 2: _SECOND_WORDING})
 _FULL = "\nThe playbook is full, so ADD is not possible.\n"
 _VERB = r"(add|edit|remove|keep)\b(?:[ *#]*(?:lesson )?(\d{1,6})\b)?(?:[ *]*(?::|[-\u2013\u2014](?= ))[\s*]*(.*)|\W*$)"
 _CHANGE_OPENS_LINE = re.compile(rf"^[\W\d]*{_VERB}", re.IGNORECASE | re.MULTILINE)
@@ -100,18 +80,19 @@ class Playbook(Strategy):
     name = "playbook"
     scope = "run"
     requires = "model"
+    prompt = _PROMPT
 
     def __init__(self, *, max_lessons: int = 20, max_characters: int = 240) -> None:
         self.max_lessons = require_count("max_lessons", max_lessons)
         self.max_characters = require_count("max_characters", max_characters, 20)
 
     def note(self, trial: Trial, past: Past) -> str:
-        if _tidies_up() and (harmful := _harmful_lesson(self._book(past))):
+        if harmful := _harmful_lesson(self._book(past)):
             return f"- {harmful}"
         lessons = self.lessons(past)
         numbered = [f"{number}. {lesson}" for number, lesson in enumerate(lessons, 1)]
         earlier = [shortened(with_solution(each), _LONGEST_EARLIER_TRANSCRIPT) for each in past[-_EARLIER_TRIALS:]]
-        prompt = _PROMPT.text.format(
+        prompt = self.prompt.format(
             lessons="\n".join(numbered) or "It is empty.",
             earlier="".join(f"\n<earlier>\n{text}\n</earlier>\n" for text in earlier),
             transcript=shortened(with_solution(trial), _LONGEST_TRANSCRIPT),
@@ -143,7 +124,7 @@ class Playbook(Strategy):
         lines = textwrap.wrap(text.strip(" *`"), self.max_characters)
         new = lines[0] if lines else None
         match verb.lower():
-            case "add" if new and _tidies_up() and (twin := _near_duplicate(new, lessons)):
+            case "add" if new and (twin := _near_duplicate(new, lessons)):
                 return f"- {twin}\n+ {new}" if len(new) > len(twin) else ""
             case "add" if new:
                 return f"+ {new}"
@@ -179,11 +160,6 @@ def _with_change(book: _Book, trial: Trial) -> _Book:
     elif not old and len(lessons) < book.max_lessons:
         lessons += added
     return book._replace(lessons=dict(lessons), tally=tally)
-
-
-def _tidies_up() -> bool:
-    """Returns whether to merge and drop lessons. A run that began with the first prompts goes on as it began."""
-    return prompt_version() > 1
 
 
 def _near_duplicate(new: str, lessons: list[str]) -> str | None:

@@ -28,26 +28,12 @@ class LLMReflector:
     - `{trial}`: the trial's number
     """
 
-    _own_prompt: str | None = None
+    prompt = GENERAL_PROMPT
 
     def __init__(self, model: ModelLike | None, *, prompt: str | None = None) -> None:
-        self._own_prompt = prompt
+        self.prompt = GENERAL_PROMPT if prompt is None else prompt
         check_prompt(self.prompt)
         self.model = as_model(model, "The llm reflector")
-
-    @property
-    def prompt(self) -> str:
-        """The template that was given, or else the general one in the run's version of the built-in prompts."""
-        return GENERAL_PROMPT.text if self._own_prompt is None else self._own_prompt
-
-    @prompt.setter
-    def prompt(self, prompt: str) -> None:
-        self._own_prompt = prompt
-
-    @property
-    def _computed_settings(self) -> dict[str, str]:
-        """What a fingerprint must cover beside the public attributes."""
-        return {"prompt": self.prompt}
 
     def __call__(self, trial: Trial) -> str:
         prompt = None if has_default_prompt(self) else self.prompt
@@ -64,7 +50,7 @@ def check_prompt(prompt: str) -> None:
 
 def request_for_note(trial: Trial, prompt: str | None, omit: int = 0) -> str:
     """The filled prompt, without the oldest `omit` steps."""
-    template: str = trial.context.get("reflection_prompt", GENERAL_PROMPT.text) if prompt is None else prompt
+    template: str = trial.context.get("reflection_prompt", GENERAL_PROMPT) if prompt is None else prompt
     check_prompt(template)
     values = {
         "instructions": trial.instructions,
@@ -78,4 +64,4 @@ def request_for_note(trial: Trial, prompt: str | None, omit: int = 0) -> str:
 
 
 def has_default_prompt(reflector: LLMReflector) -> bool:
-    return reflector._own_prompt is None and reflector.prompt == GENERAL_PROMPT.text
+    return reflector.prompt == GENERAL_PROMPT

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from reflexion_gym.core.prompt_versions import VersionedPrompt
-
 _TRIAL = """\
 <task>
 {task}
@@ -19,23 +17,9 @@ _TRIAL = """\
 
 Result: {feedback}"""
 
-_GENERAL_1 = f"""\
-You attempted a task and did not pass. You will try the same task again from its start, and all that you will \
-keep of this attempt is a note that you write now.
-
-<instructions_you_had>
-{{instructions}}
-</instructions_you_had>
-
-{_TRIAL}
-
-Write the note in at most four sentences. First name your own mistake; do not blame the task or plan to give \
-up. Then state the useful facts that you really observed; a step that had no effect showed \
-nothing. End with the concrete actions that you will take first next time. Reply with the note alone."""
-
 # A small model goes on in whatever form it read last, so the request ends on the note's own form. Asked for its mistake
 # or for what it saw, it makes one up, so here it is asked only for what it was told.
-_GENERAL_2 = f"""\
+GENERAL_PROMPT = f"""\
 You attempted a task and did not pass. You will try the same task again from its start, and all that you will \
 keep of this attempt is a note that you write now.
 
@@ -49,8 +33,6 @@ The attempt is over, so take no action now. Write the note as one paragraph of t
 first with "I tried", and say exactly what you did or answered. Begin the second with "I was told", and repeat only \
 what the replies and the result above say, without guessing at a cause. Begin the third with "Next time I will", and \
 name one concrete thing that you will do differently. Reply with the note alone."""
-
-GENERAL_PROMPT = VersionedPrompt({1: _GENERAL_1, 2: _GENERAL_2})
 
 
 def reflection_prompt(*, setting: str, advice: str) -> str:

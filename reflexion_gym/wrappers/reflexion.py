@@ -32,12 +32,15 @@ from reflexion_gym.envs.memory_wrapper import MemoryWrapper, RecordedArguments, 
 from reflexion_gym.envs.task_sources import context_of, task_key, task_source
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
+from reflexion_gym.loop.trial_loop import GivenReflections
 from reflexion_gym.models.model import ModelLike, is_only_a_spec
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.replies import misreading
-from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
+from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.reflector import LLMReflector, has_default_prompt
+from reflexion_gym.strategies.reflexion import listed_notes
+from reflexion_gym.strategies.strategy import Strategy
 from reflexion_gym.wrappers.storing import StoreLike, with_store
 
 _RANDOM_SAMPLES_EXCUSED = 4
@@ -78,7 +81,6 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         max_trials: int | None = None,
         history: Iterable[Trial] = (),
         on_trial: Callable[[Trial], object] | None = None,
-        lessons: LessonsLike | None = None,
         success: SuccessTest | None = None,
         store: StoreLike | None = None,
         namespace: str | None = None,
@@ -93,7 +95,6 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if on_trial is not None:
             require_signature("on_trial", on_trial, "trial")
         self._on_trial = on_trial
-        self._lessons = as_lessons(lessons)
         self._success = success
         if history and store is not None:
             raise ConfigError("Pass history= or store=, not both. A store is its own history.")
@@ -109,7 +110,6 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             default_reflector=recipe.reflector,
             window=recipe.window if window is None else window,
             model=model,
-            lessons=self._lessons,
             history=history,
             store=opened,
         )
@@ -163,8 +163,6 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         observation, info = self._tasks.open(task_id, seed, options)
         self._episode = episode = self._loop.begin(task_id, observation, info, context_of(self.env), given)
         self._check_opening(observation, self.memory.trials(task_id))
-        if was_learned_on(self._lessons, task_id, observation, episode.opening.context):
-            self._warn_once(LEARNED_HERE)
         return episode.prompt, episode.info(info)
 
     def step(self, action: str) -> tuple[str, SupportsFloat, bool, bool, Info]:
@@ -272,9 +270,23 @@ def _recorded(arguments: dict[str, Any]) -> RecordedArguments:
     return RecordedArguments(arguments)
 
 
-def _checked_reflections(reflections: object) -> tuple[str, ...] | None:
+class _ShowingGiven(Strategy):
+    """Shows the reflections that the caller gave to `reset`."""
+
+    name = "given-reflections"
+    uses_model = False
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._texts = texts
+
+    def recall(self, opening: Trial, past: Past) -> str:
+        return listed_notes(self._texts)
+
+
+def _checked_reflections(reflections: object) -> GivenReflections | None:
     if reflections is None:
         return None
     if isinstance(reflections, str) or not isinstance(reflections, Sequence):
         raise ConfigError(f'The option "reflections" must be a list of str, not {reflections!r:.80}.')
-    return tuple(map(str, reflections))
+    texts = tuple(map(str, reflections))
+    return GivenReflections(texts, _ShowingGiven(texts))

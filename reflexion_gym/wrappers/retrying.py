@@ -25,7 +25,6 @@ from reflexion_gym.memory.trial_store import TrialStore
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.plumbing.event_loop import in_thread
 from reflexion_gym.replies.chats import Chat, checked_chat, steps_in, task_in, with_memory
-from reflexion_gym.strategies.lessons.lessons import LEARNED_HERE, LessonsLike, as_lessons, was_learned_on
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
 from reflexion_gym.strategies.strategy import spans_tasks
 from reflexion_gym.wrappers.storing import StoreLike, with_store
@@ -70,7 +69,6 @@ def reflect_and_retry(
     model: ModelLike | None = None,
     strategy: StrategyLike = "reflexion",
     window: int = 3,
-    lessons: LessonsLike | None = None,
     on_trial: Callable[[Trial], object] | None = None,
     on_error: Literal["raise", "return"] = "raise",
     store: StoreLike | None = None,
@@ -95,9 +93,7 @@ def reflect_and_retry(
         ('7', True, 2)
     """
     require_signature("attempt", attempt, "prompt")
-    retries = _Retries(
-        task, evaluator, reflector, max_trials, model, strategy, window, lessons, on_error, store, namespace
-    )
+    retries = _Retries(task, evaluator, reflector, max_trials, model, strategy, window, on_error, store, namespace)
     with retries.keeping_an_error():
         while not retries.are_over():
             prompt = retries.begin()
@@ -119,7 +115,6 @@ async def areflect_and_retry(
     model: ModelLike | None = None,
     strategy: StrategyLike = "reflexion",
     window: int = 3,
-    lessons: LessonsLike | None = None,
     on_trial: Callable[[Trial], object] | None = None,
     on_error: Literal["raise", "return"] = "raise",
     store: StoreLike | None = None,
@@ -128,9 +123,7 @@ async def areflect_and_retry(
     """Does what `reflect_and_retry` does, for async code. Any function may be async, and the others run in a thread."""
     require_signature("attempt", attempt, "prompt")
     retries = await in_thread(
-        lambda: _Retries(
-            task, evaluator, reflector, max_trials, model, strategy, window, lessons, on_error, store, namespace
-        )
+        lambda: _Retries(task, evaluator, reflector, max_trials, model, strategy, window, on_error, store, namespace)
     )
     with retries.keeping_an_error():
         while not retries.are_over():
@@ -155,7 +148,6 @@ class _Retries:
         model: ModelLike | None,
         strategy: StrategyLike,
         window: int,
-        lessons: LessonsLike | None,
         on_error: str,
         store: StoreLike | None,
         namespace: str | None,
@@ -165,7 +157,6 @@ class _Retries:
         if on_error not in ("raise", "return"):
             raise unknown_name("on_error", on_error, ("raise", "return"))
         self._on_error = on_error
-        self._lessons = as_lessons(lessons)
         strategies, opened = with_store(strategies_of(strategy), store, namespace)
         if isinstance(opened, TrialStore) and not any(map(spans_tasks, strategies)):
             warnings.warn(_NEVER_READ, ReflexionWarning, stacklevel=3)
@@ -177,7 +168,6 @@ class _Retries:
             default_reflector=reflector,
             window=window,
             model=model,
-            lessons=self._lessons,
             store=opened,
         )
         if self._loop.evaluator.sees_truth:
@@ -196,8 +186,6 @@ class _Retries:
         task, info = self._env.reset()
         with self.counting("reflector"):
             self._episode = self._loop.begin(self._task_id, task, info, self._env.context)
-        if was_learned_on(self._lessons, self._task_id, task, self._env.context):
-            warnings.warn(LEARNED_HERE, ReflexionWarning, stacklevel=3)
         self._calls_before = len(self._spent["agent"])
         return self._episode.prompt if self._chat is None else with_memory(self._chat, self._episode.opening.memory)
 

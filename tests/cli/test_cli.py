@@ -165,7 +165,7 @@ def test_download_confirms_data_that_is_there(games, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    ["demo", "run", "learn", "report", "table", "import", "show", "export", "distill", "play", "list", "download"],
+    ["demo", "run", "learn", "report", "table", "import", "show", "export", "play", "list", "download"],
 )
 @pytest.mark.slow
 def test_every_help_has_an_example(name):

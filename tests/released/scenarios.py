@@ -1,36 +1,18 @@
 """Programs that use only released names. `record.py` runs them at a released commit, and the tests at this one."""
 
-import asyncio
 import dataclasses
 import functools
 import hashlib
 import json
-import random
-
-import gymnasium as gym
 
 import reflexion_gym as rg
 from reflexion_gym.agents import ReActAgent
 from tests.learning import world
-from tests.toys import DiceEnv, GuessEnv
+from tests.toys import GuessEnv
 
 STRATEGIES = ["retry", "last-attempt", "reflexion", "last-attempt+reflexion"]
 ROTATION = "def is_rotation(first, second):\n    return len(first) == len(second) and second in first + first"
 SAMPLE = {"split": "sample"}
-_TRIAL_FIELDS = [
-    "task_id",
-    "number",
-    "instructions",
-    "observation",
-    "context",
-    "reflections",
-    "end_reason",
-    "verdict",
-    "success",
-    "score",
-    "lessons",
-]
-_STEP_FIELDS = ["action", "command", "observation", "reward", "feedback", "trace"]
 
 
 def digest(value):
@@ -132,12 +114,6 @@ def run(name, out, **options):
     return rg.evaluate(env, model=model, out=out, **options), model.calls
 
 
-def outcome(trial):
-    steps = [[getattr(step, name) for name in _STEP_FIELDS] for step in trial.steps]
-    place = [getattr(trial, name, None) for name in ("arm", "repeat", "shared", "usage")]
-    return [*place, steps, *(getattr(trial, name) for name in _TRIAL_FIELDS)]
-
-
 def stored_wrapper(store, model):
     strategy = ["playbook", "reflexion"]
     return rg.ReflexionWrapper(GuessEnv(), model=model, strategy=strategy, max_trials=3, store=store)
@@ -193,60 +169,3 @@ def contents_of(store):
         }
         for name in store.namespaces()
     }
-
-
-def behaviour(folder, version, **options):
-    """For each program, its number of model calls, a digest of their messages, and one of its trials."""
-    names = [name for name, (*_, since) in RUNS.items() if since <= version]
-    programs = {f"evaluate {name}": lambda name=name: _evaluated(name, folder / name, options) for name in names}
-    # Given reflections took the place of all-attempts, against what the manual said.
-    later = {name: each for name, each in LATER_STRATEGIES.items() if version >= 3 and name != "all-attempts"}
-    for name, strategy in later.items():
-        programs[f"wrapper {name}"] = lambda s=strategy: _wrapped(GuessEnv(6), s)
-        programs[f"reflect_and_retry {name}"] = lambda s=strategy: _retried(s, rg.reflect_and_retry)
-    for strategy in STRATEGIES:
-        for evaluator in ("ground-truth", "judge"):
-            programs[f"wrapper {strategy} {evaluator}"] = lambda s=strategy, e=evaluator: _wrapped(GuessEnv(6), s, e)
-        programs[f"reflect_and_retry {strategy}"] = lambda s=strategy: _retried(s, rg.reflect_and_retry)
-    programs["wrapper, an env without task ids"] = lambda: _wrapped(gym.wrappers.TimeLimit(DiceEnv(), 3), "reflexion")
-    programs["areflect_and_retry"] = lambda: _retried(
-        "reflexion", lambda *given, **options: asyncio.run(rg.areflect_and_retry(*given, **options))
-    )
-    results = {name: program() for name, program in programs.items()}
-    return {
-        name: [len(calls), digest(calls), digest(list(map(outcome, trials)))]
-        for name, (trials, calls) in results.items()
-    }
-
-
-def _evaluated(name, out, options):
-    done, calls = run(name, out, max_trials=4, repeats=2, seed=3, window=2, lessons=rg.Lessons(["Be calm."]), **options)
-    return done.trials, calls
-
-
-def _wrapped(env, strategy, evaluator=None):
-    model, trials, rng = digits(), [], random.Random(0)
-    options = {"strategy": strategy, "evaluator": evaluator, "window": 2, "max_trials": 5, "on_trial": trials.append}
-    env = rg.ReflexionWrapper(env, model=model, lessons=rg.Lessons(["Be calm."]), **options)
-    agent = ReActAgent(model)
-    observation, info = env.reset(seed=1)
-    for _ in range(300):
-        observation, _, terminated, truncated, info = env.step(agent(observation, info))
-        if terminated or truncated or rng.random() < 0.05:
-            observation, info = env.reset(options=rng.choice([{}] * 8 + [{"fresh": True}, {"reflections": ["Mine."]}]))
-    return trials, model.calls
-
-
-def _retried(strategy, function):
-    model = digits()
-    result = function(
-        "Name a digit.",
-        lambda prompt: model([{"role": "user", "content": prompt}]).text,
-        evaluator=lambda trial: rg.Verdict(trial.number == 5, 0.5, "No."),
-        model=model,
-        strategy=strategy,
-        max_trials=6,
-        window=2,
-        lessons=rg.Lessons(["Be calm."]),
-    )
-    return result.trials, model.calls

@@ -10,51 +10,43 @@ from pathlib import Path
 import pytest
 
 from reflexion_gym import (
-    Lessons,
     ReflexionWarning,
     ScriptedModel,
     Skill,
-    Verdict,
     evaluate,
     load_run,
-    reflect_and_retry,
 )
-from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.evaluation.config import read_config
 from reflexion_gym.evaluation.replays.again import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 from reflexion_gym.report.page import write_report
+from tests.conftest import ROOT, cli
 from tests.released import scenarios
 from tests.test_public_surface import surface
 from tests.toys import GuessEnv
 
 HERE = Path(__file__).parent
+REMOVED = ("Lessons", "lessons", "distill", "prompt_version", "prompt-version")
 FOLDERS = sorted(HERE.glob("format-*/*finished"))
 
 
-@pytest.mark.parametrize("version", [2, 3, 4])
-def test_every_released_name_flag_and_parameter_is_still_there(version):
+def test_every_released_name_flag_and_parameter_is_still_there_unless_the_changelog_names_it():
     def parts(line):
         name, _, parameters = line.partition("(")
         return name, re.split(r", (?=[\w*])", parameters.removesuffix(")"))
 
-    today = dict(map(parts, surface()))
-    for name, parameters in map(parts, (HERE / f"format-{version}" / "public_surface.txt").read_text().splitlines()):
+    today, changelog = dict(map(parts, surface())), (ROOT / "CHANGELOG.md").read_text()
+    assert all(word in changelog for word in REMOVED)
+    for name, parameters in map(parts, (HERE / "format-4" / "public_surface.txt").read_text().splitlines()):
+        if any(word in name for word in REMOVED):
+            continue
+        parameters = [each for each in parameters if not each.startswith(REMOVED)]
         assert [each for each in today[name] if each in parameters] == parameters, name
         positional = parameters[: parameters.index("*")] if "*" in parameters else parameters
         assert today[name][: len(positional)] == positional, name
 
 
-@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
-@pytest.mark.usefixtures("sandbox")
-@pytest.mark.parametrize("version", [2, 3])
-def test_the_drivers_send_the_released_prompts_and_give_the_released_outcomes(tmp_path, version):
-    with using_prompt_version(1):
-        behaviour = scenarios.behaviour(tmp_path, version, prompt_version=1)
-    assert behaviour == json.loads((HERE / f"format-{version}" / "behaviour.json").read_text())
-
-
-@pytest.mark.filterwarnings("error:(?!The strategy playbook):reflexion_gym.ReflexionWarning")
+@pytest.mark.filterwarnings("error:(?!The strategy playbook|The .*s prompt changed):reflexion_gym.ReflexionWarning")
 @pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
 @pytest.mark.usefixtures("sandbox")
 def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, tmp_path):
@@ -64,23 +56,32 @@ def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, t
     before, paid = load_run(folder), len((stored / "spending.jsonl").read_text().splitlines())
     assert before.summary()["finished"] == ("unfinished" not in stored.name)
     write_report([before], tmp_path / "report.html")
-    whole, all_calls = scenarios.run(name, tmp_path / "whole", prompt_version=before.config.get("prompt_version", 1))
+    whole, all_calls = scenarios.run(name, tmp_path / "whole")
     resumed, calls = scenarios.run(name, folder)
-    assert calls == all_calls[paid:]
-    assert list(resumed.trials[: len(before.trials)]) == list(before.trials)
-    assert [trial.memory for trial in resumed.trials] == [trial.memory for trial in whole.trials]
-    assert [(trial.id, trial.parent) for trial in resumed.trials] == [(each.id, each.parent) for each in whole.trials]
-    assert resumed.summary()["finding"] == whole.summary()["finding"]
+    assert resumed.summary()["finished"] and list(resumed.trials[: len(before.trials)]) == list(before.trials)
+    changes = [note for note in resumed.summary()["notes"] if "changed" in note]
+    assert all(f"prompt changed after {len(before.trials)} trials" in note for note in changes)
+    # Formats 1 to 3 began with other prompts for the reflector and the playbook.
+    assert not changes or stored.parent.name != "format-4"
+    assert changes or stored.name not in ("guess-finished", "streams-unfinished") or stored.parent.name == "format-4"
+    assert len(calls) <= len(all_calls) - sum(not each.shared for each in before.trials)
+    assert not calls or "unfinished" in stored.name
+    if stored.parent.name == "format-4":
+        assert calls == all_calls[paid:]
+        assert [trial.memory for trial in resumed.trials] == [trial.memory for trial in whole.trials]
+        assert [(each.id, each.parent) for each in resumed.trials] == [(each.id, each.parent) for each in whole.trials]
+        assert resumed.summary()["finding"] == whole.summary()["finding"]
     assert (folder / "trials.jsonl").read_bytes().startswith((stored / "trials.jsonl").read_bytes())
     more = {"repeats": 2} if name == "streams" else {"max_trials": 3}
     assert scenarios.run(name, folder, **more)[0].summary()["finished"]
 
 
 @pytest.mark.parametrize("name", ["guess", "sums"])
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 def test_old_and_new_runs_export_what_the_release_exported(name, version, tmp_path):
     released = HERE / f"format-{version}"
-    for run in (load_run(released / f"{name}-finished"), scenarios.run(name, tmp_path / "run", prompt_version=1)[0]):
+    new = [scenarios.run(name, tmp_path / "run")[0]] if version == 4 else []
+    for run in (load_run(released / f"{name}-finished"), *new):
         run.export(tmp_path / "sft.jsonl", format="sft")
         assert (tmp_path / "sft.jsonl").read_text() == (released / f"{name}-sft.jsonl").read_text()
 
@@ -100,22 +101,22 @@ def test_a_run_of_format_1_opens():
 
 def test_a_run_of_format_2_opens_with_its_lessons():
     folder = HERE / "format-2" / "lessons"
-    run, lessons = load_run(folder), Lessons.load(folder / "lessons.md")
-    assert [(lesson.text, lesson.origins[0].task_id) for lesson in lessons] == [("When 0 fails, try 1.", "t1")]
-    assert {trial.lessons for trial in run.trials if trial.arm == "retry+lessons"} == {("When 0 fails, try 1.",)}
+    run, skill = load_run(folder), Skill.load(folder / "lessons.md")
+    assert "When 0 fails, try 1." in skill.text_for("") and [each.task_id for each in skill.sources.values()] == ["t1"]
+    taught = [trial for trial in run.trials if trial.arm == "retry+lessons"]
+    assert {trial.memory for trial in taught} == {"Lessons from other tasks:\n- When 0 fails, try 1.\n\n"}
+    assert {trial.recalls[0].items[0].text for trial in taught} == {"When 0 fails, try 1."}
+    assert run.summary()["arms"]["reflexion+lessons"]["baseline"] == "reflexion"
     solved = {name: arm["solved"] for name, arm in run.summary()["arms"].items()}
     assert solved == {"reflexion": 2, "retry": 1, "reflexion+lessons": 2, "retry+lessons": 2}
 
 
-@pytest.mark.filterwarnings("ignore:The lessons of")
+@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
 @pytest.mark.parametrize(("version", "name"), [(1, "older-prompt"), (2, "lessons")])
 def test_a_stored_run_resumes_and_keeps_its_trials(tmp_path, version, name):
     folder = shutil.copytree(HERE / f"format-{version}" / name, tmp_path / "run")
-    # The first fixture is older than its release's wording of the react prompt, whose hash this pins.
-    manifest = folder / "run.json"
-    manifest.write_text(manifest.read_text().replace("44a6cd0234c95333", "43985bccb5997b50"))
     before, lessons = list(load_run(folder).trials), folder / "lessons.md" if version > 1 else None
-    run = evaluate(GuessEnv, model=ScriptedModel("Action: 2"), limit=3, max_trials=2, lessons=lessons, out=folder)
+    run = evaluate(GuessEnv, model=ScriptedModel("Action: 2"), limit=3, max_trials=2, skill=lessons, out=folder)
     assert list(run.trials[: len(before)]) == before
     assert {(trial.task_id, trial.success) for trial in run.trials[len(before) :]} == {("t2", True)}
 
@@ -129,20 +130,37 @@ def test_a_released_store_opens_whole_and_pays_for_no_note_again(tmp_path):
     assert model.calls == []
 
 
-def test_a_store_keeps_the_lines_that_the_release_can_read(tmp_path):
-    def trial_shapes(path):
-        trials = [row["trial"] for row in map(json.loads, path.read_text().splitlines()) if "trial" in row]
-        return {key for trial in trials for part in (trial, *trial["recalls"], *trial["steps"]) for key in part}
+@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
+def test_an_unfinished_run_with_lessons_goes_on_with_them_as_a_skill(tmp_path):
+    folder = shutil.copytree(HERE / "format-4" / "lessons", tmp_path / "lessons")
+    assert not (before := load_run(folder / "run")).summary()["finished"]
+    run, calls = scenarios.run("guess", folder / "run", arms=None, skill=folder / "lessons.md")
+    assert run.summary()["finished"]
+    assert list(run.config["arms"]) == ["reflexion", "retry", "reflexion+lessons", "retry+lessons"]
+    assert list(run.trials[: len(before.trials)]) == list(before.trials)
+    assert 0 < len(calls) <= sum(len(trial.calls) for trial in run.trials[len(before.trials) :])
+    assert all(("Riddle 1 is easy." in trial.memory) == ("lessons" in trial.arm) for trial in run.trials)
+    assert f"The strategy changed after {len(before.trials)} trials" in str(run.summary())
 
-    scenarios.fill_store(store := tmp_path / "store.jsonl")
-    reflect_and_retry("Riddle.", str.strip, evaluator=lambda trial: Verdict(True), strategy="examples", store=store)
-    assert trial_shapes(store) == trial_shapes(HERE / "format-3" / "store.jsonl")
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_released_lessons_open_with_their_origins(version):
+    skill = Skill.load(HERE / f"format-{version}" / "lessons.md")
+    (lesson,) = skill.pools[0].examples
+    assert lesson.text == "- When 0 fails, try 1."
+    assert ("t0", "896727c9", False) in [skill.sources[origin] for origin in lesson.origins]
 
 
-def test_released_lessons_and_configs_open():
-    (lesson,) = Lessons.load(HERE / "format-3" / "lessons.md")
-    assert (lesson.text, lesson.origins) == ("When 0 fails, try 1.", (("t0", "896727c9", False),))
-    assert read_config(HERE / "format-3" / "config.toml")["arms"]["no-tests"] == {"evaluator": "none"}
+def test_released_configs_open():
+    assert read_config(HERE / "format-1" / "config.toml")["arms"]["memory-1"] == {"window": 1}
+    for version in (2, 3, 4):
+        assert read_config(HERE / f"format-{version}" / "config.toml")["arms"]["no-tests"] == {"evaluator": "none"}
+    shutil.copytree(HERE / "format-4" / "lessons", Path.cwd(), dirs_exist_ok=True)
+    cli("run", "--config", "config.toml", "--agent", "tests.toys:guesser", "--arm", "retry", "--out", "new")
+    assert all(("Lessons" in trial.memory) == (trial.arm == "retry+skill") for trial in load_run("new").trials)
+    Path("old.toml").write_text('prompt_version = 1\n[arms.taught]\nlessons = "lessons.md"')
+    with pytest.warns(ReflexionWarning, match="earlier prompts"):
+        assert read_config(Path("old.toml")) == {"arms": {"taught": {"skill": "lessons.md"}}}
 
 
 @pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")

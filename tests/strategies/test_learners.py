@@ -2,7 +2,6 @@ import pytest
 
 from benchmarks.chat_server import Response, error
 from reflexion_gym import ConfigError, ReflexionWarning, ReflexionWrapper, ScriptedModel, Skill, reflect_and_retry
-from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.strategies import Embeddings, Examples, History, Insights
 from reflexion_gym.strategies.sameness import says_the_same
 from tests.learning.world import CODES, learn_codes
@@ -55,8 +54,6 @@ def test_the_playbook_reads_several_trials_and_merges_near_duplicates():
         True,
         True,
     ]
-    with using_prompt_version(1):
-        assert memories("playbook", ScriptedModel(replies), ["+"] * 4)[-1].count("\n- ") == 4
 
 
 def test_the_playbook_drops_a_lesson_that_keeps_company_with_failures():

@@ -12,7 +12,6 @@ from reflexion_gym import (
     Arm,
     ConfigError,
     DataError,
-    Lessons,
     ReflexionWarning,
     ReflexionWrapper,
     SelfReflectionWrapper,
@@ -186,10 +185,3 @@ def test_only_a_stream_that_was_played_can_be_frozen(tmp_path):
     ):
         with pytest.raises(ConfigError, match=message):
             run.skill(*arguments)
-
-
-def test_lessons_keep_their_count(tmp_path):
-    lessons = Lessons(["a", "b", "c", "d", "e"], count=4)
-    lessons.save(tmp_path / "lessons.md")
-    assert Lessons.load(tmp_path / "lessons.md") == lessons
-    assert Lessons.load(tmp_path / "lessons.md", count=1).count == 1

@@ -16,6 +16,7 @@ from reflexion_gym import (
     Reply,
     ScriptedModel,
     StopOnLoop,
+    Strategy,
     TaskOverError,
     Verdict,
     register_evaluator,
@@ -239,12 +240,14 @@ def test_a_named_evaluator_gets_the_reflectors_model():
     assert models == [reflector.model]
 
 
-def test_lessons_are_shown_from_the_first_trial():
-    class Lessons:
-        def recall(self, text):
-            return [f"about {text}"]
+def test_a_fixed_text_is_shown_from_the_first_trial():
+    class Tips(Strategy):
+        scope = "none"
 
-    assert "- about Riddle 0." in make(lessons=Lessons()).reset()[1]["memory"]
+        def recall(self, opening, past):
+            return f"- about {opening.observation}"
+
+    assert "- about Riddle 0." in make(strategy=[Tips(), "reflexion"]).reset()[1]["memory"]
 
 
 def test_a_foreign_env_repeats_its_seed_and_options_on_retries():

@@ -11,16 +11,15 @@ _MEASURE = "the measure"
 
 
 def baselines(results: Results) -> dict[str, str]:
-    """An arm's baseline is the one that it names, its twin without lessons, or the retry arm most like it.
+    """An arm's baseline is the one that it names, or else the retry arm most like it.
 
     Without a retry arm it is the first arm. A retry arm that is another's baseline has none of its own.
     """
     arms = {name: arm for name, arm in results.manifest.arms.items() if arm.is_compared}
     chosen = {name: arm.baseline for name, arm in arms.items() if arm.baseline in arms}
-    chosen = {f"{name}+lessons": name for name in arms if f"{name}+lessons" in arms} | chosen
     free = [name for name in arms if name not in chosen]
     retries = [name for name, arm in arms.items() if arm.strategy == "retry"]
-    controls = sorted([name for name in retries if not arms[name].lessons] or retries, key=lambda name: name != "retry")
+    controls = sorted(retries, key=lambda name: name != "retry")
     controls = controls or [name for name in free if name in chosen.values()][:1] or free[:1]
 
     def nearest(name: str, among: list[str]) -> str:

@@ -51,11 +51,7 @@ def export_trials(results: Results, arm: str | None, path: Path, format: str, me
     require_no_run_file(path)
     if results.manifest.imported and format != "csv":
         raise DataError("An imported run does not have its model's own calls to train on. Export it as csv.")
-    if (
-        results.manifest.first_format < 2
-        and memory == "keep"
-        and any(a.lessons for a in results.manifest.arms.values())
-    ):
+    if memory == "keep" and any(each.memory_is_incomplete for each in results.manifest.arms.values()):
         warnings.warn("Format 1 did not record lessons, so the export lacks them.", ReflexionWarning, stacklevel=3)
     exporter = _Exporter(results, arm, keep_memory=memory == "keep")
     # Excel reads UTF-8 only after a byte order mark.

@@ -180,8 +180,7 @@ def cautions(manifest: Manifest, trials: int) -> Iterator[str]:
         )
     yield from leaks(manifest)
     for name, count in manifest.lesson_overlap.items():
-        memory = "lessons" if manifest.arms[name].lessons else "skill"
-        yield f"The {memory} of {name} came from {count} of these very tasks, so its figures flatter. Use other tasks."
+        yield f"The skill of {name} came from {count} of these very tasks, so its figures flatter. Use other tasks."
 
 
 def leaks(manifest: Manifest) -> Iterator[str]:

@@ -75,7 +75,7 @@ def planned_arms(manifest: Manifest) -> Sequence[Figures]:
 
 
 def longest_first_prompt(prepared: PreparedRun) -> Figures:
-    """Arms differ at first only in a skill or lessons that they were given, which the longest prompt shows."""
+    """Arms differ at first only in a skill that they were given, which the longest prompt shows."""
     prompts = {arm.name: first_prompt(prepared, arm) for arm in prepared.plan.arms}
     return {
         "task_id": prepared.manifest.order(0)[0],

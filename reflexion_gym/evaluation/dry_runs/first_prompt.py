@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.metering import OpenCall, RefusingMeter, Request, WouldSpend
-from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.envs.endings import discard_trial
 from reflexion_gym.envs.task_sources import context_of, task_source, tools_of
@@ -39,7 +38,6 @@ def first_prompt(prepared: PreparedRun, arm: ArmPlan) -> list[Message] | None:
     job = Job(prepared.manifest.order(0)[0], 0)
     with (
         contextlib.suppress(WouldSpend),
-        using_prompt_version(plan.prompt_version),
         in_context(CallContext(RefusingMeter())),
         plan.env.make() as env,
         contextlib.ExitStack() as cleanup,
@@ -53,7 +51,6 @@ def first_prompt(prepared: PreparedRun, arm: ArmPlan) -> list[Message] | None:
             reflector=roles.get("reflector"),
             window=arm.window,
             model=arm.strategy_model,
-            lessons=arm.lessons,
         )
         episode, listener = loop.begin(job.task_id, observation, info, context_of(env)), _Listener()
         if arm.roles["agent"].name in MODEL_AGENTS:  # Any other might pay where no meter can stop it.

@@ -19,7 +19,7 @@ from reflexion_gym.loop.role import ROLES
 from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.plumbing.files.writing import replacing
 
-FORMAT = 4
+FORMAT = 5
 MANIFEST = "run.json"
 LEARNING = "learn.json"  # marks the folder of a `learn`, which holds runs and is none itself
 TRIALS = "trials.jsonl"
@@ -45,7 +45,6 @@ class ArmRecord(BaseModel):
     strategy: str
     window: int | None
     measure: Literal["oracle", "pass@1"]
-    lessons: str | None
     agent: RoleRecord
     evaluator: RoleRecord
     reflector: RoleRecord | None = None
@@ -55,6 +54,7 @@ class ArmRecord(BaseModel):
     scope: Literal["task", "run"] = "task"
     trained_per_repeat: bool = False  # whether each repeat has the skill of its own training
     is_compared: bool = True  # false for a control that only stands beside the comparison
+    memory_is_incomplete: bool = False  # whether its trials were told more than their records hold
 
     @property
     def roles(self) -> dict[str, RoleRecord]:
@@ -84,6 +84,10 @@ class CodeVersion(BaseModel):
         """The role that the part belongs to, such as `agent` for `agent's model`."""
         return self.part.partition("'")[0]
 
+    @property
+    def is_a_prompt(self) -> bool:
+        return self.part.endswith("'s prompt")
+
 
 class Sitting(BaseModel):
     """One start or resume of a run: the `trials` that it found, and the `tasks` and `repeats` that it was given."""
@@ -107,7 +111,6 @@ class Manifest(BaseModel):
     data: str | None
     instructions_hash: dict[str, str]
     seed: int
-    prompt_version: int = 1
     max_trials: int | None
     tokens_per_task: int | None = None
     shuffle: bool = False
@@ -142,6 +145,15 @@ class Manifest(BaseModel):
     def order(self, repeat: int) -> list[str]:
         """Returns the tasks in the order in which that repeat takes them."""
         return in_seeded_order(self.tasks, f"{self.seed}/stream/{repeat}") if self.stream_arms else list(self.tasks)
+
+    @property
+    def twins(self) -> dict[str, str]:
+        """The names of the arms that `skill=` added, by the names of the arms that they copy."""
+        return {
+            arm.baseline: name
+            for name, arm in self.arms.items()
+            if arm.baseline and name.rpartition("+")[0] == arm.baseline and arm.strategy.startswith("skill")
+        }
 
     @property
     def can_resume(self) -> bool:

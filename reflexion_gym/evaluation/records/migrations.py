@@ -1,10 +1,11 @@
-"""What run folders of formats 1 and 2 left out, worked out as those releases did. Their wording is frozen here."""
+"""Upgrading the run folders of earlier formats. What those left out is worked out as their releases did."""
 
 from __future__ import annotations
 
 import hashlib
 import inspect
 import json
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from reflexion_gym.core.roles import Message
 from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Recall
 from reflexion_gym.core.trial_json import JsonObject
+from reflexion_gym.evaluation.records.prompts import prompt_versions
 from reflexion_gym.evaluation.records.records import RunTrial
 
 _UNRECORDED_ARGUMENTS = ("data", "base_url", "api_key_env", "server", "render_mode")
@@ -36,14 +38,65 @@ _BUILT_IN_AGENTS = {
     **dict.fromkeys(("cot", "reflexion_gym.agents.cot:CoTAgent", "reflexion_gym.agents:CoTAgent"), _COT),
     **dict.fromkeys(("code", "reflexion_gym.agents.code:CodeAgent", "reflexion_gym.agents:CodeAgent"), _CODE),
 }
+# The hashes of the strategies' prompts in release 0.1, by its `prompt_version`. It recorded only that number.
+_STRATEGY_PROMPTS = {
+    1: {"playbook": "df8e10bb23fe7fb4", "insights": "086d342eb187618c"},
+    2: {"playbook": "ce7a0880d3b4c9a0", "insights": "086d342eb187618c"},
+}
+# Records name a class by its module, and these have moved since format 4.
+_MOVED = {
+    "reflexion_gym.tasks.": "reflexion_gym.envs.",
+    "reflexion_gym.evaluators.": "reflexion_gym.loop.evaluators.",
+    "reflexion_gym.reflectors.llm:": "reflexion_gym.strategies.reflector:",
+}
 
 
 def upgraded_manifest(stored: JsonObject) -> JsonObject:
-    """Returns the manifest with the fields that format 3 brought in."""
-    if int(stored["format"]) >= 3:
-        return stored
+    """Returns the manifest as this version would have written it. Its `format` stays."""
+    version = int(stored["format"])
+    if version < 3:
+        stored = _from_format_2(stored)
+    if version < 5:
+        stored = _from_format_4(stored)
+    return stored
+
+
+def _from_format_2(stored: JsonObject) -> JsonObject:
     checks = [{"arm": None, "part": "check", "fingerprints": [each], "since": 0} for each in stored.get("graders", ())]
     return {"lesson_overlap": {}, **stored, "first_format": stored["format"], "editions": checks}
+
+
+def _from_format_4(old: JsonObject) -> JsonObject:
+    stored: JsonObject = _with_moved_names(old)
+    wording = _STRATEGY_PROMPTS[stored.get("prompt_version", 1)]
+    prompts = {
+        name: [wording[each] for each in re.sub(r"-\d+\b", "", arm["strategy"]).split("+") if each in wording]
+        for name, arm in stored["arms"].items()
+    }
+    stored["editions"] += prompt_versions(stored["env"]["name"], stored["instructions_hash"], stored["arms"], prompts)
+    for name, arm in stored["arms"].items():
+        if lessons := arm.pop("lessons", None):
+            _turn_lessons_into_a_skill(stored, name, lessons)
+    return stored
+
+
+def _turn_lessons_into_a_skill(stored: JsonObject, name: str, digest: str) -> None:
+    arm = stored["arms"][name]
+    arm["strategy"] = "skill" if arm["strategy"] == "retry" else f"skill+{arm['strategy']}"
+    arm["memory_is_incomplete"] = stored["first_format"] < 2
+    if not arm.get("baseline") and name.removesuffix("+lessons") in stored["arms"].keys() - {name}:
+        arm["baseline"] = name.removesuffix("+lessons")
+    if not any((each["arm"], each["part"]) == (name, "strategy") for each in stored["editions"]):
+        stored["editions"].append({"arm": name, "part": "strategy", "fingerprints": [digest], "since": 0})
+
+
+def _with_moved_names(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_moved_names(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_moved_names, value))
+    moved = [old for old in _MOVED if isinstance(value, str) and value.startswith(old)]
+    return value.replace(moved[0], _MOVED[moved[0]], 1) if moved else value
 
 
 def as_format_2_recorded(settings: Any) -> Any:
@@ -77,9 +130,8 @@ def with_memory(trial: RunTrial, before: RunTrial | None, strategy: str, window:
     recalls = [recall for recall in recalls if recall.note or recall.memory]
     parts = [recall.memory for recall in recalls if recall.memory]
     parts += ["A new attempt begins now, from the start."] if parts else []
-    if trial.lessons:
-        parts.insert(0, "Lessons from other tasks:" + "".join(f"\n- {lesson}" for lesson in trial.lessons))
-    return replace(trial, memory="".join(f"{part}\n\n" for part in parts), recalls=tuple(recalls))
+    parts = [*(recall.memory for recall in trial.recalls), *parts]  # Only lessons were stored.
+    return replace(trial, memory="".join(f"{part}\n\n" for part in parts), recalls=(*trial.recalls, *recalls))
 
 
 def built_in_agents_chat(trial: RunTrial, agent: str, memory: str) -> list[Message] | None:

@@ -11,6 +11,7 @@ from reflexion_gym.core.usage import FREE
 from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import CodeVersion, Manifest, Sitting
 from reflexion_gym.evaluation.records.migrations import as_format_2_recorded
+from reflexion_gym.evaluation.records.prompts import ENVS_PROMPT
 from reflexion_gym.evaluation.records.records import Job, RunTrial
 
 _MOST_DIFFERENCES_SHOWN = 12
@@ -139,7 +140,7 @@ def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[Di
     if old.format < 3:
         after["env"]["arguments"] = as_format_2_recorded(after["env"]["arguments"])
         after["arms"] = {name: as_format_2_recorded(arm) for name, arm in after["arms"].items()}
-    for key in ("env", "seed", "prompt_version"):
+    for key in ("env", "seed"):
         yield from _differences((key,), before[key], after[key])
     if not old.can_resume:
         yield Difference(("its trials",), _Word("imported" if old.imported else "another run's"), _Word("played here"))
@@ -159,7 +160,7 @@ def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[Di
 
 def _compared_settings(manifest: Manifest) -> dict[str, Any]:
     free = {"arms": {"__all__": {"max_trials", "baseline"}}}
-    return manifest.model_dump(include={"env", "seed", "prompt_version", "arms"}, exclude=free)
+    return manifest.model_dump(include={"env", "seed", "arms"}, exclude=free)
 
 
 def _is_harmless(difference: Difference, arm: str, recorded: _Recorded) -> bool:
@@ -167,13 +168,16 @@ def _is_harmless(difference: Difference, arm: str, recorded: _Recorded) -> bool:
     match difference.path[2:]:
         case ("reflector" | "window",):  # as for a strategy that turned out to need a model
             return difference.old is None
+        case (_, "prompt_hash"):  # A prompt is code, so it has versions, and the summary names them.
+            return True
         case (role, "model", *_):  # as for a mistyped model
             return (arm, role) not in recorded.roles
     return False
 
 
 def _changed_tasks(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[Difference]:
-    for task_id, digest in old.instructions_hash.items():
+    are_built_in = any(each.part == ENVS_PROMPT for each in new.editions)  # Then a release may have changed them.
+    for task_id, digest in () if are_built_in else old.instructions_hash.items():
         yield from _differences(("the env's instructions",), digest, new.instructions_hash.get(task_id, digest))
     for task_id, digest_before in old.tasks.items():
         if task_id not in recorded.tasks:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.errors import ConfigError, DataError, ModelError, ServiceError, require_count, require_dollars
 from reflexion_gym.core.naming import callable_name
-from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.envs.task_sources import task_source
 from reflexion_gym.evaluation.analysis.run import Run, results_of
@@ -80,7 +79,7 @@ def _again(run: Run, out: Path, choice: EnvChoice, purchases: Purchases | None) 
     plan, success = env_of(old, choice), success_of(old, choice)
     for path in (run.path, out):
         keep_private(os.path.abspath(path))
-    with using_prompt_version(old.prompt_version), new_folder(out) as folder, contextlib.ExitStack() as cleanup:
+    with new_folder(out) as folder, contextlib.ExitStack() as cleanup:
         payer = purchases.meter if purchases else None
         replayer = cleanup.enter_context(contextlib.closing(Replayer(old, plan, success, payer)))
         _require_its_tasks(replayer, old)

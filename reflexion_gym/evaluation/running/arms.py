@@ -11,14 +11,12 @@ from typing import Any, cast
 
 from reflexion_gym.agents.sampling import RETRY_TEMPERATURE
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, unknown_name
-from reflexion_gym.core.roles import LessonSource
 from reflexion_gym.core.rules import Select
 from reflexion_gym.evaluation.settings import Arm, RunSpec
 from reflexion_gym.loop.role import AgentFactory, RolePlan, declared_model, plan_role
 from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.registry.strategies import RESERVED_NAMES, strategy_factories
-from reflexion_gym.strategies.lessons.lessons import Lessons, as_lessons
 from reflexion_gym.strategies.named import name_of, strategies_of, wants_reflector
 from reflexion_gym.strategies.skills.skill import as_skill
 from reflexion_gym.strategies.strategy import Strategy, spans_tasks, writes_notes
@@ -39,7 +37,6 @@ class ArmPlan:
     temperature_rise: float
     window: int
     roles: dict[str, RolePlan]  # without a reflector where no strategy wants one
-    lessons: LessonSource | None
     max_trials: int | None
     select: Select
     baseline: str | None
@@ -67,20 +64,17 @@ class ArmPlan:
 
     def opens_like(self, other: ArmPlan) -> bool:
         """Returns whether the two can share their first attempt, if their strategies tell it the same."""
-        has_equal_lessons = isinstance(self.lessons, Lessons) and self.lessons == other.lessons
-        return self.roles["agent"] == other.roles["agent"] and (self.lessons is other.lessons or has_equal_lessons)
+        return self.roles["agent"] == other.roles["agent"]
 
 
-def plan_arms(spec: RunSpec, recipe: Recipe) -> list[ArmPlan]:
-    """Returns the run's arms. With `lessons` or a `skill`, each arm that has none gets a twin that has them."""
+def plan_arms(spec: RunSpec, recipe: Recipe, twins: Mapping[str, str]) -> list[ArmPlan]:
+    """Returns the run's arms. With a `skill`, each arm that has none gets a twin that has it.
+
+    `twins` has the names of the twins in the run that is resumed, by the names of their arms.
+    """
     defaults = _default_arm(spec, recipe)
-    given = _given_arms(spec, recipe)
+    given = _given_arms(spec, recipe, twins)
     arms = [_plan_arm(name, arm, defaults) for name, arm in given.items()]
-    lessons = as_lessons(spec.lessons)
-    for arm in list(arms):
-        twin_name = f"{arm.name}+lessons"
-        if lessons is not None and arm.lessons is None and twin_name not in given:
-            arms.append(replace(arm, name=twin_name, lessons=lessons, baseline=None))
     for arm in arms:
         others = [other.name for other in arms if other is not arm]
         if arm.baseline is not None and arm.baseline not in others:
@@ -88,19 +82,20 @@ def plan_arms(spec: RunSpec, recipe: Recipe) -> list[ArmPlan]:
     return arms
 
 
-def _given_arms(spec: RunSpec, recipe: Recipe) -> Mapping[str, Arm]:
+def _given_arms(spec: RunSpec, recipe: Recipe, twins: Mapping[str, str]) -> Mapping[str, Arm]:
     given = cast("Mapping[str, Arm]", spec.arms)
     if spec.skill is None:
         return given or {name: Arm(strategy=name) for name in (recipe.strategy, "retry")}
     skill = as_skill(spec.skill)
+    given = given or {name: Arm(strategy=name) for name in twins}
     if not given:
         return {"skill": Arm(strategy=skill), "retry": Arm()}
-    twins = {
-        f"{name}+skill": replace(arm, skill=skill, baseline=name, strategy=_strategy_of(name, arm))
-        for name, arm in given.items()
-        if arm.skill is None and f"{name}+skill" not in given
-    }
-    return {**given, **twins}
+    arms = dict(given)
+    for name, arm in given.items():
+        if arm.skill is None:
+            twin = replace(arm, skill=skill, baseline=name, strategy=_strategy_of(name, arm))
+            arms.setdefault(twins.get(name, f"{name}+skill"), twin)
+    return arms
 
 
 def _strategy_of(name: str, arm: Arm) -> Any:
@@ -150,7 +145,6 @@ def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
         temperature_rise=rise,
         window=require_count("window", merged.window),
         roles=roles,
-        lessons=as_lessons(merged.lessons),
         max_trials=arm.max_trials,
         select=cast(Select, arm.select or "last"),
         baseline=arm.baseline,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import datetime
 import functools
-import json
 import os
 import platform
 from collections import Counter
@@ -18,7 +17,7 @@ import gymnasium as gym
 
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.metering import RefusingMeter, WouldSpend
-from reflexion_gym.core.naming import callable_name, json_stand_in, text_hash
+from reflexion_gym.core.naming import callable_name, text_hash
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.envs.conversation_env import ConversationEnv
 from reflexion_gym.envs.function_env import check_of
@@ -34,12 +33,12 @@ from reflexion_gym.evaluation.records.manifest import (
     storable,
 )
 from reflexion_gym.evaluation.records.migrations import format_2_fingerprint
+from reflexion_gym.evaluation.records.prompts import prompt_versions
 from reflexion_gym.evaluation.running.arms import ArmPlan, asks_for_model
 from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.model import Model
 from reflexion_gym.registry.envs import recipe_for
-from reflexion_gym.strategies.lessons.lessons import Lessons, was_learned_on
 from reflexion_gym.strategies.skills.skill import Skill
 
 _PACKAGES = ("reflexion-gym", "gymnasium", "openai", "genai-prices", "alfworld", "textworld", "transformers", "ray")
@@ -67,6 +66,14 @@ def describe_run(
     env_source = (type(base), plan.success, arguments, Path(unhashed) if unhashed and is_path else unhashed)
     samples = any(task_id.startswith("sample/") for task_id in task_ids)
     caveat = getattr(base, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else "")
+    instructions = _instructions_hash(env, next(iter(old.tasks if old else task_ids)))
+    arms = {arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms}
+    prompts = prompt_versions(
+        plan.env.name,
+        instructions,
+        {name: arm.model_dump() for name, arm in arms.items()},
+        {arm.name: _prompt_hashes(arm.strategies) for arm in plan.arms},
+    )
     return Manifest(
         format=FORMAT,
         first_format=FORMAT,
@@ -82,16 +89,18 @@ def describe_run(
         ),
         selection=storable({name: value for name, value in given.items() if name in selection}),
         data=redact(str(data)) if is_path else None,
-        instructions_hash=_instructions_hash(env, next(iter(old.tasks if old else task_ids))),
+        instructions_hash=instructions,
         seed=plan.seed,
-        prompt_version=plan.prompt_version,
         max_trials=plan.max_trials,
         tokens_per_task=plan.tokens_per_task,
         shuffle=plan.shuffle,
         repeats=plan.repeats,
         batch=plan.batch,
-        arms={arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms},
-        editions=_code_versions(plan, roles, env_source, check_of(base), old),
+        arms=arms,
+        editions=[
+            *_code_versions(plan, roles, env_source, check_of(base), old),
+            *map(CodeVersion.model_validate, prompts),
+        ],
         caveat=" ".join(filter(None, [caveat, _UNSEEN_MODEL if _may_call_an_unseen_model(base, plan) else ""])),
         wording_varies=wording_varies(env),
         lesson_overlap=_lesson_overlap(plan, env, task_ids),
@@ -126,7 +135,6 @@ def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool) -> 
         strategy=arm.strategy,
         window=arm.window if arm.strategies else None,
         measure="oracle" if oracle_env or roles["evaluator"].sees_truth else "pass@1",
-        lessons=None if arm.lessons is None else text_hash(json.dumps(arm.lessons, default=json_stand_in)),
         max_trials=arm.max_trials,
         select=arm.select,
         baseline=arm.baseline,
@@ -152,8 +160,6 @@ def _code_versions(
     if check is not None:
         add(None, "check", of(check), *([format_2_fingerprint(check)] if old_format < 3 else []))
     for arm in plan.arms:
-        if arm.lessons is not None and not isinstance(arm.lessons, Lessons):
-            add(arm.name, "agent's lessons", of(arm.lessons))
         if arm.strategies:
             with_model = [of((*arm.strategies, arm.strategy_model))] if old_format == 3 else []
             add(arm.name, "strategy", of(arm.strategies), *with_model)
@@ -166,6 +172,11 @@ def _code_versions(
             if role.model and callable(role.model.spec):
                 add(arm.name, f"{kind}'s model", plan.fingerprints.of_model(role.model.spec))
     return versions
+
+
+def _prompt_hashes(strategies: Sequence[object]) -> list[str]:
+    prompts = (getattr(strategy, "prompt", None) for strategy in strategies)
+    return [text_hash(prompt) for prompt in prompts if isinstance(prompt, str)]
 
 
 def _instructions_hash(env: gym.Env[str, str], task_id: str) -> dict[str, str]:
@@ -184,11 +195,11 @@ def _at_no_cost() -> Iterator[None]:
 
 
 def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str]) -> dict[str, int]:
-    """Returns, for each arm, how many of the run's tasks its lessons or its skill were learned on."""
+    """Returns, for each arm, how many of the run's tasks its skill was learnt on."""
     skills = {
         arm.name: [each for each in arm.strategies if isinstance(each, Skill) and each.sources] for arm in plan.arms
     }
-    arms = [arm for arm in plan.arms if isinstance(arm.lessons, Lessons) or skills[arm.name]]
+    arms = [arm for arm in plan.arms if skills[arm.name]]
     overlap: Counter[str] = Counter()
     for task_id in task_ids if arms else ():
         opening = ""
@@ -196,7 +207,7 @@ def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str])
             opening = task_source(env).open(task_id, 0, {})[0]
         task = task_id, opening, context_of(env)
         for arm in arms:
-            if was_learned_on(arm.lessons, *task) or any(skill.was_learned_on(*task) for skill in skills[arm.name]):
+            if any(skill.was_learned_on(*task) for skill in skills[arm.name]):
                 overlap[arm.name] += 1
     return dict(overlap)
 

@@ -77,7 +77,6 @@ class Plan:
     repeats: int
     batch: int
     seed: int
-    prompt_version: int
     stop_on_loop: bool
     success: SuccessTest | None
     fingerprints: Fingerprints
@@ -96,7 +95,7 @@ class Plan:
 
 
 def plan_run(
-    spec: RunSpec, env: EnvPlan, recipe: Recipe, fingerprints: Fingerprints, prompt_version: int, run_id: str
+    spec: RunSpec, env: EnvPlan, recipe: Recipe, fingerprints: Fingerprints, run_id: str, twins: Mapping[str, str]
 ) -> Plan:
     if spec.success is not None:
         require_signature("success", spec.success, "observation", "reward", "info")
@@ -108,7 +107,7 @@ def plan_run(
     return Plan(
         run_id=run_id,
         env=env,
-        arms=tuple(plan_arms(spec, recipe)),
+        arms=tuple(plan_arms(spec, recipe, twins)),
         max_trials=max_trials,
         tokens_per_task=spec.tokens_per_task,
         trial_timeout=spec.trial_timeout,
@@ -116,7 +115,6 @@ def plan_run(
         repeats=spec.repeats,
         batch=spec.batch,
         seed=spec.seed,
-        prompt_version=prompt_version,
         stop_on_loop=recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop,
         success=spec.success,
         fingerprints=fingerprints,

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from reflexion_gym.core.errors import ConfigError, missing_extra
-from reflexion_gym.core.prompt_versions import using_prompt_version
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.evaluation.running.ledger import Ledger
 from reflexion_gym.evaluation.running.plan import Plan
@@ -116,11 +115,8 @@ class _RemoteWorker:
                 plan = ray.cloudpickle.loads(self._plan)
             except ModuleNotFoundError as error:
                 raise ConfigError(f"A Ray worker cannot import {error.name}. Install it on every node.") from None
-            self._prompt_version = plan.prompt_version
-            with using_prompt_version(self._prompt_version):
-                self._worker = Worker(plan, cast(Ledger, self._ledger))
-        with using_prompt_version(self._prompt_version):
-            self._worker.run(work)
+            self._worker = Worker(plan, cast(Ledger, self._ledger))
+        self._worker.run(work)
 
 
 class _RemoteLedger:

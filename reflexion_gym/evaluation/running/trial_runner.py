@@ -78,7 +78,6 @@ class TrialRunner:
             reflector=self._roles.get((arm.name, "reflector")),
             window=arm.window,
             model=arm.strategy_model,
-            lessons=arm.lessons,
             history=map(without_calls, history),
             earlier=earlier,
             name_trial=lambda task_id, number: run_trial_id(arm.name, job, number),

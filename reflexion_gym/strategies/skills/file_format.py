@@ -6,15 +6,17 @@ import contextlib
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from reflexion_gym.core.errors import ConfigError, DataError, DataNotFoundError, ReflexionWarning
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import MemoryItem
 from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.plumbing.files.writing import saving
+from reflexion_gym.strategies.skills.content import SkillContent, Source, likeness_of
+from reflexion_gym.strategies.skills.lessons_file import is_a_lessons_file, read_lessons
 from reflexion_gym.strategies.skills.pool import ExamplePool
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ MARKDOWN = "SKILL.md"
 RECORD = "skill.json"
 
 _FORMAT_KEY = "reflexion_gym_skill"
-_MOST_MARKDOWN_BYTES = 1 << 20
+_MOST_MARKDOWN_BYTES = 4 << 20
 _MOST_RECORD_BYTES = 256 << 20
 _LONGEST_NAME = 64
 _LONGEST_DESCRIPTION = 1024
@@ -35,31 +37,6 @@ _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(?=(?:[ \t]*(?:#.*)?\n)*[\w-]+:)(?:
 _POINTER = (
     f"<!-- examples -->\nThe file {RECORD} in this folder has solved examples. Search it for tasks that are like yours."
 )
-
-
-class Source(NamedTuple):
-    """A task that a skill was learnt from. By `digest` it is known again under another id."""
-
-    task_id: str
-    digest: str
-
-
-class SkillContent(NamedTuple):
-    """All that a skill holds."""
-
-    text: str
-    items: Sequence[MemoryItem] = ()
-    pools: Sequence[ExamplePool] = ()
-    sources: Mapping[str, Source] = {}
-    evidence: Mapping[str, Any] | None = None
-
-    def digest(self) -> str:
-        """Returns a hash of all that decides what a task is told."""
-        pools = [
-            [pool.count, pool.heading, pool.closing, _likeness(pool), [example[:2] for example in pool.examples]]
-            for pool in self.pools
-        ]
-        return text_hash(json.dumps([self.text, pools]))
 
 
 def require_room_for_a_skill(folder: Path) -> None:
@@ -86,7 +63,7 @@ def write_skill(folder: Path, content: SkillContent, description: str | None) ->
         "evidence": content.evidence,
         "items": [item._asdict() for item in content.items],
         "pools": [_pool_as_json(pool) for pool in content.pools],
-        "sources": {trial_id: source._asdict() for trial_id, source in content.sources.items()},
+        "sources": {trial_id: _source_as_json(source) for trial_id, source in content.sources.items()},
     }
     record["record_hash"] = _hash_of_record(record)
     with saving(folder / RECORD) as file:
@@ -103,6 +80,8 @@ def read_skill(path: Path, by: EmbeddingsLike | None) -> SkillContent:
     text = _FRONT_MATTER.sub("", markdown).replace(_POINTER, "").strip()
     record = _own_record(file.with_name(RECORD)) if file.name.lower() == MARKDOWN.lower() else None
     if record is None:
+        if is_a_lessons_file(text):
+            return read_lessons(markdown, file)
         if _POINTER in markdown:
             raise DataNotFoundError(
                 f"The examples of {file} are in a {RECORD}, which is missing. Copy the whole folder."
@@ -181,12 +160,8 @@ def _name_of(folder: Path) -> str:
     return re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:_LONGEST_NAME].strip("-") or "skill"
 
 
-def _likeness(pool: ExamplePool) -> dict[str, Any] | None:
-    """Returns what a file may say of the pool's measure. An address or a function must be given again on loading."""
-    if pool.by is None:
-        return None
-    spec = getattr(pool.by, "spec", pool.by)
-    return {"spec": spec} if isinstance(spec, str) else {"function": True}
+def _source_as_json(source: Source) -> dict[str, Any]:
+    return {name: value for name, value in source._asdict().items() if value is not None}
 
 
 def _pool_as_json(pool: ExamplePool) -> dict[str, Any]:
@@ -195,7 +170,7 @@ def _pool_as_json(pool: ExamplePool) -> dict[str, Any]:
         "count": pool.count,
         "heading": pool.heading,
         "closing": pool.closing,
-        "by": _likeness(pool),
+        "by": likeness_of(pool),
         "own_server": has_own_server,
         "examples": [example._asdict() for example in pool.examples],
     }

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from reflexion_gym.core.trial import Recall, Trial
-from reflexion_gym.strategies.lessons.items import task_digest
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.skills.file_format import Source
+from reflexion_gym.strategies.skills.content import Source, task_digest
 from reflexion_gym.strategies.skills.pool import ExamplePool
 from reflexion_gym.strategies.skills.skill import Skill
 from reflexion_gym.strategies.strategy import Recollection

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning
 from reflexion_gym.core.trial import MemoryItem, Trial
-from reflexion_gym.strategies.lessons.items import task_digest
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.skills.file_format import SkillContent, Source, read_skill, write_skill
+from reflexion_gym.strategies.skills.content import SkillContent, Source, task_digest
+from reflexion_gym.strategies.skills.file_format import read_skill, write_skill
 from reflexion_gym.strategies.skills.pool import ExamplePool
 from reflexion_gym.strategies.strategy import Recollection, Strategy
 
@@ -70,7 +70,7 @@ class Skill(Strategy):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, by: EmbeddingsLike | None = None) -> Skill:
-        """Reads a folder with a `SKILL.md`, or any Markdown file. No code of it is run.
+        """Reads a folder with a `SKILL.md`, a lessons file or any other Markdown file. No code of it is run.
 
         `by` is needed only if its examples were recalled by a function or a server of your own.
         """
@@ -102,7 +102,11 @@ class Skill(Strategy):
 
     def was_learned_on(self, task_id: str, opening: str, context: Mapping[str, Any]) -> bool:
         """Returns whether the task is one of its sources. Two games can open alike, so there the id must match too."""
-        ids = self._task_ids_by_digest.get(task_digest(opening, context), ()) if self.sources else ()
+        if not self.sources:
+            return False
+        if task_id in self._task_ids_by_digest.get("", ()):  # A source that was written by hand has only an id.
+            return True
+        ids = self._task_ids_by_digest.get(task_digest(opening, context), ())
         return bool(ids) if "task_digest" in context else task_id in ids
 
     @functools.cached_property

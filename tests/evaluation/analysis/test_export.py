@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from reflexion_gym import DataError, Lessons, RunFolderError, ScriptedModel, Verdict
+from reflexion_gym import DataError, RunFolderError, ScriptedModel, Skill, Verdict
 from reflexion_gym.agents import CoTAgent
 from tests.conftest import cli
 from tests.toys import note, run_guess
@@ -16,12 +16,12 @@ def played(tmp_path):
 
     def agent(observation, info):
         if info["step"] == 0:
-            openings[info["task_id"], info["trial"], "notes" in observation, "Lessons" in observation] = observation
+            openings[info["task_id"], info["trial"], "notes" in observation, "calm" in observation] = observation
             return "=wait"
         return "1" if (info["task_id"], "Your notes" in info["memory"]) == ("t1", True) else "0"
 
     arms = ["last-attempt+reflexion", "retry"]
-    return run_guess(tmp_path / "run", agent=agent, arms=arms, lessons=Lessons(["Be calm."]), limit=3), openings
+    return run_guess(tmp_path / "run", agent=agent, arms=arms, skill=Skill("Be calm."), limit=3), openings
 
 
 def exported(run, path, **options):

@@ -14,6 +14,7 @@ from reflexion_gym import (
     ReflexionWarning,
     Reply,
     RunFolderError,
+    Skill,
     Usage,
     Verdict,
     compare_runs,
@@ -116,13 +117,9 @@ def test_where_no_baseline_fits_the_finding_says_what_else_differs(tmp_path):
     assert f"also differ in the agent's model ({__name__}:strong against {__name__}:weak), max_trials (2 a" in finding
 
 
-def test_a_retry_arm_with_a_baseline_is_still_a_control_and_one_with_lessons_is_none(tmp_path):
-    class Tips:
-        def recall(self, text):
-            return ["A tip."]
-
+def test_a_retry_arm_with_a_baseline_is_still_a_control_and_one_with_a_skill_is_none(tmp_path):
     arms = {
-        "tips": Arm(strategy="retry", lessons=Tips()),
+        "tips": Arm(strategy="retry", skill=Skill("A tip.")),
         "plain": Arm(strategy="retry"),
         "big-retry": Arm(strategy="retry", model=strong, baseline="plain"),
         "big": Arm(model=strong),

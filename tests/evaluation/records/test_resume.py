@@ -162,7 +162,7 @@ def test_growing_a_run_equals_running_it_whole(server, tmp_path):
         ({"env_args": {"max_steps": 9}}, "env.arguments.max_steps: unset -> 9"),
         ({"env_args": {"data": {"t0": 0, "t1": 7, "t2": 2, "t3": 3}}}, "task t1: data"),
         ({"model": Model(ScriptedModel("9"), temperature=1)}, "agent.model.temperature: unset -> 1"),
-        ({"arms": {"reflexion": Arm(reflector_prompt="{task}"), "retry": Arm()}}, "reflector.prompt_hash"),
+        ({"arms": {"reflexion": Arm(reflector_prompt="{task}"), "retry": Arm()}}, "reflector.arguments.prompt: unset"),
     ],
 )
 def test_any_other_change_is_refused_with_a_diff(tmp_path, change, line):
@@ -179,6 +179,29 @@ def test_changed_instructions_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("tests.toys.GuessEnv.instructions", "Say 0.")
     with pytest.raises(RunFolderError, match="instructions"):
         run_guess(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "part", "arm", "env"),
+    [
+        ("strategies.reflector.GENERAL_PROMPT", "reflector's prompt", "reflexion", "tests.toys:GuessEnv"),
+        ("strategies.playbook.Playbook.prompt", "strategy's prompt", "playbook", "tests.toys:GuessEnv"),
+        ("envs.alfworld.env.AlfWorldEnv.instructions", "env's prompt", "retry", "alfworld"),
+    ],
+)
+def test_a_changed_built_in_prompt_is_named_like_edited_code(tmp_path, monkeypatch, prompt, part, arm, env):
+    def run(repeats):
+        arguments = {"split": "sample", "max_steps": 1} if env == "alfworld" else {}
+        settings = {"env_args": arguments, "arms": [arm], "limit": 1, "max_trials": 2, "out": tmp_path}
+        return evaluate(env, model=ScriptedModel("KEEP"), repeats=repeats, **settings)
+
+    before = list(run(1).trials)
+    wording = property(lambda self: "New.", lambda self, text: None) if env == "alfworld" else "New. {transcript}"
+    monkeypatch.setattr(f"reflexion_gym.{prompt}", wording)
+    with pytest.warns(ReflexionWarning, match=f"The {part} changed after 2 trials"):
+        after = run(2)
+    assert list(after.trials)[:2] == before and len(after.trials) == 4
+    assert f"The {part} changed after 2 trials" in str(after.summary())
 
 
 def test_a_shared_cache_serves_another_run_but_no_other_repeat_or_trial(tmp_path):

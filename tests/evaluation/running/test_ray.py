@@ -90,12 +90,6 @@ def test_streams_are_the_same_as_on_one_thread(server, model, tmp_path, seed, ba
     assert (streaming.whole(run), run.errors, len(server.requests)) == (streaming.whole(expected), [], 2 * calls)
 
 
-def test_remote_workers_use_the_runs_version_of_the_prompts(server, model, tmp_path):
-    run_guess(tmp_path, model=model, executor="ray", prompt_version=1, workers=1)
-    asked = [request["messages"][0]["content"] for request in server.requests]
-    assert {"The attempt is over" in text for text in asked if "Write the note" in text} == {False}
-
-
 def test_learn_on_ray_gives_the_skill_that_threads_give(cluster, tmp_path):
     settings = {"arms": ["insights+examples"], "limit": 8}
     on_ray = learn_codes(tmp_path / "ray", executor="ray", **settings).summary()

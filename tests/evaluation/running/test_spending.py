@@ -14,15 +14,17 @@ import pytest
 from benchmarks.chat_server import Response, completion, error
 from reflexion_gym import (
     FatalModelError,
-    Lessons,
     Model,
     ModelError,
     ReflexionWarning,
     Reply,
+    Skill,
     Usage,
     evaluate,
     load_run,
 )
+from reflexion_gym.strategies.skills.content import Source
+from reflexion_gym.strategies.skills.skill import with_history
 from tests.conftest import command
 from tests.toys import GuessEnv, run_guess
 
@@ -225,7 +227,11 @@ def test_resuming_a_finished_run_costs_nothing_if_the_env_uses_a_model(where, se
 
     for _ in range(2):
         server.requests.clear()
-        options = {"agent": lambda *_: "0", "arms": ["retry"], "lessons": Lessons(["A tip."])}
+        options = {
+            "agent": lambda *_: "0",
+            "arms": ["retry"],
+            "skill": with_history(Skill("A tip."), sources={"a": Source("x", "y")}),
+        }
         assert evaluate(Talking, out=tmp_path, **options).summary()["finished"]
     assert not server.requests
 

@@ -24,6 +24,7 @@ from reflexion_gym import (
     RunFolderError,
     ScriptedModel,
     ServiceError,
+    Strategy,
     Usage,
     Verdict,
     evaluate,
@@ -222,12 +223,22 @@ def opening_with(ask):
     return lambda: Asking(50)
 
 
+def recalling_with(ask):
+    class Asking(Strategy):
+        scope = "none"
+
+        def recall(self, opening, past):
+            return ask().text
+
+    return Asking()
+
+
 SPENDERS = {
     "check": lambda ask: {"env": graded_by(ask)},
     "a thread of the check": lambda ask: {"env": graded_by(lambda: in_a_thread(ask))},
     "reset": lambda ask: {"env": opening_with(ask)},
     "success": lambda ask: {"success": lambda observation, reward, info: not ask()},
-    "lessons": lambda ask: {"lessons": types.SimpleNamespace(recall=lambda text: [ask().text])},
+    "a recall": lambda ask: {"arms": [recalling_with(ask)]},
     "a thread of the agent": lambda ask: {"agent": lambda observation, info: in_a_thread(ask).text},
     "a model's own calls": lambda ask: {"agent": "react", "model": lambda messages: ask() and ask()},
     "an agent that reports less": lambda ask: {"agent": lambda *_: Reply(ask().text, usage=Usage(1, 1, 0.0))},

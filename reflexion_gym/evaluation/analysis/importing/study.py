@@ -93,7 +93,6 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
             strategy="unknown",
             window=None,
             measure=measure,
-            lessons=None,
             max_trials=limits[arm],
             baseline=None if arm == baseline else baseline,
         )

@@ -1,23 +1,20 @@
-"""The lessons file: a Markdown list that people read and edit."""
+"""Reading a lessons file, the Markdown list that release 0.1 wrote, as a skill. docs/run-format.md describes it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from reflexion_gym.core.errors import DataError
-from reflexion_gym.plumbing.files.text import read_text
-from reflexion_gym.strategies.lessons.items import Lesson, Origin
+from reflexion_gym.core.errors import DataError, require_count
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.strategies.skills.content import SkillContent, Source
+from reflexion_gym.strategies.skills.pool import ExamplePool
 
 FORMAT = 1
-MAX_BYTES = 4 << 20
-USUAL_COUNT = 3
-_HEADER = f"""\
-# Lessons (format {FORMAT})
-
-<!-- Edit, reorder, delete or add items. Only an item's own text is shown to the agent. -->
-"""
+_USUAL_COUNT = 3
+_HEADING = "Lessons from other tasks:"
 _VERSION = re.compile(r"[# ]*lessons\W+format\W+(\d{1,9})\b", re.IGNORECASE)
 _COUNT = re.compile(r"^\s*<!--\s*count:\s*(\d{1,9})\s*-->", re.IGNORECASE | re.MULTILINE)
 _BULLET = r"(?:[-*+\u2022\u2013\u2014]|\d{1,4}[.)])"
@@ -28,33 +25,40 @@ _FIELD = re.compile(rf"(?:{_BULLET}\s+)?(from|about)\s*:\s*(.*)", re.IGNORECASE)
 _ORIGIN_NOTE = re.compile(r" \((fixed|not fixed)(?:, ([0-9a-f]{8}))?\)\Z", re.IGNORECASE)
 
 
-def as_text(lessons: Iterable[Lesson], count: int) -> str:
-    """Returns the content of the file."""
-    items = []
-    for lesson in lessons:
-        lines = [f"- {_one_line(lesson.text)}"]
-        for origin in lesson.origins:
-            outcome = "fixed" if origin.fixed else "not fixed"
-            remark = f"{outcome}, {origin.digest}" if origin.digest else outcome
-            lines.append(f"  - from: {_one_line(origin.task_id)} ({remark})")
-        if lesson.about:
-            lines.append(f"  - about: {_one_line(lesson.about)}")
-        items.append("\n".join(lines) + "\n")
-    shown = "" if count == USUAL_COUNT else f"<!-- count: {count} -->\n"
-    return "\n".join([_HEADER + shown, *items])
+class _Lesson(NamedTuple):
+    """`about` holds further words by which the lesson is recalled, and is not shown."""
+
+    text: str
+    sources: tuple[Source, ...] = ()
+    about: str = ""
 
 
-def read_count(path: Path) -> int:
-    """Returns how many of the file's lessons a task is shown."""
-    stated = _COUNT.search(read_text(path, max_bytes=MAX_BYTES))
-    return int(stated[1]) if stated else USUAL_COUNT
+def is_a_lessons_file(markdown: str) -> bool:
+    """Returns whether the text has the title, the count or a `from:` line of such a file."""
+    lines = [line.strip() for line in markdown.split("\n")]
+    has_a_source = any(_FIELD.fullmatch(line) and _ORIGIN_NOTE.search(line) for line in lines)
+    return has_a_source or any(map(_VERSION.match, lines)) or bool(_COUNT.search(markdown))
 
 
-def read_lessons(path: Path) -> list[Lesson]:
-    """Returns the lessons of a file, which a person may have edited."""
-    lessons: list[Lesson] = []
+def read_lessons(markdown: str, path: Path) -> SkillContent:
+    """Returns a skill that shows each task the few lessons that are closest to it."""
+    lessons, stated = _lessons_in(markdown, path), _COUNT.search(markdown)
+    # Of equally close examples a pool takes the latest, and here the first lessons are the best.
+    examples = [(f"{each.text} {each.about}".strip(), f"- {each.text}", map(_id_of, each.sources)) for each in lessons]
+    count = require_count(f"The count in {path}", int(stated[1])) if stated else _USUAL_COUNT
+    sources = {_id_of(source): source for lesson in lessons for source in lesson.sources}
+    return SkillContent("", pools=[ExamplePool(reversed(examples), count=count, heading=_HEADING)], sources=sources)
+
+
+def _id_of(source: Source) -> str:
+    """The file names tasks and no trials, so this stands in for a trial's id."""
+    return text_hash(repr(tuple(source)))
+
+
+def _lessons_in(markdown: str, path: Path) -> list[_Lesson]:
+    lessons: list[_Lesson] = []
     margin = 0  # of the items' bullets
-    for place, line, indent in _lines(path):
+    for place, line, indent in _lines(markdown, path):
         item, field = _ITEM.fullmatch(line), _FIELD.fullmatch(line)
         nested = indent > margin + 1
         if field and (not item or (nested and (lessons or _ORIGIN_NOTE.search(line)))):
@@ -62,7 +66,7 @@ def read_lessons(path: Path) -> list[Lesson]:
                 raise DataError(f'{place}, has no lesson above it. Begin the lesson with "- ".')
             lessons[-1] = _with_field(lessons[-1], field[1].lower(), field[2])
         elif item and not (nested and lessons):
-            lessons.append(Lesson(item[1]))
+            lessons.append(_Lesson(item[1]))
             margin = indent
         elif lessons and indent > margin:
             lessons[-1] = lessons[-1]._replace(text=f"{lessons[-1].text} {line}".strip())
@@ -76,10 +80,10 @@ def read_lessons(path: Path) -> list[Lesson]:
     return lessons
 
 
-def _lines(path: Path) -> Iterator[tuple[str, str, int]]:
+def _lines(markdown: str, path: Path) -> Iterator[tuple[str, str, int]]:
     """Yields each line with its place and indent. Remarks are left out, and so is all of an item behind a `#`."""
     hidden_beyond = None
-    for number, raw in enumerate(read_text(path, max_bytes=MAX_BYTES).expandtabs(4).split("\n"), 1):
+    for number, raw in enumerate(markdown.expandtabs(4).split("\n"), 1):
         line, indent = raw.strip().strip("\ufeff"), len(raw) - len(raw.lstrip())
         if (version := _VERSION.match(line)) and int(version[1]) > FORMAT:
             raise DataError(
@@ -92,15 +96,11 @@ def _lines(path: Path) -> Iterator[tuple[str, str, int]]:
             yield f"{path}, line {number}", line, indent
 
 
-def _with_field(lesson: Lesson, name: str, value: str) -> Lesson:
+def _with_field(lesson: _Lesson, name: str, value: str) -> _Lesson:
     if name == "about":
         return lesson._replace(about=f"{lesson.about} {value}".strip())
     note = _ORIGIN_NOTE.search(value)
-    origin = (
-        Origin(value[: note.start()], (note[2] or "").lower(), note[1].lower() == "fixed") if note else Origin(value)
-    )
-    return lesson._replace(origins=(*lesson.origins, origin))
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    source = Source(value, "")
+    if note:
+        source = Source(value[: note.start()], (note[2] or "").lower(), fixed=note[1].lower() == "fixed")
+    return lesson._replace(sources=(*lesson.sources, source))

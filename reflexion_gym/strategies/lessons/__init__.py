@@ -1,1 +1,0 @@
-"""Notes that carry to other tasks."""
