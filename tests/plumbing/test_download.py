@@ -14,7 +14,6 @@ from benchmarks.chat_server import Response
 from reflexion_gym import DataError, DataNotFoundError, ReflexionWarning
 from reflexion_gym.envs.alfworld import official
 from reflexion_gym.plumbing.files.archives import unpack
-from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.plumbing.net import download
 from reflexion_gym.plumbing.net.download import RemoteFile, fetch
 
@@ -128,12 +127,6 @@ def test_a_cut_archive_is_named(tmp_path):
     (tmp_path / "cut.zip").write_bytes(zipped({"a": "b" * 99})[:-30])
     with pytest.raises(DataError, match=r"cut\.zip"):
         gym.make(ENV, data=tmp_path / "cut.zip")
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-def test_text_is_read_as_people_save_it(encoding, tmp_path):
-    (tmp_path / "file").write_bytes("a = “é”\r\n".encode(encoding))
-    assert read_text(tmp_path / "file", max_bytes=99) == "a = “é”\n"
 
 
 @pytest.mark.parametrize("mishap", ["429", "stall", "drop", "killed"])

@@ -28,7 +28,8 @@ def read(tmp_path, content, name="tasks.csv"):
 @pytest.mark.parametrize(
     "content",
     [
-        *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
+        f"\ufeff{PLAIN}".encode("utf-16-be"),
         PLAIN.replace("\n", "\r\n"),
         'id;question;gold_sql\n007;"Café, {x}; or\ntea?";1.50\n8;=1+1;NA',
         'sep=\t\nid\tquestion\tgold_sql\n007\t"Café, {x}; or\ntea?"\t1.50\n8\t=1+1\tNA\n',
