@@ -191,13 +191,13 @@ def skill(
 @app.command("import")
 def import_store(
     store: Store,
-    file: Annotated[Path, typer.Argument(help="A JSONL file that store= wrote. It is left as it is.")],
+    file: Annotated[Path, typer.Argument(help="A JSONL store of version 0.1. It is left as it is.")],
     namespace: Namespace = _DEFAULT,
 ) -> None:
     """Move the trials and notes of a JSONL store into a database."""
-    from reflexion_gym.memory.importing import import_file
+    from reflexion_gym.memory.jsonl import import_file
 
-    trials, notes = import_file(file.expanduser(), _opened(store, may_be_new=True), namespace)
+    trials, notes = import_file(file.expanduser(), _opened(store, may_be_new=True)._database, namespace)
     print(
         f"{trials} trials and {notes} notes were added. Open the store with the strategy that the file was used with."
     )

@@ -47,4 +47,4 @@ def build_loop(
     bound = [BoundStrategy(strategy, reflecting, model, window) for strategy in strategies]
     spans_tasks = any(strategy.spans_tasks for strategy in bound)
     known = History(history, earlier, store, spans_tasks=spans_tasks, stream=stream)
-    return TrialLoop(bound, judging, rules, known, name_trial)
+    return TrialLoop(bound, judging, rules, known, name_trial, model)

@@ -3,36 +3,43 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 from reflexion_gym.core.episodic_memory import EpisodicMemory
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, logged, new_trial_id
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.loop.bound_strategy import BoundStrategy
+from reflexion_gym.strategies.past import Past
 
 
 class Store(Protocol):
-    """A log that outlasts the process."""
+    """Keeps trials and notes beyond the process. Strategies that read across tasks get their past from it."""
 
     @property
     def stream(self) -> str:
         """An id that is the same whenever this store is opened."""
 
     @property
-    def loaded(self) -> LogPrefix:
-        """All that it held when it was opened."""
-
-    @property
     def chains(self) -> Sequence[Sequence[LoggedTrial]]:
         """The chains of trials to go on with, at most one for a task."""
 
-    def add_trial(self, trial: Trial) -> LoggedTrial:
-        """Stores the trial, and returns it as the store's log holds it."""
+    def prepare_recall(self, strategies: Sequence[BoundStrategy], model: Any, *, blind: bool) -> None:
+        """Writes the notes across tasks that are due. `model` is the loop's."""
 
-    def write_note(self, subject: LoggedTrial, strategy: str, write: Callable[[], Note], *, is_shared: bool) -> Note:
-        """Returns the strategy's note on the trial, and stores it. Other callers may want one that `is_shared` too."""
+    def past(self, strategy: BoundStrategy, *, blind: bool) -> Past:
+        """Returns the trials of all tasks, as of the last `prepare_recall`."""
+
+    def add_trial(self, trial: Trial) -> LoggedTrial:
+        """Stores the trial, and returns it as it is kept."""
+
+    def add_note(self, note: Note) -> None:
+        """Stores a note that was written for a retry."""
+
+    def close(self) -> None:
+        """Lets go of its connections. A later call opens new ones."""
 
 
 class History:
@@ -53,10 +60,9 @@ class History:
         stream: str | None = None,
     ) -> None:
         self._given = tuple(given)
-        self._store = store
-        self._spans_tasks = spans_tasks
+        self.store = store
+        self._spans_tasks = spans_tasks and store is None
         self._lasting_stream = store.stream if store else stream
-        earlier = store.loaded if store else earlier
         self._earlier = [] if earlier is None else [earlier]
         self.rewind()
 
@@ -66,7 +72,7 @@ class History:
         self._new_chains = Counter[str | None]()  # by task, and under `None` for all tasks
         self._log = TrialLog()
         self.memory = EpisodicMemory()
-        for chain in self._store.chains if self._store else ():
+        for chain in self.store.chains if self.store else ():
             for entry in chain:
                 self.memory._add(entry)
         for trial in self._given:
@@ -91,14 +97,9 @@ class History:
 
     def add(self, trial: Trial) -> Trial:
         """Adds a judged trial to its task's chain, and returns it as it is kept."""
-        entry = self._store.add_trial(trial) if self._store else self._logged_next(trial)
+        entry = self.store.add_trial(trial) if self.store else self._logged_next(trial)
         self._append(entry)
         return entry.trial
-
-    def write_note(self, subject: LoggedTrial, strategy: str, write: Callable[[], Note], *, is_shared: bool) -> None:
-        subject.add_note(
-            self._store.write_note(subject, strategy, write, is_shared=is_shared) if self._store else write()
-        )
 
     def chain(self, task_id: str) -> Sequence[LoggedTrial]:
         """Returns the task's trials, oldest first."""

@@ -75,7 +75,9 @@ class TrialLoop:
         rules: Rules,
         history: History,
         name_trial: TrialNamer | None,
+        model: Any,
     ) -> None:
+        self._model = model
         self._strategies = strategies
         self._rules = rules
         self._name_trial = name_trial
@@ -116,8 +118,14 @@ class TrialLoop:
 
     def write_notes(self, task_id: str | None) -> None:
         """Writes and keeps the notes that are due."""
+        store = self.history.store
         for due in self.notes_due(task_id):
-            self.history.write_note(due.subject, due.strategy.name, due.written, is_shared=due.strategy.spans_tasks)
+            note = due.written()
+            if store:
+                store.add_note(note)
+            due.subject.add_note(note)
+        if store:
+            store.prepare_recall(self._strategies, self._model, blind=not self.evaluator.sees_truth)
 
     def begin(
         self,
@@ -206,6 +214,8 @@ class TrialLoop:
         return [TrialLog(self.history.chain(task_id)).so_far()] if strategy.scope == "task" else []
 
     def _past(self, strategy: BoundStrategy, task_id: str, prefixes: Sequence[LogPrefix]) -> Past:
+        if self.history.store and strategy.spans_tasks:
+            return self.history.store.past(strategy, blind=not self.evaluator.sees_truth)
         stream = self.history.stream if strategy.spans_tasks else self.history.stream_of_task(task_id)
         return Past(prefixes, strategy.name, blind=not self.evaluator.sees_truth, stream=stream)
 

@@ -133,6 +133,23 @@ def add_to_what_is_due(
             )
 
 
+def note_the_latest(db: Connection, namespace: str, strategy: str, count: int) -> bool:
+    """Makes the strategy's notes due on the latest trials. Returns whether it is new here, and there are older ones."""
+    values = {"namespace": namespace, "name": strategy, "count": count}
+    is_new = not db.first(
+        "SELECT 1 FROM memory_entries WHERE namespace = :namespace AND strategy = :name LIMIT 1", **values
+    )
+    latest = "SELECT * FROM memory_trials WHERE namespace = :namespace ORDER BY number DESC LIMIT"
+    db.run(
+        f"""INSERT INTO memory_entries (trial, strategy, namespace, number, state)
+        SELECT id, CAST(:name AS TEXT), namespace, number, CAST(:due AS TEXT) FROM ({latest} :count) AS latest
+        WHERE passed IS NOT NULL ON CONFLICT DO NOTHING""",
+        **values,
+        due=DUE,
+    )
+    return is_new and bool(db.first(f"{latest} 1 OFFSET :count", **values))
+
+
 def summary(db: Connection, key: str | None) -> MemorySummary:
     here = "namespace = :key" if key else "1 = 1"
     strata: dict[float, list[Group]] = {}

@@ -119,7 +119,8 @@ def said_by_others(body: str, verdict: str | None) -> list[str]:
     """Returns all that a stored trial's user and tools wrote."""
     fields = json.loads(body)
     feedback = json.loads(verdict)["feedback"] if verdict else ""
-    return [fields["observation"], *(step["observation"] for step in fields["steps"]), feedback]
+    steps = (step[name] or "" for step in fields["steps"] for name in ("observation", "feedback"))
+    return [fields["observation"], *steps, feedback]
 
 
 def _said_in(step: dict[str, Any]) -> str:

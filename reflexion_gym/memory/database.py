@@ -10,6 +10,7 @@ import re
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,14 @@ _CONNECT_SECONDS = 10
 _PAUSE_SECONDS = 0.02
 _MIGRATION_LOCK = 0x5265666C6578  # any number that no other program takes
 _PASSWORD = re.compile(r"://[^:/]*:(.*)@|password=([^&]*)")
+
+
+class NotADatabase(DataError):
+    """The file at `path` holds something else."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is no SQLite file. Give the path of a store, or of a new file.")
+        self.path = path
 
 
 class Connection:
@@ -115,6 +124,9 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Database, (self._url.database if self._is_sqlite else self._url.render_as_string(hide_password=False),)
+
     def _connect(self) -> None:
         self._process, self._turn = os.getpid(), threading.Lock()
         options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True}
@@ -124,6 +136,7 @@ class Database:
             options |= {"connect_args": {"connect_timeout": _CONNECT_SECONDS}, "pool_pre_ping": True}
             options |= {"pool_timeout": _PATIENCE_SECONDS}
         self._engine = sqlalchemy.create_engine(self._url, **options)
+        weakref.finalize(self, _close_in, self._process, self._engine)
         if self._is_sqlite:
             sqlalchemy.event.listen(self._engine, "connect", _set_up_sqlite)
 
@@ -163,6 +176,11 @@ class Database:
         return redact(text)
 
 
+def _close_in(process: int, engine: sqlalchemy.Engine) -> None:
+    """Closes the connections of a store that nobody closed. SQLite then moves its log into the file."""
+    engine.dispose(close=process == os.getpid())
+
+
 def _url_of(location: str) -> sqlalchemy.URL:
     if not is_a_url(location):
         return sqlalchemy.URL.create("sqlite", database=str(_sqlite_file(location)))
@@ -181,20 +199,32 @@ def _url_of(location: str) -> sqlalchemy.URL:
     raise ConfigError("The URL must be postgresql://USER:PASSWORD@HOST/DATABASE, with %40 for an @ in the password.")
 
 
+def holds_other_data(path: Path) -> bool:
+    """Returns whether the file exists and is no SQLite database."""
+    try:
+        if path.is_file():
+            # Not by opening it here: closing any descriptor of a file drops the locks that SQLite holds on it.
+            _ask_sqlite(path)
+    except sqlite3.DatabaseError as error:
+        return not isinstance(error, sqlite3.OperationalError)
+    return False
+
+
 def _sqlite_file(location: str) -> Path:
     path = Path(location).expanduser().resolve()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        # Not by opening it here: closing any descriptor of a file drops the locks that SQLite holds on it.
-        with contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as connection:
-            connection.execute("PRAGMA schema_version")
+        _ask_sqlite(path)
     except (OSError, sqlite3.OperationalError) as error:
         raise DataError(f"Cannot use {path} as a memory store ({error}). Give a file that can be written.") from None
     except sqlite3.DatabaseError:
-        raise DataError(
-            f"{path} is no SQLite file. If store= wrote it, move it into one with `reflexion-gym memory import`."
-        ) from None
+        raise NotADatabase(path) from None
     return path
+
+
+def _ask_sqlite(path: Path) -> None:
+    with contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as connection:
+        connection.execute("PRAGMA schema_version")
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, record: object) -> None:

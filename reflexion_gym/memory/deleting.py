@@ -107,7 +107,7 @@ def forget_namespace(db: Connection, namespace: Namespace) -> int:
         count += 1
     for table in ("trials", "entries", "folds", "bans", "tallies"):
         db.run(f"DELETE FROM memory_{table} WHERE namespace = :id", id=namespace.id)
-    db.run("UPDATE memory_namespaces SET name = NULL, tokens = 0 WHERE id = :id", id=namespace.id)
+    db.run("UPDATE memory_namespaces SET name = NULL, stream = NULL, tokens = 0 WHERE id = :id", id=namespace.id)
     _count_a_deletion(db, namespace)
     return count
 
@@ -120,14 +120,14 @@ def withdraw_entries(db: Connection, namespace: str, trial_id: str) -> None:
     _drop_entries(db, namespace, "trial = :trial AND state <> :rejected", trial=trial_id, rejected=REJECTED)
 
 
-def retire_example(db: Connection, namespace: str, trial_id: str, number: int) -> None:
-    """Keeps a trial from being shown to others. Once text is struck out of an answer, it is no longer right."""
+def retire(db: Connection, namespace: str, trial_id: str, number: int, strategy: str = WITHOUT_NOTES) -> None:
+    """Keeps a trial out of a strategy's past for good. By default it is no longer shown as an example."""
     db.run(
         """INSERT INTO memory_entries (trial, strategy, namespace, number, state)
         VALUES (:trial, :strategy, :namespace, :number, :state)
         ON CONFLICT (trial, strategy) DO UPDATE SET state = :state, place = NULL""",
         trial=trial_id,
-        strategy=WITHOUT_NOTES,
+        strategy=strategy,
         namespace=namespace,
         number=number,
         state=REJECTED,
@@ -228,7 +228,7 @@ def _scrub(db: Connection, namespace: Namespace, sources: set[str], passages: Pa
         body = passages.out_of_trial(row.body)
         if body != row.body:
             tainted.add(row.id)
-            retire_example(db, namespace.id, row.id, row.number)
+            retire(db, namespace.id, row.id, row.number)  # With text struck out, its answer is no longer right.
         if recalls or body != row.body:
             changed.append({"id": row.id, "body": body, "when": namespace.deletions + 1})
     db.run_for_each("UPDATE memory_trials SET body = :body, recalls = '[]', scrubbed = :when WHERE id = :id", changed)
@@ -245,7 +245,7 @@ def _scrub(db: Connection, namespace: Namespace, sources: set[str], passages: Pa
 
 def _may_have_seen(recalls: Sequence[Recall], was_scrubbed: bool, trials: set[str]) -> bool:
     """A memory that does not name its origins, or that an earlier deletion has cleared, may have held anything."""
-    items = [item for recall in recalls for item in recall.items or [("", ())]]
+    items = [item for recall in recalls if recall.memory or recall.note for item in recall.items or [("", ())]]
     return bool(was_scrubbed) or any(not origins or not trials.isdisjoint(origins) for _, origins in items)
 
 

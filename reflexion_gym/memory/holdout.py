@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.naming import text_hash
@@ -27,6 +28,9 @@ class Holdout:
         return (
             self.share > 0 and int(text_hash(f"holdout/{self._seed}/{self._next_number()}"), 16) < self.share * 16**16
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Holdout, (self._database, self.share, self._seed)
 
     def _next_number(self) -> int:
         with self._lock:

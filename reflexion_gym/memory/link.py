@@ -1,55 +1,162 @@
-"""`StoreLink`: a `MemoryStore` behind `store=`."""
+"""`StoreLink`: a `MemoryStore` behind the `store=` of a wrapper or of `reflect_and_retry`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import os
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.log import LoggedTrial, Note, TrialLog
-from reflexion_gym.core.naming import text_hash
-from reflexion_gym.core.trial import Trial, blinded
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning
+from reflexion_gym.core.log import LoggedTrial, Note, new_trial_id
+from reflexion_gym.core.secrets import redact
+from reflexion_gym.core.trial import Trial, changed
+from reflexion_gym.loop.bound_strategy import BoundStrategy
+from reflexion_gym.memory import chains, control, recording
 from reflexion_gym.memory.items import Recalled
-from reflexion_gym.memory.rows import namespace_id
-from reflexion_gym.memory.store import DEFAULT_NAMESPACE, MemoryStore
+from reflexion_gym.memory.noting import Limits, NoteWriter
+from reflexion_gym.memory.past import StoredPast, stream_of
+from reflexion_gym.memory.rows import DEFAULT_NAMESPACE, namespace_id
+from reflexion_gym.memory.store import MemoryStore
+from reflexion_gym.plumbing.files.locations import is_a_url
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.strategy import Recollection, Strategy, spans_tasks
+from reflexion_gym.strategies.strategy import Recollection, Strategy, spans_tasks, writes_notes
+
+_MOST_NOTES_UNASKED = 200  # that one trial may have to wait for, and to pay for
+_TOO_MANY_NOTES = (
+    "The strategy {} is new to this store, and gets notes only on its latest {} trials. For more, run "
+    "`reflexion-gym memory write-notes --backlog N`."
+)
 
 
-class StoreLink(Strategy):
-    """To a loop it is both a strategy, which recalls from the store, and the store to which judged trials go."""
+class StoreLink:
+    """What one loop reads from a store's namespace and writes to it.
+
+    Strategies that read across tasks belong to the store. A path opens a store that has those of the loop, which
+    then runs them as it would without a store. A `MemoryStore` has its own, and `_StoresMemory` asks it to recall.
+
+    Args:
+        store: A `MemoryStore`, or the path of one.
+        namespace: The store's namespace, or `None` for the default.
+        strategies: The strategies that the user gave the wrapper.
+        content_of: Tells the env's tasks from others of the same id. Without it, no earlier chain is continued.
+    """
+
+    def __init__(
+        self,
+        store: object,
+        namespace: str | None,
+        strategies: Sequence[Strategy],
+        content_of: chains.TaskContent | None,
+    ) -> None:
+        across = [each for each in strategies if spans_tasks(each)]
+        self._namespace = DEFAULT_NAMESPACE if namespace is None else namespace
+        self._key = namespace_id(self._namespace)
+        self._content_of = content_of
+        if isinstance(store, MemoryStore):
+            if others := {each.name for each in across} - {each.name for each in store._strategies}:
+                raise ConfigError(f"With a MemoryStore, give the strategy {others.pop()} to the store, as strategy=.")
+            self._store = store
+            self._memory: _StoresMemory | None = _StoresMemory(store, self._namespace)
+            self.strategies = [self._memory, *(each for each in strategies if not spans_tasks(each))]
+        else:
+            self._store, self._memory = _opened(store, across), None
+            self.strategies = list(strategies)
+            self._catch_up([each.name for each in across if writes_notes(each)])
+        self._database = self._store._database
+        self._now = self._store._namespace(self._key)  # as it was when the running trial began
+        self._stores_writers: Sequence[BoundStrategy] | None = None
+        self.stream = stream_of(self._database, self._now)
+        with self._database.reading() as db:
+            self.chains = list(chains.latest_chains(db, self._key, content_of)) if content_of else []
+
+    def past(self, strategy: BoundStrategy, *, blind: bool) -> Past:
+        return StoredPast(self._database, self._now, strategy, "", blind=blind)
+
+    def prepare_recall(self, strategies: Sequence[BoundStrategy], model: Any, *, blind: bool) -> None:
+        """Writes the notes across tasks that are due. One that fails stays due, and the trial goes on without it."""
+        writers = self._writers_of_the_store(model) if self._memory else strategies
+        by_name = {each.name: each for each in writers if each.spans_tasks and each.writes_notes}
+        writer = NoteWriter(self._database, by_name, self._key, self._store._review, blind=blind or bool(self._memory))
+        try:
+            if writer.count_due():
+                writer.write(Limits(_MOST_NOTES_UNASKED), most_failures=1)
+            error = writer.last_error
+        except Exception as raised:  # noqa: BLE001
+            error = raised
+        if error is not None:
+            message = f"A note for later tasks could not be written, so this trial goes on without it: {error}"
+            warnings.warn(redact(message), ReflexionWarning, stacklevel=1)
+        self._now = self._store._namespace(self._key)
+
+    def add_trial(self, trial: Trial) -> LoggedTrial:
+        if self._has_trial(trial.id):  # A wrapper was copied in the middle of this trial.
+            trial = replace(trial, id=new_trial_id())
+        stored, recalls = trial, [each for each in trial.recalls if each.strategy != _StoresMemory.name]
+        if trial.parent and not self._has_trial(trial.parent):  # What was deleted must not come back with its retry.
+            stored, recalls = changed(trial, reflections=(), recalls=(), memory=""), []
+        given = recording.Circumstances(self._namespace, self._store._noted_by(), deletions=self._now.deletions)
+        if self._memory:
+            recalled = self._memory.latest[trial.task_id]
+            given, recalls = self._store._circumstances(recalled, trial), [*recalled.recalls, *recalls]
+        key = chains.task_key(trial.task_id, self._content_of(trial.task_id) if self._content_of else None)
+        self._store._add(stored, recalls, given._replace(task_key=key))
+        return LoggedTrial(trial)
+
+    def add_note(self, note: Note) -> None:
+        with self._database.writing() as db:
+            recording.add_note(db, note)
+
+    def close(self) -> None:
+        """Closes the connections of a store that it opened itself."""
+        if self._memory is None:
+            self._store.close()
+
+    def _has_trial(self, trial_id: str) -> bool:
+        with self._database.reading() as db:
+            return bool(db.first("SELECT 1 FROM memory_trials WHERE id = :id", id=trial_id))
+
+    def _catch_up(self, strategies: Sequence[str]) -> None:
+        """Makes notes due on the latest trials, for strategies that those were recorded without."""
+        for name in strategies:
+            with self._store._database.writing() as db:
+                has_left_some = control.note_the_latest(db, self._key, name, _MOST_NOTES_UNASKED)
+            if has_left_some:
+                warnings.warn(_TOO_MANY_NOTES.format(name, _MOST_NOTES_UNASKED), ReflexionWarning, stacklevel=1)
+
+    def _writers_of_the_store(self, model: Any) -> Sequence[BoundStrategy]:
+        if self._stores_writers is None:
+            self._stores_writers = []
+            with contextlib.suppress(ConfigError):  # Without any model, the notes are left to `write_notes`.
+                self._stores_writers = list(self._store._writers(None, fallback_model=model).values())
+        return self._stores_writers
+
+
+class _StoresMemory(Strategy):
+    """Tells a trial what a `MemoryStore` recalls by its own strategies, with its holdout and its marks."""
 
     name = "store"
     scope = "none"
     uses_model = False
-    chains: Sequence[Sequence[LoggedTrial]] = ()
 
-    def __init__(self, store: MemoryStore, namespace: str | None) -> None:
+    def __init__(self, store: MemoryStore, namespace: str) -> None:
         self._store = store
-        self._namespace = DEFAULT_NAMESPACE if namespace is None else namespace
-        self._latest: dict[str, Recalled] = {}  # by task, while its chain goes on. The loop's copy of us shares it.
-        self.stream = text_hash(f"{store._database.id}/{namespace_id(self._namespace)}")
-        self.loaded = TrialLog().so_far()
-
-    def with_own(self, strategies: Sequence[Strategy]) -> list[Strategy]:
-        """Returns the loop's strategies. What reads across tasks is the store's to run."""
-        across = [each.name for each in strategies if spans_tasks(each)]
-        if others := set(across) - {each.name for each in self._store._strategies}:
-            raise ConfigError(f"With a MemoryStore, give the strategy {others.pop()} to the store, as its strategy=.")
-        return [self, *(each for each in strategies if not spans_tasks(each))]
+        self._namespace = namespace
+        self.latest: dict[str, Recalled] = {}  # by task. The loop's copy of this strategy shares it.
 
     def recall(self, opening: Trial, past: Past) -> str:
-        earlier = self._latest.get(opening.task_id) if opening.number > 1 else None
+        earlier = self.latest.get(opening.task_id) if opening.number > 1 else None
         recalled = self._store._recall(opening.observation, self._namespace, earlier.held_out if earlier else None)
-        self._latest[opening.task_id] = recalled
+        self.latest[opening.task_id] = recalled
         text = recalled.text.strip()
         return Recollection(text, items=[(item.text, item.origins) for item in recalled.items if item.text in text])
 
-    def add_trial(self, trial: Trial) -> LoggedTrial:
-        recalled = self._latest[trial.task_id]
-        self._store._add(recalled, replace(blinded(trial), reflections=()))
-        self._latest[trial.task_id] = replace(recalled, text="", items=(), recalls=())
-        return LoggedTrial(trial)
 
-    def write_note(self, subject: LoggedTrial, strategy: str, write: Callable[[], Note], *, is_shared: bool) -> Note:
-        return write()
+def _opened(path: object, strategies: Sequence[Strategy]) -> MemoryStore:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise ConfigError(f'store must be a MemoryStore or a file, such as "memory.db", not {path!r:.80}.')
+    if is_a_url(os.fspath(path)):  # A wrapper's arguments are shown in its spec, and a URL may hold a password.
+        raise ConfigError("store takes a file, and this is a URL. For a database, pass MemoryStore(URL).")
+    return MemoryStore(path, strategy=strategies)

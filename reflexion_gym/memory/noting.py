@@ -51,30 +51,42 @@ class Limits(NamedTuple):
 
 class NoteWriter:
     def __init__(
-        self, database: Database, strategies: Mapping[str, BoundStrategy], namespace: str | None, review: bool
+        self,
+        database: Database,
+        strategies: Mapping[str, BoundStrategy],
+        namespace: str | None,
+        review: bool,
+        *,
+        blind: bool = True,
     ) -> None:
         self._database = database
         self._strategies = strategies
         self._review = review
+        self._blind = blind
+        self.last_error: BaseException | None = None  # of a note that failed
         self._claim = new_trial_id()
         self._held: dict[str, str] | None = None  # the entry that it is writing
         self._spent: list[Usage | None] = []
         self._due = "state = :due AND strategy = :strategy" + (" AND namespace = :namespace" if namespace else "")
         self._values = {"due": DUE, "namespace": namespace}
 
-    def write(self, limits: Limits) -> NotesWritten:
+    def write(self, limits: Limits, most_failures: int = _MOST_FAILURES_RUNNING) -> NotesWritten:
+        """Writes notes until a limit is reached, or so many have failed in a row."""
         written = failed = running = 0
         with self._renewing_claims():
-            while running < _MOST_FAILURES_RUNNING and written != limits.notes and not self._has_spent(limits):
+            while running < most_failures and written != limits.notes and not self._has_spent(limits):
                 if (entry := self._claimed()) is None:
                     break
                 outcome = self._write_one(entry)
                 written, failed = written + (outcome is True), failed + (outcome is False)
                 running = running + 1 if outcome is False else 0
+        due = self.count_due()
+        return NotesWritten(written, failed, due, total_usage(self._spent), bool(due) and self._has_spent(limits))
+
+    def count_due(self) -> int:
         with self._database.reading() as db:
             sql = f"SELECT COUNT(*) FROM memory_entries WHERE {self._due}"
-            due = sum(db.first(sql, **self._values, strategy=name)[0] for name in self._strategies)
-        return NotesWritten(written, failed, due, total_usage(self._spent), bool(due) and self._has_spent(limits))
+            return sum(db.first(sql, **self._values, strategy=name)[0] for name in self._strategies)
 
     def _has_spent(self, limits: Limits) -> bool:
         usage = total_usage(self._spent)
@@ -114,18 +126,19 @@ class NoteWriter:
         if row is None:
             return None
         strategy, trial = self._strategies[entry.strategy], trial_in(row)
-        past = StoredPast(self._database, namespace, strategy, trial.observation)
+        past = StoredPast(self._database, namespace, strategy, trial.observation, blind=self._blind)
         context = current_context()
         meter, note = TallyingMeter(context.meter), None
         try:
             with at_work(CallContext(meter, context.pacer)):
-                note = strategy.note(LoggedTrial(trial).seen_by(strategy.name, blind=False), past)
+                note = strategy.note(LoggedTrial(trial).seen_by(strategy.name, self._blind), past)
         except BaseException as error:
             if not _is_this_notes_fault(error):
                 with contextlib.suppress(ServiceError), self._database.writing() as db:
                     self._release(db, entry)
                 raise
             self._keep_failure(entry, namespace, error)
+            self.last_error = error
             return False
         finally:
             reported = note.text.usage if note and isinstance(note.text, Reply) else None

@@ -33,15 +33,22 @@ def entries_of(strategy: BoundStrategy) -> str:
     return strategy.name if strategy.writes_notes else WITHOUT_NOTES
 
 
+def stream_of(database: Database, namespace: Namespace, task: str = "") -> str:
+    """Returns the `past.stream` of a namespace, or of one of its tasks."""
+    return (not task and namespace.stream) or text_hash(f"{database.id}/{namespace.id}/{task}")
+
+
 class StoredPast(Past):
     """The trials of a namespace that are ready for the strategy, in the order in which they became so.
 
     With scope `task` they are those of the same task's text. `read` collects the ids of those that it handed out.
     """
 
-    def __init__(self, database: Database, namespace: Namespace, strategy: BoundStrategy, task: str) -> None:
+    def __init__(
+        self, database: Database, namespace: Namespace, strategy: BoundStrategy, task: str, *, blind: bool = True
+    ) -> None:
         own_task = text_hash(task) if strategy.scope == "task" else ""
-        super().__init__([], strategy.name, blind=False, stream=text_hash(f"{database.id}/{namespace.id}/{own_task}"))
+        super().__init__([], strategy.name, blind, stream_of(database, namespace, own_task))
         self.read: set[str] = set()
         self._database = database
         self._namespace = namespace
@@ -60,11 +67,12 @@ class StoredPast(Past):
                 each for each in map(self._logged, self._likely_rows(text)) if not where or where(self._seen(each))
             )
             chosen = list(itertools.islice(wanted, max(_COMPARED, count)))[::-1]
-        in_memory = Past([TrialLog(chosen).so_far()], self._strategy, blind=False)
+        in_memory = Past([TrialLog(chosen).so_far()], self._strategy, self._blind)
         return list(map(self._handed_out, in_memory.similar(text, count, where=where, by=by)))
 
     def fold(self, step: Callable[[T, Trial], T], start: T) -> T:
-        key = None if self._is_one_task else folds.key_of(self._strategy, step, start)
+        reader = self._strategy if self._blind else f"{self._strategy}/truth"
+        key = None if self._is_one_task else folds.key_of(reader, step, start)
         folded = first = Folded(start)
         if key:
             with self._database.reading() as db:
@@ -155,7 +163,7 @@ class StoredPast(Past):
         return entry
 
     def _seen(self, entry: LoggedTrial) -> Trial:
-        return entry.seen_by(self._strategy, blind=False)
+        return entry.seen_by(self._strategy, self._blind)
 
     def _trial(self, row: Any) -> Trial:
         return self._handed_out(self._seen(self._logged(row)))

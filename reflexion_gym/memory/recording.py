@@ -7,14 +7,23 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from reflexion_gym.core.log import Note
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Recall, Trial, Verdict
 from reflexion_gym.core.trial_json import as_object
 from reflexion_gym.memory import terms
 from reflexion_gym.memory.copies import Passages, said_by_the_agent
 from reflexion_gym.memory.database import Connection
-from reflexion_gym.memory.deleting import retire_example, still_held, withdraw_entries
-from reflexion_gym.memory.rows import Namespace, body_of, in_batches, locked, namespace_id, recalls_as_json
+from reflexion_gym.memory.deleting import retire, still_held, withdraw_entries
+from reflexion_gym.memory.rows import (
+    Namespace,
+    body_of,
+    in_batches,
+    locked,
+    locked_trial,
+    namespace_id,
+    recalls_as_json,
+)
 from reflexion_gym.memory.schema import DUE, PENDING, READY, WITHOUT_NOTES
 
 
@@ -28,10 +37,11 @@ class Circumstances(NamedTuple):
     held_out: bool = False
     deletions: int | None = None  # in the namespace, when its memory was recalled
     created: float | None = None
+    task_key: str | None = None  # by which a new wrapper finds it
 
 
 def add_trial(db: Connection, trial: Trial, recalls: Sequence[Recall], given: Circumstances) -> bool:
-    """Stores the trial without its verdict. Returns false if it is there already."""
+    """Stores the trial, and its verdict if it has one. Returns false if it is there already."""
     namespace = locked(db, namespace_id(given.namespace))
     if db.first("SELECT 1 FROM memory_trials WHERE id = :id", id=trial.id):
         return False
@@ -40,7 +50,7 @@ def add_trial(db: Connection, trial: Trial, recalls: Sequence[Recall], given: Ci
         whole, body = body, _without_what_is_gone(db, namespace.id, body, recalls, given.deletions or 0)
         recalls, scrubbed = (), namespace.deletions
         if body != whole:
-            retire_example(db, namespace.id, trial.id, namespace.counter)
+            retire(db, namespace.id, trial.id, namespace.counter)
     parent = trial.parent and db.first("SELECT chain FROM memory_trials WHERE id = :id", id=trial.parent)
     db.run(
         "UPDATE memory_namespaces SET name = :name WHERE id = :id", name=json.dumps(given.namespace), id=namespace.id
@@ -48,9 +58,9 @@ def add_trial(db: Connection, trial: Trial, recalls: Sequence[Recall], given: Ci
     db.run(
         """INSERT INTO memory_trials
         (id, namespace, number, chain, task, created, needs_review, holdout, held_out, scrubbed, noted_by,
-        recalls, body)
+        task_key, recalls, body)
         VALUES (:id, :namespace, :number, :chain, :task, :created, :review, :holdout, :held_out, :scrubbed, :noted_by,
-        :recalls, :body)""",
+        :task_key, :recalls, :body)""",
         id=trial.id,
         namespace=namespace.id,
         number=namespace.counter,
@@ -62,11 +72,40 @@ def add_trial(db: Connection, trial: Trial, recalls: Sequence[Recall], given: Ci
         held_out=int(given.held_out),
         scrubbed=scrubbed,
         noted_by=json.dumps(given.noted_by),
+        task_key=given.task_key,
         recalls=recalls_as_json(recalls),
         body=body,
     )
     _tally(db, namespace.id, given.holdout, given.held_out, trials=1)
+    if trial.verdict and (found := locked_trial(db, trial.id)):
+        give_verdict(db, *found, trial.verdict)
     return True
+
+
+def add_note(db: Connection, note: Note) -> bool:
+    """Stores a note that a loop wrote itself. Returns false if its trial is gone, or has one of that strategy."""
+    if (found := locked_trial(db, note.trial_id)) is None:
+        return False
+    namespace, row = found
+    waits = bool(row.needs_review and note.text.strip())
+    return bool(
+        db.run(
+            """INSERT INTO memory_entries (trial, strategy, namespace, number, state, place, note, is_reflection)
+            VALUES (:trial, :strategy, :namespace, :number, :state, :place, :note, :reflection)
+            ON CONFLICT (trial, strategy) DO UPDATE
+            SET state = :state, place = :place, note = :note, is_reflection = :reflection, claim = NULL
+            WHERE memory_entries.state = :due""",
+            trial=row.id,
+            strategy=note.strategy,
+            namespace=namespace.id,
+            number=row.number,
+            state=PENDING if waits else READY,
+            place=None if waits else namespace.counter,
+            note=json.dumps(note.text),
+            reflection=int(note.is_reflection),
+            due=DUE,
+        )
+    )
 
 
 def give_verdict(db: Connection, namespace: Namespace, row: Any, verdict: Verdict) -> None:

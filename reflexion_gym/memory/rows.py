@@ -13,8 +13,10 @@ from reflexion_gym.core.trial import MemoryItem, Recall, Trial
 from reflexion_gym.core.trial_json import JsonObject, trial_fields, trial_to_json
 from reflexion_gym.memory.database import Connection
 
+DEFAULT_NAMESPACE = "default"
+
 _MOST_IN_A_LIST = 500  # Older SQLite takes 999 values in a statement.
-_STORED_APART = ("recalls", "verdict", "memory", "closing_notes")
+_STORED_APART = ("recalls", "verdict", "closing_notes")
 
 
 class Namespace(NamedTuple):
@@ -24,6 +26,7 @@ class Namespace(NamedTuple):
     counter: int = 0
     changes: int = 0
     deletions: int = 0
+    stream: str | None = None  # the `past.stream` that it had as a JSONL file
 
 
 def namespace_id(name: object) -> str:
@@ -33,7 +36,7 @@ def namespace_id(name: object) -> str:
 
 
 def namespace_now(db: Connection, key: str) -> Namespace:
-    row = db.first("SELECT id, counter, changes, deletions FROM memory_namespaces WHERE id = :id", id=key)
+    row = db.first("SELECT id, counter, changes, deletions, stream FROM memory_namespaces WHERE id = :id", id=key)
     return Namespace(*row) if row else Namespace(key)
 
 
@@ -63,26 +66,32 @@ def encodable(given_id: object) -> str:
 
 
 def body_of(trial: Trial) -> str:
+    """Returns the trial as JSON. Of its memory that has only what follows the recalls, which are stored apart."""
     fields = {name: value for name, value in trial_to_json(trial).items() if name not in _STORED_APART}
+    fields["memory"] = trial.memory.removeprefix(_joined(trial.recalls))
     return json.dumps(fields, default=json_stand_in)
 
 
 def recalls_as_json(recalls: Iterable[Recall]) -> str:
-    return json.dumps([[each.strategy, each.memory, each.items] for each in recalls if each.memory])
+    return json.dumps([[each.strategy, each.memory, each.items, each.note] for each in recalls])
 
 
 def recalls_in(stored: str) -> tuple[Recall, ...]:
     return tuple(
-        Recall(strategy, "", memory, tuple(MemoryItem(text, tuple(origins)) for text, origins in items))
-        for strategy, memory, items in json.loads(stored)
+        Recall(strategy, "".join(note), memory, tuple(MemoryItem(text, tuple(origins)) for text, origins in items))
+        for strategy, memory, items, *note in json.loads(stored)  # Format 1 kept no note here.
     )
 
 
 def trial_in(row: Any) -> Trial:
     fields: JsonObject = trial_fields(json.loads(row.body) | {"verdict": row.verdict and json.loads(row.verdict)})
     recalls = recalls_in(row.recalls)
-    fields |= {"recalls": recalls, "memory": "".join(f"{each.memory}\n\n" for each in recalls)}
+    fields |= {"recalls": recalls, "memory": _joined(recalls) + fields.get("memory", "")}
     return Trial(**fields)
+
+
+def _joined(recalls: Iterable[Recall]) -> str:
+    return "".join(f"{each.memory}\n\n" for each in recalls if each.memory)
 
 
 def in_batches(values: Iterable[Any]) -> Sequence[list[Any]]:

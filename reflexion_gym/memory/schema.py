@@ -36,6 +36,11 @@ MIGRATIONS = (
             PRIMARY KEY (namespace, holdout, held_out))""",
         "CREATE TABLE memory_store (format INTEGER NOT NULL, id TEXT NOT NULL, draws BIGINT NOT NULL, strategy TEXT)",
     ),
+    (
+        "ALTER TABLE memory_trials ADD task_key TEXT",
+        "CREATE INDEX memory_trials_by_key ON memory_trials (namespace, task_key, number) WHERE task_key IS NOT NULL",
+        "ALTER TABLE memory_namespaces ADD stream TEXT",
+    ),
 )
 
 # The states of an entry, which stands for one trial as one strategy reads it. Only a ready one has a place.

@@ -17,14 +17,14 @@ from reflexion_gym.core.naming import text_hash, time_now
 from reflexion_gym.core.trial import Recall, Trial, Verdict
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import Role, build_role
-from reflexion_gym.memory import control, recording
-from reflexion_gym.memory.database import Database
+from reflexion_gym.memory import control, jsonl, recording
+from reflexion_gym.memory.database import Database, NotADatabase
 from reflexion_gym.memory.evidence import MemorySummary
 from reflexion_gym.memory.holdout import Holdout, require_share
 from reflexion_gym.memory.items import Item, Recalled, item_of, marked_as_data
 from reflexion_gym.memory.noting import Limits, NotesWritten, NoteWriter
 from reflexion_gym.memory.past import StoredPast, entries_of
-from reflexion_gym.memory.rows import Namespace, locked_trial, namespace_id, namespace_now
+from reflexion_gym.memory.rows import DEFAULT_NAMESPACE, Namespace, locked_trial, namespace_id, namespace_now
 from reflexion_gym.memory.schema import PENDING, READY, SET_ASIDE
 from reflexion_gym.models.model import Model, ModelLike, as_model, has_no_price
 from reflexion_gym.plumbing.event_loop import in_thread
@@ -36,7 +36,6 @@ from reflexion_gym.strategies.skills.freezing import sources_of
 from reflexion_gym.strategies.skills.skill import Skill, combined
 from reflexion_gym.strategies.strategy import Strategy
 
-DEFAULT_NAMESPACE = "default"
 _USUAL_STRATEGY = "examples"
 
 
@@ -75,10 +74,10 @@ class MemoryStore:
         self._review, self._window = require_flag("review", review), require_count("window", window)
         share, seed = require_share(holdout), require_count("seed", seed, 0)
         self._model, self._reflector = model, reflector
-        self._database = Database(location)
+        self._database = _opened(location)
         self._holdout = Holdout(self._database, share, seed)
         self._strategies = self._last_used() if given is None else given
-        self._has_told_its_strategy = given is None
+        self._has_told_its_strategy = not given
         self._readers = [BoundStrategy(each, _NO_REFLECTOR, _NO_MODEL, self._window) for each in self._strategies]
 
     def recall(self, task: str | Chat, *, namespace: str = DEFAULT_NAMESPACE) -> Recalled:
@@ -93,7 +92,7 @@ class MemoryStore:
             replace(step, observation=step.observation.replace(recalled.text.strip(), "")) for step in steps_in(answer)
         ]
         trial = replace(_opening(recalled.task), steps=tuple(steps), id=recalled.trial_id, started=time_now())
-        self._add(recalled, trial)
+        self._add(trial, recalled.recalls, self._circumstances(recalled, trial))
         return trial.id
 
     def feedback(self, trial_id: str, passed: bool, text: str = "") -> None:
@@ -222,17 +221,18 @@ class MemoryStore:
             recalls.append(reader.recall(opening, past, ""))
         return tuple(recall for recall in recalls if recall.memory)
 
-    def _add(self, recalled: Recalled, trial: Trial) -> None:
-        """Stores the trial, with its verdict if it has one. Only a first attempt counts in the summary."""
-        noted_by = {each.name: each.scope for each in self._readers if each.writes_notes}
-        holdout = recalled.holdout if trial.number == 1 else None
-        given = recording.Circumstances(
-            recalled.namespace, noted_by, self._review, holdout, recalled.held_out, recalled.deletions
+    def _noted_by(self) -> dict[str, str]:
+        return {each.name: each.scope for each in self._readers if each.writes_notes}
+
+    def _circumstances(self, recalled: Recalled, trial: Trial) -> recording.Circumstances:
+        holdout = recalled.holdout if trial.number == 1 else None  # Only a first attempt counts in the summary.
+        return recording.Circumstances(
+            recalled.namespace, self._noted_by(), self._review, holdout, recalled.held_out, recalled.deletions
         )
+
+    def _add(self, trial: Trial, recalls: Sequence[Recall], given: recording.Circumstances) -> None:
         with self._database.writing() as db:
-            is_new = recording.add_trial(db, trial, recalled.recalls, given)
-            if is_new and trial.verdict and (found := locked_trial(db, trial.id)):
-                recording.give_verdict(db, *found, trial.verdict)
+            recording.add_trial(db, trial, recalls, given)
             if not self._has_told_its_strategy:
                 db.run("UPDATE memory_store SET strategy = :name", name=name_of(self._strategies))
         self._has_told_its_strategy = True
@@ -256,9 +256,10 @@ class MemoryStore:
                 found += (item_of(key, each.text, each.origins) for pool in skill.pools for each in pool.examples)
         return list({item.id: item for item in found if item.text}.values())
 
-    def _writers(self, max_cost: float | None) -> dict[str, BoundStrategy]:
+    def _writers(self, max_cost: float | None, fallback_model: Any = None) -> dict[str, BoundStrategy]:
         strategies = [each for each, reader in zip(self._strategies, self._readers, strict=True) if reader.writes_notes]
-        model = None if self._model is None or not strategies else as_model(self._model, "write_notes")
+        given = fallback_model if self._model is None else self._model
+        model = None if given is None or not strategies else as_model(given, "write_notes")
         if max_cost is not None:
             require_dollars("max_cost", max_cost)
         if max_cost is not None and model is not None and has_no_price(model):
@@ -272,6 +273,15 @@ class MemoryStore:
             name = db.first("SELECT strategy FROM memory_store").strategy or _USUAL_STRATEGY
         # Only a registered name, since any other could make us import whatever the database says.
         return strategies_of(name) if set(name.split("+")) <= strategy_factories().keys() else [_Unknown(name)]
+
+
+def _opened(location: str | os.PathLike[str]) -> Database:
+    try:
+        return Database(location)
+    except NotADatabase as error:
+        path = error.path
+    jsonl.migrate(path)
+    return Database(location)
 
 
 def _opening(task: str) -> Trial:

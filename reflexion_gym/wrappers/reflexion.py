@@ -184,6 +184,11 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             verdict = self._judge(episode.finished(terminated, info, self._success))
         return observation, reward, terminated, truncated, episode.info(info) | verdict
 
+    def close(self) -> None:
+        if self._loop.history.store:
+            self._loop.history.store.close()
+        super().close()
+
     def _warn_of_misreading(self, step: Step) -> None:
         """Warns once if many actions were cut off, and once if many were not understood."""
         self._actions += 1

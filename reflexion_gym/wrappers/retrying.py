@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
+import os
 import warnings
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,7 +22,6 @@ from reflexion_gym.core.trial import Trial, blinded
 from reflexion_gym.core.usage import Reply, Usage, total_usage, whole_usage
 from reflexion_gym.envs.function_env import FunctionEnv
 from reflexion_gym.loop.building import build_loop
-from reflexion_gym.memory.trial_store import TrialStore
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.plumbing.event_loop import in_thread
 from reflexion_gym.replies.chats import Chat, checked_chat, steps_in, task_in, with_memory
@@ -158,7 +158,7 @@ class _Retries:
             raise unknown_name("on_error", on_error, ("raise", "return"))
         self._on_error = on_error
         strategies, opened = with_store(strategies_of(strategy), store, namespace)
-        if isinstance(opened, TrialStore) and not any(map(spans_tasks, strategies)):
+        if isinstance(store, str | os.PathLike) and not any(map(spans_tasks, strategies)):
             warnings.warn(_NEVER_READ, ReflexionWarning, stacklevel=3)
         self._loop = build_loop(
             strategies,
@@ -219,13 +219,16 @@ class _Retries:
 
     @contextlib.contextmanager
     def keeping_an_error(self) -> Iterator[None]:
-        """Keeps an error of the block for the result, if the caller asked for that."""
+        """Keeps an error of the block for the result, if the caller asked for that. Then it closes the store."""
         try:
             yield
         except Exception as error:
             if self._on_error == "raise":
                 raise
             self._error = error
+        finally:
+            if self._loop.history.store:
+                self._loop.history.store.close()
 
     def result(self) -> RetryResult:
         trials = self._loop.memory.trials(self._task_id)

@@ -29,7 +29,7 @@ from reflexion_gym import (
     reflect_and_retry,
 )
 from reflexion_gym.memory import database, folds
-from reflexion_gym.memory.importing import import_file
+from reflexion_gym.memory.jsonl import import_file
 from reflexion_gym.registry.strategies import strategy_factories
 from tests.conftest import ROOT
 from tests.memory.conftest import PASSWORD, everything_in
@@ -137,7 +137,7 @@ def test_a_strategy_recalls_what_it_would_without_a_database(location, strategy,
     for number in range(14):
         task, verdict = f"Task {number % 5} of kind {number % 3}.", Verdict(number % 3 == 0, None, f"Mind {number**5}.")
         verdict = Verdict(True) if verdict.passed else verdict
-        given = {"evaluator": lambda trial, verdict=verdict: verdict, "max_trials": 1, "store": "plain.jsonl"}
+        given = {"evaluator": lambda trial, verdict=verdict: verdict, "max_trials": 1, "store": "plain.db"}
         (expected,) = reflect_and_retry(task, lambda prompt: "An answer.", **given, **settings).trials
         recalled = store.recall(task)
         assert "".join(each.memory for each in recalled.recalls) == expected.memory.strip().replace(SUBMITTED, "")
@@ -401,8 +401,10 @@ def test_a_released_file_moves_into_a_database_whole(location):
     before, rows = file.read_bytes(), [json.loads(line) for line in file.read_text().splitlines()]
     counts = sum("trial" in row for row in rows), sum("on" in row for row in rows)
     store = MemoryStore(location, strategy=["playbook", "history"])
-    assert import_file(file, store, "default") == counts and import_file(file, store, "default") == (0, 0)
-    assert import_file(file, store, "second") == counts and file.read_bytes() == before
+    assert import_file(file, store._database, "default") == counts and import_file(
+        file, store._database, "default"
+    ) == (0, 0)
+    assert import_file(file, store._database, "second") == counts and file.read_bytes() == before
     for strategy in ("playbook", "examples", "history"):
         settings = {"strategy": strategy, "model": ScriptedModel("KEEP"), "evaluator": lambda trial: True}
         (from_the_file,) = reflect_and_retry(
@@ -418,7 +420,7 @@ def test_a_newer_format_is_refused_and_an_older_one_is_migrated(location, monkey
     with monkeypatch.context() as later:
         later.setattr(database, "MIGRATIONS", (*database.MIGRATIONS, ("ALTER TABLE memory_store ADD more TEXT",)))
         assert len(MemoryStore(location).items()) == len(MemoryStore(location).items()) == 1
-    with pytest.raises(DataError, match="has format 2"):
+    with pytest.raises(DataError, match=f"has format {len(database.MIGRATIONS) + 1}"):
         MemoryStore(location)
 
 
@@ -444,7 +446,6 @@ def test_a_url_is_no_path_and_its_password_appears_nowhere(postgres, closed_url)
     ("mistake", "message"),
     [
         (lambda store: MemoryStore("a.db", holdout=10), "holdout must"),
-        (lambda store: MemoryStore(ROOT / "tests/released/format-3/store.jsonl"), "memory import"),
         (lambda store: MemoryStore(Path.cwd()), "can be written"),
         (lambda store: store.recall(" "), "is empty"),
         (lambda store: store.recall("a", namespace=None), "namespace must"),
@@ -455,7 +456,7 @@ def test_a_url_is_no_path_and_its_password_appears_nowhere(postgres, closed_url)
         (lambda store: store.approve("\0"), "nothing with the id"),
         (lambda store: store.forget(), "Say what to forget"),
         (lambda store: store.forget(before="last week"), "must be a date"),
-        (lambda store: ReflexionWrapper(GuessEnv(), note, namespace="a"), "Only a MemoryStore"),
+        (lambda store: ReflexionWrapper(GuessEnv(), note, namespace="a"), "Only a store"),
     ],
 )
 def test_mistakes_are_named(mistake, message):
@@ -465,4 +466,4 @@ def test_mistakes_are_named(mistake, message):
 
 def test_a_store_that_a_strategy_will_never_read_is_pointed_out():
     with pytest.warns(ReflexionWarning, match="never read the store"):
-        reflect_and_retry("Task.", str.strip, evaluator=lambda trial: True, reflector=note, store="memory.jsonl")
+        reflect_and_retry("Task.", str.strip, evaluator=lambda trial: True, reflector=note, store="memory.db")
