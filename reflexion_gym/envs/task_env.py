@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import hashlib
 import json
 import os
@@ -28,7 +29,6 @@ from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.envs.openings import OpeningReplies, same_replies_each_time
-from reflexion_gym.envs.task_ids import TaskIds
 from reflexion_gym.envs.tools import NOT_RUN, BadCall, checked_call, only_the_first, tools_by_key
 from reflexion_gym.replies.replies import labelled_action, labelled_lines, spoken
 from reflexion_gym.replies.statements import Dialect, restated_command, turn_of
@@ -38,6 +38,18 @@ Task = TypeVar("Task")
 Found = TypeVar("Found")
 DataPath = str | os.PathLike[str]
 StepResult = tuple[str, float, bool, bool, Info]
+
+
+class TaskIds(tuple[str, ...]):
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        return {task_id: position for position, task_id in reversed(list(enumerate(self)))}
+
+    def __contains__(self, task_id: object) -> bool:
+        return isinstance(task_id, str) and task_id in self._positions
+
+    def index(self, task_id: Any, /, *bounds: Any) -> int:
+        return self._positions[task_id] if task_id in self and not bounds else super().index(task_id, *bounds)
 
 
 class Outcome(NamedTuple):

@@ -12,8 +12,7 @@ import gymnasium as gym
 from reflexion_gym.core.episodic_memory import EpisodicMemory
 from reflexion_gym.core.errors import ConfigError, require_count, unknown_name
 from reflexion_gym.core.roles import Info, ToolSchema
-from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
-from reflexion_gym.envs.task_ids import TaskIds
+from reflexion_gym.envs.task_env import TaskEnv, TaskIds, task_fingerprint
 
 _SEEDED = "seed/"
 

@@ -19,12 +19,12 @@ from reflexion_gym.core.errors import (
     unknown_name,
 )
 from reflexion_gym.core.roles import Info
-from reflexion_gym.envs.alfworld import official, tools
-from reflexion_gym.envs.alfworld.commands import THINK, is_understood, parse_command
+from reflexion_gym.envs.alfworld import official
+from reflexion_gym.envs.alfworld.commands import THINK, TOOL_COMMANDS, TOOL_SCHEMAS, is_understood, parse_command
+from reflexion_gym.envs.alfworld.examples import instructions_for
 from reflexion_gym.envs.alfworld.expert import solve
 from reflexion_gym.envs.alfworld.generator import GeneratedGame, generated_games, sample_games
 from reflexion_gym.envs.alfworld.goals import TASK_TYPES, task_type_named
-from reflexion_gym.envs.alfworld.instructions import instructions_for
 from reflexion_gym.envs.alfworld.native import NativeGame
 from reflexion_gym.envs.alfworld.official import GameFile
 from reflexion_gym.envs.alfworld.rules import UnknownRulesError
@@ -67,7 +67,7 @@ class AlfWorldEnv(TaskEnv[Game]):
     """
 
     max_steps = 49
-    tool_schemas = tools.SCHEMAS
+    tool_schemas = TOOL_SCHEMAS
     selection_arguments = ("shard", "task_types", "num_tasks")
 
     def __init__(
@@ -124,7 +124,7 @@ class AlfWorldEnv(TaskEnv[Game]):
         return self._game.knows(command) or is_understood(action, command)
 
     def tool_command(self, name: str, arguments: Mapping[str, Any]) -> str:
-        command = " ".join(tools.COMMANDS[name].format(**arguments).split())
+        command = " ".join(TOOL_COMMANDS[name].format(**arguments).split())
         return parse_command(command, self._game.grammar, strict=False)
 
     def act(self, command: str) -> Outcome:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import re
+import string
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,7 +19,6 @@ from reflexion_gym.envs.qa import prompts
 from reflexion_gym.envs.qa.env import QAEnv, open_source, sample_questions
 from reflexion_gym.envs.qa.question_forms import FIELDS
 from reflexion_gym.envs.qa.questions import Question, open_questions
-from reflexion_gym.envs.qa.scoring import exact_match, f1_score
 from reflexion_gym.envs.task_env import DataPath, benchmark_or_sample, data_path
 from reflexion_gym.plumbing.files.fields import chosen_columns
 from reflexion_gym.plumbing.files.left_out import reported
@@ -40,6 +42,11 @@ _SIZES = {"dev": 7405, "train": 90447}
 _PAPER_SEED, _PAPER_SIZE = 42, 100
 _PAPER_DIGEST = "31bad93be9cade91"  # of its questions, in order
 _CONTEXTS = ("search", "distractor", "gold", "none")
+
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
+_ALL_OR_NOTHING = (["yes"], ["no"], ["noanswer"])
 
 
 class HotPotQAEnv(QAEnv):
@@ -190,3 +197,19 @@ def _files(split: str, place: Path | None) -> list[Path]:
             f"{place} holds no {next(iter(downloads))} or {_OTHER_NAMES[split][0][0]}. Point data= at the file itself."
         )
     return [fetch(RemoteFile(_HUB + name, sha256), folders) for name, sha256 in downloads.items()]
+
+
+def exact_match(answer: str, gold: str) -> bool:
+    return _words(answer) == _words(gold)
+
+
+def f1_score(answer: str, gold: str) -> float:
+    given, wanted = _words(answer), _words(gold)
+    if given != wanted and (given in _ALL_OR_NOTHING or wanted in _ALL_OR_NOTHING):
+        return 0.0
+    shared = (Counter(given) & Counter(wanted)).total()
+    return 2 * shared / (len(given) + len(wanted)) if shared else 0.0
+
+
+def _words(text: str) -> list[str]:
+    return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()

@@ -9,8 +9,7 @@ from typing import Any
 from reflexion_gym.agents.chat import answer_alone
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.envs.suites.refused import require_gradable_dataset
-from reflexion_gym.envs.suites.seeded import SeededSuite, ending
+from reflexion_gym.envs.suites.seeded import SeededSuite, ending, require_gradable_dataset
 from reflexion_gym.envs.task_env import Outcome
 from reflexion_gym.replies.replies import spoken
 from reflexion_gym.replies.statements import Dialect

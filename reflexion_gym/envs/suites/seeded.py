@@ -1,8 +1,9 @@
-"""What the adapters of other people's suites share."""
+"""What the adapters of other people's suites share: tasks that are seeds, and refusing what cannot be graded."""
 
 from __future__ import annotations
 
 import importlib
+import os
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -24,6 +25,12 @@ _DEALT_DURING_PLAY = re.compile("Minesweeper")  # Its mines are laid at the firs
 _LONGEST_STATE = 2000  # A longer list is a dictionary of words.
 _DEEPEST_STATE = 7
 _reserved: dict[str, set[str]] = {}  # by game, the contents of its first test tasks
+
+
+_ANY_TEXT_WINS = "it scores answers that are plainly wrong as right"
+_UNGRADABLE_DATASETS = {"game_of_life_halting": _ANY_TEXT_WINS}
+_DEALT_BY_HASH_ORDER = {"isomorphic_strings", "polynomial_multiplication", "ransom_note"}
+_UNGRADABLE_GAMES = {"Set": "it pays a count of sets, and has no win"}
 
 
 class SeededSuite(TaskEnv[int]):
@@ -131,3 +138,20 @@ def _plain_state(value: Any, depth: int = 0) -> object:
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
     kept = {str(name): each for name, each in fields.items() if not _NO_PART_OF_A_TASK.search(str(name))}
     return [(name, _plain_state(each, depth + 1)) for name, each in kept.items()]
+
+
+def require_gradable_dataset(name: str) -> None:
+    """Refuses a data set of Reasoning Gym whose scores are wrong, or whose tasks would not survive a resume."""
+    if name in _UNGRADABLE_DATASETS:
+        raise ConfigError(f"The dataset {name} cannot be graded, as {_UNGRADABLE_DATASETS[name]}. Choose another.")
+    if name in _DEALT_BY_HASH_ORDER and not os.environ.get("PYTHONHASHSEED", "").isdecimal():
+        raise ConfigError(
+            f"The dataset {name} deals other tasks in each process, so a run of it could not resume. "
+            "Set PYTHONHASHSEED=0 before you start Python, or choose another."
+        )
+
+
+def require_gradable_game(game: str) -> None:
+    """Refuses a game of TextArena whose reward does not say whether it was won."""
+    if reason := _UNGRADABLE_GAMES.get(game.partition("-")[0]):
+        raise ConfigError(f"{game} cannot be graded, as {reason}. Choose another.")

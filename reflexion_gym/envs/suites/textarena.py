@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
-from reflexion_gym.envs.suites.refused import require_gradable_game
-from reflexion_gym.envs.suites.seeded import SeededSuite, ending
+from reflexion_gym.envs.suites.seeded import SeededSuite, ending, require_gradable_game
 from reflexion_gym.envs.task_env import Outcome
 from reflexion_gym.replies.replies import labelled_action
 from reflexion_gym.replies.statements import Dialect, turn_of

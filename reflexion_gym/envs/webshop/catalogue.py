@@ -14,8 +14,7 @@ import numpy as np
 from reflexion_gym.envs.webshop.goals import KINDS, Goal, goal_count, upstream_order, wanted
 from reflexion_gym.envs.webshop.nouns import simple_nouns
 from reflexion_gym.envs.webshop.products import Files, Product, read_products
-from reflexion_gym.envs.webshop.reward import can_offer, has_attribute, type_match
-from reflexion_gym.envs.webshop.similarity import option_meets
+from reflexion_gym.envs.webshop.reward import can_offer, has_attribute, option_meets, type_match
 from reflexion_gym.plumbing.search.index import SearchIndex, write_index
 from reflexion_gym.plumbing.search.store import Stored, open_stored
 

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from reflexion_gym import ConfigError, DataError, DataNotFoundError, ReflexionWarning, ScriptedModel, evaluate
 from reflexion_gym.agents import CoTAgent
 from reflexion_gym.envs.qa.actions import parse_action
+from reflexion_gym.envs.qa.hotpotqa import exact_match, f1_score
 from reflexion_gym.envs.qa.pages import split_sentences
-from reflexion_gym.envs.qa.scoring import exact_match, f1_score
 from reflexion_gym.plumbing.files.rows import read_rows
 
 ENV = "Reflexion-HotPotQA-v0"
