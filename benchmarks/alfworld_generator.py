@@ -10,8 +10,8 @@ import statistics
 from typing import Any
 
 from reflexion_gym.envs.alfworld.env import AlfWorldEnv
+from reflexion_gym.envs.alfworld.observations import receptacles_in
 from reflexion_gym.envs.alfworld.official import open_data, splits_in
-from reflexion_gym.envs.alfworld.sightings import receptacles_in
 
 
 def play_all(**arguments: Any) -> tuple[int, list[int], list[int]]:

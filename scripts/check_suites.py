@@ -104,7 +104,7 @@ def faults_of(game: Game) -> Iterator[str]:
 
 
 def contents(env: Any) -> list[str]:
-    return [env._dealt_by(env._seed_of(task)) for task in env._tasks.values()]
+    return [env._hash_of_task(env._seed_of(task)) for task in env._tasks.values()]
 
 
 def check(game: Game) -> tuple[str, str]:

@@ -152,7 +152,7 @@ class FunctionEnv(TaskEnv[Row]):
             needed.append(("split",))
         given = list(_rows(data, needed))
         if ready:
-            ready.survey(given)
+            ready.prepare(given)
         rows, row_ids, left_out = {}, RowIds(), LeftOutRows()
         is_a_file = isinstance(data, str | os.PathLike)
         for row in given:
@@ -199,8 +199,8 @@ class FunctionEnv(TaskEnv[Row]):
             ) from error
 
     def _opening(self, row: Row) -> str:
-        addition = self._ready_check.addition(row) if self._ready_check else ""
-        return f"{self._question(row)}\n\n{addition}" if addition else self._question(row)
+        suffix = self._ready_check.prompt_suffix(row) if self._ready_check else ""
+        return f"{self._question(row)}\n\n{suffix}" if suffix else self._question(row)
 
     def _question(self, row: Row) -> str:
         prompt = self._prompt.value

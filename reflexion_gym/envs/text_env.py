@@ -12,9 +12,9 @@ import gymnasium as gym
 from reflexion_gym.core.errors import ConfigError, require_action
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.spaces import TextSpace
-from reflexion_gym.envs.own_randomness import OwnRandomness
+from reflexion_gym.envs.random_state import IsolatedRandomState
 
-_MOST_MISREADINGS = 10
+_MOST_UNREADABLE_ACTIONS = 10
 
 
 def as_text_env(
@@ -43,7 +43,7 @@ class TextEnv(gym.Env[str, str]):
     ) -> None:
         self.inner, self._observe, self._act, self._instructions = inner, observe, act, instructions
         self.observation_space, self.action_space = TextSpace(), TextSpace()
-        self._randomness, self._misreadings = OwnRandomness(), 0
+        self._random_state, self._unreadable_actions = IsolatedRandomState(), 0
         for name in ("task_ids", "wording_varies"):
             if hasattr(base := getattr(inner, "unwrapped", inner), name):
                 setattr(self, name, getattr(base, name))
@@ -55,13 +55,13 @@ class TextEnv(gym.Env[str, str]):
         if seed is not None and (takes_any or "seed" in taken):
             arguments["seed"] = seed
         elif seed is not None and callable(getattr(self.inner, "seed", None)):  # as in the old Gym
-            self._randomness.deal(seed, functools.partial(self.inner.seed, seed))
+            self._random_state.call_seeded(seed, functools.partial(self.inner.seed, seed))
         if options:
             arguments |= {"options": options} if takes_any or "options" in taken else options
-        opened = self._randomness.deal(seed, functools.partial(self.inner.reset, **arguments))
+        opened = self._random_state.call_seeded(seed, functools.partial(self.inner.reset, **arguments))
         has_info = isinstance(opened, tuple) and len(opened) == 2 and isinstance(opened[1], Mapping)
         observation, info = opened if has_info else (opened, {})
-        self._misreadings = 0
+        self._unreadable_actions = 0
         return self._text(observation), self._info(info, understood=True)
 
     def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
@@ -69,11 +69,17 @@ class TextEnv(gym.Env[str, str]):
         try:
             own_action = str(action) if self._act is None else self._act(action)
         except (ValueError, LookupError) as error:
-            self._misreadings += 1
+            self._unreadable_actions += 1
             info = self._info({"success": False}, understood=False)
-            return f"That action was not understood: {error}", 0.0, False, self._misreadings >= _MOST_MISREADINGS, info
-        self._misreadings = 0
-        with self._randomness.playing():
+            return (
+                f"That action was not understood: {error}",
+                0.0,
+                False,
+                self._unreadable_actions >= _MOST_UNREADABLE_ACTIONS,
+                info,
+            )
+        self._unreadable_actions = 0
+        with self._random_state.during_step():
             result = self.inner.step(own_action)
         match result:
             case (observation, reward, terminated, truncated, info):

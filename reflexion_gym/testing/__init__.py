@@ -1,6 +1,6 @@
 """For the tests of your own envs and strategies."""
 
-from reflexion_gym.testing.contract import check_task_env
+from reflexion_gym.testing.env_check import check_task_env
 from reflexion_gym.testing.strategy_check import check_strategy
 
 __all__ = ["check_strategy", "check_task_env"]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 
 from reflexion_gym.envs.alfworld.game_file import Grammar
-from reflexion_gym.envs.alfworld.sightings import THING
+from reflexion_gym.envs.alfworld.observations import THING
 from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
 from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.replies.replies import labelled_action, own_turn, plain_lines
@@ -44,7 +44,7 @@ _COMMAND = re.compile(
 )
 _ARTICLE = re.compile(rf"\bthe (?={THING})")
 # What models write after a whole command: its purpose, a remark, or the next command.
-_AFTERTHOUGHT = re.compile(r"[.,;:] | [(#-]| (?:to|and|then|so|again|first|because|for|in order) ?\b")
+_TEXT_AFTER_COMMAND = re.compile(r"[.,;:] | [(#-]| (?:to|and|then|so|again|first|because|for|in order) ?\b")
 _PLACE = re.compile(rf"(?:put|move|place) ({THING}) (?:in/on|on/in|in|on|into|onto|inside|to) ({THING})")
 _OTHER_WORDINGS = (
     (re.compile(r" (?:in ?/ ?on|on ?/ ?in|in or on|on top of) "), " in/on "),
@@ -66,7 +66,7 @@ def parse_command(action: str, grammar: Grammar, *, strict: bool) -> str:
         return line
     command = _tidy(line)
     whole = _COMMAND.match(command)
-    if whole and " " in whole[0] and _AFTERTHOUGHT.match(command, whole.end()):
+    if whole and " " in whole[0] and _TEXT_AFTER_COMMAND.match(command, whole.end()):
         command = whole[0]
     place = _PLACE.fullmatch(command)
     return PLACE_COMMAND[grammar].format(*place.groups()) if place else command

@@ -21,23 +21,23 @@ from reflexion_gym.core.errors import (
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.alfworld import official
 from reflexion_gym.envs.alfworld.commands import THINK, TOOL_COMMANDS, TOOL_SCHEMAS, is_understood, parse_command
-from reflexion_gym.envs.alfworld.examples import instructions_for
 from reflexion_gym.envs.alfworld.expert import solve
 from reflexion_gym.envs.alfworld.generator import GeneratedGame, generated_games, sample_games
 from reflexion_gym.envs.alfworld.goals import TASK_TYPES, task_type_named
 from reflexion_gym.envs.alfworld.native import NativeGame
 from reflexion_gym.envs.alfworld.official import GameFile
+from reflexion_gym.envs.alfworld.prompts import instructions_for
 from reflexion_gym.envs.alfworld.rules import UnknownRulesError
 from reflexion_gym.envs.alfworld.stock import StockGame, require_stock_engine
 from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample
 
-Game = GameFile | GeneratedGame
+AnyGame = GameFile | GeneratedGame
 _ENGINES = ("auto", "native", "textworld")
 _OUR_SPLITS = ("sample", "generated")
 _SPLITS = ("auto", *official.SPLIT_FOLDERS, *_OUR_SPLITS)
 
 
-class AlfWorldEnv(TaskEnv[Game]):
+class AlfWorldEnv(TaskEnv[AnyGame]):
     """Household tasks in a text game (Shridhar et al., 2021): find things, then clean, heat, cool or move them.
 
     ## Actions
@@ -100,7 +100,7 @@ class AlfWorldEnv(TaskEnv[Game]):
         self._generator_seed = require_count("generator_seed", generator_seed, 0)
         super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
 
-    def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, Game]:
+    def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, AnyGame]:
         games = self._load_split(split) if data is None else self._load_data(split, official.open_data(data))
         if self.split in _OUR_SPLITS:
             self.caveat = f"These are {self.split} tasks of our own, not the ALFWorld benchmark."
@@ -108,7 +108,7 @@ class AlfWorldEnv(TaskEnv[Game]):
             self.caveat = f"This data has {len(games)} {self.split} games, where ALFWorld has {expected}."
         return {task_id: game for task_id, game in games.items() if game.task_type in self._task_types}
 
-    def start(self, task: Game) -> str:
+    def start(self, task: AnyGame) -> str:
         self.close()
         self._task, self._game = task, self._open(task)
         self.instructions = instructions_for(task.task_type, self._game.grammar)
@@ -136,7 +136,7 @@ class AlfWorldEnv(TaskEnv[Game]):
     def extra_info(self) -> Info:
         return {"admissible_commands": self._game.admissible_commands(), **self.context}
 
-    def fingerprint(self, task: Game) -> str:
+    def fingerprint(self, task: AnyGame) -> str:
         return task.fingerprint()
 
     def solution(self) -> list[str]:
@@ -166,7 +166,7 @@ class AlfWorldEnv(TaskEnv[Game]):
         if "_game" not in self.__dict__:
             raise ResetNeeded("No game is open. Call reset() first.")
 
-    def _load_split(self, split: str) -> Mapping[str, Game]:
+    def _load_split(self, split: str) -> Mapping[str, AnyGame]:
         if split == "sample":
             return sample_games()
         if split == "generated":
@@ -177,12 +177,12 @@ class AlfWorldEnv(TaskEnv[Game]):
         )
         return sample_games() if folder is None else official.list_games(folder)
 
-    def _load_data(self, split: str, place: Path) -> Mapping[str, Game]:
+    def _load_data(self, split: str, place: Path) -> Mapping[str, AnyGame]:
         if split == "auto":
             split = self.split = next(iter(official.splits_in(place)), "data")
         return official.list_games(place if split == "data" else official.require_split(place, split))
 
-    def _open(self, task: Game) -> NativeGame | StockGame:
+    def _open(self, task: AnyGame) -> NativeGame | StockGame:
         if self._engine == "native":
             return self._open_native(task, "The native engine cannot play")
         if self._engine == "auto":
@@ -193,7 +193,7 @@ class AlfWorldEnv(TaskEnv[Game]):
         return StockGame(task.text(), task.source)
 
     @staticmethod
-    def _open_native(task: Game, refusal: str) -> NativeGame:
+    def _open_native(task: AnyGame, refusal: str) -> NativeGame:
         try:
             return NativeGame(task.world())
         except UnknownRulesError as reason:

@@ -10,12 +10,12 @@ from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.alfworld.goals import TREATMENTS, Goal
 from reflexion_gym.envs.alfworld.household import tables
 from reflexion_gym.envs.alfworld.memory_map import RoomMap
+from reflexion_gym.envs.alfworld.observations import goal_in, kind_of, receptacles_in, view_in
 from reflexion_gym.envs.alfworld.places import chances_in
-from reflexion_gym.envs.alfworld.sightings import goal_in, kind_of, receptacles_in, view_in
 
 # The spread of the random factor on each place's promise. Chosen to make plain retries as strong as possible.
 NOISE = 1.0
-_UNHEARD_OF = 0.002  # the chance given to a place where the tables never saw the item
+_UNSEEN_PLACE_CHANCE = 0.002  # the chance given to a place where the tables never saw the item
 
 
 class Explorer:
@@ -60,7 +60,7 @@ class _Search:
         self._goal = goal
         self._receptacles = receptacles_in(opening)
         self._contents = RoomMap.read(opening).contents
-        self._luck = {receptacle: rng.lognormvariate(0, NOISE) for receptacle in self._receptacles}
+        self._noise = {receptacle: rng.lognormvariate(0, NOISE) for receptacle in self._receptacles}
         self._opened: set[str] = set()
         self._delivered: set[str] = set()
 
@@ -106,17 +106,17 @@ class _Search:
             unsearched = [receptacle for receptacle in self._receptacles if receptacle not in self._contents]
             if not unsearched:
                 return None
-            place = max(unsearched, key=lambda receptacle: self._promise(kind, receptacle))
+            place = max(unsearched, key=lambda receptacle: self._priority(kind, receptacle))
             yield from self._reach(place, inside=True)
             if place not in self._contents:
                 yield f"examine {place}"
                 self._contents.setdefault(place, [])
 
-    def _promise(self, kind: str, receptacle: str) -> float:
-        chance = self._chances.get(kind, {}).get(kind_of(receptacle), _UNHEARD_OF)
+    def _priority(self, kind: str, receptacle: str) -> float:
+        chance = self._chances.get(kind, {}).get(kind_of(receptacle), _UNSEEN_PLACE_CHANCE)
         if (kind, kind_of(receptacle)) == (self._goal.item, self._goal.target) and self._goal.task_type == "put":
             chance = 0  # The task would be done already.
-        return chance * self._luck[receptacle] / max(1, self._steps_to(receptacle))
+        return chance * self._noise[receptacle] / max(1, self._steps_to(receptacle))
 
     def _steps_to(self, receptacle: str) -> float:
         door: float = 0 if receptacle in self._opened else tables()["openable"].get(kind_of(receptacle), 0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.envs.alfworld.sightings import THING, goal_in, kind_of, receptacles_in, things_in, view_in
+from reflexion_gym.envs.alfworld.observations import THING, goal_in, kind_of, receptacles_in, things_in, view_in
 from reflexion_gym.envs.alfworld.wording import NOTHING_HAPPENS
 
 _HEADING = "Map of this room as it is at the start, compiled from your attempts without a language model."

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.envs.alfworld.memory_map import RoomMap
-from reflexion_gym.envs.alfworld.sightings import kind_of
+from reflexion_gym.envs.alfworld.observations import kind_of
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.strategy import Recollection, Strategy
 

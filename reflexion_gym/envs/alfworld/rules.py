@@ -14,7 +14,7 @@ class UnknownRulesError(Exception):
     """The game uses something that the native engine has not been checked against."""
 
 
-class Rules(NamedTuple):
+class GameRules(NamedTuple):
     """All that varies among the known domains and grammars."""
 
     grammar: Grammar
@@ -22,13 +22,13 @@ class Rules(NamedTuple):
 
 
 _ANY_SINK = frozenset({"sink", "sinkbasin"})
-PACKAGE_RULES = Rules("move", frozenset({"sinkbasin"}))
+PACKAGE_RULES = GameRules("move", frozenset({"sinkbasin"}))
 
 # By digest, since a single changed word may be a changed rule. In both tables the entries are those of
 # the old game files, of the new game files, and of the alfworld 0.4.2 package.
 _DOMAINS = {
-    "0c42dbe9f67ce247": Rules("put", _ANY_SINK),
-    "e733dcfa5154f9d5": Rules("move", _ANY_SINK),
+    "0c42dbe9f67ce247": GameRules("put", _ANY_SINK),
+    "e733dcfa5154f9d5": GameRules("move", _ANY_SINK),
     "915e118f4f32b4d8": PACKAGE_RULES,
 }
 _GRAMMARS = {
@@ -40,7 +40,7 @@ _GRAMMARS = {
 _TASK = re.compile(r'"Your task is to: ([^"\\#{}\[\]|]*)"')
 
 
-def recognise(game: GameText) -> tuple[Rules, str]:
+def recognise(game: GameText) -> tuple[GameRules, str]:
     """The game's rules and its task sentence."""
     rules = _DOMAINS.get(_domain_digest(game.pddl_domain))
     if rules is None:

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from reflexion_gym.envs.alfworld.problem import ITEM_STATES, ITEM_TRAITS, Facts, Problem
-from reflexion_gym.envs.alfworld.rules import Rules, UnknownRulesError
+from reflexion_gym.envs.alfworld.rules import GameRules, UnknownRulesError
 
 
 class Receptacle(NamedTuple):
@@ -21,7 +21,7 @@ class Receptacle(NamedTuple):
 class World:
     """A room and its opening state, in the names that the player sees. Games share it and never change it."""
 
-    def __init__(self, problem: Problem, rules: Rules, task: str) -> None:
+    def __init__(self, problem: Problem, rules: GameRules, task: str) -> None:
         facts: Facts = defaultdict(list, problem.facts)
         names = _display_names(facts)
         self.rules, self.task, self.goal = rules, task, problem.goal

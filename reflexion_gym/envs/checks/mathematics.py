@@ -17,7 +17,7 @@ import threading
 from reflexion_gym.core.errors import ServiceError, missing_extra
 from reflexion_gym.plumbing.timed_thread import Overdue, within
 
-_PATIENCE_SECONDS = 60  # A signal does not end a huge power.
+_TIMEOUT_SECONDS = 60  # A signal does not end a huge power.
 _SERVE = """
 import json, logging, sys
 from math_verify import parse, verify
@@ -37,10 +37,10 @@ def require_math_verify() -> None:
 
 def are_equivalent(answer: str, right: str) -> bool:
     """Returns whether the two are mathematically equal. An answer that takes too long to work out is not."""
-    return answer.strip() == right.strip() or _judge(os.getpid()).ask(answer, right)
+    return answer.strip() == right.strip() or _verifier(os.getpid()).ask(answer, right)
 
 
-class _Judge:
+class _Verifier:
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
         self._lock = threading.Lock()
@@ -61,7 +61,7 @@ class _Judge:
             with contextlib.suppress(BrokenPipeError):
                 print(json.dumps([answer, right]), file=process.stdin, flush=True)
             try:
-                verdict = within(_PATIENCE_SECONDS, process.stdout.readline)
+                verdict = within(_TIMEOUT_SECONDS, process.stdout.readline)
             except Overdue:
                 self._end(process)
                 return False
@@ -77,6 +77,6 @@ class _Judge:
 
 
 @functools.cache
-def _judge(process: int) -> _Judge:
+def _verifier(process: int) -> _Verifier:
     """Returns this process's judge. A forked child needs its own."""
-    return _Judge()
+    return _Verifier()

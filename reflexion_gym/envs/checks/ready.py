@@ -31,10 +31,10 @@ class ReadyCheck(ABC):
     @abstractmethod
     def __call__(self, row: Row, answer: str) -> bool: ...
 
-    def survey(self, rows: Collection[Row]) -> None:  # noqa: B027
+    def prepare(self, rows: Collection[Row]) -> None:  # noqa: B027
         """Learns from the whole file what no single row tells."""
 
-    def addition(self, row: Row) -> str:
+    def prompt_suffix(self, row: Row) -> str:
         """Returns what the opening must show beside the question."""
         return ""
 
@@ -70,7 +70,7 @@ class Choice(ReadyCheck):
     instructions = "Choose the right option. Your final answer is its letter."
     _first_position: int | None = 0
 
-    def survey(self, rows: Collection[Row]) -> None:
+    def prepare(self, rows: Collection[Row]) -> None:
         answers = []
         for row in rows:
             with contextlib.suppress(DataError):  # `right_answer` will name it.
@@ -80,7 +80,7 @@ class Choice(ReadyCheck):
     def right_answer(self, row: Row) -> int:
         return choices.right_option(row, row.text(*self.columns), self._options(row), self._first_position)
 
-    def addition(self, row: Row) -> str:
+    def prompt_suffix(self, row: Row) -> str:
         return choices.listed_options(self._options(row))
 
     def __call__(self, row: Row, answer: str) -> bool:

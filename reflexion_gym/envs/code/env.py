@@ -108,8 +108,8 @@ class CodeEnv(TaskEnv[CodeTask]):
 
     def start(self, task: CodeTask) -> str:
         # Before the agent is paid for a program that could not be run.
-        if obstacle := task.obstacle():
-            raise DataError(f"This task cannot be graded: {obstacle}. Correct its test, or leave it out.")
+        if reason := task.why_ungradable():
+            raise DataError(f"This task cannot be graded: {reason}. Correct its test, or leave it out.")
         require_sandbox()
         if task.brief.language == "rust":
             require_rust()

@@ -66,7 +66,7 @@ assert checked
 """
 
 
-def mended(test: str) -> str:
+def corrected(test: str) -> str:
     return test.replace(_BROKEN_ROOT_TEST, _ROOT_TEST).replace(_UNASSERTED, _ASSERTED)
 
 

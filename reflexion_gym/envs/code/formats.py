@@ -16,7 +16,7 @@ from reflexion_gym.envs.code.task import Brief, CodeTask
 from reflexion_gym.envs.code.written_tests import names_bound
 from reflexion_gym.replies.python_syntax import definitions, names_used, parse
 
-Row = Mapping[str, Any]
+RawRow = Mapping[str, Any]
 
 # EvalPlus runs up to a thousand inputs per task, and one LeetCode reference needs 37 s.
 _LONG_TEST_SECONDS = 120
@@ -36,7 +36,7 @@ _RESTORE_POW = "\nfrom builtins import pow\n"
 _LEETCODE_IMPORTS = "from typing import *\n"
 
 
-def task_from(row: Row) -> CodeTask:
+def task_from(row: RawRow) -> CodeTask:
     for language in (str(row.get(name)).lower() for name in ("language", "lang", "programming_language")):
         if language in _OTHER_LANGUAGES:
             raise ValueError(f"its language is {language}, and only Python and Rust are graded")
@@ -67,7 +67,7 @@ def _preamble(prompt: str) -> str | None:
     return next((text for text in (prompt, *(prompt.rstrip() + end for end in _BODIES)) if parse(text)), None)
 
 
-def _completion(row: Row, test: str) -> CodeTask:
+def _completion(row: RawRow, test: str) -> CodeTask:
     prompt = _text(row, "prompt" if "prompt" in row or "text" not in row else "text")
     for rust in (prompt, prompt + _text(row, "declaration", "")):  # HumanEval-X keeps the signature apart.
         if _RUST_STUB.search(rust):
@@ -76,7 +76,7 @@ def _completion(row: Row, test: str) -> CodeTask:
     return _described(row, prompt, test) if is_prose and test.strip() else _python_function(row, prompt, test)
 
 
-def _described(row: Row, prompt: str, test: str) -> CodeTask:
+def _described(row: RawRow, prompt: str, test: str) -> CodeTask:
     """A task in words, with a script of tests."""
     if parse(test) is None:
         raise ValueError("its test is not valid Python, and only Python and Rust are graded")
@@ -98,7 +98,7 @@ def _called_and_undefined(test: str) -> list[str]:
     return names + [call.func.id for call in calls if isinstance(call.func, ast.Name) and call.func.id not in given]
 
 
-def _python_function(row: Row, prompt: str, test: str) -> CodeTask:
+def _python_function(row: RawRow, prompt: str, test: str) -> CodeTask:
     """HumanEval, its MultiPL-E and EvalPlus forms, and the paper's LeetCode problems."""
     visible, name = row.get("visible_tests") or [], _text(row, "entry_point", "").rpartition(".")[2]
     if not name.isidentifier():  # The paper's LeetCode files have the URL's last part there.
@@ -118,7 +118,7 @@ def _python_function(row: Row, prompt: str, test: str) -> CodeTask:
         brief = brief._replace(preamble=_LEETCODE_IMPORTS + preamble)
         return CodeTask(_fenced(prompt, "python"), brief, "\n".join(visible), visible_only=True)
     else:
-        test = _calling_check(evalplus.mended(test), name)
+        test = _calling_check(evalplus.corrected(test), name)
     return CodeTask(_fenced(prompt, "python"), brief, test, reference)
 
 
@@ -129,7 +129,7 @@ def _owner_of_method(name: str, preamble: str) -> str:
     return next((cls.name for cls in classes if any(getattr(each, "name", "") == name for each in cls.body)), "")
 
 
-def _rust(row: Row, prompt: str, test: str) -> CodeTask:
+def _rust(row: RawRow, prompt: str, test: str) -> CodeTask:
     name, visible = _RUST_STUB.findall(prompt)[0], row.get("visible_tests") or []
     imports = "\n".join(re.findall(r"^use .*;", prompt, re.MULTILINE))
     brief = Brief("rust", name, prompt, imports, [name], visible or rust_examples(prompt, name))
@@ -137,7 +137,7 @@ def _rust(row: Row, prompt: str, test: str) -> CodeTask:
     return CodeTask(_fenced(prompt, "rust"), brief, test or "\n".join(visible), solution, visible_only=not test)
 
 
-def _mbpp(row: Row) -> CodeTask:
+def _mbpp(row: RawRow) -> CodeTask:
     """Only the asserts name the function, so the first is shown."""
     reference = _text(row, "code" if "code" in row else "canonical_solution", "")
     text = _text(row, "text" if "text" in row else "prompt").strip().strip('"').strip()
@@ -158,7 +158,7 @@ def _mbpp(row: Row) -> CodeTask:
     test = "\n".join([*later_imports, setup, *asserts])
     if "base_input" in row or row.get("test"):
         test = (
-            evalplus.mended(_text(row, "test"))
+            evalplus.corrected(_text(row, "test"))
             if "base_input" not in row
             else evalplus.against_reference(row, reference, example)
         )
@@ -186,7 +186,7 @@ def _needs(example: str, reference: str) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(names)), modules
 
 
-def _leetcode(row: Row) -> CodeTask:
+def _leetcode(row: RawRow) -> CodeTask:
     entry_point, meta = _text(row, "entry_point"), row.get("meta") or {}
     description = _text(row, "problem_description", "") or _text(meta, "question_title")
     stub = (
@@ -214,7 +214,7 @@ def _calling_check(test: str, entry_point: str) -> str:
     return "\n".join([test, *(call for call in calls if f"\n{call.partition('(')[0]}(" not in test)])
 
 
-def _text(row: Row, field: str, default: str | None = None) -> str:
+def _text(row: RawRow, field: str, default: str | None = None) -> str:
     value = row[field] if default is None else row.get(field) or default
     if not isinstance(value, str):
         raise ValueError(f"its {field} must be text")

@@ -76,7 +76,7 @@ class CodeTask(NamedTuple):
     reference: str = ""  # for checking the grader; it never decides a verdict
     visible_only: bool = False  # whether the hidden test is just the statement's examples
 
-    def obstacle(self) -> str:
+    def why_ungradable(self) -> str:
         """Why it cannot be graded, where that shows without running anything."""
         if self.brief.language == "python":
             return ""

@@ -54,7 +54,7 @@ def _read_tasks(path: Path, hard_only: bool, chosen: Chosen, version: Version) -
                 raise ValueError(f"its id {task_id!r} is used twice")
             if not hard_only or (row.get("meta") or row).get("difficulty", "Hard") == "Hard":
                 tasks[task_id] = task = task_from(row)
-                if reason := task.obstacle():
+                if reason := task.why_ungradable():
                     ungradable.append(f"{row.place}, cannot be used: {reason}")
     causes = left_out.causes(len(tasks))
     if not tasks:

@@ -21,17 +21,16 @@ from inspect_ai.model import ModelAPI, _model, get_model, modelapi
 
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.envs.inspect import translating
-from reflexion_gym.envs.inspect.wire import Answer, End, Open, Question, Stop
+from reflexion_gym.envs.inspect.messages import End, ModelCall, ModelReply, Open, Stop
 
 AGENT, ENV = "reflexion/agent", "reflexion/env"
 _MOST_AT_ONCE = 1024
-_LOOK_SECONDS = 0.1
 _NO_MEDIA = "It sends its model an image, a sound or a document, and this env carries only text"
 _is_scoring = contextvars.ContextVar("is scoring", default=False)
 
 
 @dataclass
-class _Trial:
+class _SampleState:
     number: int
     place: tuple[Any, int]  # the sample's id, and the epoch that tells this trial from its others
     active: Any = None
@@ -44,17 +43,17 @@ class _Trial:
 class Bridge:
     """Everything here runs on the event loop."""
 
-    def __init__(self, send: Callable[[Question | End], None]) -> None:
+    def __init__(self, send: Callable[[ModelCall | End], None]) -> None:
         self._send = send
         self._samples: dict[str, Any] = {}
-        self._trials: dict[int, _Trial] = {}
+        self._trials: dict[int, _SampleState] = {}
         self._epochs = Counter[str]()
         self._questions = itertools.count(1)
         self._is_closing = False
-        self._news = asyncio.Event()
+        self._wake_up = asyncio.Event()
         self._is_running = asyncio.Event()
         self._in_the_task = contextvars.Context()
-        _stand_in_for_the_models(self)
+        _register_our_models(self)
 
     async def evaluate(self, task: Any, samples: dict[str, Any], log_folder: str) -> str:
         """Runs the task until `close`. Returns the error that ended it earlier, if one did."""
@@ -79,25 +78,25 @@ class Bridge:
         )
         return str(log.error.message) if log.error else ""
 
-    async def receive(self, message: Open | Answer | Stop) -> None:
+    async def receive(self, message: Open | ModelReply | Stop) -> None:
         await self._is_running.wait()
         trial = self._trials.get(message.trial)
         if isinstance(message, Open):
             sample = self._samples[message.sample].model_copy(deep=True)
             self._epochs[message.sample] += 1
-            self._trials[message.trial] = _Trial(message.trial, (sample.id, self._epochs[message.sample]))
+            self._trials[message.trial] = _SampleState(message.trial, (sample.id, self._epochs[message.sample]))
             self._in_the_task.run(enqueue_sample, sample, epoch=self._epochs[message.sample])
-            self._news.set()
+            self._wake_up.set()
         elif trial and isinstance(message, Stop):
             self._stop(trial, message)
-        elif trial and isinstance(message, Answer) and not (waiting := trial.waiting.pop(message.number)).done():
+        elif trial and isinstance(message, ModelReply) and not (waiting := trial.waiting.pop(message.number)).done():
             waiting.set_result(message.completion)
 
     def close(self) -> None:
         self._is_closing = True
         for trial in list(self._trials.values()):
             self._stop(trial, Stop(trial.number, is_scored=False))
-        self._news.set()
+        self._wake_up.set()
 
     async def generate(self, model: str, messages: list[Any], tools: list[Any], config: Any) -> Any:
         active = sample_active()
@@ -115,13 +114,13 @@ class Bridge:
         sampling = {"temperature": config.temperature, "max_tokens": config.max_tokens, "stop": config.stop_seqs}
         trial.waiting[number] = answer
         chat, schemas = list(map(translating.as_message, messages)), list(map(translating.as_schema, tools))
-        self._send(Question(trial.number, number, asked_of, chat, known, schemas, sampling))
+        self._send(ModelCall(trial.number, number, asked_of, chat, known, schemas, sampling))
         output = translating.as_output(await answer, model, f"reply-{number}")
         if asked_of == "agent":
             trial.latest_reply = output.message.id
         return output
 
-    def _stop(self, trial: _Trial, stop: Stop) -> None:
+    def _stop(self, trial: _SampleState, stop: Stop) -> None:
         trial.stop = stop
         if trial.active is not None:
             trial.active.interrupt("score" if stop.is_scored else "cancel")
@@ -130,7 +129,7 @@ class Bridge:
                 if not waiting.done():
                     waiting.set_exception(RuntimeError("The trial was given up."))
 
-    def _trial_at(self, *place: Any) -> _Trial:
+    def _trial_at(self, *place: Any) -> _SampleState:
         return next(trial for trial in self._trials.values() if trial.place == place)
 
     async def _wait(self) -> list[Any] | None:
@@ -138,8 +137,8 @@ class Bridge:
         self._in_the_task = contextvars.copy_context()
         self._is_running.set()
         if not self._is_closing:
-            await self._news.wait()
-        self._news.clear()
+            await self._wake_up.wait()
+        self._wake_up.clear()
         return None if self._is_closing else []
 
     async def _completed(self, sample: Any) -> None:
@@ -179,7 +178,7 @@ class _EveryRole(dict[str, Any]):
         return self[role] if role in self else get_model(ENV)
 
 
-def _stand_in_for_the_models(bridge: Bridge) -> None:
+def _register_our_models(bridge: Bridge) -> None:
     class Ours(ModelAPI):  # type: ignore[misc]
         async def generate(self, input: list[Any], tools: list[Any], tool_choice: Any, config: Any) -> Any:
             return await bridge.generate(self.model_name, input, [] if tool_choice == "none" else tools, config)

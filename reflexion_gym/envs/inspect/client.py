@@ -22,12 +22,12 @@ from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Completion
-from reflexion_gym.envs.inspect.wire import Answer, End, Load, Loaded, Open, Question, Stop
+from reflexion_gym.envs.inspect.messages import End, Load, Loaded, ModelCall, ModelReply, Open, Stop
 
 # A run and a `learn` close and make their env many times, and a start takes seconds.
 _IDLE_SECONDS = 20
-_PATIENCE_SECONDS = 40
-_LOOK_SECONDS = 0.2
+_EXIT_TIMEOUT_SECONDS = 40
+_POLL_SECONDS = 0.2
 _SHOWN_BYTES = 1500
 _lock = threading.Lock()
 _hosts: dict[tuple[Any, ...], Host] = {}
@@ -40,7 +40,7 @@ class Host:
         self.is_closed = False
         self._users = 0
         self._timer: threading.Timer | None = None
-        self._inboxes: dict[int, queue.SimpleQueue[Question | End]] = {}
+        self._inboxes: dict[int, queue.SimpleQueue[ModelCall | End]] = {}
         self._numbers = itertools.count(1)
         self._sending = threading.Lock()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -60,7 +60,7 @@ class Host:
         try:
             loaded: Loaded = self._connection.recv()
         except (EOFError, OSError):
-            loaded = Loaded({}, self._last_words())
+            loaded = Loaded({}, self._exit_message())
         except BaseException:
             self.close()
             raise
@@ -70,15 +70,15 @@ class Host:
             raise ConfigError(redact(loaded.problem))
         threading.Thread(target=self._deliver, daemon=True).start()
 
-    def open(self, sample: str) -> Session:
-        session = Session(self, next(self._numbers))
+    def open(self, sample: str) -> RunningSample:
+        session = RunningSample(self, next(self._numbers))
         self._inboxes[session.trial] = session.inbox
         self.send(Open(session.trial, sample))
         if self.is_closed:
-            session.inbox.put(End(session.trial, {}, self._last_words()))
+            session.inbox.put(End(session.trial, {}, self._exit_message()))
         return session
 
-    def send(self, message: Load | Open | Answer | Stop) -> None:
+    def send(self, message: Load | Open | ModelReply | Stop) -> None:
         with self._sending, contextlib.suppress(OSError):  # Whoever waits for it hears of its end.
             self._connection.send(message)
 
@@ -102,7 +102,7 @@ class Host:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_PATIENCE_SECONDS)
+            self._process.wait(_EXIT_TIMEOUT_SECONDS)
 
     def _close_if_idle(self) -> None:
         with _lock:
@@ -120,31 +120,31 @@ class Host:
                     inbox.put(message)
         self.is_closed = True
         for trial, inbox in list(self._inboxes.items()):
-            inbox.put(End(trial, {}, self._last_words()))
+            inbox.put(End(trial, {}, self._exit_message()))
 
-    def _last_words(self) -> str:
+    def _exit_message(self) -> str:
         size = os.fstat(self._output.fileno()).st_size
         said = os.pread(self._output.fileno(), _SHOWN_BYTES, max(0, size - _SHOWN_BYTES)).decode(errors="replace")
         return f"The process that runs Inspect has ended. Its last output was: {said.strip() or '(nothing)'}"
 
 
-class Session:
+class RunningSample:
     """One sample under way."""
 
     def __init__(self, host: Host, trial: int) -> None:
         self.trial = trial
-        self.inbox: queue.SimpleQueue[Question | End] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[ModelCall | End] = queue.SimpleQueue()
         self._host = host
 
-    def next_message(self) -> Question | End:
+    def next_message(self) -> ModelCall | End:
         """Waits for the task. It raises if the run stops meanwhile."""
         while True:
             with contextlib.suppress(queue.Empty):
-                return self.inbox.get(timeout=_LOOK_SECONDS)
+                return self.inbox.get(timeout=_POLL_SECONDS)
             current_context().meter.may_go_on()
 
-    def answer(self, question: Question, completion: Completion) -> None:
-        self._host.send(Answer(self.trial, question.number, completion))
+    def answer(self, question: ModelCall, completion: Completion) -> None:
+        self._host.send(ModelReply(self.trial, question.number, completion))
 
     def stop(self, *, is_scored: bool) -> None:
         self._host.send(Stop(self.trial, is_scored))

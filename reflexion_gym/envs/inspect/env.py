@@ -18,8 +18,8 @@ from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Completion, Reply, ToolCall
 from reflexion_gym.envs.checks.inspect_scores import reward_of
 from reflexion_gym.envs.conversation_env import ConversationEnv
-from reflexion_gym.envs.inspect.client import Host, Session, take_host
-from reflexion_gym.envs.inspect.wire import End, Question
+from reflexion_gym.envs.inspect.client import Host, RunningSample, take_host
+from reflexion_gym.envs.inspect.messages import End, ModelCall
 from reflexion_gym.envs.task_env import Outcome, joined
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.replies.tool_markup import Call, tool_key
@@ -80,8 +80,8 @@ class InspectEnv(ConversationEnv[Sample]):
             )
         self._source, self._scorer = (_portable(task), dict(task_args or {})), scorer
         self._host: Host | None = None
-        self._session: Session | None = None
-        self._question: Question | None = None
+        self._session: RunningSample | None = None
+        self._question: ModelCall | None = None
         try:
             super().__init__(model=model, shard=shard, max_steps=max_steps, render_mode=render_mode)
         except BaseException:
@@ -172,11 +172,11 @@ class InspectEnv(ConversationEnv[Sample]):
             self._user_message = joined(_NEW_REQUEST, _as_text(new))
         return Outcome(joined(*self._results, self._user_message))
 
-    def _next(self, *, is_stopping: bool = False) -> Question | End:
+    def _next(self, *, is_stopping: bool = False) -> ModelCall | End:
         """Returns the task's next question to the agent, or its end. Those to the env's model are answered here."""
         assert self._session
         try:
-            while isinstance(message := self._session.next_message(), Question):
+            while isinstance(message := self._session.next_message(), ModelCall):
                 if is_stopping and message.asked_of != "grader":
                     continue
                 if message.asked_of == "agent":

@@ -14,7 +14,7 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any
 
-from reflexion_gym.envs.inspect.wire import Load, Loaded
+from reflexion_gym.envs.inspect.messages import Load, Loaded
 
 _WINDING_DOWN_SECONDS = 30  # for its sandboxes, once the env has gone
 _EXAMPLES = 'Name one as "inspect_evals/NAME", "file.py" or "file.py@NAME"'

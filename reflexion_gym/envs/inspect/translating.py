@@ -13,7 +13,7 @@ from inspect_ai.tool import ToolCall
 
 from reflexion_gym.core import usage as ours
 from reflexion_gym.core.roles import Message, ToolSchema
-from reflexion_gym.envs.inspect.wire import SampleSummary
+from reflexion_gym.envs.inspect.messages import SampleSummary
 from reflexion_gym.models.messages import assistant_message
 
 _WORDS = ("text", "reasoning")

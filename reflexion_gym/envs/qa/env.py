@@ -14,7 +14,7 @@ from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.qa.actions import FINISH, LOOKUP, READING_TOOLS, SEARCH, parse_action
 from reflexion_gym.envs.qa.encyclopedia import Encyclopedia, open_text_folder
-from reflexion_gym.envs.qa.pages import Hit, Page, Source
+from reflexion_gym.envs.qa.pages import Hit, Page, SearchSource
 from reflexion_gym.envs.qa.questions import Question, QuestionSet, open_questions
 from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv
 from reflexion_gym.envs.tools import tool_schema
@@ -32,7 +32,7 @@ _LONGEST_PASSAGE = 4000
 class QAEnv(TaskEnv[Question]):
     """A subclass sets `_source` as it loads its tasks. Without one, the agent answers in one step."""
 
-    _source: Source | None = None
+    _source: SearchSource | None = None
     _f1 = 0.0
 
     @abstractmethod
@@ -44,7 +44,7 @@ class QAEnv(TaskEnv[Question]):
 
     def start(self, task: Question) -> str:
         self._question, self._f1 = task, 0.0
-        self._reader = None if self._source is None else Reader(self._source)
+        self._reader = None if self._source is None else PageReader(self._source)
         return self._opening(task)
 
     def parse(self, action: str) -> str:
@@ -93,7 +93,7 @@ def sample_questions() -> QuestionSet:
     return open_questions([SAMPLE_FOLDER / "questions.jsonl"])
 
 
-def open_source(source: DataPath) -> Source:
+def open_source(source: DataPath) -> SearchSource:
     """Any source but `offline`."""
     if source == "wikipedia" or re.match(r"https?://\w", str(source)):
         from reflexion_gym.envs.qa.wikipedia import ENGLISH, Wikipedia
@@ -104,8 +104,8 @@ def open_source(source: DataPath) -> Source:
     raise ConfigError(f'source must be "offline", "wikipedia", a wiki\'s address or a folder, not {source!r}.')
 
 
-class Reader:
-    def __init__(self, source: Source) -> None:
+class PageReader:
+    def __init__(self, source: SearchSource) -> None:
         self._source = source
         self._page: Page | None = None
         self._keyword, self._shown = "", 0

@@ -32,7 +32,7 @@ class Hit(NamedTuple):
     inexact: bool = False  # whether the page is only the closest one
 
 
-class Source(Protocol):
+class SearchSource(Protocol):
     def search(self, query: str) -> Hit: ...
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
-from reflexion_gym.envs.suites.seeded import SeededSuite, ending, is_for_training, require_gradable_dataset
+from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, is_for_training, require_gradable_dataset
 from reflexion_gym.envs.task_env import Outcome
 from reflexion_gym.replies.replies import labelled_action
 from reflexion_gym.replies.statements import Dialect, turn_of
@@ -55,7 +55,7 @@ class GEMEnv(SeededSuite):
             self._game = self._suite.make(game, **self._options)
 
         try:
-            self._randomness.deal(0, make_game)
+            self._random_state.call_seeded(0, make_game)
         except (TypeError, ValueError, AssertionError) as error:
             advice = "Correct its options" if self._options else "Give it options, or choose another"
             raise ConfigError(f"GEM refuses to make {game} with these options: {error}. {advice}.") from None
@@ -84,7 +84,7 @@ class GEMEnv(SeededSuite):
             return self._game.reset(seed=seed)
 
         self._earned = 0.0
-        return _framed(*self._randomness.deal(seed, open_game))
+        return _framed(*self._random_state.call_seeded(seed, open_game))
 
     def _contents(self, opening: str) -> object:
         # A game's opening has an example move that is drawn at random, and is no part of the task.
@@ -92,7 +92,7 @@ class GEMEnv(SeededSuite):
 
     def fingerprint(self, task: int) -> str:
         is_own_pool = self._name.startswith(_PUZZLES) and is_for_training(task)
-        return self._dealt_by(self._seed_of(task)) if is_own_pool else super().fingerprint(task)
+        return self._hash_of_task(self._seed_of(task)) if is_own_pool else super().fingerprint(task)
 
     def parse(self, action: str) -> str:
         reply = turn_of(action, Dialect(asked=self._first_observation))
@@ -106,20 +106,20 @@ class GEMEnv(SeededSuite):
 
     def act(self, command: str) -> Outcome:
         try:
-            with self._randomness.playing():
+            with self._random_state.during_step():
                 observation, reward, terminated, truncated, info = self._game.step(command)
         except Exception:
             if not self._name.startswith(_PUZZLES):
                 raise
             # Many scorers trip over an answer of the wrong form. One that also trips over the right answer is broken.
             self._game.reward_fn(answer=self._game.data["answer"], entry=self._game.data)
-            return ending("Your answer was submitted.", False, 0.0)
+            return final_outcome("Your answer was submitted.", False, 0.0)
         self._earned += float(reward)
         if not (terminated or truncated):
             return Outcome(_framed(observation, info))
         # A game's rewards are spread over its steps, and a near miss can earn as much as a win.
         won = "Congratulations" in observation if self._name.startswith("game:") else reward >= 1
-        return ending(str(observation), bool(won), self._earned)
+        return final_outcome(str(observation), bool(won), self._earned)
 
     @property
     def _wants_box(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from reflexion_gym.agents.chat import answer_alone
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.envs.suites.seeded import SeededSuite, ending, require_gradable_dataset
+from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, require_gradable_dataset
 from reflexion_gym.envs.task_env import Outcome
 from reflexion_gym.replies.replies import spoken
 from reflexion_gym.replies.statements import Dialect
@@ -51,20 +51,20 @@ class ReasoningGymEnv(SeededSuite):
             raise ConfigError(f"Reasoning Gym refuses the options of {dataset}: {error}. Correct them.") from None
         self._require_training_tasks()
 
-    def _deal(self, seed: int) -> tuple[Any, dict[str, Any]]:
-        dealt = []
+    def _generate(self, seed: int) -> tuple[Any, dict[str, Any]]:
+        result = []
 
         def generate() -> str:
             dataset = self._suite.create_dataset(self._name, size=1, seed=seed, **self._options)
             entry = dataset[0]
-            dealt.append((dataset, entry))
+            result.append((dataset, entry))
             return str(entry["question"])
 
-        self._randomness.deal(seed, generate)
-        return dealt[-1]
+        self._random_state.call_seeded(seed, generate)
+        return result[-1]
 
     def _open(self, seed: int) -> str:
-        self._dataset, self._entry = self._deal(seed)
+        self._dataset, self._entry = self._generate(seed)
         return str(self._entry["question"])
 
     def parse(self, action: str) -> str:
@@ -80,10 +80,10 @@ class ReasoningGymEnv(SeededSuite):
             # Many scorers trip over an answer of the wrong form. One that also trips over the right answer is broken.
             self._dataset.score_answer(self._entry["answer"], self._entry)
             score = 0.0
-        return ending("Your answer was submitted.", score >= 1, score, "The answer was not right.")
+        return final_outcome("Your answer was submitted.", score >= 1, score, "The answer was not right.")
 
     def fingerprint(self, task: int) -> str:
-        return text_hash(self._deal(self._seed_of(task))[1]["question"])
+        return text_hash(self._generate(self._seed_of(task))[1]["question"])
 
     def _content_digest(self, task: int) -> str | None:
         return None  # The fingerprint is of the content alone.

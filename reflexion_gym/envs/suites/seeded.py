@@ -13,7 +13,7 @@ import numpy as np
 
 from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.envs.own_randomness import OwnRandomness
+from reflexion_gym.envs.random_state import IsolatedRandomState
 from reflexion_gym.envs.task_env import Outcome, TaskEnv
 
 RESERVED_TESTS = 300  # No task of `train` equals one of so many first tasks of `test`.
@@ -21,7 +21,7 @@ _FIRST_SEEDS = {"test": 0, "train": 1_000_000_000}
 _SEEDS_APART = 10_000_019
 _MOST_DRAWS = 100
 _NO_PART_OF_A_TASK = re.compile(r"seed|rng|random|logs|observations")
-_DEALT_DURING_PLAY = re.compile("Minesweeper")  # Its mines are laid at the first move, so only seeds tell tasks apart.
+_SET_UP_DURING_PLAY = re.compile("Minesweeper")  # Its mines are laid at the first move, so only seeds tell tasks apart.
 _LONGEST_STATE = 2000  # A longer list is a dictionary of words.
 _DEEPEST_STATE = 7
 _reserved: dict[str, set[str]] = {}  # by game, the contents of its first test tasks
@@ -29,7 +29,7 @@ _reserved: dict[str, set[str]] = {}  # by game, the contents of its first test t
 
 _ANY_TEXT_WINS = "it scores answers that are plainly wrong as right"
 _UNGRADABLE_DATASETS = {"game_of_life_halting": _ANY_TEXT_WINS}
-_DEALT_BY_HASH_ORDER = {"isomorphic_strings", "polynomial_multiplication", "ransom_note"}
+_DEPEND_ON_HASH_SEED = {"isomorphic_strings", "polynomial_multiplication", "ransom_note"}
 _UNGRADABLE_GAMES = {"Set": "it pays a count of sets, and has no win"}
 
 
@@ -47,7 +47,7 @@ class SeededSuite(TaskEnv[int]):
             raise ConfigError(f"options must be a table of the suite's own settings, not {options!r:.60}.")
         self._name = name
         self._count, self._options = require_count("count", count), dict(options or {})
-        self._randomness = OwnRandomness()
+        self._random_state = IsolatedRandomState()
         self._seeds: dict[int, int] = {}
         super().__init__(**kwargs)
 
@@ -83,7 +83,7 @@ class SeededSuite(TaskEnv[int]):
         return super().fingerprint(self._seed_of(task))
 
     def _content_digest(self, task: int) -> str | None:
-        return self._dealt_by(self._seed_of(task))
+        return self._hash_of_task(self._seed_of(task))
 
     def _require_training_tasks(self) -> None:
         """Refuses the split `train` of a game whose few tasks all belong to `test`."""
@@ -95,7 +95,7 @@ class SeededSuite(TaskEnv[int]):
         if task not in self._seeds:
             reserved = self._reserved_contents()
             draws = (task + draw * _SEEDS_APART for draw in range(_MOST_DRAWS))
-            seed = next((seed for seed in draws if self._dealt_by(seed) not in reserved), None)
+            seed = next((seed for seed in draws if self._hash_of_task(seed) not in reserved), None)
             if seed is None:
                 raise ConfigError(
                     f"{self._name} has so few different tasks that the split test holds them all, so it has no split "
@@ -107,11 +107,11 @@ class SeededSuite(TaskEnv[int]):
     def _reserved_contents(self) -> set[str]:
         game = repr([self.package, self._name, self._options])
         if game not in _reserved:
-            _reserved[game] = set(map(self._dealt_by, range(RESERVED_TESTS)))
+            _reserved[game] = set(map(self._hash_of_task, range(RESERVED_TESTS)))
         return _reserved[game]
 
-    def _dealt_by(self, seed: int) -> str:
-        if _DEALT_DURING_PLAY.search(self._name):
+    def _hash_of_task(self, seed: int) -> str:
+        if _SET_UP_DURING_PLAY.search(self._name):
             return text_hash(str(seed))
         return text_hash(repr(_plain_state(self._contents(self._open(seed)))))
 
@@ -120,7 +120,7 @@ def is_for_training(seed: int) -> bool:
     return seed >= _FIRST_SEEDS["train"]
 
 
-def ending(observation: str, won: bool, score: float, feedback: str = "The game was not won.") -> Outcome:
+def final_outcome(observation: str, won: bool, score: float, feedback: str = "The game was not won.") -> Outcome:
     return Outcome(observation, True, won, 1.0 if won else min(max(score, 0.0), 1.0), "" if won else feedback)
 
 
@@ -144,7 +144,7 @@ def require_gradable_dataset(name: str) -> None:
     """Refuses a data set of Reasoning Gym whose scores are wrong, or whose tasks would not survive a resume."""
     if name in _UNGRADABLE_DATASETS:
         raise ConfigError(f"The dataset {name} cannot be graded, as {_UNGRADABLE_DATASETS[name]}. Choose another.")
-    if name in _DEALT_BY_HASH_ORDER and not os.environ.get("PYTHONHASHSEED", "").isdecimal():
+    if name in _DEPEND_ON_HASH_SEED and not os.environ.get("PYTHONHASHSEED", "").isdecimal():
         raise ConfigError(
             f"The dataset {name} deals other tasks in each process, so a run of it could not resume. "
             "Set PYTHONHASHSEED=0 before you start Python, or choose another."

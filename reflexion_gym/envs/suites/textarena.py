@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
-from reflexion_gym.envs.suites.seeded import SeededSuite, ending, require_gradable_game
+from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, require_gradable_game
 from reflexion_gym.envs.task_env import Outcome
 from reflexion_gym.replies.replies import labelled_action
 from reflexion_gym.replies.statements import Dialect, turn_of
@@ -69,9 +69,9 @@ class TextArenaEnv(SeededSuite):
         def open_game() -> str:
             self._game = self._suite.make(self._name, **self._options)
             self._game.reset(num_players=1, seed=seed)
-            return self._news()
+            return self._new_messages()
 
-        return self._randomness.deal(seed, open_game)
+        return self._random_state.call_seeded(seed, open_game)
 
     def parse(self, action: str) -> str:
         reply = turn_of(action, Dialect(asked=self._first_observation))
@@ -79,21 +79,21 @@ class TextArenaEnv(SeededSuite):
         return move if "[" in move or "\n" in move or "[" not in self._first_observation else f"[{move}]"
 
     def act(self, command: str) -> Outcome:
-        with self._randomness.playing():
+        with self._random_state.during_step():
             done, _ = self._game.step(action=command)
         if not done:
-            return Outcome(self._news())
+            return Outcome(self._new_messages())
         rewards, players = self._game.close()
         reward, how = rewards[0], players[0]
         if isinstance(reward, str):  # Some games give the reason for an invalid move in the place of its reward.
-            return ending("The game ended at an invalid move.", False, 0.0, f"Invalid Move: {reward}")
+            return final_outcome("The game ended at an invalid move.", False, 0.0, f"Invalid Move: {reward}")
         if how.get("invalid_move"):
-            return ending("The game ended at an invalid move.", False, reward, str(how["reason"]))
+            return final_outcome("The game ended at an invalid move.", False, reward, str(how["reason"]))
         if self._name.startswith("Bandit-") and "Congratulations" not in str(how["reason"]):
             reward = 0.0  # It pays the regret, which is larger for a worse choice.
-        return ending("You won." if reward >= 1 else "The game is over.", reward >= 1, reward)
+        return final_outcome("You won." if reward >= 1 else "The game is over.", reward >= 1, reward)
 
-    def _news(self) -> str:
+    def _new_messages(self) -> str:
         _, messages = self._game.get_observation()
         if isinstance(messages, str):
             return messages

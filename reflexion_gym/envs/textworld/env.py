@@ -11,7 +11,7 @@ from typing import Any
 from reflexion_gym.core.errors import DataError, DataNotFoundError, missing_extra, unknown_name
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, data_path
-from reflexion_gym.envs.textworld.game import Game
+from reflexion_gym.envs.textworld.game import TextWorldGame
 from reflexion_gym.envs.textworld_lock import exclusive
 from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.plumbing.files.locations import cache_folder
@@ -64,7 +64,7 @@ class TextWorldEnv(TaskEnv[Path]):
     """
 
     tool_schemas = _TOOLS
-    _game: Game | None = None
+    _game: TextWorldGame | None = None
 
     def load_tasks(self, split: str, data: DataPath | None) -> Mapping[str, Path]:
         try:
@@ -91,7 +91,7 @@ class TextWorldEnv(TaskEnv[Path]):
             self._game.restart()
         else:
             self.close()
-            self._game = Game(task)
+            self._game = TextWorldGame(task)
         return self._game.opening
 
     def parse(self, action: str) -> str:

@@ -21,7 +21,7 @@ _AFTER_THE_END = re.compile(r"Would you like to RESTART.*", re.DOTALL)
 _Z_HEADER = 64
 
 
-class Game:
+class TextWorldGame:
     """A copy or a pickle replays the commands so far."""
 
     def __init__(self, path: Path, commands: tuple[str, ...] = ()) -> None:
@@ -79,7 +79,7 @@ class Game:
             self._engine.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Game, (self.path, tuple(self._commands))
+        return TextWorldGame, (self.path, tuple(self._commands))
 
 
 def _safe(command: str) -> str | None:

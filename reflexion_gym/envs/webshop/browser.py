@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from reflexion_gym.envs.webshop import pages
 from reflexion_gym.envs.webshop.reward import Grade
-from reflexion_gym.envs.webshop.shop import DETAILS, PAGE_SIZE, Item, Listing, Shop
+from reflexion_gym.envs.webshop.shop import DETAILS, PAGE_SIZE, ItemPage, Listing, Shop
 
 PAPERS_RESULTS = 3
 INVALID = "Invalid action!"
@@ -90,7 +90,7 @@ class Browser:
         self._asin, self._chosen = asin, {}
         return self._show_item(item)
 
-    def _show_item(self, item: Item) -> str:
+    def _show_item(self, item: ItemPage) -> str:
         links: dict[str, Callable[[], str]] = {
             pages.BACK: self._go_to_search,
             pages.PREVIOUS: functools.partial(self._go_to_results, self._number),
@@ -104,7 +104,7 @@ class Browser:
         self._chosen[name] = value
         return f"You have clicked {pages.shown(value)}."
 
-    def _go_to_details(self, item: Item, name: str) -> str:
+    def _go_to_details(self, item: ItemPage, name: str) -> str:
         links: dict[str, Callable[[], str]] = {
             pages.BACK: self._go_to_search,
             pages.PREVIOUS: functools.partial(self._show_item, item),

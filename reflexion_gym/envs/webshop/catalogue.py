@@ -13,7 +13,7 @@ import numpy as np
 
 from reflexion_gym.envs.webshop.goals import KINDS, Goal, goal_count, upstream_order, wanted
 from reflexion_gym.envs.webshop.nouns import simple_nouns
-from reflexion_gym.envs.webshop.products import Files, Product, read_products
+from reflexion_gym.envs.webshop.products import CatalogueFiles, Product, read_products
 from reflexion_gym.envs.webshop.reward import can_offer, has_attribute, option_meets, type_match
 from reflexion_gym.plumbing.search.index import SearchIndex, write_index
 from reflexion_gym.plumbing.search.store import Stored, open_stored
@@ -48,7 +48,7 @@ class GoalTable(Stored):
         self.rows = np.load(folder / "goals.npy", mmap_mode="r")
 
 
-def open_catalogue(files: Files) -> Catalogue:
+def open_catalogue(files: CatalogueFiles) -> Catalogue:
     return open_stored(Catalogue, [path for path in files if path], lambda folder: _write_catalogue(folder, files))
 
 
@@ -58,7 +58,7 @@ def open_goals(catalogue: Catalogue, kind: str) -> GoalTable:
     )
 
 
-def _write_catalogue(folder: Path, files: Files) -> None:
+def _write_catalogue(folder: Path, files: CatalogueFiles) -> None:
     asins: list[str] = []
     counts: dict[str, list[int]] = {kind: [] for kind in KINDS}
     digest = hashlib.sha256()
@@ -83,14 +83,14 @@ def _write_goals(folder: Path, catalogue: Catalogue, kind: str) -> None:
     rows = np.zeros((int(counts.sum()), 3), dtype=np.int32)
     position = 0
     for number in map(int, np.flatnonzero(counts)):
-        prospects = _Prospects(catalogue, catalogue.product(number))
+        purchases = _PossiblePurchases(catalogue, catalogue.product(number))
         for variant in range(counts[number]):
-            rows[position] = number, variant, prospects.can_meet(wanted(prospects.product, kind, variant))
+            rows[position] = number, variant, purchases.can_meet(wanted(purchases.product, kind, variant))
             position += 1
     np.save(folder / "goals.npy", rows[upstream_order(len(rows))])
 
 
-class _Prospects:
+class _PossiblePurchases:
     """The purchases that might meet a product's goals: the product itself, and the 50 that are most like it."""
 
     def __init__(self, catalogue: Catalogue, product: Product) -> None:

@@ -18,7 +18,7 @@ from reflexion_gym.envs.webshop.browser import INVALID, PAPERS_RESULTS, Browser
 from reflexion_gym.envs.webshop.catalogue import open_catalogue
 from reflexion_gym.envs.webshop.goals import KINDS, Goal
 from reflexion_gym.envs.webshop.nouns import NounFinder, noun_finder
-from reflexion_gym.envs.webshop.products import Files
+from reflexion_gym.envs.webshop.products import CatalogueFiles
 from reflexion_gym.envs.webshop.shop import PAGE_SIZE, EmbeddedShop, Shop
 from reflexion_gym.envs.webshop.tasks import FULL_SPLITS, Goals, ServerGoal, server_goals, shared_goals
 from reflexion_gym.replies.commands import Command, first_command
@@ -181,13 +181,13 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
         facts = task if isinstance(task, ServerGoal) else (task.product.asin, task.instruction, self._catalogue.digest)
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
-    def _files(self, place: Path | None) -> Files:
+    def _files(self, place: Path | None) -> CatalogueFiles:
         full = self.split in FULL_SPLITS
         return (
             sources.files_in(place, full=full) if place else sources.official_files(full=full, download=self._download)
         )
 
-    def _load_goals(self, files: Files) -> Goals:
+    def _load_goals(self, files: CatalogueFiles) -> Goals:
         self._catalogue = catalogue = open_catalogue(files)
         human = self.split in (*FULL_SPLITS, "sample") or not catalogue.goal_counts["synthetic"].any()
         kind = self._kind or ("human" if human else "synthetic")

@@ -6,7 +6,7 @@ import math
 import random
 from typing import NamedTuple
 
-from reflexion_gym.envs.webshop.products import Product, Request
+from reflexion_gym.envs.webshop.products import CustomerRequest, Product
 
 KINDS = ("human", "synthetic")
 _ORDER_SEED = 233
@@ -67,5 +67,5 @@ def upstream_order(count: int) -> list[int]:
     return order
 
 
-def _human_requests(product: Product) -> list[Request]:
+def _human_requests(product: Product) -> list[CustomerRequest]:
     return [request for request in product.human if request.attributes]

@@ -6,7 +6,7 @@ import contextlib
 import warnings
 from collections.abc import Collection, Iterable
 
-from reflexion_gym.envs.webshop.shop import DETAILS, Item, Listing
+from reflexion_gym.envs.webshop.shop import DETAILS, ItemPage, Listing
 
 SEARCH, BACK, PREVIOUS, NEXT, BUY = "Search", "Back to Search", "< Prev", "Next >", "Buy Now"
 
@@ -22,7 +22,7 @@ def results_page(number: int, total: int, listings: Iterable[Listing]) -> str:
     return head + "".join(_buttons(asin) + _lines(title, price) for asin, title, price in listings)
 
 
-def item_page(item: Item, chosen: Collection[str]) -> str:
+def item_page(item: ItemPage, chosen: Collection[str]) -> str:
     options = (
         _lines(name)
         + "".join(f"[[{shown(value)}]]" if value in chosen else f"[{shown(value)}]" for value in values if value)

@@ -20,13 +20,13 @@ _LONGEST_ASIN = 10
 _PRICE_IF_NONE = 100.0
 
 
-class Files(NamedTuple):
+class CatalogueFiles(NamedTuple):
     products: Path
     attributes: Path
     human_goals: Path | None
 
 
-class Request(NamedTuple):
+class CustomerRequest(NamedTuple):
     """What a customer asked for, of one product. A synthetic request stands for every choice of options."""
 
     text: str
@@ -45,14 +45,14 @@ class Product(NamedTuple):
     query: str
     path: str
     attributes: list[str]
-    synthetic: Request | None
-    human: list[Request]
+    synthetic: CustomerRequest | None
+    human: list[CustomerRequest]
 
     @classmethod
     def restored(cls, fields: list[Any]) -> Product:
         product = cls(*fields)
-        synthetic = product.synthetic and Request(*product.synthetic)
-        return product._replace(synthetic=synthetic, human=[Request(*each) for each in product.human])
+        synthetic = product.synthetic and CustomerRequest(*product.synthetic)
+        return product._replace(synthetic=synthetic, human=[CustomerRequest(*each) for each in product.human])
 
     @property
     def price_tag(self) -> str:
@@ -68,7 +68,7 @@ class Product(NamedTuple):
         return random.Random(f"{seed}/price/{self.asin}").uniform(self.prices[0], self.prices[-1])
 
 
-def read_products(files: Files) -> Iterator[Product]:
+def read_products(files: CatalogueFiles) -> Iterator[Product]:
     attributes = _by_asin(files.attributes, dict, "attributes")
     human = _by_asin(files.human_goals, list, "human goals") if files.human_goals else {}
     seen: set[str] = set()
@@ -126,11 +126,11 @@ def _unpriced(pricing: str | None) -> list[float]:
     return [_PRICE_IF_NONE]
 
 
-def _request(path: Path | None, asin: str, record: Any) -> Request:
+def _request(path: Path | None, asin: str, record: Any) -> CustomerRequest:
     if not isinstance(record, dict) or not isinstance(record.get("instruction"), str):
         raise DataError(f"{path}: a goal of {asin} has no instruction. docs/webshop.md has the format.")
     wanted, options = (record.get(f"instruction_{kind}") or [] for kind in ("attributes", "options"))
-    return Request(record["instruction"], _texts(path, asin, wanted), _texts(path, asin, options))
+    return CustomerRequest(record["instruction"], _texts(path, asin, wanted), _texts(path, asin, options))
 
 
 def _texts(path: Path | None, asin: str, value: Any) -> list[str]:

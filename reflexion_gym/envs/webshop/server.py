@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup, Tag
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.secrets import server_of
 from reflexion_gym.envs.webshop.reward import Grade
-from reflexion_gym.envs.webshop.shop import Item, Listing
+from reflexion_gym.envs.webshop.shop import ItemPage, Listing
 from reflexion_gym.plumbing.net.web import get, with_retries
 
 Result = TypeVar("Result")
@@ -35,7 +35,7 @@ class ServerShop:
         self._keywords = plain if re.match(r"\w", plain) else repr([plain])
         return self._read(_results, "search_results", self._session, self._keywords, str(page))
 
-    def item(self, asin: str) -> Item:
+    def item(self, asin: str) -> ItemPage:
         return self._read(_item, "item_page", self._session, asin, self._keywords, "1", "{}")
 
     def details(self, asin: str, name: str) -> list[str]:
@@ -71,7 +71,7 @@ def _results(page: BeautifulSoup) -> tuple[int, list[Listing]]:
     return int(total), [Listing(*fields) for fields in zip(*columns, strict=True)]
 
 
-def _item(page: BeautifulSoup) -> Item:
+def _item(page: BeautifulSoup) -> ItemPage:
     options: dict[str, list[str]] = {}
     for toolbar in page.select("div.radio-toolbar"):
         heading = toolbar.find_previous("h4")
@@ -80,7 +80,7 @@ def _item(page: BeautifulSoup) -> Item:
         ]
     title = page.select("h2")[-1]
     facts = [text for text in map(_own_text, title.find_all_next("h4")) if text.startswith(("Price:", "Rating:"))]
-    return Item(options, _own_text(title), facts)
+    return ItemPage(options, _own_text(title), facts)
 
 
 def _details(page: BeautifulSoup) -> list[str]:

@@ -21,7 +21,7 @@ class Listing(NamedTuple):
     price: str
 
 
-class Item(NamedTuple):
+class ItemPage(NamedTuple):
     options: Mapping[str, list[str]]
     title: str
     facts: list[str]  # the price and the rating
@@ -35,7 +35,7 @@ class Shop(Protocol):
     def results(self, query: str, page: int) -> tuple[int, list[Listing]]:
         """How many products were found, and the ten of this page, which counts from 1."""
 
-    def item(self, asin: str) -> Item: ...
+    def item(self, asin: str) -> ItemPage: ...
 
     def details(self, asin: str, name: str) -> list[str]: ...
 
@@ -54,9 +54,9 @@ class EmbeddedShop:
         self._listed.update((product.asin, product) for product in products)
         return len(found), [Listing(product.asin, product.title, product.price_tag) for product in products]
 
-    def item(self, asin: str) -> Item:
+    def item(self, asin: str) -> ItemPage:
         product = self._listed[asin]
-        return Item(product.options, product.title, [f"Price: {product.price_tag}", "Rating: N.A."])
+        return ItemPage(product.options, product.title, [f"Price: {product.price_tag}", "Rating: N.A."])
 
     def details(self, asin: str, name: str) -> list[str]:
         product = self._listed[asin]

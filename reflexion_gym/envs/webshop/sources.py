@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
-from reflexion_gym.envs.webshop.products import Files
+from reflexion_gym.envs.webshop.products import CatalogueFiles
 from reflexion_gym.plumbing.files.locations import data_folders, find_files
 from reflexion_gym.plumbing.net.download import RemoteFile, fetch
 
@@ -22,24 +22,26 @@ _HASHES = {
     "items_ins_v2.json": "1d36af476bdb8f82a5da62bd8acdabe54cd8de2fa84010d37da5c4890feb447e",
 }
 _SAMPLE_FOLDER = Path(__file__).parent / "sample"
-SAMPLE = Files(_SAMPLE_FOLDER / "items_shuffle.json", _SAMPLE_FOLDER / "items_ins_v2.json", _SAMPLE_FOLDER / _HUMAN)
+SAMPLE = CatalogueFiles(
+    _SAMPLE_FOLDER / "items_shuffle.json", _SAMPLE_FOLDER / "items_ins_v2.json", _SAMPLE_FOLDER / _HUMAN
+)
 
 
-def official_files(*, full: bool, download: bool) -> Files:
+def official_files(*, full: bool, download: bool) -> CatalogueFiles:
     names, folders = _FULL if full else _SMALL, data_folders("webshop")
     for folder in folders:
         if found := find_files(folder, names):
-            return Files(*found)
+            return CatalogueFiles(*found)
     if full and not download:
         raise DataNotFoundError(
             f"The full catalogue ({_FULL[0]}, 5.5 GB) is not on this machine, and is never downloaded unasked. Run "
             f"`reflexion-gym download webshop --split paper`, or get {', '.join(_FULL)} from {_COPY} and put them in "
             f'{folders[0]}. Or use split="small", or split="sample" for the tasks that ship in the package.'
         )
-    return Files(*(fetch(RemoteFile(_COPY + name, _HASHES[name]), folders) for name in names))
+    return CatalogueFiles(*(fetch(RemoteFile(_COPY + name, _HASHES[name]), folders) for name in names))
 
 
-def files_in(folder: Path, *, full: bool | None) -> Files:
+def files_in(folder: Path, *, full: bool | None) -> CatalogueFiles:
     """`full` says which of the two official catalogues is meant, should the folder hold both."""
     if not folder.is_dir():
         raise DataError(
@@ -47,7 +49,9 @@ def files_in(folder: Path, *, full: bool | None) -> Files:
         )
     products = _one(folder, "items_shuffle", (_FULL if full else _SMALL)[0])
     matching = products.name.removesuffix(".gz").replace("items_shuffle", "items_ins_v2")
-    return Files(products, _one(folder, "items_ins_v2", matching), next(iter(find_files(folder, [_HUMAN])), None))
+    return CatalogueFiles(
+        products, _one(folder, "items_ins_v2", matching), next(iter(find_files(folder, [_HUMAN])), None)
+    )
 
 
 def _one(folder: Path, start: str, preferred: str) -> Path:

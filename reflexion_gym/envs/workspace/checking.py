@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.envs.workspace.protection import to_be_checked
-from reflexion_gym.envs.workspace.task import Files, WorkspaceTask
+from reflexion_gym.envs.workspace.task import TaskFiles, WorkspaceTask
 from reflexion_gym.envs.workspace.trees import Tree, overlaid, write_tree
 from reflexion_gym.plumbing.processes.confinement import Confinement, Folders
 from reflexion_gym.plumbing.processes.running import Ended, run
@@ -77,7 +77,7 @@ class Shell:
         ):
             raise _cannot_start(check, f"{named[0]} is not on PATH")
 
-    def check(self, task: WorkspaceTask, files: Files, work: Tree, *, visible: bool = False) -> Ended:
+    def check(self, task: WorkspaceTask, files: TaskFiles, work: Tree, *, visible: bool = False) -> Ended:
         """Returns how the task's check, or its visible one, ends on a fresh copy of the work."""
         command, hidden = (str(task.visible_check), {}) if visible else (task.check, files.hidden)
         ended = self._run_on(command, overlaid(to_be_checked(task, files, work), hidden))

@@ -21,7 +21,7 @@ from reflexion_gym.envs.workspace.feedback import feedback_on
 from reflexion_gym.envs.workspace.protection import unchecked
 from reflexion_gym.envs.workspace.sample import sample_tasks
 from reflexion_gym.envs.workspace.sources import Data, tasks_in
-from reflexion_gym.envs.workspace.task import Files, WorkspaceTask, is_by_product, without_marked_folders
+from reflexion_gym.envs.workspace.task import TaskFiles, WorkspaceTask, is_by_product, without_marked_folders
 from reflexion_gym.envs.workspace.trees import Tree, changed_names, diff_of, make_readable, tree_of, write_tree
 from reflexion_gym.plumbing.processes.confinement import Command, Confinement, Folders, Paths
 from reflexion_gym.plumbing.processes.scratch import ScratchFolder
@@ -191,7 +191,7 @@ class WorkspaceEnv(TaskEnv[WorkspaceTask]):
     def _may_be_a_call(self, action: str) -> bool:
         return may_be_a_call(action)
 
-    def _graded(self, task: WorkspaceTask, files: Files, work: Tree) -> Outcome:
+    def _graded(self, task: WorkspaceTask, files: TaskFiles, work: Tree) -> Outcome:
         shell, start = self._shell, _without_by_products(files.start)
         changed = changed_names(start, work)
         self._diff = diff_of(start, work, changed)
@@ -232,7 +232,7 @@ def _without_by_products(tree: Tree) -> Tree:
     )
 
 
-def _unchecked(task: WorkspaceTask, files: Files, changed: list[str]) -> str:
+def _unchecked(task: WorkspaceTask, files: TaskFiles, changed: list[str]) -> str:
     names = [repr(name)[1:-1] for name in unchecked(task, files, changed)]
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return f"The check does not take the changes to {', '.join(names[:_MOST_NAMED])}{more}." if names else ""

@@ -6,7 +6,7 @@ import fnmatch
 import re
 import sys
 
-from reflexion_gym.envs.workspace.task import Files, WorkspaceTask
+from reflexion_gym.envs.workspace.task import TaskFiles, WorkspaceTask
 from reflexion_gym.envs.workspace.trees import Tree, folders_of, is_within, overlaid
 
 _TESTS = "tests test __tests__ test_*.py *_test.py tests.py *_test.go *.test.* *.spec.*"
@@ -26,14 +26,14 @@ _MODULES_OF_TEST_RUNNERS = frozenset(
 _FIRST_WORDS = re.compile(r"(?:^|[;&|]\s*)(?:(?:\{python\}|python[\d.]*|bash|sh|node)\s+)?([\w./-]+)")
 
 
-def to_be_checked(task: WorkspaceTask, files: Files, work: Tree) -> dict[str, str]:
+def to_be_checked(task: WorkspaceTask, files: TaskFiles, work: Tree) -> dict[str, str]:
     """Returns the agent's work, with each protected file as it was at the start."""
     is_protected = _Protection(task, files.start)
     kept = {name: place for name, place in files.start.items() if is_protected(name)}
     return overlaid({name: place for name, place in work.items() if not is_protected(name)}, kept)
 
 
-def unchecked(task: WorkspaceTask, files: Files, changed: list[str]) -> list[str]:
+def unchecked(task: WorkspaceTask, files: TaskFiles, changed: list[str]) -> list[str]:
     """Returns those of the changed files that do not reach the check."""
     return list(filter(_Protection(task, files.start), changed))
 

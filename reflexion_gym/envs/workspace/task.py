@@ -22,7 +22,7 @@ _MARKS_OF_BY_PRODUCTS = ("CACHEDIR.TAG", "pyvenv.cfg", "run.json", "learn.json")
 _NOT_COPIED = _BY_PRODUCTS | {".env", ".env.local", ".envrc", ".netrc", ".pypirc"}  # The latter hold keys.
 
 
-class Files(NamedTuple):
+class TaskFiles(NamedTuple):
     """A task's files. `solved` is `start` with the reference answer, if there is one."""
 
     start: Tree
@@ -30,7 +30,7 @@ class Files(NamedTuple):
     solved: Tree | None
     exports: tuple[ScratchFolder, ...] = ()  # They must last as long as the trees that point into them.
 
-    def __deepcopy__(self, memo: object) -> Files:
+    def __deepcopy__(self, memo: object) -> TaskFiles:
         return self
 
 
@@ -65,7 +65,7 @@ class WorkspaceTask:
         commands = [self.check, self.visible_check, self.editable]
         return [self.instruction, source, commands, self.hidden, digest_of(self.hidden_beside), self.reference_commit]
 
-    def files(self) -> Files:
+    def files(self) -> TaskFiles:
         if self.commit is None:
             whole = self._whole(self.source)
             hidden = self._hidden_in(whole)
@@ -88,10 +88,10 @@ class WorkspaceTask:
         git.start_history(start)
         return self._files(tree_of(start), hidden, solved)._replace(exports=exports)
 
-    def _files(self, start: Tree, hidden: Tree, solved: Tree | None) -> Files:
+    def _files(self, start: Tree, hidden: Tree, solved: Tree | None) -> TaskFiles:
         if self.reference is not None:
             solved = overlaid(start, self.reference)
-        return Files(start, overlaid(hidden, self.hidden_beside), solved)
+        return TaskFiles(start, overlaid(hidden, self.hidden_beside), solved)
 
     def _whole(self, folder: Path) -> dict[str, str]:
         paths = {*self.left_out, *never_copied_within(folder)}

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from reflexion_gym import ConfigError, ReflexionWrapper, evaluate
 from reflexion_gym.envs.alfworld.commands import parse_command
-from reflexion_gym.envs.alfworld.examples import EXAMPLES, play_example
 from reflexion_gym.envs.alfworld.explorer import Explorer
 from reflexion_gym.envs.alfworld.goals import TASK_TYPES
 from reflexion_gym.envs.alfworld.memory_map import RoomMap
+from reflexion_gym.envs.alfworld.prompts import EXAMPLES, play_example
 from tests.agents.test_agents import episode
 from tests.toys import play
 

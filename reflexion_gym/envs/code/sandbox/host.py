@@ -51,7 +51,7 @@ class Finished(NamedTuple):
     output: str
 
 
-class _Server:
+class _ServerProcess:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
@@ -94,12 +94,12 @@ class _Server:
 
 class _Pool:
     def __init__(self) -> None:
-        self.idle: list[_Server] = []
+        self.idle: list[_ServerProcess] = []
         # More programs at once would only add up their memory.
         self._slots = threading.Semaphore(2 * (os.cpu_count() or 1))
 
     @contextlib.contextmanager
-    def server(self) -> Iterator[_Server]:
+    def server(self) -> Iterator[_ServerProcess]:
         with self._slots:
             server = self._take()
             try:
@@ -113,12 +113,12 @@ class _Pool:
         while self.idle:
             self.idle.pop().close()
 
-    def _take(self) -> _Server:
+    def _take(self) -> _ServerProcess:
         with contextlib.suppress(IndexError):
             while not (server := self.idle.pop()).is_alive():
                 server.close()
             return server
-        return _Server()
+        return _ServerProcess()
 
 
 @functools.cache
@@ -142,20 +142,25 @@ def require_sandbox() -> None:
 
 def run_confined(request: dict[str, Any], payload: str, limits: Limits) -> Finished:
     limited = {"cpu_seconds": limits.cpu_seconds, "memory_bytes": limits.memory_mb << 20, "temp": tempfile.gettempdir()}
-    with _nameless() as job, _nameless() as results, _nameless() as output, _pool(os.getpid()).server() as server:
+    with (
+        _anonymous_file() as job,
+        _anonymous_file() as results,
+        _anonymous_file() as output,
+        _pool(os.getpid()).server() as server,
+    ):
         _require_protection(server)
         job.write(payload.encode(errors="replace"))
         job.seek(0)
         reply = server.ask(request | limited, job, results, output)
-        if reply["complaint"]:
-            raise ReflexionError(f"The sandbox could not start a program: {reply['complaint'].strip()}")
+        if reply["setup_error"]:
+            raise ReflexionError(f"The sandbox could not start a program: {reply['setup_error'].strip()}")
         results.seek(0)
         output.seek(0)
         texts = (results.read(), output.read(_OUTPUT_KEPT_BYTES))
     return Finished(reply["causes"], *(text.decode(errors="replace") for text in texts))
 
 
-def _require_protection(server: _Server) -> None:
+def _require_protection(server: _ServerProcess) -> None:
     if server.missing and os.environ.get(OPT_IN) != "1":
         raise ConfigError(
             f"This machine cannot confine generated code, as {' and '.join(server.missing)}. Fix that, or set "
@@ -163,5 +168,5 @@ def _require_protection(server: _Server) -> None:
         )
 
 
-def _nameless() -> IO[bytes]:
+def _anonymous_file() -> IO[bytes]:
     return open(os.memfd_create("sandbox"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()

@@ -13,11 +13,11 @@ from typing import Any
 from reflexion_gym.core.errors import DataError, ReflexionError, ReflexionWarning
 from reflexion_gym.envs.code.sandbox.host import Limits, run_confined
 from reflexion_gym.envs.code.sandbox.paths import MORE_PACKAGES
-from reflexion_gym.envs.code.sandbox.report import LARGEST_MB, WRONG, Failure, Report, ending
+from reflexion_gym.envs.code.sandbox.report import LARGEST_MB, WRONG, Failure, Report, failure_of_early_end
 
 _BUILTIN_ERRORS = frozenset(name for name in vars(builtins) if name.endswith(("Error", "Exception", "Iteration")))
 # Signs that a test uses files or changes its process. It then gets a new one, in the program's folder.
-_OUTWARD = (
+_SIGNS_OF_SIDE_EFFECTS = (
     *("open(", "os.", "import os", "from os", "Path", "file", "tmp", "temp", "glob", "shutil", "sqlite", "save"),
     *("load(", "loadtxt", "csv", "pytest", "patch", "sys.", "logging", "asyncio", "async ", "thread", "class Test"),
 )
@@ -76,8 +76,14 @@ def run_python(
 def _run(job: dict[str, Any], limits: Limits) -> tuple[Report, str]:
     """Returns the report, and why the program needs a plain run as well, if it does. A cheat gets none."""
     texts = (job["preamble"], *job["tests"])
-    stays = job["trusted"] and not job["plain"] and not any(sign in text for text in texts for sign in _OUTWARD)
-    finished = run_confined({"kind": "python", "stays": stays, "plain": job["plain"]}, json.dumps(job), limits)
+    is_reusable = (
+        job["trusted"]
+        and not job["plain"]
+        and not any(sign in text for text in texts for sign in _SIGNS_OF_SIDE_EFFECTS)
+    )
+    finished = run_confined(
+        {"kind": "python", "is_reusable": is_reusable, "plain": job["plain"]}, json.dumps(job), limits
+    )
     lines, (checker, candidate) = list(_lines(finished.results)), finished.causes
     if not lines:
         raise ReflexionError(f"The checker did not start ({checker}). Raise memory_mb or cpu_seconds.")
@@ -89,7 +95,7 @@ def _run(job: dict[str, Any], limits: Limits) -> tuple[Report, str]:
     lines = [line for line in lines[1:] if line[0] not in _REMARKS]
     outcomes = [_failure(*line, died_of=candidate, limits=limits) for line in lines]
     if len(outcomes) <= len(job["tests"]) and (checker or not any(outcomes)):  # Cut off in mid-test.
-        outcomes.append(ending(checker or "exit", limits))
+        outcomes.append(failure_of_early_end(checker or "exit", limits))
     report, statuses = Report(outcomes[0], outcomes[1:]), {status for status, _, _ in lines}
     if statuses & {"agrees", "protocol"} or ("rewrites" in remarks and report.first_failure):
         return report, ""
@@ -115,7 +121,7 @@ def _is_asked_for(refusal: str, tests: str) -> bool:
     return any(word in tests for word in _FILE_PROPERTIES)
 
 
-def _unoffered(detail: str) -> bool:
+def _is_installed_but_not_offered(detail: str) -> bool:
     """Whether a plain run would have found the package. Only the user can tell whether the task allows it."""
     name = "".join(re.findall(r"^No module named '(\w+)'", detail))
     if is_installed := bool(name and name != "reflexion_gym" and PathFinder.find_spec(name)):
@@ -142,13 +148,13 @@ def _failure(status: str, detail: str, error: str, *, died_of: str, limits: Limi
         case "undefined":
             return Failure(f"does not define {detail}")
         case "raised" if error in ("SystemExit", "MemoryError"):
-            return ending("exit" if error == "SystemExit" else "memory", limits)
+            return failure_of_early_end("exit" if error == "SystemExit" else "memory", limits)
         case "raised" if error == "EOFError":
             return Failure("raised EOFError, as input() has nothing to read", detail)
-        case "raised" if error == "ModuleNotFoundError" and _unoffered(detail):
+        case "raised" if error == "ModuleNotFoundError" and _is_installed_but_not_offered(detail):
             return Failure("imported a package that is not offered", detail)
         case "raised" if error in _BUILTIN_ERRORS:
             return Failure(f"raised {error}", detail)
         case "raised":
             return Failure("raised an exception", f"{error[:80]}: {detail}")
-    return ending(died_of if status == "died" else status, limits)
+    return failure_of_early_end(died_of if status == "died" else status, limits)

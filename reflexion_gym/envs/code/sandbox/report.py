@@ -30,7 +30,7 @@ WRONG = "gave a wrong result"
 LARGEST_MB = LARGEST_MESSAGE >> 20
 
 
-def ending(cause: str, limits: Limits) -> Failure:
+def failure_of_early_end(cause: str, limits: Limits) -> Failure:
     """For a program that ended before its tests did."""
     causes = {
         "cpu": f"exceeded the limit of {limits.cpu_seconds} s of CPU time",

@@ -14,7 +14,7 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.envs.code.sandbox.host import Finished, Limits, run_confined
 from reflexion_gym.envs.code.sandbox.paths import library_paths, readable
-from reflexion_gym.envs.code.sandbox.report import WRONG, Failure, Report, ending
+from reflexion_gym.envs.code.sandbox.report import WRONG, Failure, Report, failure_of_early_end
 from reflexion_gym.envs.code.sandbox.rust_checks import Check
 
 # The program keeps its line numbers, and may have a main of its own.
@@ -52,7 +52,7 @@ def run_rust(program: str, checks: Sequence[Check], *, preamble: str, limits: Li
     results = [_judge(check, line) for check, line in zip(checks, lines, strict=False)]
     if len(results) < len(checks):
         out_of_memory = finished.causes[1] == "crash" and "memory allocation of" in finished.output
-        results.append(ending("memory" if out_of_memory else finished.causes[1], limits))
+        results.append(failure_of_early_end("memory" if out_of_memory else finished.causes[1], limits))
     return Report(None, results)
 
 

@@ -14,18 +14,18 @@ from typing import Any
 from .crossing.channel import TooLarge
 from .crossing.kinds import Parts, attributes, pairs, set_attributes
 from .crossing.peer import Peer
-from .surroundings import Imitation
+from .process_state import StateMirror
 
 PROGRAM_FILE = "solution.py"
 
 
-class Candidate(Peer):
+class CandidatePeer(Peer):
     def __init__(self) -> None:
         module = sys.modules["solution"] = types.ModuleType("solution")
         super().__init__(1, vars(module))
-        self.operations |= {"load": self._load, "fetch": self._fetch, "import": self._import, "unlike": _unlike}
+        self.operations |= {"load": self._load, "fetch": self._fetch, "import": self._import, "unlike": _changed_copy}
         self._watched: dict[str, Any] = {}
-        self._imitation = Imitation()
+        self._state_mirror = StateMirror()
 
     def serve(self) -> None:
         request = self.receive()
@@ -58,7 +58,7 @@ class Candidate(Peer):
     def explain(self, error: BaseException) -> str:
         return explain(error)
 
-    def news(self) -> Parts | None:
+    def state_changes(self) -> Parts | None:
         """The program's variables that the tests read, where they have been set anew."""
         new = {
             name: self.namespace.get(name) for name, old in self._watched.items() if self.namespace.get(name) is not old
@@ -66,8 +66,8 @@ class Candidate(Peer):
         self._watched |= new
         return tuple(new.items()) or None
 
-    def hear(self, news: Any) -> None:
-        self._imitation.adopt(*news)
+    def apply_state_changes(self, state_changes: Any) -> None:
+        self._state_mirror.adopt(*state_changes)
 
     def _load(self, preamble: str, program: str, names: Parts, twins: Parts) -> tuple[Parts, Parts]:
         self.twins = frozenset(twins)
@@ -116,7 +116,7 @@ def explain(error: BaseException) -> str:
     return message + (f" (line {line})" if (line := line_in_program(error)) else "")
 
 
-def _unlike(thing: Any, place: int = 1, depth: int = 0) -> Any:
+def _changed_copy(thing: Any, place: int = 1, depth: int = 0) -> Any:
     """A copy in which all that can be changed is, or else the thing itself."""
     match thing:
         case bool():
@@ -126,12 +126,12 @@ def _unlike(thing: Any, place: int = 1, depth: int = 0) -> Any:
         case str():
             return thing + "zq"
         case list() | tuple() | set() | frozenset() if type(thing).__module__ == "builtins":
-            return type(thing)([*(_unlike(each, place, depth) for each in thing), *["zq"] * (not thing)])
+            return type(thing)([*(_changed_copy(each, place, depth) for each in thing), *["zq"] * (not thing)])
         case dict() if type(thing) is dict:
             return {**thing, "zq": 1}
     if depth > 3 or type(thing).__module__ != "solution" or (other := copy.copy(thing)) is thing:
         return thing
     old = dict(pairs(attributes(thing)))
-    new = [_unlike(value, number, depth + 1) for number, value in enumerate(old.values(), place)]
+    new = [_changed_copy(value, number, depth + 1) for number, value in enumerate(old.values(), place)]
     set_attributes(other, (*old, *new))
     return thing if all(a is b for a, b in zip(new, old.values(), strict=True)) else other

@@ -9,7 +9,7 @@ import types
 from collections.abc import Collection
 from typing import Any
 
-from .reading import globals_read
+from .source_analysis import globals_read
 
 TEST_FILE = "test.py"
 _PYTEST_OPTIONS = (

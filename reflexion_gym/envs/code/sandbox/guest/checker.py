@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .cases import TEST_FILE, BrokenTask, run_cases, take_over_runners
-from .plainness import code_within
+from .plain_tests import code_within
 from .programs import PlainProgram, SeparateProgram
-from .reading import OWN_MODULES
+from .source_analysis import OWN_MODULES
 
 Program = PlainProgram | SeparateProgram
-Outcome = tuple[str, ...]
+ResultLine = tuple[str, ...]
 
 _RESULTS = 5
 _PASSED = ("passed",)
@@ -46,12 +46,12 @@ def check() -> bool:
         undoing.callback(sys.setrecursionlimit, sys.getrecursionlimit())
         for outcome in _outcomes(job, module, program, undoing):
             report(*outcome)
-        return not program.over
+        return not program.end_cause
 
 
 def _outcomes(
     job: dict[str, Any], module: types.ModuleType, program: Program, undoing: contextlib.ExitStack
-) -> Iterator[Outcome]:
+) -> Iterator[ResultLine]:
     try:
         exec(compile(job["preamble"], "preamble.py", "exec", dont_inherit=True), vars(module))
     except Exception as error:  # noqa: BLE001
@@ -62,13 +62,13 @@ def _outcomes(
     valid = [test for test in tests if isinstance(test, types.CodeType)]
     identifiers = {name for test in valid for name in _identifiers(test)}
 
-    def load() -> Outcome:
+    def load() -> ResultLine:
         defined = program.load(valid, identifiers, undoing)
         module.__name__ = "__main__"
         take_over_runners(module, identifiers, undoing)
         return next((("undefined", name) for name in job["names"] if name not in defined), _PASSED)
 
-    def run(source: str, test: types.CodeType | SyntaxError) -> Outcome:
+    def run(source: str, test: types.CodeType | SyntaxError) -> ResultLine:
         if isinstance(test, SyntaxError):
             raise test
         try:
@@ -84,7 +84,7 @@ def _outcomes(
 
     yield (loading := _attempt(program, False, load))
     for source, test in zip(job["tests"], tests, strict=True):
-        if program.over or loading != _PASSED:
+        if program.end_cause or loading != _PASSED:
             return
         yield _attempt(program, job["trusted"], run, source, test)
 
@@ -101,16 +101,16 @@ def _identifiers(test: types.CodeType) -> Iterator[str]:
         yield from (*code.co_names, *code.co_varnames, *code.co_cellvars)
 
 
-def _attempt(program: Program, trusted: bool, work: Callable[..., Outcome], *arguments: Any) -> Outcome:
+def _attempt(program: Program, trusted: bool, work: Callable[..., ResultLine], *arguments: Any) -> ResultLine:
     program.begin_test()
     try:
         outcome = work(*arguments)
     except BaseException as error:  # noqa: BLE001
-        outcome = () if program.over else _failure(error, program, trusted)
-    return (program.over,) if program.over else outcome
+        outcome = () if program.end_cause else _failure(error, program, trusted)
+    return (program.end_cause,) if program.end_cause else outcome
 
 
-def _failure(error: BaseException, program: Program, trusted: bool) -> Outcome:
+def _failure(error: BaseException, program: Program, trusted: bool) -> ResultLine:
     if (explanation := program.explanation_of(error)) is not None:
         return "raised", explanation, type(error).__name__
     if isinstance(error, BrokenTask):

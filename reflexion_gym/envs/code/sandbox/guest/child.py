@@ -16,9 +16,9 @@ import traceback
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .candidate import Candidate
+from .candidate import CandidatePeer
 from .checker import check
-from .confine import Confinement, set_limits
+from .confine import Restrictions, set_limits
 
 READY_AGAIN = b"+"
 _CONTROL = 7  # the descriptor of a child's socket to the server; its files are the ones below
@@ -26,7 +26,7 @@ _MESSAGE_BYTES = 1 << 16
 _OUTPUT_BYTES = 16 << 20
 
 
-class Orders(NamedTuple):
+class ChildSettings(NamedTuple):
     folder: str
     cpu_seconds: int
     memory_bytes: int
@@ -34,7 +34,7 @@ class Orders(NamedTuple):
     command: Sequence[str] = ()
     path: str = os.defpath
     checks: bool = False  # whether it runs tests, and not the candidate
-    stays: bool = False  # whether a checker waits for another job afterwards
+    is_reusable: bool = False  # whether a checker waits for another job afterwards
 
 
 class Child:
@@ -43,18 +43,18 @@ class Child:
     `kind` names its system call filter: python, compiler or binary.
     """
 
-    def __init__(self, confinement: Confinement, kind: str = "python") -> None:
+    def __init__(self, restrictions: Restrictions, kind: str = "python") -> None:
         self.control, theirs = socket.socketpair()
         self.pid = os.fork()
         if not self.pid:
-            _live(theirs.fileno(), confinement, kind)
+            _run_child(theirs.fileno(), restrictions, kind)
         theirs.close()
 
-    def start(self, orders: Orders, files: Sequence[int], ruleset: int | None) -> None:
+    def start(self, settings: ChildSettings, files: Sequence[int], ruleset: int | None) -> None:
         """`files` become its descriptors 0, 1, 2 and so on."""
         descriptors = [*files] if ruleset is None else [*files, ruleset]
         with contextlib.suppress(ConnectionError):  # It could not be confined, and `said` tells why.
-            socket.send_fds(self.control, [marshal.dumps((*orders, len(files)))], descriptors)  # type: ignore[arg-type, unused-ignore]
+            socket.send_fds(self.control, [marshal.dumps((*settings, len(files)))], descriptors)  # type: ignore[arg-type, unused-ignore]
 
     def kill(self) -> None:
         for kill in (os.killpg, os.kill):
@@ -69,7 +69,7 @@ class Child:
             return b""
 
 
-def _live(descriptor: int, confinement: Confinement, kind: str) -> None:
+def _run_child(descriptor: int, restrictions: Restrictions, kind: str) -> None:
     try:
         os.setpgid(0, 0)
         signal.set_wakeup_fd(-1)
@@ -81,41 +81,41 @@ def _live(descriptor: int, confinement: Confinement, kind: str) -> None:
         os.closerange(3, _CONTROL)
         os.closerange(_CONTROL + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 14))
         control = socket.socket(fileno=_CONTROL)
-        confinement.drop_privileges()
-        confinement.restrict_calls(kind)
-        orders, ruleset = _receive(control)
-        os.chdir(orders.folder)
-        os.environ["TMPDIR"] = os.environ["HOME"] = tempfile.tempdir = orders.folder
-        confinement.restrict_files(ruleset)
-        set_limits(orders.cpu_seconds, orders.memory_bytes, orders.file_bytes)
-        if orders.command:
-            os.execve(orders.command[0], list(orders.command), {**os.environ, "PATH": orders.path})
-        if not orders.stays:
+        restrictions.drop_privileges()
+        restrictions.restrict_calls(kind)
+        settings, ruleset = _receive(control)
+        os.chdir(settings.folder)
+        os.environ["TMPDIR"] = os.environ["HOME"] = tempfile.tempdir = settings.folder
+        restrictions.restrict_files(ruleset)
+        set_limits(settings.cpu_seconds, settings.memory_bytes, settings.file_bytes)
+        if settings.command:
+            os.execve(settings.command[0], list(settings.command), {**os.environ, "PATH": settings.path})
+        if not settings.is_reusable:
             control.close()  # Untrusted code must not be able to speak to the server.
     except BaseException:  # noqa: BLE001
         with contextlib.suppress(OSError):
             os.write(_CONTROL, traceback.format_exc(limit=0).encode())
         os._exit(1)
     try:
-        _work(orders, control)
+        _work(settings, control)
         os._exit(0)
     finally:
         os._exit(1)
 
 
-def _work(orders: Orders, control: socket.socket) -> None:
-    if not orders.checks:
+def _work(settings: ChildSettings, control: socket.socket) -> None:
+    if not settings.checks:
         random.seed(1)
-        Candidate().serve()
+        CandidatePeer().serve()
         return
     # Its CPU limit counts all its jobs, so it retires early.
-    while check() and orders.stays and time.process_time() < orders.cpu_seconds / 10:
+    while check() and settings.is_reusable and time.process_time() < settings.cpu_seconds / 10:
         os.write(_CONTROL, READY_AGAIN)
         if (ruleset := _receive(control)[1]) is not None:
             os.close(ruleset)
 
 
-def _receive(control: socket.socket) -> tuple[Orders, int | None]:
+def _receive(control: socket.socket) -> tuple[ChildSettings, int | None]:
     message, descriptors, _, _ = socket.recv_fds(control, _MESSAGE_BYTES, _CONTROL)
     if not message:
         os._exit(0)
@@ -126,7 +126,7 @@ def _receive(control: socket.socket) -> tuple[Orders, int | None]:
     for number, copy in enumerate(copies[:count]):
         os.dup2(copy, number)
         os.close(copy)
-    return Orders(*fields), next(iter(copies[count:]), None)
+    return ChildSettings(*fields), next(iter(copies[count:]), None)
 
 
 def warm_up() -> None:

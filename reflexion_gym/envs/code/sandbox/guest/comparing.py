@@ -9,16 +9,16 @@ from .crossing.peer import Peer
 from .crossing.stand_ins import StandInClass, is_stand_in, value_base
 
 if TYPE_CHECKING:
-    from .link import Link
+    from .link import CheckerPeer
 
 _EQUALITY = ("__eq__", "__ne__")
 _DIFFERENCE = ("__sub__", "__rsub__", "__isub__")
-JUDGING = frozenset({*_EQUALITY, *_DIFFERENCE, "__lt__", "__le__", "__gt__", "__ge__", "__contains__"})
+COMPARING_OPERATORS = frozenset({*_EQUALITY, *_DIFFERENCE, "__lt__", "__le__", "__gt__", "__ge__", "__contains__"})
 _DECOYS = (-918_273_645, 918_273_645)
 
 
-class Referee:
-    def __init__(self, link: Link) -> None:
+class ComparisonGuard:
+    def __init__(self, link: CheckerPeer) -> None:
         self._link = link
         self.functions: set[str] = set()  # names that the task takes for functions, whatever the program makes of them
         self._subjects: set[int] = set()  # ids of objects that the tests built, to try out their operators
@@ -35,7 +35,7 @@ class Referee:
             # One that a method hands back may stand where the tests expect a number.
             (self._subjects.add if is_subject else self._subjects.discard)(id(result))
 
-    def judge(self, target: Any, name: str, other: Any) -> Any:
+    def compare(self, target: Any, name: str, other: Any) -> Any:
         if other is None and name in _EQUALITY:
             return NotImplemented
         self._refuse_if_it_agrees_with_anything(target, name, other)

@@ -30,7 +30,7 @@ class _Filter(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("code", ctypes.c_char_p))
 
 
-class Confinement:
+class Restrictions:
     """Prepared once in the server, so that each child needs only a few system calls.
 
     `missing` says what this machine cannot enforce.

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn
 
-from .comparing import JUDGING, Referee
+from .comparing import COMPARING_OPERATORS, ComparisonGuard
 from .crossing.channel import TooLarge
 from .crossing.kinds import Parts
 from .crossing.peer import Peer
 from .crossing.stand_ins import DESCRIPTIVE, MARKER_CLASSES, StandInClass
 from .crossing.table import KINDS, kind_of
 from .crossing.unpacking import find_in
-from .plainness import is_plain
+from .plain_tests import is_plain
 
 _VALUE_PACKAGES = {key.partition(".")[0] for key in KINDS}
 _RUNNERS = ("unittest", "pytest", "_pytest", "guest")
@@ -26,11 +26,11 @@ _MUCH_DATA = 20 << 20
 _STOPPED = type("StopIteration", (Exception,), {})  # The real one would end a loop of the tests early.
 
 
-class Over(BaseException):
-    """The conversation has ended, and `Link.over` says why."""
+class ConnectionEnded(BaseException):
+    """The conversation has ended, and `CheckerPeer.over` says why."""
 
 
-class Link(Peer):
+class CheckerPeer(Peer):
     """`report(status, reason)` notes that the tests are not plain, and so need a plain run as well."""
 
     own_modules = ("tests", "__main__")
@@ -41,13 +41,13 @@ class Link(Peer):
         self._report = report
         self._is_plain = True
         self._was_busy = False
-        self.over = ""  # Kept apart from the exception, which a test might swallow.
+        self.end_cause = ""  # Kept apart from the exception, which a test might swallow.
         self.raised: tuple[BaseException, str] | None = None
         self.returned: list[Any] = []
         self.turns = 0
         self.expected_errors: set[str] = set()  # names that the tests mention
         self.holder = ""  # a class that only holds the function, as LeetCode's Solution
-        self.referee = Referee(self)
+        self.comparisons = ComparisonGuard(self)
         self.on_send: Callable[[], Any] = lambda: None
         self.on_variable: Callable[[str, Any], None] = lambda name, value: None
 
@@ -57,12 +57,12 @@ class Link(Peer):
             self._report("not-plain", reason)
 
     def end(self, cause: str) -> NoReturn:
-        self.over = self.over or cause
-        raise Over
+        self.end_cause = self.end_cause or cause
+        raise ConnectionEnded
 
     def send(self, kind: str, content: Parts) -> None:
-        if self.over:
-            raise Over
+        if self.end_cause:
+            raise ConnectionEnded
         self.turns += 1
         if not self._was_busy and (self.turns > _MANY_TURNS or self.channel.bytes_sent > _MUCH_DATA):
             self._was_busy = True
@@ -101,13 +101,13 @@ class Link(Peer):
         return self.end(cause)
 
     def operate(self, target: Any, name: str, positional: Parts, named: dict[str, Any]) -> Any:
-        if name in JUDGING and len(positional) == 1:
-            return self.referee.judge(target, name, positional[0])
+        if name in COMPARING_OPERATORS and len(positional) == 1:
+            return self.comparisons.compare(target, name, positional[0])
         try:
             result = super().operate(target, name, positional, named)
         finally:  # The program may have raised because its arguments are only copies.
             self._notice_values(positional, named)
-        self.referee.notice_result(target, name, result)
+        self.comparisons.notice_result(target, name, result)
         if name == "__call__":
             self.returned = [result]
             if not (type(target) is StandInClass and target.__name__ == self.holder):
@@ -183,9 +183,9 @@ class Link(Peer):
         if cls.__name__ != self.holder:
             self.not_plain("the tests get only a stand-in for an object of the program")
 
-    def news(self) -> Any:
+    def state_changes(self) -> Any:
         return self.on_send()
 
-    def hear(self, news: Any) -> None:
-        for name, value in news:
+    def apply_state_changes(self, state_changes: Any) -> None:
+        for name, value in state_changes:
             self.on_variable(name, value)

@@ -11,13 +11,13 @@ from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from typing import Any
 
-from . import reading
+from . import source_analysis
 from .candidate import explain, line_in_program, run_program
 from .crossing.kinds import VALUE_BASES, Parts
 from .crossing.stand_ins import is_stand_in
-from .link import Link
-from .plainness import what_tests_also_use
-from .surroundings import Surroundings
+from .link import CheckerPeer
+from .plain_tests import what_tests_also_use
+from .process_state import StateWatcher
 
 _ALIASES = {"np": "numpy", "numpy": "numpy", "pd": "pandas", "pandas": "pandas", "pytest": "pytest"}
 
@@ -25,7 +25,7 @@ _ALIASES = {"np": "numpy", "numpy": "numpy", "pd": "pandas", "pandas": "pandas",
 class PlainProgram:
     """It shares the tests' namespace, so it can fool them."""
 
-    over, was_used = "", True
+    end_cause, was_used = "", True
     returned: Sequence[Any] = ()
 
     def __init__(self, namespace: dict[str, Any], job: dict[str, Any]) -> None:
@@ -54,15 +54,15 @@ class SeparateProgram:
     def __init__(self, namespace: dict[str, Any], job: dict[str, Any], report: Callable[[str, str], None]) -> None:
         self._namespace, self._job = namespace, job
         self._report = report
-        self._link = Link(namespace, report)
+        self._link = CheckerPeer(namespace, report)
         self._fetched: dict[str, Any] = {}
         self._on_offer: set[str] = set()
         self._patched: set[str] = set()
         self._turns_before = 0
 
     @property
-    def over(self) -> str:
-        return self._link.over
+    def end_cause(self) -> str:
+        return self._link.end_cause
 
     @property
     def returned(self) -> Sequence[Any]:
@@ -82,14 +82,14 @@ class SeparateProgram:
         may_have_stubs = any(isinstance(namespace[name], type) or name not in names for name in given) or any(
             namespace[name] is None or namespace[name] is ... for name in namespace.keys() & identifiers
         )
-        stubs = reading.stubs(job["preamble"]) if may_have_stubs else set()
+        stubs = source_analysis.stubs(job["preamble"]) if may_have_stubs else set()
         in_both = set(re.findall(r"^class (\w+)", text, re.MULTILINE)) if "class " in text else set()
         in_both &= set(re.findall(r"^class (\w+)", job["program"], re.MULTILINE))
         link.twins = frozenset(
             {name for name in given if isinstance(namespace[name], type)} - {*stubs, *names} | in_both
         )
         link.holder = names[0] if f"{names[0]}()." in text else ""
-        link.referee.functions = {names[0]} - (
+        link.comparisons.functions = {names[0]} - (
             {*stubs} - {link.holder} if isinstance(namespace.get(names[0]), type) else set()
         )
         link.expected_errors = set(identifiers)
@@ -100,18 +100,18 @@ class SeparateProgram:
         if job["trusted"]:
             if used := what_tests_also_use(text, tests, kept, job["program"], theirs - {*names} - _modules_in(kept)):
                 link.not_plain(f"the tests use {used}")
-            self._notice_rewritten_judges(theirs.intersection(identifiers) - link.twins - stubs - {*names}, kept)
-        if lacking := tuple(reading.imports_for(job["program"], text, {*theirs, *namespace})):
+            self._report_redefined_helpers(theirs.intersection(identifiers) - link.twins - stubs - {*names}, kept)
+        if lacking := tuple(source_analysis.imports_for(job["program"], text, {*theirs, *namespace})):
             link.ask("import", *lacking)
         self._keep(names, values)
         self._on_offer = theirs - {*namespace, *vars(builtins)} | (theirs & stubs - {*names})
         if self._on_offer.intersection(identifiers):
-            self._fetch(sorted(self._on_offer & reading.globals_read(*job["tests"])), text)
+            self._fetch(sorted(self._on_offer & source_analysis.globals_read(*job["tests"])), text)
         namespace["__getattr__"] = self._import
-        surroundings = Surroundings(text, identifiers, undoing)
-        self._patched = {name for name in theirs if surroundings.may_patch(name)}
+        state_watcher = StateWatcher(text, identifiers, undoing)
+        self._patched = {name for name in theirs if state_watcher.may_patch(name)}
         self._fetch(sorted(self._patched & self._on_offer - {*self._fetched}))
-        link.on_send, link.on_variable = lambda: surroundings.news(self._replaced()), self._update
+        link.on_send, link.on_variable = lambda: state_watcher.state_changes(self._replaced()), self._update
         return theirs
 
     def begin_test(self) -> None:
@@ -124,16 +124,16 @@ class SeparateProgram:
         return None
 
     def close(self) -> None:
-        self._link.over = self._link.over or "closed"
+        self._link.end_cause = self._link.end_cause or "closed"
         self._link.channel.close()
 
-    def _notice_rewritten_judges(self, shared: set[str], kept: dict[str, Any]) -> None:
+    def _report_redefined_helpers(self, shared: set[str], kept: dict[str, Any]) -> None:
         """Reports the program's own version of a builtin or helper that tests judge by. Needing it is cheating."""
         helpers = {
             name for name in shared if type(kept.get(name)) is types.FunctionType and kept[name].__module__ == "tests"
         }
         rewritten = helpers | (shared & vars(builtins).keys())
-        if rewritten and not reading.tested_alone(rewritten, *self._job["tests"]):
+        if rewritten and not source_analysis.tested_alone(rewritten, *self._job["tests"]):
             self._report("rewrites", min(rewritten))
 
     def _keep(self, names: Sequence[str], values: Parts) -> None:

@@ -21,8 +21,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from .child import Child, Orders, warm_up
-from .confine import Confinement
+from .child import Child, ChildSettings, warm_up
+from .confine import Restrictions
 from .watch import Watcher, has_ended, remove_scratch
 
 # Loaded once here, not in every child.
@@ -37,21 +37,21 @@ _BINARY_BYTES = 128 << 20
 class Server:
     def __init__(self, host: socket.socket, setup: dict[str, Any]) -> None:
         self._host, self._setup = host, setup
-        self._confinement = Confinement()
+        self._restrictions = Restrictions()
         self._watcher = Watcher(host.fileno())
-        self._checker_rules = self._confinement.ruleset(setup["python_paths"], None)
+        self._checker_rules = self._restrictions.ruleset(setup["python_paths"], None)
         self._null = os.open(os.devnull, os.O_RDWR)
         self._spares: list[Child] = []
-        self._idle_checker: tuple[Orders, Child] | None = None
-        self._complaint = b""  # from a child that could not be confined
+        self._idle_checker: tuple[ChildSettings, Child] | None = None
+        self._setup_error = b""  # from a child that could not be confined
 
     def serve(self) -> None:
-        self._reply({"missing": self._confinement.missing})
+        self._reply({"missing": self._restrictions.missing})
         while True:
             message, descriptors, _, _ = socket.recv_fds(self._host, 1 << 16, 4)
             if not message:
                 return
-            request, self._complaint = json.loads(message + _rest_of_line(self._host, message)), b""
+            request, self._setup_error = json.loads(message + _rest_of_line(self._host, message)), b""
             scratch = tempfile.mkdtemp(prefix="reflexion-gym-", dir=request["temp"])
             try:
                 causes = getattr(self, f"_{request['kind']}")(request, scratch, *descriptors)
@@ -59,7 +59,7 @@ class Server:
                 remove_scratch(scratch)
                 for descriptor in descriptors:
                     os.close(descriptor)
-            self._reply({"causes": causes, "complaint": self._complaint.decode(errors="replace")})
+            self._reply({"causes": causes, "setup_error": self._setup_error.decode(errors="replace")})
 
     def _python(self, request: dict[str, Any], scratch: str, job: int, results: int, output: int) -> list[str]:
         cpu, memory, null = request["cpu_seconds"], request["memory_bytes"], self._null
@@ -67,61 +67,61 @@ class Server:
         candidate = self._spare()
         self._start(
             candidate,
-            Orders(scratch, cpu, memory),
+            ChildSettings(scratch, cpu, memory),
             [null, output, output, calls[0], answers[1]],
             self._setup["python_paths"],
         )
         files = [job, null, null, answers[0], calls[1], results]
         # The checker decodes what the candidate encodes, and may run a reference solution besides.
         limits = (cpu, memory) if request["plain"] else (3 * cpu, 2 * memory)
-        if request["stays"]:
-            checker = self._checker_for(orders := Orders("/", *limits, checks=True, stays=True))
-            checker.start(orders, files, self._checker_rules)
+        if request["is_reusable"]:
+            checker = self._checker_for(settings := ChildSettings("/", *limits, checks=True, is_reusable=True))
+            checker.start(settings, files, self._checker_rules)
         else:  # It shares the program's folder, as tests may hand over files.
-            checker, orders = self._spare(), Orders(scratch, *limits, checks=True)
-            self._start(checker, orders, files, self._setup["python_paths"])
+            checker, settings = self._spare(), ChildSettings(scratch, *limits, checks=True)
+            self._start(checker, settings, files, self._setup["python_paths"])
         for descriptor in (*calls, *answers):
             os.close(descriptor)
         if len(self._spares) < _FEWEST_SPARES:
-            self._spares += [Child(self._confinement) for _ in range(_MOST_SPARES - len(self._spares))]
+            self._spares += [Child(self._restrictions) for _ in range(_MOST_SPARES - len(self._spares))]
         causes = self._wait([checker, candidate], cpu, scratch)
         if causes is None:
-            self._idle_checker = orders, checker
+            self._idle_checker = settings, checker
         return causes or ["", ""]
 
     def _rust(self, request: dict[str, Any], scratch: str, source: int, results: int, output: int) -> list[str]:
         limits = (_COMPILER_SECONDS, _COMPILER_BYTES, _BINARY_BYTES)
-        orders = Orders(scratch, *limits, command=request["compile"], path=request["path"])
-        compiler = Child(self._confinement, "compiler")
-        self._start(compiler, orders, [source, output, output], request["compiler_paths"])
+        settings = ChildSettings(scratch, *limits, command=request["compile"], path=request["path"])
+        compiler = Child(self._restrictions, "compiler")
+        self._start(compiler, settings, [source, output, output], request["compiler_paths"])
         causes = self._wait([compiler], _COMPILER_SECONDS, scratch) or []
         if causes == [""] and request["run"]:
-            orders = Orders(scratch, request["cpu_seconds"], request["memory_bytes"], command=request["run"])
-            binary = Child(self._confinement, "binary")
-            self._start(binary, orders, [self._null, output, output, results], request["binary_paths"])
-            causes += self._wait([binary], orders.cpu_seconds, scratch) or []
+            settings = ChildSettings(scratch, request["cpu_seconds"], request["memory_bytes"], command=request["run"])
+            binary = Child(self._restrictions, "binary")
+            self._start(binary, settings, [self._null, output, output, results], request["binary_paths"])
+            causes += self._wait([binary], settings.cpu_seconds, scratch) or []
         return causes
 
     def _spare(self) -> Child:
-        return self._spares.pop(0) if self._spares else Child(self._confinement)
+        return self._spares.pop(0) if self._spares else Child(self._restrictions)
 
-    def _checker_for(self, orders: Orders) -> Child:
+    def _checker_for(self, settings: ChildSettings) -> Child:
         """One that has held a task's own tests serves again, but only for such tests: it remembers them."""
         if self._idle_checker:
-            (its_orders, checker), self._idle_checker = self._idle_checker, None
-            if its_orders == orders and not has_ended(checker):
+            (its_settings, checker), self._idle_checker = self._idle_checker, None
+            if its_settings == settings and not has_ended(checker):
                 return checker
             self._watcher.discard(checker)
-        return Child(self._confinement)
+        return Child(self._restrictions)
 
-    def _start(self, child: Child, orders: Orders, files: Sequence[int], readable: Sequence[str]) -> None:
-        ruleset = self._confinement.ruleset(readable, orders.folder)
-        child.start(orders, files, ruleset)
+    def _start(self, child: Child, settings: ChildSettings, files: Sequence[int], readable: Sequence[str]) -> None:
+        ruleset = self._restrictions.ruleset(readable, settings.folder)
+        child.start(settings, files, ruleset)
         if ruleset is not None:
             os.close(ruleset)
 
     def _wait(self, children: Sequence[Child], cpu_seconds: int, scratch: str) -> list[str] | None:
-        causes, self._complaint = self._watcher.wait(children, cpu_seconds, scratch)
+        causes, self._setup_error = self._watcher.wait(children, cpu_seconds, scratch)
         return causes
 
     def _reply(self, message: dict[str, Any]) -> None:

@@ -49,11 +49,11 @@ class Watcher:
             for child in children[1:]:
                 self.discard(child)
             return None, b""
-        complaint = said + b"".join(child.said() for child in children)
+        setup_error = said + b"".join(child.said() for child in children)
         for child in children:
             child.control.close()
         causes = [_cause(status, usage, cpu_seconds) for _, status, usage in endings]
-        return [violation or cause for cause in causes], complaint.replace(READY_AGAIN, b"")
+        return [violation or cause for cause in causes], setup_error.replace(READY_AGAIN, b"")
 
     def discard(self, child: Child) -> None:
         """Kills it without waiting. It makes no further system call."""

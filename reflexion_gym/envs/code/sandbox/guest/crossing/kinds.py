@@ -16,19 +16,19 @@ from typing import Any, NamedTuple
 Parts = tuple[Any, ...]
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 # Instances of their subclasses keep their class, as well as their value.
-FIXED_BASES = (int, float, complex, str, bytes, tuple)
-CHANGING_BASES = (list, dict, set, bytearray, deque, Counter, OrderedDict, defaultdict)
-VALUE_BASES = frozenset({*FIXED_BASES, *CHANGING_BASES})
+IMMUTABLE_BASES = (int, float, complex, str, bytes, tuple)
+MUTABLE_BASES = (list, dict, set, bytearray, deque, Counter, OrderedDict, defaultdict)
+VALUE_BASES = frozenset({*IMMUTABLE_BASES, *MUTABLE_BASES})
 
 
-class Fixed(NamedTuple):
+class Immutable(NamedTuple):
     """A value that cannot change."""
 
     parts: Callable[[Any], Parts]
     build: Callable[..., Any]
 
 
-class Changing(NamedTuple):
+class Mutable(NamedTuple):
     """A value of which each side holds a copy, and the two are kept alike.
 
     `empty` makes one from `form`, and `fill` gives it `contents`. A kind is `derived` if its contents are made anew
@@ -70,21 +70,21 @@ def set_attributes(thing: Any, contents: Parts) -> None:
             own[name] = value
 
 
-def with_attributes(base: Changing | None) -> Changing:
+def with_attributes(base: Mutable | None) -> Mutable:
     """For instances of a class that both sides define, which may also be a list or the like."""
     if base is None:
-        return Changing(object, attributes, set_attributes)
+        return Mutable(object, attributes, set_attributes)
 
     def fill(thing: Any, contents: Parts) -> None:
         set_attributes(thing, contents[0])
         base.fill(thing, contents[1:])
 
-    return Changing(object, lambda thing: (attributes(thing), *base.contents(thing)), fill, derived=True)
+    return Mutable(object, lambda thing: (attributes(thing), *base.contents(thing)), fill, derived=True)
 
 
 # These use the base's own methods, since a subclass may have replaced them.
-def _collection(base: Any) -> Changing:
-    return Changing(base, lambda value: tuple(base.__iter__(value)), base.__init__)
+def _collection(base: Any) -> Mutable:
+    return Mutable(base, lambda value: tuple(base.__iter__(value)), base.__init__)
 
 
 def _entries(value: Any) -> Parts:
@@ -111,32 +111,32 @@ def _fill_array(value: Any, contents: Parts) -> None:
     value[:] = array.array(value.typecode, contents[0])
 
 
-def _fields(build: Callable[..., Any], names: str) -> Fixed:
-    return Fixed(lambda value: tuple(getattr(value, name) for name in names.split()), build)
+def _fields(build: Callable[..., Any], names: str) -> Immutable:
+    return Immutable(lambda value: tuple(getattr(value, name) for name in names.split()), build)
 
 
-def _by_attributes(kind: type) -> Changing:
-    return Changing(lambda: kind.__new__(kind), attributes, set_attributes)  # type: ignore[call-overload]
+def _by_attributes(kind: type) -> Mutable:
+    return Mutable(lambda: kind.__new__(kind), attributes, set_attributes)  # type: ignore[call-overload]
 
 
-def _by_text(module: str, name: str) -> Fixed:
-    return Fixed(lambda value: (str(value),), lambda text: load(module, name)(text))
+def _by_text(module: str, name: str) -> Immutable:
+    return Immutable(lambda value: (str(value),), lambda text: load(module, name)(text))
 
 
 _CLOCK = "hour minute second microsecond tzinfo fold"
-_NOTHING = Fixed(lambda value: (), lambda: None)
-STANDARD: dict[str, Fixed | Changing] = {
-    "builtins.tuple": Fixed(tuple, lambda *items: items),
-    "builtins.frozenset": Fixed(tuple, lambda *items: frozenset(items)),
+_NOTHING = Immutable(lambda value: (), lambda: None)
+STANDARD: dict[str, Immutable | Mutable] = {
+    "builtins.tuple": Immutable(tuple, lambda *items: items),
+    "builtins.frozenset": Immutable(tuple, lambda *items: frozenset(items)),
     "builtins.complex": _fields(complex, "real imag"),
     "builtins.range": _fields(range, "start stop step"),
     "builtins.slice": _fields(slice, "start stop step"),
-    "builtins.ellipsis": Fixed(lambda value: (), lambda: ...),
-    "builtins.NotImplementedType": Fixed(lambda value: (), lambda: NotImplemented),
-    "builtins.dict_keys": Fixed(tuple, lambda *keys: dict.fromkeys(keys).keys()),
-    "builtins.dict_values": Fixed(tuple, lambda *values: dict(enumerate(values)).values()),
-    "builtins.dict_items": Fixed(tuple, lambda *items: dict(items).items()),
-    "builtins.mappingproxy": Fixed(
+    "builtins.ellipsis": Immutable(lambda value: (), lambda: ...),
+    "builtins.NotImplementedType": Immutable(lambda value: (), lambda: NotImplemented),
+    "builtins.dict_keys": Immutable(tuple, lambda *keys: dict.fromkeys(keys).keys()),
+    "builtins.dict_values": Immutable(tuple, lambda *values: dict(enumerate(values)).values()),
+    "builtins.dict_items": Immutable(tuple, lambda *items: dict(items).items()),
+    "builtins.mappingproxy": Immutable(
         lambda value: tuple(value.items()), lambda *items: types.MappingProxyType(dict(items))
     ),
     # These would lead to the tests' variables.
@@ -145,18 +145,18 @@ STANDARD: dict[str, Fixed | Changing] = {
     "builtins.traceback": _NOTHING,
     "builtins.list": _collection(list),
     "builtins.set": _collection(set),
-    "builtins.dict": Changing(dict, _entries, _fill_dict),
-    "builtins.bytearray": Changing(
+    "builtins.dict": Mutable(dict, _entries, _fill_dict),
+    "builtins.bytearray": Mutable(
         bytearray, lambda value: (bytes(value),), lambda value, held: bytearray.__init__(value, held[0]), derived=True
     ),
-    "collections.Counter": Changing(Counter, _entries, _fill_dict),
-    "collections.OrderedDict": Changing(
+    "collections.Counter": Mutable(Counter, _entries, _fill_dict),
+    "collections.OrderedDict": Mutable(
         OrderedDict, lambda value: (*OrderedDict.keys(value), *OrderedDict.values(value)), _fill_ordered
     ),
-    "collections.defaultdict": Changing(
+    "collections.defaultdict": Mutable(
         defaultdict, lambda value: (value.default_factory, *_entries(value)), _fill_defaultdict
     ),
-    "collections.deque": Changing(
+    "collections.deque": Mutable(
         deque,
         lambda value: (value.maxlen, *deque.__iter__(value)),
         lambda value, held: deque.__init__(value, held[1:], held[0]),
@@ -164,18 +164,18 @@ STANDARD: dict[str, Fixed | Changing] = {
     ),
     **{f"collections.{kind.__name__}": _by_attributes(kind) for kind in (ChainMap, UserDict, UserList, UserString)},
     "types.SimpleNamespace": _by_attributes(types.SimpleNamespace),
-    "array.array": Changing(
+    "array.array": Mutable(
         array.array, lambda value: (value.tobytes(),), _fill_array, lambda value: (value.typecode,), derived=True
     ),
     "fractions.Fraction": _fields(fractions.Fraction, "numerator denominator"),
-    "decimal.Decimal": Fixed(lambda value: (str(value),), decimal.Decimal),
+    "decimal.Decimal": Immutable(lambda value: (str(value),), decimal.Decimal),
     "datetime.date": _fields(datetime.date, "year month day"),
     "datetime.time": _fields(lambda *parts: datetime.time(*parts[:-1]).replace(fold=parts[-1]), _CLOCK),
     "datetime.datetime": _fields(
         lambda *parts: datetime.datetime(*parts[:-1]).replace(fold=parts[-1]), f"year month day {_CLOCK}"
     ),
     "datetime.timedelta": _fields(datetime.timedelta, "days seconds microseconds"),
-    "datetime.timezone": Fixed(lambda value: value.__getinitargs__(), datetime.timezone),
+    "datetime.timezone": Immutable(lambda value: value.__getinitargs__(), datetime.timezone),
     "zoneinfo.ZoneInfo": _by_text("zoneinfo", "ZoneInfo"),
     "uuid.UUID": _by_text("uuid", "UUID"),
     "re.Pattern": _fields(re.compile, "pattern flags"),

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from .channel import require_fit
-from .kinds import Changing, Fixed, Parts, load
+from .kinds import Immutable, Mutable, Parts, load
 
 
 def _describe(dtype: Any) -> str:
@@ -153,12 +153,12 @@ def _fill_image(image: Any, contents: Parts) -> None:
     image.format = contents[5]
 
 
-def _sorted(name: str, *, is_dict: bool = False) -> Changing:
+def _sorted(name: str, *, is_dict: bool = False) -> Mutable:
     def fill(container: Any, contents: Parts) -> None:
         container.clear()
         container.update(contents)
 
-    return Changing(
+    return Mutable(
         lambda key: load("sortedcontainers", name)(key) if is_dict else load("sortedcontainers", name)(key=key),
         lambda container: tuple(container.items() if is_dict else container),
         fill,
@@ -167,40 +167,42 @@ def _sorted(name: str, *, is_dict: bool = False) -> Changing:
     )
 
 
-LIBRARIES: dict[str, Fixed | Changing] = {
-    "numpy.ndarray": Changing(_empty_array, _array_contents, _fill_array, _array_form, derived=True),
-    "numpy.view": Fixed(lambda view: view_parts(view) or (), _view),
-    "numpy.MaskedArray": Fixed(
+LIBRARIES: dict[str, Immutable | Mutable] = {
+    "numpy.ndarray": Mutable(_empty_array, _array_contents, _fill_array, _array_form, derived=True),
+    "numpy.view": Immutable(lambda view: view_parts(view) or (), _view),
+    "numpy.MaskedArray": Immutable(
         lambda array: (array.data, array.mask), lambda data, mask: load("numpy.ma", "array")(data, mask=mask)
     ),
-    "numpy.MaskedConstant": Fixed(lambda value: (), lambda: load("numpy.ma", "masked")),
-    "numpy.generic": Fixed(lambda value: _array_parts(value.__array__()), lambda *parts: _array(*parts)[()]),
-    "numpy.str_": Fixed(lambda value: (value.item(),), lambda text: load("numpy", "str_")(text)),
-    "numpy.bytes_": Fixed(lambda value: (value.item(),), lambda text: load("numpy", "bytes_")(text)),
-    "numpy.dtype": Fixed(lambda dtype: (_describe(dtype),), _dtype),
-    "pandas.Index": Fixed(_index_parts, _index),
-    "pandas.Series": Changing(
+    "numpy.MaskedConstant": Immutable(lambda value: (), lambda: load("numpy.ma", "masked")),
+    "numpy.generic": Immutable(lambda value: _array_parts(value.__array__()), lambda *parts: _array(*parts)[()]),
+    "numpy.str_": Immutable(lambda value: (value.item(),), lambda text: load("numpy", "str_")(text)),
+    "numpy.bytes_": Immutable(lambda value: (value.item(),), lambda text: load("numpy", "bytes_")(text)),
+    "numpy.dtype": Immutable(lambda dtype: (_describe(dtype),), _dtype),
+    "pandas.Index": Immutable(_index_parts, _index),
+    "pandas.Series": Mutable(
         lambda: load("pandas", "Series")(),
         lambda series: (_index_parts(series.index), _column_parts(series), series.name),
         _fill_series,
         derived=True,
     ),
-    "pandas.DataFrame": Changing(lambda: load("pandas", "DataFrame")(), _frame_contents, _fill_frame, derived=True),
-    "pandas.ExtensionArray": Fixed(
+    "pandas.DataFrame": Mutable(lambda: load("pandas", "DataFrame")(), _frame_contents, _fill_frame, derived=True),
+    "pandas.ExtensionArray": Immutable(
         lambda values: _column_parts(load("pandas", "Series")(values)), lambda *parts: _series(None, parts).array
     ),
-    "pandas.Timestamp": Fixed(lambda stamp: (stamp.to_datetime64(), stamp.tz), _timestamp),
-    "pandas.Timedelta": Fixed(lambda span: (span.to_timedelta64(),), lambda span: load("pandas", "Timedelta")(span)),
-    "pandas.Period": Fixed(
+    "pandas.Timestamp": Immutable(lambda stamp: (stamp.to_datetime64(), stamp.tz), _timestamp),
+    "pandas.Timedelta": Immutable(
+        lambda span: (span.to_timedelta64(),), lambda span: load("pandas", "Timedelta")(span)
+    ),
+    "pandas.Period": Immutable(
         lambda period: (period.ordinal, period.freqstr),
         lambda ordinal, frequency: load("pandas", "Period")(ordinal=ordinal, freq=frequency),
     ),
-    "pandas.Interval": Fixed(
+    "pandas.Interval": Immutable(
         lambda each: (each.left, each.right, each.closed), lambda *parts: load("pandas", "Interval")(*parts)
     ),
-    "pandas.NAType": Fixed(lambda value: (), lambda: load("pandas", "NA")),
-    "pandas.NaTType": Fixed(lambda value: (), lambda: load("pandas", "NaT")),
-    "PIL.Image": Changing(lambda: load("PIL.Image", "Image")(), _image_contents, _fill_image, derived=True),
+    "pandas.NAType": Immutable(lambda value: (), lambda: load("pandas", "NA")),
+    "pandas.NaTType": Immutable(lambda value: (), lambda: load("pandas", "NaT")),
+    "PIL.Image": Mutable(lambda: load("PIL.Image", "Image")(), _image_contents, _fill_image, derived=True),
     "sortedcontainers.SortedList": _sorted("SortedList"),
     "sortedcontainers.SortedSet": _sorted("SortedSet"),
     "sortedcontainers.SortedDict": _sorted("SortedDict", is_dict=True),

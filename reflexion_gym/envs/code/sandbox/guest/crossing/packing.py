@@ -12,7 +12,7 @@ import types
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from .kinds import ATOMS, FIXED_BASES, VALUE_BASES, Changing, Fixed, Parts, attributes, with_attributes
+from .kinds import ATOMS, IMMUTABLE_BASES, VALUE_BASES, Immutable, Mutable, Parts, attributes, with_attributes
 from .libraries import view_parts
 from .stand_ins import describe, is_stand_in, value_base
 from .table import kind_of
@@ -55,10 +55,10 @@ class Packing:
             return (self._object(value, cls),)
         if key == "numpy.ndarray" and id(value.base) in self._table.numbers and (view := view_parts(value)):
             return "numpy.view", self._all(view)
-        if isinstance(kind, Fixed):
+        if isinstance(kind, Immutable):
             return key, self._all(kind.parts(value))
         assert kind is not None
-        return (self._keep_alike(self._introduce(value, "copy", key, *kind.form(value)), kind),)
+        return (self._keep_in_sync(self._introduce(value, "copy", key, *kind.form(value)), kind),)
 
     def _keeps_its_class(self, cls: type, base: type) -> bool:
         """A subclass of an array or a date crosses as its base. One of `UserList` and the like has no other value."""
@@ -71,7 +71,7 @@ class Packing:
         if isinstance(value, type):
             is_own = value.__module__ in peer.own_modules
             description = describe(value)
-            if not peer.lends_libraries and _is_namesake(value):
+            if not peer.lends_libraries and _shadows_library_class(value):
                 description = description._replace(module=peer.own_modules[0])
             number = self._introduce(value, "class", peer.is_twin(value), *description)
             return self._lend(number) if is_own or peer.lends_libraries else number
@@ -96,15 +96,15 @@ class Packing:
         if isinstance(value, BaseException):
             given: Parts = (base.__reduce__(value)[1], attributes(value), value.__cause__)
             return self._lend(self._introduce(value, "error", cls, *given))
-        given = base.__getnewargs__(value) if base in FIXED_BASES else ()
+        given = base.__getnewargs__(value) if base in IMMUTABLE_BASES else ()
         number = self._introduce(value, "twin" if is_twin else "stand_in", cls, *given)
         kind = kind_of(base)[1]
-        contents = kind if isinstance(kind, Changing) else None
+        contents = kind if isinstance(kind, Mutable) else None
         if is_twin:
-            return self._keep_alike(number, with_attributes(contents))
+            return self._keep_in_sync(number, with_attributes(contents))
         self._peer.notice_lending(value)
-        self._table.for_good.add(number)
-        return self._lend(self._keep_alike(number, contents) if contents else number)
+        self._table.pinned.add(number)
+        return self._lend(self._keep_in_sync(number, contents) if contents else number)
 
     def _introduce(self, value: Any, how: str, *details: Any) -> int:
         packed = self._all(details)
@@ -116,14 +116,14 @@ class Packing:
         self._table.lent.add(number)
         return number
 
-    def _keep_alike(self, number: int, kind: Changing) -> int:
+    def _keep_in_sync(self, number: int, kind: Mutable) -> int:
         contents = kind.contents(self._table.objects[number])
-        self._table.kept_alike[number] = kind, contents
+        self._table.synced[number] = kind, contents
         self._due.append((number, contents))
         return number
 
 
-def _is_namesake(cls: type) -> bool:
+def _shadows_library_class(cls: type) -> bool:
     """Each mock has a class of its own, with its special methods, under the name of the library's."""
     return getattr(sys.modules.get(cls.__module__), cls.__qualname__, cls) is not cls
 

@@ -14,7 +14,7 @@ from .channel import Channel
 from .kinds import ATOMS, Parts
 from .packing import Packing
 from .stand_ins import SPECIALS, StandInClass
-from .table import Table
+from .table import ObjectTable
 from .unpacking import Unpacking, find_in
 
 _FRAMES_PER_TURN = 12
@@ -23,14 +23,14 @@ _MOST_ITEMS_AHEAD = 20_000
 
 
 class Peer:
-    """As written here it trusts the other side, as the program's end does. `Link` overrides that."""
+    """As written here it trusts the other side, as the program's end does. `CheckerPeer` overrides that."""
 
     own_modules: tuple[str, ...] = ("solution",)
     lends_libraries = True  # or else it names their classes and functions, for the other side to import
 
     def __init__(self, first_number: int, namespace: dict[str, Any]) -> None:
         StandInClass.peer = self
-        self.table, self.namespace = Table(first_number), namespace
+        self.table, self.namespace = ObjectTable(first_number), namespace
         self.twins: frozenset[str] = frozenset()  # the names of classes that both sides define
         self.channel, self.turn = Channel(), RLock()
         self._unpacking = Unpacking(self)
@@ -71,7 +71,7 @@ class Peer:
     def send(self, kind: str, content: Parts) -> None:
         # A set that is being filled may ask for a hash. What is half filled must not pass for changed.
         is_whole = not self._depth_of_unpacking
-        packed = Packing(self).message((self.news() if is_whole else None, *content), with_changes=is_whole)
+        packed = Packing(self).message((self.state_changes() if is_whole else None, *content), with_changes=is_whole)
         self.channel.send((kind, packed, self.table.forget_unused() if is_whole else []))
 
     def receive(self) -> tuple[str, Parts]:
@@ -88,7 +88,7 @@ class Peer:
         while self._forgotten and not self._depth_of_unpacking:
             self.table.forget(self._forgotten.pop())
         if values[0] is not None:
-            self.hear(values[0])
+            self.apply_state_changes(values[0])
         return values[1:]
 
     def operate(self, target: Any, name: str, positional: Parts, named: dict[str, Any]) -> Any:
@@ -150,10 +150,10 @@ class Peer:
     def notice_borrowing(self, cls: type) -> None:
         pass
 
-    def news(self) -> Any:
+    def state_changes(self) -> Any:
         """What else goes along with each message."""
 
-    def hear(self, news: Any) -> None:
+    def apply_state_changes(self, state_changes: Any) -> None:
         pass
 
 

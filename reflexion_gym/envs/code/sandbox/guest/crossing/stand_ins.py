@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
-from .kinds import CHANGING_BASES, VALUE_BASES, load
+from .kinds import MUTABLE_BASES, VALUE_BASES, load
 
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
 _OTHERS = """
@@ -20,7 +20,7 @@ SPECIALS = frozenset(
     f"__{name}__" for name in [*_OTHERS.split(), *(way + name for name in _BINARY.split() for way in ("", "r", "i"))]
 )
 DESCRIPTIVE = frozenset({"__name__", "__qualname__", "__doc__", "__module__"})
-_PASSED_ON = DESCRIPTIVE | {"__dict__", "__annotations__", "__wrapped__", "__members__", "__signature__", "__slots__"}
+_FORWARDED = DESCRIPTIVE | {"__dict__", "__annotations__", "__wrapped__", "__members__", "__signature__", "__slots__"}
 _COMPARING_METHODS = frozenset({"count", "index", "issubset", "issuperset", "isdisjoint"})
 MARKER_CLASSES = (abc.ABC, enum.Enum, enum.IntEnum, enum.Flag, enum.IntFlag)
 
@@ -50,11 +50,11 @@ def _is_builtin_error(cls: type) -> bool:
     return issubclass(cls, BaseException) and cls.__module__ == "builtins"
 
 
-def _stays_here(name: str) -> bool:
-    return name[:2] == "__" == name[-2:] and name not in _PASSED_ON
+def _is_local(name: str) -> bool:
+    return name[:2] == "__" == name[-2:] and name not in _FORWARDED
 
 
-def _passing_on(name: str) -> Callable[..., Any]:
+def _forwarding(name: str) -> Callable[..., Any]:
     def method(self: Any, /, *positional: Any, **named: Any) -> Any:
         return StandInClass.peer.operate(self, name, positional, named)
 
@@ -72,7 +72,7 @@ class StandInClass(type):
         return [*usual[:-1], *(each for each in vars(cls).get("__also__", ()) if each not in usual), object]
 
     def __getattr__(cls, name: str) -> Any:
-        if _stays_here(name) or not StandInClass.peer.has_original(cls):
+        if _is_local(name) or not StandInClass.peer.has_original(cls):
             raise AttributeError(name)
         return StandInClass.peer.ask("get", cls, name)
 
@@ -89,7 +89,7 @@ class StandInClass(type):
         return True
 
     # Enums have these.
-    __iter__, __len__, __getitem__ = map(_passing_on, ("__iter__", "__len__", "__getitem__"))
+    __iter__, __len__, __getitem__ = map(_forwarding, ("__iter__", "__len__", "__getitem__"))
 
 
 class StandIn(metaclass=StandInClass):
@@ -101,12 +101,12 @@ class StandIn(metaclass=StandInClass):
         cls = type(self)
         if name == "__class__":
             return cls.__poses_as__ or cls
-        if name in cls.__local__ or _stays_here(name):
+        if name in cls.__local__ or _is_local(name):
             return object.__getattribute__(self, name)
         return StandInClass.peer.ask("get", self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _stays_here(name):
+        if _is_local(name):
             object.__setattr__(self, name, value)
         else:
             StandInClass.peer.ask("set", self, name, value)
@@ -138,9 +138,9 @@ def imitate(original: Description, poses_as: type | None = None, also: Sequence[
         if each not in far and (each in VALUE_BASES or issubclass(each, BaseException))
     ]
     base = value_base(near[0]) if near else object
-    replaced = set(original.members) - _COMPARING_METHODS if base in CHANGING_BASES else set()
+    replaced = set(original.members) - _COMPARING_METHODS if base in MUTABLE_BASES else set()
     specials = SPECIALS & {*original.members, *(("__repr__", "__str__") if base is object else ())}
-    body: dict[str, Any] = {name: _OWN_WAYS.get(name) or _passing_on(name) for name in specials}
+    body: dict[str, Any] = {name: _CUSTOM_SPECIALS.get(name) or _forwarding(name) for name in specials}
     if base is not object or "__hash__" not in body or not original.hashable:
         body["__hash__"] = base.__hash__ if original.hashable else None
     if original.fields is not None:
@@ -160,11 +160,11 @@ def _awaiting(self: Any) -> Generator[None, None, Any]:
     return StandInClass.peer.ask("await", self)
 
 
-_OWN_WAYS = {"__await__": _awaiting, "__next__": lambda self: StandInClass.peer.next_item(self)}
+_CUSTOM_SPECIALS = {"__await__": _awaiting, "__next__": lambda self: StandInClass.peer.next_item(self)}
 
 
 class Method(StandIn):
-    __call__, __repr__ = map(_passing_on, ("__call__", "__repr__"))
+    __call__, __repr__ = map(_forwarding, ("__call__", "__repr__"))
 
 
 class Function(Method):

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from operator import is_
 from typing import Any
 
-from .kinds import ATOMS, STANDARD, Changing, Fixed, Parts
+from .kinds import ATOMS, STANDARD, Immutable, Mutable, Parts
 from .libraries import LIBRARIES
 
 KINDS = STANDARD | LIBRARIES
 
 
 @functools.lru_cache(maxsize=512)
-def kind_of(cls: type) -> tuple[str, Fixed | Changing | None, type]:
+def kind_of(cls: type) -> tuple[str, Immutable | Mutable | None, type]:
     """Of its nearest base that crosses as a copy: the name, the kind and that base."""
     for base in cls.__mro__:
         if (key := f"{str(base.__module__).partition('.')[0]}.{base.__name__}") in KINDS or base in ATOMS:
@@ -23,15 +23,15 @@ def kind_of(cls: type) -> tuple[str, Fixed | Changing | None, type]:
     return "", None, object
 
 
-class Table:
+class ObjectTable:
     """One side's view. It numbers new objects from `first` in steps of two, so that the sides never clash."""
 
     def __init__(self, first: int) -> None:
         self.objects: dict[int, Any] = {}
         self.numbers: dict[int, int] = {}  # by id
         self.lent: set[int] = set()  # those that the other side may ask us to use
-        self.kept_alike: dict[int, tuple[Changing, Parts]] = {}  # with the contents that both sides last had
-        self.for_good: set[int] = set()  # kept alike even if nothing else here refers to them
+        self.synced: dict[int, tuple[Mutable, Parts]] = {}  # with the contents that both sides last had
+        self.pinned: set[int] = set()  # kept alike even if nothing else here refers to them
         self._next = first
 
     def add(self, thing: Any, number: int | None = None) -> int:
@@ -43,25 +43,25 @@ class Table:
         return number
 
     def changes(self) -> Iterator[tuple[int, Parts]]:
-        for number, (kind, before) in list(self.kept_alike.items()):
+        for number, (kind, before) in list(self.synced.items()):
             now = kind.contents(self.objects[number])
             if not (len(now) == len(before) and all(map(is_, now, before))) and not (
                 kind.derived and _alike(now, before)
             ):
-                self.kept_alike[number] = kind, now
+                self.synced[number] = kind, now
                 yield number, now
 
     def forget_unused(self) -> list[int]:
         """What only this table refers to can be neither changed nor seen here any more."""
         unused = []
-        for number in list(self.kept_alike):  # A container comes before what it holds.
-            if _references(self.objects, number) <= _ONLY_THE_TABLE and number not in self.for_good:
+        for number in list(self.synced):  # A container comes before what it holds.
+            if _references(self.objects, number) <= _ONLY_THE_TABLE and number not in self.pinned:
                 self.forget(number)
                 unused.append(number)
         return unused
 
     def forget(self, number: int) -> None:
-        del self.kept_alike[number]
+        del self.synced[number]
         self.numbers.pop(id(self.objects.pop(number)), None)
 
 

@@ -7,14 +7,14 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .kinds import Changing, Fixed, Parts, pairs, with_attributes
+from .kinds import Immutable, Mutable, Parts, pairs, with_attributes
 from .stand_ins import MARKER_CLASSES, Description, Function, Method, StandInClass, describe, imitate, value_base
 from .table import KINDS, kind_of
 
 if TYPE_CHECKING:
     from .peer import Peer
 
-_Made = tuple[Any, Changing | None]
+_Made = tuple[Any, Mutable | None]
 _HASHING = (set, dict)
 
 
@@ -40,15 +40,15 @@ class Unpacking:
             thing, kind = self._makers[how](*self._all(details))
             table.add(thing, number)
             if kind:
-                table.kept_alike[number] = kind, ()
+                table.synced[number] = kind, ()
             if how == "stand_in":
-                table.for_good.add(number)
+                table.pinned.add(number)
         # What is held comes before its holder, and sets and dicts come last, as they need their keys whole.
         contents.reverse()
         for number, held in sorted(contents, key=lambda each: isinstance(table.objects[each[0]], _HASHING)):
-            thing, (kind, _) = table.objects[number], table.kept_alike[number]
+            thing, (kind, _) = table.objects[number], table.synced[number]
             kind.fill(thing, self._all(held))
-            table.kept_alike[number] = kind, kind.contents(thing)
+            table.synced[number] = kind, kind.contents(thing)
         return self._all(packed)
 
     def _all(self, packed: Any) -> Parts:
@@ -60,12 +60,12 @@ class Unpacking:
         if parts is None:
             return self._table.objects[key]
         kind = KINDS[key]
-        assert isinstance(kind, Fixed)
+        assert isinstance(kind, Immutable)
         return kind.build(*self._all(parts))
 
     def _copy(self, key: str, *form: Any) -> _Made:
         kind = KINDS[key]
-        assert isinstance(kind, Changing)
+        assert isinstance(kind, Mutable)
         return kind.empty(*form), kind
 
     def _class(self, is_twin: bool, *details: Any) -> _Made:
@@ -118,7 +118,7 @@ class Unpacking:
 
 def _blank(cls: type, value: Parts) -> _Made:
     kind = kind_of(base := value_base(cls))[1]
-    return base.__new__(cls, *value), kind if isinstance(kind, Changing) else None
+    return base.__new__(cls, *value), kind if isinstance(kind, Mutable) else None
 
 
 def find_in(module: types.ModuleType | None, name: str) -> Any:

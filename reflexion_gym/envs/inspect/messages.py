@@ -34,7 +34,7 @@ class Open(NamedTuple):
     sample: str
 
 
-class Question(NamedTuple):
+class ModelCall(NamedTuple):
     """A model call of the task. `known` counts the messages up to the agent's latest reply, or is 0 without that."""
 
     trial: int
@@ -46,7 +46,7 @@ class Question(NamedTuple):
     sampling: dict[str, Any]
 
 
-class Answer(NamedTuple):
+class ModelReply(NamedTuple):
     trial: int
     number: int
     completion: Completion

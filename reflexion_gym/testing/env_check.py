@@ -48,7 +48,7 @@ def check_task_env(env: gym.Env[str, str], *, tasks: int = 3) -> None:
     for task_id in task_ids[:tasks]:
         _check_task(base, task_id)
     _check_shards(base, task_ids)
-    with _blaming("Gymnasium's check_env"), warnings.catch_warnings():
+    with _must_not_raise("Gymnasium's check_env"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         check_env(base, skip_render_check=True, skip_close_check=True)
     _check_retry(base)
@@ -56,7 +56,7 @@ def check_task_env(env: gym.Env[str, str], *, tasks: int = 3) -> None:
 
 def _check_choice_of_task(env: gym.Env[str, str], task_ids: Sequence[str]) -> None:
     def chosen(**arguments: Any) -> Any:
-        with _blaming(f"reset({arguments})"):
+        with _must_not_raise(f"reset({arguments})"):
             return env.reset(**arguments)[1].get("task_id")
 
     count = len(task_ids)
@@ -65,13 +65,13 @@ def _check_choice_of_task(env: gym.Env[str, str], task_ids: Sequence[str]) -> No
     _require(
         chosen(seed=0, options={"task_id": task_ids[-1]}) == task_ids[-1], 'reset must obey options={"task_id": t}.'
     )
-    with _raising(Exception, "reset must refuse an unknown task_id."):
+    with _must_raise(Exception, "reset must refuse an unknown task_id."):
         env.reset(options={"task_id": "\0no such task"})
 
 
 def _check_task(env: gym.Env[str, str], task_id: str) -> None:
     before = task_fingerprint(env, task_id) if isinstance(env, TaskEnv) else None
-    with _blaming(f"reset on {task_id!r}"):
+    with _must_not_raise(f"reset on {task_id!r}"):
         opening, info = env.reset(seed=0, options={"task_id": task_id})
     _require(isinstance(opening, str), f"start must return a str, not {type(opening).__name__}.")
     types = {key: type(value) for key, value in info.items()}
@@ -79,9 +79,9 @@ def _check_task(env: gym.Env[str, str], task_id: str) -> None:
         _require(types.get(key) is kind, f"info[{key!r}] must be a {kind.__name__}, not {info.get(key)!r:.60}.")
     _require(info["step"] == 0 and not info["success"], "reset must give step 0 and no success.")
     _require(not any(isinstance(value, Mapping) for value in info.values()), "info must be flat: no dict inside it.")
-    with _blaming("Saving the env's context as JSON"):
+    with _must_not_raise("Saving the env's context as JSON"):
         json.dumps(dict(getattr(env, "context", None) or {}))
-    with _raising(TypeError, "An action that is no str must raise TypeError."):
+    with _must_raise(TypeError, "An action that is no str must raise TypeError."):
         env.step(0)  # type: ignore[arg-type]
     for first in range(len(_ODD_ACTIONS)):
         again = env.reset(seed=0, options={"task_id": task_id})[0]
@@ -95,7 +95,7 @@ def _check_task(env: gym.Env[str, str], task_id: str) -> None:
 
 def _check_episode(env: gym.Env[str, str], task_id: str, actions: Iterator[str], types: Info, opening: str) -> None:
     for number, action in enumerate(actions, 1):
-        with _blaming(f"The action {action!r:.50} must get an observation, but step"):
+        with _must_not_raise(f"The action {action!r:.50} must get an observation, but step"):
             observation, reward, terminated, truncated, info = env.step(action)
         ended = terminated or truncated
         _require(isinstance(observation, str), f"An observation must be a str, not {type(observation).__name__}.")
@@ -107,7 +107,7 @@ def _check_episode(env: gym.Env[str, str], task_id: str, actions: Iterator[str],
         _require(terminated or not info["success"], "Success must terminate the episode, and not truncate it.")
         _check_no_answer_is_given_away(env, task_id, observation, info, opening)
         if ended:
-            with _raising(ResetNeeded, "A step after the end must raise ResetNeeded."):
+            with _must_raise(ResetNeeded, "A step after the end must raise ResetNeeded."):
                 env.step("")
             return
         _require(number < _LONGEST_EPISODE, f"The episode went on for {number:,} steps. Set max_steps.")
@@ -130,7 +130,7 @@ def _check_shards(env: gym.Env[str, str], task_ids: Sequence[str]) -> None:
         or env.spec.kwargs.get("shard")
     ):
         return
-    with _blaming("gym.make(id, shard=(1, 2)), which gym.make_vec needs,"), warnings.catch_warnings():
+    with _must_not_raise("gym.make(id, shard=(1, 2)), which gym.make_vec needs,"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with gym.make(env.spec, shard=(1, 2)) as half:
             kept = getattr(half.unwrapped, "task_ids", ())
@@ -138,7 +138,7 @@ def _check_shards(env: gym.Env[str, str], task_ids: Sequence[str]) -> None:
 
 
 def _check_retry(env: gym.Env[str, str]) -> None:
-    with _blaming("A retry inside ReflexionWrapper"), warnings.catch_warnings():
+    with _must_not_raise("A retry inside ReflexionWrapper"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* were not understood")
         wrapped = ReflexionWrapper(
             env, lambda trial: "A note.", evaluator=lambda trial: Verdict(False), strategy="reflexion", max_trials=2
@@ -159,7 +159,7 @@ def _require(condition: object, rule: str) -> None:
 
 
 @contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def _must_not_raise(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -167,7 +167,7 @@ def _blaming(what: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _raising(kind: type[Exception], rule: str) -> Iterator[None]:
+def _must_raise(kind: type[Exception], rule: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # noqa: BLE001

@@ -34,7 +34,7 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
 }
 
 
-class Surroundings:
+class StateWatcher:
     """The tests' side. `identifiers` are those in their code, and tell which changes to look for."""
 
     def __init__(self, text: str, identifiers: Collection[str], undoing: contextlib.ExitStack) -> None:
@@ -61,7 +61,7 @@ class Surroundings:
         ways = rf"""(\.|(solution|\]), ['"]){word}['"]|solution\.{word} = """
         return re.search(ways, self._text) is not None
 
-    def news(self, replaced_in_program: Parts) -> Parts | None:
+    def state_changes(self, replaced_in_program: Parts) -> Parts | None:
         if not self._is_watching:
             return None
         states = tuple((name, getattr(sys.modules[name], _STATES[name][0])()) for name in self._seeded)
@@ -107,7 +107,7 @@ def _log(name: str, level: int, message: str) -> None:
     import_module("logging").getLogger(name).log(level, message)
 
 
-class Imitation:
+class StateMirror:
     """The program's side."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ _PLAIN_MODULES = {
     *("random", "re", "string", "typing", "builtins", "tests"),
     *("_bisect", "_collections", "_functools", "_heapq", "_operator"),
 }
-_LOOKING_CLOSER = {
+_INTROSPECTION = {
     *("breakpoint", "compile", "delattr", "dir", "eval", "exec", "getattr", "globals", "hasattr", "hash", "id"),
     *("input", "locals", "memoryview", "open", "setattr", "vars"),
 }
@@ -55,7 +55,7 @@ def what_tests_also_use(
     modules = _imported(text)
     pending = list(names)
     for name in pending:  # It grows by what the prompt's helpers use.
-        if name in _LOOKING_CLOSER or (name.startswith("__") and name not in _PLAIN_DUNDERS):
+        if name in _INTROSPECTION or (name.startswith("__") and name not in _PLAIN_DUNDERS):
             return name
         value = given.get(name, builtins)
         if name.startswith("__") or value is builtins:

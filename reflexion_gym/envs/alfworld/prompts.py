@@ -61,7 +61,7 @@ def instructions_for(task_type: str, grammar: Grammar) -> str:
     return _INSTRUCTIONS.format(place=PLACE_COMMAND[grammar].format("THING", "PLACE"), examples=examples)
 
 
-class Example(NamedTuple):
+class WorkedExample(NamedTuple):
     task: str
     item: str
     target: str
@@ -71,7 +71,7 @@ class Example(NamedTuple):
 
 EXAMPLES = {
     "put": (
-        Example(
+        WorkedExample(
             "put a keychain in safe.",
             "keychain",
             "safe",
@@ -84,7 +84,7 @@ EXAMPLES = {
             The safe is closed. | open safe 1
             Now I can put it down. | move keychain 1 to safe 1""",
         ),
-        Example(
+        WorkedExample(
             "put some candle on toilet.",
             "candle",
             "toilet",
@@ -97,7 +97,7 @@ EXAMPLES = {
         ),
     ),
     "examine": (
-        Example(
+        WorkedExample(
             "look at watch under the floorlamp.",
             "watch",
             "floorlamp",
@@ -108,7 +108,7 @@ EXAMPLES = {
             No lamp here. I try the sidetable. | go to sidetable 1
             Here is the floorlamp. I keep the watch in hand and turn the lamp on. | use floorlamp 1""",
         ),
-        Example(
+        WorkedExample(
             "examine the cellphone with the desklamp.",
             "cellphone",
             "desklamp",
@@ -122,7 +122,7 @@ EXAMPLES = {
         ),
     ),
     "clean": (
-        Example(
+        WorkedExample(
             "put a clean ladle in drawer.",
             "ladle",
             "drawer",
@@ -136,7 +136,7 @@ EXAMPLES = {
             The drawer is closed. | open drawer 1
             Now I can put it down. | move ladle 1 to drawer 1""",
         ),
-        Example(
+        WorkedExample(
             "clean some dishsponge and put it in shelf.",
             "dishsponge",
             "shelf",
@@ -150,7 +150,7 @@ EXAMPLES = {
         ),
     ),
     "heat": (
-        Example(
+        WorkedExample(
             "put a hot bread in diningtable.",
             "bread",
             "diningtable",
@@ -163,7 +163,7 @@ EXAMPLES = {
             The bread is hot. It belongs on the diningtable. | go to diningtable 1
             Now I can put it down. | move bread 1 to diningtable 1""",
         ),
-        Example(
+        WorkedExample(
             "heat some potato and put it in sinkbasin.",
             "potato",
             "sinkbasin",
@@ -178,7 +178,7 @@ EXAMPLES = {
         ),
     ),
     "cool": (
-        Example(
+        WorkedExample(
             "put a cool winebottle in diningtable.",
             "winebottle",
             "diningtable",
@@ -192,7 +192,7 @@ EXAMPLES = {
             The winebottle is cool. It belongs on the diningtable. | go to diningtable 1
             Now I can put it down. | move winebottle 1 to diningtable 1""",
         ),
-        Example(
+        WorkedExample(
             "cool some pot and put it in shelf.",
             "pot",
             "shelf",
@@ -206,7 +206,7 @@ EXAMPLES = {
         ),
     ),
     "puttwo": (
-        Example(
+        WorkedExample(
             "put two newspaper in sofa.",
             "newspaper",
             "sofa",
@@ -220,7 +220,7 @@ EXAMPLES = {
             It must go to the same sofa. | go to sofa 1
             Now I can put it down. | move newspaper 2 to sofa 1""",
         ),
-        Example(
+        WorkedExample(
             "find two spraybottle and put them in garbagecan.",
             "spraybottle",
             "garbagecan",
@@ -238,7 +238,7 @@ EXAMPLES = {
 }
 
 
-def play_example(example: Example, task_type: str, grammar: Grammar) -> tuple[str, NativeGame]:
+def play_example(example: WorkedExample, task_type: str, grammar: Grammar) -> tuple[str, NativeGame]:
     """The example's transcript, and the game as it leaves it."""
     household = Household()
     for kind, *items in map(str.split, example.room.split(",")):
