@@ -1,4 +1,7 @@
-"""The commands of verifiers load only top-level packages. This is the one to name."""
+"""The package to name in the commands of verifiers, which load only top-level packages.
+
+Its code is in `reflexion_gym.integrations.verifiers`.
+"""
 
 from reflexion_gym.integrations.verifiers import ReflexionEnv, ReflexionTaskset
 

@@ -22,8 +22,13 @@ _HOW_TO_CALL = (
 
 
 class ChatAgent(ABC):
-    """Each prompt extends the one before, so servers can cache it. If the chat outgrows the model's context,
-    the oldest steps are left out; the task and the memory never are.
+    """The base class of the agents that keep one chat with a model for each episode.
+
+    Each prompt extends the one before, so that servers can cache it. If the chat outgrows the model's context, the
+    oldest steps are left out. The task and the memory never are.
+
+    Args:
+        model: The model that it calls: a model's name, a `Model`, or a function of the messages.
     """
 
     _name: str
@@ -41,9 +46,15 @@ class ChatAgent(ABC):
     @classmethod
     @abstractmethod
     def _action(cls, reply: str, info: Info, dialect: Dialect) -> str:
-        """What the env gets of the model's reply."""
+        """Returns the part of the model's reply that is sent to the env."""
 
     def __call__(self, observation: str, info: Info) -> str:
+        """Asks the model for the next action.
+
+        Args:
+            observation: What the env just returned.
+            info: The env's `info`. A `step` of 0 starts a new chat.
+        """
         if info.get("step") == 0 or not self._opening:
             self._opening = self._opening_messages(observation, info)
             self._asked = what_was_asked(observation, info)
@@ -63,7 +74,7 @@ class ChatAgent(ABC):
 
     @classmethod
     def _read(cls, reply: str, info: Info, asked: str) -> tuple[str, str]:
-        """What the chat keeps of a reply, and what the env gets."""
+        """Returns the text that the chat keeps of a reply, and the action that is sent to the env."""
         if is_conversation(info):
             return str(reply), str(reply)
         dialect = Dialect(one_step=cls._one_step, asked=asked)
@@ -110,21 +121,22 @@ def what_was_asked(opening: str, info: Info) -> str:
 
 
 def picks_out_commands(info: Info) -> bool:
-    """Whether the env finds the command in a whole reply. One that reports no command does not."""
+    """Returns whether the env can find the command in a whole reply. Such an env reports `info["command"]`."""
     return "command" in info and not info.get("unparsed")
 
 
 def reply_in(completion: Completion) -> str:
-    """Some servers turn a command into a tool call, though no tool was offered."""
+    """Returns the reply as text. Some servers turn a command into a tool call even if no tool was offered."""
     return as_action(completion.tool_calls) if completion.tool_calls else said_by(completion)
 
 
 def with_gap(task: str, omit: int) -> str:
+    """Returns the task's text, with a remark if the first `omit` steps are left out."""
     return f"{task}\n\n(Your first {omit} steps are not shown.)" if omit else task
 
 
 def answer_alone(reply: str, dialect: Dialect) -> str:
-    """For an env that takes an action as it is. The reasoning goes into the trace."""
+    """Returns only the reply's answer, for an env that does not parse actions. The reasoning is kept as the trace."""
     if dialect.one_step:
         stated = final_answer(reply, dialect)
         return reply if stated == reply else Reply(stated, trace=reply)
@@ -138,7 +150,7 @@ def answer_alone(reply: str, dialect: Dialect) -> str:
 
 
 def _own_part(reply: str, dialect: Dialect) -> str:
-    """Without an observation that the model made up, unless its command comes only after that."""
+    """Cuts the reply before any observation that the model made up, unless its only command comes after that."""
     turn, whole = turn_of(reply, dialect), spoken(reply, dialect.asked or "")
     is_recap = turn != whole and restated_command(turn, Dialect()) is None and restated_command(whole, Dialect())
     return whole if is_recap else turn

@@ -13,7 +13,13 @@ _REMINDER = "\n\nReply with one code block, and nothing else."
 
 
 class CodeAgent:
-    """Sends the env's instructions and the observation, with any memory in front, and returns the whole reply."""
+    """Answers a programming task with one call of its model.
+
+    It sends the env's instructions and the observation, and returns the whole reply. The env finds the program in it.
+
+    Args:
+        model: The model that it calls: a model's name, a `Model`, or a function of the messages.
+    """
 
     prompt = "Solve the task. Reply with the complete program in one fenced code block."
 
@@ -21,6 +27,12 @@ class CodeAgent:
         self.model = as_model(model, "The code agent")
 
     def __call__(self, observation: str, info: Info) -> str:
+        """Asks the model for a program.
+
+        Args:
+            observation: The task, with any memory in front of it.
+            info: The env's `info`, whose `instructions` become the system prompt.
+        """
         messages = self._opening_messages(
             observation, {**info, "instructions": info.get("instructions") or self.prompt}
         )

@@ -10,7 +10,13 @@ from reflexion_gym.core.usage import Reply, marked_if
 
 
 class Conversation:
-    """`agent` is an agent's factory. One that is no chat agent of ours speaks as `react` does."""
+    """Builds the messages that a built-in agent would send, and reads replies as that agent would.
+
+    Args:
+        agent: The factory of the agent to imitate. If it is not a built-in chat agent, `react` is imitated.
+        opening: The trial's first observation.
+        info: The `info` that came with it.
+    """
 
     def __init__(self, agent: object, opening: str, info: Info) -> None:
         self._agent = agent if isinstance(agent, type) and issubclass(agent, ChatAgent | CodeAgent) else ReActAgent
@@ -19,7 +25,7 @@ class Conversation:
 
     def action_in(self, reply: str) -> str:
         self._reply, action = self._agent._read(reply, self._info, self._asked)
-        if isinstance(reply, Reply) and reply.trace:  # The policy's own word on how it came to act.
+        if isinstance(reply, Reply) and reply.trace:  # Keep the trace that the policy gave.
             action = Reply(action, trace=reply.trace)
         return marked_if(getattr(reply, "cut_off", False), action)
 

@@ -9,7 +9,13 @@ from reflexion_gym.replies.statements import Dialect
 
 
 class CoTAgent(ChatAgent):
-    """Reasons once and then answers, which suits any env of one step. If the env goes on, so does the chat."""
+    """Reasons step by step and then answers, in one reply. Its name is `cot`, for chain of thought.
+
+    It suits any env of one step. If the episode has more steps, the chat continues.
+
+    Args:
+        model: The model that it calls: a model's name, a `Model`, or a function of the messages.
+    """
 
     _name = "cot"
     _default_instructions = "Solve the task."

@@ -1,4 +1,4 @@
-"""You, at the keyboard."""
+"""An agent that lets a person play at the keyboard."""
 
 from __future__ import annotations
 
@@ -6,12 +6,18 @@ from reflexion_gym.core.roles import Info
 
 
 class HumanAgent:
-    """Prints each observation and reads the action. `?` shows the instructions and `??` the possible commands."""
+    """Lets you play at the keyboard. Type `?` for the instructions, and `??` for the possible commands."""
 
     uses_model = False
     interactive = True
 
     def __call__(self, observation: str, info: Info) -> str:
+        """Prints the observation, and returns the action that you type.
+
+        Args:
+            observation: What the env just returned.
+            info: The env's `info`, which holds the instructions and the possible commands.
+        """
         print(observation)
         while (action := input("> ").strip()) in ("?", "??"):
             if action == "?":

@@ -1,4 +1,4 @@
-"""The floor that any agent should beat."""
+"""An agent that acts at random, as a baseline that any other agent should beat."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from reflexion_gym.core.roles import Info
 
 
 class RandomAgent:
-    """Picks among `info["admissible_commands"]` at random. It uses no language model."""
+    """Picks among `info["admissible_commands"]` at random. It uses no language model.
+
+    Args:
+        seed: Seeds its choices, together with the trial's `info["seed"]` if there is one.
+    """
 
     uses_model = False
 
@@ -18,6 +22,12 @@ class RandomAgent:
         self._rng = random.Random(self.seed)
 
     def __call__(self, observation: str, info: Info) -> str:
+        """Returns one of the possible commands.
+
+        Args:
+            observation: It is ignored.
+            info: The env's `info`, which must have `admissible_commands`.
+        """
         if info.get("step") == 0 and "seed" in info:
             self._rng.seed(f"{self.seed}/{info['seed']}")
         commands = info.get("admissible_commands")

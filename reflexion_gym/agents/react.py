@@ -10,7 +10,14 @@ from reflexion_gym.replies.statements import Dialect, restated_command
 
 
 class ReActAgent(ChatAgent):
-    """Plays any env by its `info["instructions"]`, as one chat per episode."""
+    """Writes a thought and an action on each step. Its name is `react`.
+
+    It can play any env, by following `info["instructions"]`. It keeps one chat for each episode. If that outgrows the
+    model's context, the oldest steps are left out.
+
+    Args:
+        model: The model that it calls: a model's name, a `Model`, or a function of the messages.
+    """
 
     _name = "react"
     _default_instructions = """\

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from reflexion_gym.core.roles import Info
 
-# Above zero, or a retry would repeat the trial before it and be a straw man.
+# At 0, a plain retry would only repeat the trial before it, and so be an unfairly weak baseline.
 RETRY_TEMPERATURE = 0.8
 
 
 def temperature_for(info: Info) -> float | None:
-    """Trial 1 leaves it to the model. A temperature that the user fixed on the model wins over this one."""
+    """Returns the temperature for this trial, or `None` for the model's default, which the first trial usually has.
+
+    A temperature that the user has set on the model overrides the result.
+    """
     suggested: float | None = info.get("temperature")
     return suggested or (RETRY_TEMPERATURE if info.get("trial", 1) > 1 else None)

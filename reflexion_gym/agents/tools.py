@@ -23,8 +23,11 @@ _SEVERAL_AT_ONCE = "Act by calling the tools. You may make several calls in one 
 class ToolAgent:
     """Offers the env's `tool_schemas` to its model, and sends each reply to the env as an action.
 
-    It owns its loop, so use it in `evaluate` or with `play(env, agent)`. If the chat outgrows the model's context,
-    the oldest steps are left out.
+    It runs the whole trial itself, so use it in `evaluate` or with `play(env, agent)`. If the chat outgrows the model's
+    context, the oldest steps are left out.
+
+    Args:
+        model: The model that it calls: a model's name, a `Model`, or a function of the messages.
     """
 
     prompt = "Act by calling the tools, one call in each turn. A call takes the place of any `Action:` line."
@@ -33,6 +36,11 @@ class ToolAgent:
         self.model = as_model(model, "The tools agent")
 
     def play(self, attempt: Any) -> None:
+        """Plays one trial to its end.
+
+        Args:
+            attempt: The trial's `Attempt`, through which the agent sees the env and acts in it.
+        """
         info, task, steps, omitted = attempt.info, attempt.observation, list[list[Message]](), 0
         if not attempt.tool_schemas and not is_conversation(info):
             raise ConfigError("The tools agent needs an env with tool_schemas. Give the env some, or use react.")
@@ -60,6 +68,7 @@ def _takes_all_calls(info: Info) -> bool:
 
 
 def _exchange(completion: Completion, observation: str, info: Info) -> list[Message]:
+    """Returns the messages that one step adds to the chat: the model's reply, and a result for each of its calls."""
     calls = completion.tool_calls
     if not calls:
         said, heard = step_messages(completion.text, observation, info)

@@ -20,16 +20,23 @@ _LABELLED_CALL = re.compile(r"^\W{0,4}Action\W{1,4}(?:\[?\s*\{|[\w.]+\()", re.MU
 
 
 class ConversationEnv(TaskEnv[Task]):
-    """A `TaskEnv` whose actions are a chat model's replies: tool calls, or else a message to the user.
+    """A `TaskEnv` in which the agent talks to a user and calls tools. A reply that calls no tool goes to the user.
 
-    A subclass implements `load_tasks`, `start`, which returns the user's first message, and `hear`. With `tool_schemas`
-    it implements `call_tool`. `on_trial_end` is the place to grade the final state. The built-in agents add no rules
-    of their own to `instructions`.
-
-    `model` is the env's own, as for a simulated user. In a run it is `models={"env": ...}`, or else the run's model.
-    Its calls in `start` get the same replies in every trial of a task.
+    A subclass implements `load_tasks`, `hear` and `start`, which returns the user's first message. If it has
+    `tool_schemas`, it also implements `call_tool`. Grade the final state in `on_trial_end`. The built-in agents add no
+    rules of their own to `instructions`.
 
     Beside the keys of `TaskEnv`, `info` has `tools`, the schemas as JSON, and `user_message`, what the user just said.
+
+    Args:
+        model: A model for the env itself, such as one that plays the user. In a run it comes from `models={"env":
+            ...}`, or else it is the run's model. Calls that you make in `start` get the same replies in every trial of
+            a task.
+        split: Which set of tasks to load. It is passed to `load_tasks`.
+        data: Where the tasks come from. It is passed to `load_tasks`.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. The default is 50.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     parallel_calls = True
@@ -66,10 +73,25 @@ class ConversationEnv(TaskEnv[Task]):
 
     @abstractmethod
     def hear(self, message: str) -> Outcome | str:
-        """Takes the agent's whole message, and returns the user's answer. An `Outcome` can end the trial."""
+        """Answers a message from the agent to the user.
+
+        Args:
+            message: The agent's whole reply.
+
+        Returns:
+            What the user says next. Return an `Outcome` to end the trial.
+        """
 
     def call_tool(self, name: str, arguments: Mapping[str, Any]) -> Outcome | str:
-        """Carries out one call, and returns its result. Its name and required arguments have been checked."""
+        """Carries out one tool call.
+
+        Args:
+            name: The name of one of `tool_schemas`.
+            arguments: The call's arguments. All required ones are present.
+
+        Returns:
+            The tool's result. Return an `Outcome` to end the trial.
+        """
         raise ConfigError(f"{type(self).__name__} has tool_schemas, so it must implement call_tool(name, arguments).")
 
     def act(self, command: str) -> Outcome:
@@ -91,7 +113,7 @@ class ConversationEnv(TaskEnv[Task]):
         return _as_outcome(self.call_tool(name, arguments), "call_tool")
 
     def _may_be_a_call(self, action: str) -> bool:
-        """A message may mention a tool, or show JSON, without calling anything."""
+        """Is stricter than in other envs, because a message may mention a tool or show JSON without calling it."""
         return bool(_OPENS_AS_A_CALL.match(action) or _LABELLED_CALL.search(action) or has_call_markup(action))
 
     def _info_on_calls(self) -> Info:

@@ -1,4 +1,4 @@
-"""Telling a `TaskEnv` of the ends that it cannot see: a wrapper's limit, an agent that stops, or an error."""
+"""Ending a `TaskEnv`'s trial from outside: at a wrapper's limit, when the agent stops, or after an error."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from reflexion_gym.envs.task_env import StepResult, TaskEnv, joined
 
 
 def take_step(env: gym.Env[str, str], action: str) -> StepResult:
-    """Returns what `env.step` does. If the trial ends there and the env has not noticed, it gets its last word."""
+    """Calls `env.step`. If a wrapper ended the trial on that step, the env's `on_trial_end` still grades it."""
     observation, reward, terminated, truncated, info = env.step(action)
     if isinstance(action, Reply) and action.cut_off and not action.strip():
         discard_trial(env)
@@ -23,7 +23,7 @@ def take_step(env: gym.Env[str, str], action: str) -> StepResult:
 
 
 def end_trial(env: gym.Env[str, str]) -> StepResult | None:
-    """Ends the running trial, and returns the env's last outcome as the result of a step, if it has one."""
+    """Ends the running trial. If `on_trial_end` grades it, returns that outcome as the result of a step."""
     base = env.unwrapped
     if not isinstance(base, TaskEnv) or not base._running:
         return None

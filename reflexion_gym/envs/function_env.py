@@ -37,20 +37,25 @@ class FunctionEnv(TaskEnv[Row]):
     """Makes one task of each row of your data. The agent answers once, and your `check` scores the answer.
 
     The observation is the prompt, filled from the row. The reward is what `check` returns, and success is `True` or a
-    score of 1. Beside the keys of `TaskEnv`, `info` has `unparsed`, which tells the built-in agents to hand over their
-    answer alone.
+    score of 1. Beside the keys of `TaskEnv`, `info` has `unparsed`, which tells the built-in agents to send only their
+    final answer, without their reasoning.
 
-    - `data` is a list of dicts, or a CSV, JSON, JSONL or Parquet file. Ids come from an `id` column, or else rows are
-      numbered from 1. Columns answer to their names in any case and spacing.
-    - `prompt` is a function of the row, or text in which `{column}` stands for the row's cell. `{{column}}` gives the
-      braces themselves.
-    - `check(row, answer)` gets the answer exactly as it was given. It returns a bool, a score from 0 to 1, or a pair of
-      that and feedback. It may also name a ready check: `exact`, `number`, `choice` or `math`.
-    - `answer` names the column that a ready check compares with, if that is not a usual one such as `answer`.
-    - `instructions` say how to answer. The agent finds them in `info["instructions"]`.
-    - `solution` gives a row's right answer, in the way of `prompt`. Only [`learn`](learning.md) reads it.
-    - `split` keeps the rows that have this value in their `split` column.
-    - `shard` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        data: A list of dicts, or a CSV, JSON, JSONL or Parquet file. Task ids come from an `id` column, or else the
+            rows are numbered from 1. Case and spacing do not matter in the names of columns.
+        check: A function `check(row, answer)`, which gets the answer exactly as it was given. It returns a bool, a
+            score from 0 to 1, or a pair of that and feedback. You can also name a ready check: `exact`, `number`,
+            `choice` or `math`.
+        answer: The column that a ready check compares with. It is needed only if that column lacks a usual name such as
+            `answer`.
+        prompt: A function of the row, or text in which `{column}` stands for the row's cell. Write `{{column}}` to get
+            the braces themselves.
+        instructions: Tells the agent how to answer. The agent finds it in `info["instructions"]`.
+        solution: A row's right answer, as a function or a template like `prompt`. Only [`learn`](learning.md) reads it.
+        split: Keeps the rows that have this value in their `split` column. The default keeps all rows.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: It has no effect on an answer that is graded, because that ends the episode.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     max_steps = 1
@@ -106,7 +111,7 @@ class FunctionEnv(TaskEnv[Row]):
 
     def start(self, task: Row) -> str:
         self._row = copy.deepcopy(task)
-        # By which a lesson knows its task again, under any id and with any prompt.
+        # This lets a memory recognize the task later, even under another id or with another prompt.
         self.context = {"task_digest": _digest(sorted(_content_of(task)))[:8]}
         return self._opening(self._row)
 
@@ -184,7 +189,7 @@ class FunctionEnv(TaskEnv[Row]):
     def _checked(self, answer: str) -> Any:
         try:
             return self._check.value(self._row, answer)
-        except MissingColumnError as error:  # Every task would meet it, so a run must stop.
+        except MissingColumnError as error:  # Every task would fail in the same way, so the run must stop.
             raise ConfigError(f"check cannot read {error}") from error
         except ReflexionError:
             raise
@@ -208,6 +213,8 @@ class FunctionEnv(TaskEnv[Row]):
 
 
 class _Shared:
+    """Holds a value that `copy.deepcopy` must share and not copy."""
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
@@ -241,7 +248,7 @@ def _usual_question(row: Row) -> str:
 
 
 def _content_of(row: Row) -> list[str]:
-    """Returns the cells that make the task, without those that only file it."""
+    """Returns the row's cells, without its id and its split."""
     return [str(value) for name, value in row.items() if column_key(name) not in ("id", "split")]
 
 
@@ -273,6 +280,6 @@ def splits_of(env: object) -> dict[str, list[str]]:
 
 
 def question_and_answer(env: FunctionEnv, task_id: str) -> tuple[str, str | None]:
-    """Returns the task's opening, and its right answer if a solution or a ready check tells that."""
+    """Returns the task's first observation and its right answer, which is `None` if the env does not know it."""
     row, ready = env._tasks[task_id], env._ready_check
     return env._opening(row), env.reference_solution(row) or (str(ready.right_answer(row)) if ready else None)

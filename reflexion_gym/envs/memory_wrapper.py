@@ -1,4 +1,4 @@
-"""What other wrappers and vector envs know of a wrapper that carries memory across resets."""
+"""`MemoryWrapper`, the base class of the wrappers that keep memory across resets, and ways to find one in an env."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from reflexion_gym.envs.task_sources import task_source, wording_varies
 
 
 class MemoryWrapper(gym.Wrapper[str, str, str, str], ABC):
+    """It is in `envs/`, so that vector envs can know of these wrappers without importing them."""
+
     def __init__(self, env: gym.Env[str, str]) -> None:
         gym.Wrapper.__init__(self, env)
         self.observation_space = TextSpace()
@@ -43,7 +45,7 @@ def memory_wrapper_in(env: gym.Env[Any, Any]) -> MemoryWrapper | None:
 
 
 def open_task(env: gym.Env[str, str], task_id: str, seed: int | None = None) -> tuple[str, Info]:
-    """Opens a task by its id, with or without such a wrapper."""
+    """Resets the env to the task with this id. The env may or may not have a `MemoryWrapper` around it."""
     if memory_wrapper_in(env) is None:
         return task_source(env).open(task_id, seed, {})
     return env.reset(seed=seed, options={"task_id": task_id})

@@ -1,4 +1,4 @@
-"""Keeping a task's opening the same in every trial, also where a model writes it."""
+"""Giving a task the same first observation in every trial, even if a model writes that observation."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ def same_replies_each_time(stored: OpeningReplies, task_id: str) -> Iterator[Non
     """
     context = current_context()
     if context.task_meter is None:
-        with in_context(replace(context, meter=_Remembering(context.meter, stored, task_id))):
+        with in_context(replace(context, meter=_ReplayingMeter(context.meter, stored, task_id))):
             yield
     else:
         with context.task_meter() as meter, at_work(replace(context, meter=meter)):
             yield
 
 
-class _Remembering(TallyingMeter):
+class _ReplayingMeter(TallyingMeter):
     def __init__(self, outer: Meter, stored: OpeningReplies, task_id: str) -> None:
         super().__init__(outer)
         self._stored = stored

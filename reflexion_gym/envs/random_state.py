@@ -1,4 +1,4 @@
-"""Many envs seed and draw from the global `random` and `numpy.random`. Here each gets a state of its own."""
+"""A separate random state for each env that uses the global generators of `random` and `numpy.random`."""
 
 from __future__ import annotations
 
@@ -19,16 +19,17 @@ _ENOUGH_EQUAL_STATES = 5
 
 
 class IsolatedRandomState:
-    """Swaps one env's state into the global generators for the length of a call, and the caller's back after it."""
+    """Puts one env's state into the global generators during a call, and restores the caller's state afterwards."""
 
     def __init__(self) -> None:
         self._state = _seeded(None)
         self._draws = True
 
     def call_seeded(self, seed: int | None, reset: Callable[[], T]) -> T:
-        """Calls `reset` with the generators seeded, so that it deals the same task whether it seeds them or not.
+        """Calls `reset` with the global generators seeded, so that one seed always gives the same task.
 
-        `reset` returns the task's opening. Another thread may draw in between, so it is called until two deals agree.
+        Another thread may draw from those generators during the call. So if there are other threads, `reset` is called
+        again until two calls agree. It must return the task's first observation, by which they are compared.
         """
         start = self._state if seed is None else _seeded(seed)
         ends, openings = [], []
@@ -44,7 +45,7 @@ class IsolatedRandomState:
         return result
 
     def during_step(self) -> contextlib.AbstractContextManager[None]:
-        """Envs that drew nothing in `reset` take their steps side by side."""
+        """Returns the context for one step. If `reset` drew nothing, it takes no lock, so envs can step in parallel."""
         return self._swapped_in() if self._draws else contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -58,7 +59,10 @@ class IsolatedRandomState:
 
 
 def _have_settled(ends: Sequence[object], openings: Sequence[str]) -> bool:
-    """A disturbed deal can end in the right state, as a shuffle skips some draws. So the openings must agree too."""
+    """Returns whether the latest calls agree, which shows that no other thread disturbed them.
+
+    Equal final states alone do not show that, because a shuffle rejects some draws and so can hide a stolen one.
+    """
     if _last_are_alike(ends, 2) and _last_are_alike(openings, 2):
         return True
     return _last_are_alike(ends, _ENOUGH_EQUAL_STATES)  # An opening that holds the time, say, never repeats.

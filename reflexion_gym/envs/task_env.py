@@ -1,4 +1,4 @@
-"""`TaskEnv`: the contract that all task envs share."""
+"""`TaskEnv`, the base class of every env with a list of tasks, and the functions that read its tasks."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ StepResult = tuple[str, float, bool, bool, Info]
 
 
 class TaskIds(tuple[str, ...]):
+    """A tuple of task ids in which `in` and `index` take constant time."""
+
     @functools.cached_property
     def _positions(self) -> dict[str, int]:
         return {task_id: position for position, task_id in reversed(list(enumerate(self)))}
@@ -53,7 +55,15 @@ class TaskIds(tuple[str, ...]):
 
 
 class Outcome(NamedTuple):
-    """What a command did. `score` is the final reward; it defaults to 1 for success and 0 otherwise."""
+    """What a command did. `TaskEnv.act` returns one.
+
+    Args:
+        observation: The text that the agent sees next.
+        done: Whether the task is over.
+        success: Whether the task was solved. It counts only together with `done`.
+        score: The final reward, from 0 to 1. By default it is 1 for a success and 0 otherwise.
+        feedback: What the env says about the trial, such as why it failed. It must not give away the answer.
+    """
 
     observation: str
     done: bool = False
@@ -63,25 +73,36 @@ class Outcome(NamedTuple):
 
 
 class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
-    """A set of text tasks with stable ids. It is the base of every built-in env, and of yours.
+    """A set of text tasks with stable ids. It is the base class of every built-in env, and of yours.
 
-    A subclass implements `load_tasks`, `start` and `act`. It may set `instructions` (how to act here),
-    `context` (public facts about the current task), `caveat` (why these tasks are not a benchmark),
-    `tool_schemas` (its commands as tools, in OpenAI's form), `parallel_calls` (all calls of a reply are carried out,
-    and not only the first), `max_steps`, `max_action_length` and `multiline_actions` (an action is all that follows
-    its label, and not only that line). It may override `parse`, `understands`, `tool_command`, `extra_info`,
-    `fingerprint`, `reference_solution` and `on_trial_end`.
+    A subclass implements `load_tasks`, `start` and `act`. It may set the attributes below, and override `parse`,
+    `understands`, `tool_command`, `extra_info`, `fingerprint`, `reference_solution` and `on_trial_end`.
 
-    `task_ids` lists the tasks in the order of `load_tasks`. `reset(seed=n)` picks `task_ids[n % len(task_ids)]`,
-    `reset(options={"task_id": ...})` overrides that, and a bare `reset()` takes the next task. After each `reset`
-    and `step`, `info` has `task_id`, `step`, `instructions`, `command`, `understood`, `success` and `feedback`.
-    With tools it also has `dropped_calls` or, with `parallel_calls`, each call's result in `results`.
-    An action that is no string raises `TypeError`, and a step after the end raises `ResetNeeded`.
+    After each `reset` and `step`, `info` has `task_id`, `step`, `instructions`, `command`, `understood`, `success` and
+    `feedback`. An env with tools adds `dropped_calls`, the number of tool calls that were not carried out. With
+    `parallel_calls` it adds `results` instead, which holds the result of each call.
 
-    - `split` and `data` are passed to `load_tasks`.
-    - `shard=(i, n)` keeps every n-th task, from the i-th on.
-    - `max_steps` truncates the episode after so many steps, which is no success unless `on_trial_end` says so.
-    - With `render_mode="ansi"`, `render` returns the transcript, and with `"human"` it is printed.
+    Args:
+        split: Which set of tasks to load. It is passed to `load_tasks`.
+        data: Where the tasks come from, such as a path. It is passed to `load_tasks`.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. That is a failure, unless `on_trial_end` says
+            otherwise. The default is the class's `max_steps`, which is 50 unless a subclass sets it.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
+
+    Attributes:
+        task_ids: The ids of the tasks, in the order of `load_tasks`.
+        instructions: Tells the agent how to act in this env.
+        context: Facts about the current task that the evaluator and the reflector may read.
+        caveat: A warning that summaries show with the results, such as that these tasks are not a benchmark.
+        tool_schemas: The env's commands as tools, in OpenAI's format.
+        parallel_calls: Whether all tool calls of a reply are carried out. By default only the first is.
+        multiline_actions: Whether a command is everything after `Action:`. By default it is the rest of that line.
+        max_action_length: The most characters that an action may have. A longer one is refused.
+        selection_arguments: The constructor's arguments that only choose among tasks. A resumed run may change them.
+        training: Whether the env is used for training. An action that cannot be graded then earns 0, because an error
+            would stop the trainer.
+        is_discarded: During `on_trial_end`, whether the trial was abandoned and so needs no grading.
     """
 
     metadata = {"render_modes": ["ansi", "human"], "render_fps": 1}  # noqa: RUF012
@@ -94,10 +115,9 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     max_action_length: int = 1_000_000
     multiline_actions: bool = False
     parallel_calls: bool = False
-    training: bool = False  # whether an action that cannot be graded earns 0, since an error would stop a trainer
-    # Arguments that only choose among tasks. A resumed run may change them to add tasks.
+    training: bool = False
     selection_arguments: tuple[str, ...] = ("shard",)
-    is_discarded: bool = False  # during `on_trial_end`: whether nobody will read its outcome
+    is_discarded: bool = False
     _first_observation = ""
     _running = False
     _results: tuple[str, ...] = ()
@@ -131,20 +151,50 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
 
     @abstractmethod
     def load_tasks(self, split: str, data: Any) -> Mapping[str, Task]:
-        """The tasks by id, in an order that is the same on every machine. They are never modified."""
+        """Loads the tasks. The constructor calls it once.
+
+        Args:
+            split: The constructor's `split`.
+            data: The constructor's `data`.
+
+        Returns:
+            The tasks by id, in an order that is the same on every machine. A task may be any object, and must never be
+            modified.
+        """
 
     @abstractmethod
     def start(self, task: Task) -> str:
-        """Begins an episode and returns the opening observation."""
+        """Begins an episode, and resets all state of the one before.
+
+        Args:
+            task: One of the tasks from `load_tasks`.
+
+        Returns:
+            The first observation. It must be the same in every trial of the task.
+        """
 
     @abstractmethod
     def act(self, command: str) -> Outcome:
-        """Carries out a command. One that makes no sense gets an observation, not an exception."""
+        """Carries out a command. If the command makes no sense, say so in the observation, and do not raise.
+
+        Args:
+            command: What `parse` found in the agent's action, or what `tool_command` made of its tool call.
+
+        Returns:
+            The next observation, and whether the task is over and solved.
+        """
 
     def parse(self, action: str) -> str:
-        """The command that an action states, after `Action:` or in another common form, or else the whole text.
+        """Finds the command in an action.
 
-        A form that the instructions or the opening mention, such as `<answer>` tags, is left for `act` to read.
+        If the instructions or the first observation ask for a format, such as `<answer>` tags, that format is left in
+        place for `act` to read.
+
+        Args:
+            action: What the agent sent, which may be a model's whole reply.
+
+        Returns:
+            The command after `Action:` or in another common format. If there is none, it is the whole text.
         """
         dialect = Dialect(asked=f"{self.instructions}\n{self._first_observation}")
         said = spoken(action, dialect.asked or "")
@@ -155,35 +205,75 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         return str(reply) if labelled is None else labelled
 
     def understands(self, action: str, command: str) -> bool:
-        """Whether what `parse` made of the action has the form of a command. It need not be possible here."""
+        """Says whether the action held a well-formed command, even one that is not possible right now.
+
+        The answer becomes `info["understood"]`. By default, any command that is not empty is understood.
+
+        Args:
+            action: What the agent sent.
+            command: What `parse` made of it.
+        """
         return bool(command.strip()) if isinstance(command, str) else True
 
     def tool_command(self, name: str, arguments: Mapping[str, Any]) -> str:
-        """The command for a call of one of `tool_schemas`. By default, the name and the values, between spaces."""
+        """Turns a tool call into a command for `act`.
+
+        Args:
+            name: The name of one of `tool_schemas`.
+            arguments: The call's arguments, in the order of the schema. All required ones are present.
+
+        Returns:
+            The command. By default it is the name and the arguments' values, joined by spaces.
+        """
         return " ".join([name, *map(str, arguments.values())])
 
     def extra_info(self) -> Info:
-        """The domain's own `info` entries, with the same keys and types on every call."""
+        """Returns the entries that this env adds to `info`. Their keys and types must be the same on every call."""
         return {}
 
     def fingerprint(self, task: Task) -> str:
-        """A hash of the task's content, by which a resumed run notices changed data."""
+        """Returns a hash of a task's content. A resumed run compares it, to notice that the data has changed.
+
+        By default the task is hashed as JSON. Override this if a task only points to its content, as a path does.
+
+        Args:
+            task: One of the tasks from `load_tasks`.
+        """
         return hashlib.sha256(json.dumps(task, default=json_stand_in).encode()).hexdigest()
 
     def reference_solution(self, task: Task) -> str | None:
-        """A right answer as the agent would write it, or `None`. `learn` shows those of training tasks to learners."""
+        """Returns a right answer as the agent would write it, or `None` if none is known.
+
+        `learn` shows the solutions of training tasks to the strategies that it trains.
+
+        Args:
+            task: One of the tasks from `load_tasks`.
+        """
         return None
 
     def on_trial_end(self) -> Outcome | None:
-        """Is called once when a trial ends for any reason. It cleans up, and may return the trial's last outcome.
+        """Cleans up after a trial, and may grade it. It is called once, whatever ended the trial.
 
-        So an env can grade the state that it is in, also at the step limit or when the agent has stopped. The outcome's
-        observation follows that of the last step. After a `reset`, a `close` or an error in the middle of a trial,
-        `is_discarded` is true, and there is no need to grade.
+        Use it to grade the env's final state, which then counts also at the step limit or when the agent has stopped.
+        After a `reset`, a `close` or an error in the middle of a trial, `is_discarded` is true, and there is no need to
+        grade.
+
+        Returns:
+            The trial's final outcome, whose observation is appended to that of the last step. With `None`, the outcome
+            of the last step stands.
         """
         return None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
+        """Starts a task. Without arguments, it is the one after the last.
+
+        Args:
+            seed: Picks the task `task_ids[seed % len(task_ids)]`.
+            options: `{"task_id": ...}` names the task, and overrides the seed's choice.
+
+        Returns:
+            The first observation and `info`.
+        """
         task_id = self._choose_task(seed, options or {})
         super().reset(seed=seed)
         self._discard_trial()
@@ -197,6 +287,18 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         return observation, self._info("", True, False, "")
 
     def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
+        """Takes one action.
+
+        Args:
+            action: A command, a tool call, or a model's whole reply.
+
+        Returns:
+            The observation, the reward, `terminated`, `truncated` and `info`. Only the last step has a reward.
+
+        Raises:
+            TypeError: If the action is not a string.
+            ResetNeeded: If no episode is running.
+        """
         require_action(action)
         if not self._running:
             raise ResetNeeded("No episode is running. Call reset() first.")
@@ -229,7 +331,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         return clone
 
     def _content_digest(self, task: Task) -> str | None:
-        """Returns a hash that copies of a task share, in an env whose `fingerprint` also covers an id or a seed."""
+        """Returns a hash that is equal for copies of a task, or `None` if `fingerprint` is such a hash already."""
         return None
 
     def _end_trial(self, *, is_discarded: bool = False) -> Outcome | None:
@@ -334,7 +436,7 @@ def joined(*observations: str) -> str:
 
 
 def data_path(data: object, split: str) -> Path | None:
-    """A built-in env's `data=`."""
+    """Checks the `data=` of a built-in env, and returns it as a path that exists."""
     if data is None:
         return None
     if split == "sample" or not isinstance(data, str | os.PathLike):
@@ -345,7 +447,10 @@ def data_path(data: object, split: str) -> Path | None:
 
 
 def benchmark_or_sample(env: TaskEnv[Any], name: str, find: Callable[[], Found], *, fall_back: bool) -> Found | None:
-    """What `find` gives, or `None` where the env is to play its sample: by its split, or to `fall_back` on."""
+    """Returns the benchmark's files from `find`, or `None` if the env must play its sample tasks.
+
+    It plays them if its split is `sample`. With `fall_back` it also does so, with a warning, if the files are missing.
+    """
     if env.split != "sample":
         try:
             return find()
@@ -359,7 +464,7 @@ def benchmark_or_sample(env: TaskEnv[Any], name: str, find: Callable[[], Found],
 
 
 def copied_tasks(env: TaskEnv[Any], task_ids: Sequence[str]) -> dict[str, str]:
-    """Returns, for each task that an earlier one equals although their fingerprints differ, that one's id."""
+    """Maps the id of each duplicate task to the id of its first copy, where `fingerprint` would not match them."""
     firsts: dict[str, str] = {}
     copies = {}
     for task_id in task_ids:
@@ -370,6 +475,7 @@ def copied_tasks(env: TaskEnv[Any], task_ids: Sequence[str]) -> dict[str, str]:
 
 
 def use_for_training(env: gym.Env[Any, Any]) -> None:
+    """Makes the env give a reward of 0, and raise no error, for an action that it cannot grade."""
     if isinstance(env.unwrapped, TaskEnv):
         env.unwrapped.training = True
 

@@ -39,7 +39,7 @@ class ListedTasks:
     def pick(
         self, seed: int | None, after: str | None, memory: EpisodicMemory, is_over: Callable[[str], bool]
     ) -> str | None:
-        """The first task that is not over, counting from the seed's task or from the one after `after`."""
+        """Returns the first task that is not over. The search starts at the seed's task, or else behind `after`."""
         if seed is None:
             seed = 0 if after is None else self._task_ids.index(after) + 1
         return next((task_id for task_id in _rotated(self._task_ids, seed) if not is_over(task_id)), None)
@@ -52,7 +52,7 @@ class ListedTasks:
 
 
 class SeededTasks:
-    """The tasks of any other env. A task is a seed, with the options that it was first opened with."""
+    """The tasks of an env without `task_ids`. A task is a seed, together with the options of its first `reset`."""
 
     def __init__(self, env: gym.Env[str, str]) -> None:
         self._env = env
@@ -88,7 +88,7 @@ def task_source(env: gym.Env[str, str]) -> ListedTasks | SeededTasks:
 
 
 def task_key(env: gym.Env[str, str], task_id: str) -> str | None:
-    """What the id stands for in this env, if anything."""
+    """Returns a short text that identifies the task's content, or `None` if this env has no such task."""
     base = env.unwrapped
     if isinstance(base, TaskEnv):
         return task_fingerprint(base, task_id)[:16] if task_id in base.task_ids else None
@@ -119,7 +119,7 @@ def workplace_of(env: gym.Env[str, str]) -> dict[str, Any]:
 
 
 def first_task_ids(env: gym.Env[str, str], limit: int | None) -> list[str]:
-    """An env without ids has one task for each seed, so it needs a `limit`."""
+    """Returns the first `limit` task ids. An env without ids has a task for every seed, so it needs a `limit`."""
     listed = getattr(env.unwrapped, "task_ids", None)
     if listed is None and limit is None:
         raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit=.")

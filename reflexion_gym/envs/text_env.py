@@ -1,4 +1,4 @@
-"""`as_text_env`: a Gymnasium env of text around any object with `reset` and `step`."""
+"""`as_text_env`, which turns any object with `reset` and `step` into a Gymnasium env of text."""
 
 from __future__ import annotations
 
@@ -20,13 +20,18 @@ _MOST_UNREADABLE_ACTIONS = 10
 def as_text_env(
     env: Any, *, observe: Callable[[Any], str] = str, act: Callable[[str], Any] | None = None, instructions: str = ""
 ) -> gym.Env[str, str]:
-    """Gives a `gymnasium.Env` of text for any object with `reset` and `step`.
+    """Turns any object with `reset` and `step` into a Gymnasium env whose observations and actions are text.
 
-    `observe` turns the object's observation into text, and `act` turns text into its action. If `act` raises a
-    `ValueError` or a `LookupError`, the agent is told that its action was not understood, and ten of those in a row
-    end the episode. `reset` may return an observation or `(observation, info)`, and `step` four or five values.
+    The object gets its own state of the global `random` and `numpy.random`, which `reset(seed=...)` seeds.
 
-    The object gets its own state of the global `random` and `numpy.random`, seeded by `reset(seed=...)`.
+    Args:
+        env: The object. Its `reset` may return an observation or `(observation, info)`, and its `step` may return four
+            or five values.
+        observe: Turns the object's observation into text.
+        act: Turns the agent's text into the object's action. By default the text is passed on as it is. If it raises a
+            `ValueError` or a `LookupError`, the agent is told that its action was not understood, and ten of those in a
+            row end the episode.
+        instructions: Tells the agent how to act. The agent finds it in `info["instructions"]`.
     """
     for method in ("reset", "step"):
         if isinstance(env, type) or not callable(getattr(env, method, None)):

@@ -1,4 +1,4 @@
-"""The rule for calling the `textworld` package, which two domains do."""
+"""The lock around every call of the `textworld` package, which both the ALFWorld and the TextWorld env use."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _lock = threading.RLock()
 
 @contextlib.contextmanager
 def exclusive() -> Iterator[None]:
-    """Its parsers are global and crash under threads, and its planner overwrites `sys.argv`."""
+    """Lets one thread at a time call TextWorld, whose parsers are global. It restores `sys.argv`, which it changes."""
     with _lock:
         arguments = sys.argv
         try:

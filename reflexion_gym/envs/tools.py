@@ -1,4 +1,4 @@
-"""An env's commands as tools, and what it tells a model whose call it cannot carry out."""
+"""Describing an env's commands as tools, and checking a model's calls of them."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ NOT_RUN = "This call was not carried out, as the trial was over."
 
 
 class BadCall(Exception):
-    """Its message is the observation."""
+    """A tool call that cannot be carried out. The agent sees the message as its observation."""
 
 
 def tool_schema(name: str, description: str, /, **parameters: str) -> ToolSchema:
-    """Each parameter is required text, and its value here describes it."""
+    """Returns a tool's schema. Each keyword names a required string parameter, and its value describes it."""
     properties = {parameter: {"type": "string", "description": text} for parameter, text in parameters.items()}
     schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
     return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
@@ -33,7 +33,7 @@ def tools_by_key(schemas: Sequence[ToolSchema]) -> dict[str, Mapping[str, Any]]:
 
 
 def checked_call(call: Call, tools: Mapping[str, Mapping[str, Any]]) -> tuple[str, dict[str, Any]]:
-    """The tool's own name, and the arguments in the order of its schema."""
+    """Returns the tool's exact name and the arguments in the order of its schema, or raises `BadCall`."""
     tool = tools.get(tool_key(call.name))
     if tool is None:
         cause = f"There is no tool {call.name!r:.70}." if call.name else "The tool call is not valid JSON."
@@ -60,6 +60,7 @@ def checked_call(call: Call, tools: Mapping[str, Mapping[str, Any]]) -> tuple[st
 
 
 def only_the_first(calls: int) -> str:
+    """Returns the remark for an agent that made several calls at once, or "" if it made one."""
     return f"\nOnly the first of your {calls} tool calls was carried out. Make one call at a time." * (calls > 1)
 
 

@@ -24,7 +24,7 @@ Wrap = Callable[[gym.Env[str, str]], gym.Env[str, str]]
 
 
 class ReflectingVectorEnv(SyncVectorEnv):
-    """Before it resets its sub-envs in turn, it has their reflections written at the same time."""
+    """A `SyncVectorEnv` that writes its sub-envs' reflections in parallel before it resets them."""
 
     _ended: Iterable[bool] = ()
 
@@ -45,11 +45,14 @@ class ReflectingVectorEnv(SyncVectorEnv):
 
 
 class SameTaskVectorEnv(VectorEnv[Any, Any, Any]):
-    """A group of rollouts on one task, as GRPO compares them. Nothing resets by itself, so the group cannot split.
+    """A group of rollouts on one task, as GRPO needs. There is no autoreset, so all members stay on the same task.
 
     A member whose episode has ended waits: it ignores actions, and gives "", no reward and `terminated`.
-    `info["active"]` says whose next action counts. `reset()` retries the members that have trials left, while the
-    others wait. When none has, all move to the next task.
+    `info["active"]` says which members' next actions count. `reset()` retries the members that have trials left, while
+    the others wait. When no member has a trial left, all move to the next task.
+
+    Args:
+        envs: The members, which must have the same `task_ids`.
     """
 
     def __init__(self, envs: Sequence[gym.Env[str, str]]) -> None:
@@ -106,7 +109,7 @@ class SameTaskVectorEnv(VectorEnv[Any, Any, Any]):
         if not self._infos[member].get("task_over", True):
             try:
                 return self._open(member, None, {**options, "task_id": self._task_id})
-            except TaskOverError:  # by a verdict that came late, or by a last trial that was abandoned
+            except TaskOverError:  # A late verdict ended the task, or its last trial was abandoned.
                 self._infos[member]["task_over"] = True
         self._infos[member]["active"] = False
         return ""
@@ -126,7 +129,7 @@ class SameTaskVectorEnv(VectorEnv[Any, Any, Any]):
 
 
 def _reflect_together(envs: Sequence[gym.Env[str, str]], mask: Iterable[bool]) -> None:
-    """Every call ends before the first error is raised, so that what the others paid for is kept."""
+    """Writes the due reflections in parallel. It raises only when all have ended, so that none is paid for twice."""
     due = [memory_wrapper_in(env) for env, chosen in zip(envs, mask, strict=False) if chosen]
     with ThreadPoolExecutor(len(envs)) as pool:
         calls = [pool.submit(contextvars.copy_context().run, env._write_notes_ahead) for env in due if env]
@@ -144,6 +147,17 @@ def make_vector(
     same_task: bool = False,
     **env_args: Any,
 ) -> VectorEnv[Any, Any, Any]:
+    """Makes a vector env in which each sub-env has its own shard of the tasks. `gym.make_vec` calls it.
+
+    Args:
+        env_id: The id under which the env is registered.
+        num_envs: The number of sub-envs.
+        wrap: A function that wraps each sub-env, for example in a `ReflexionWrapper`.
+        asynchronous: Whether each sub-env gets a process of its own.
+        autoreset_mode: Gymnasium's autoreset mode. By default a sub-env is reset on the step after its end.
+        same_task: Whether all sub-envs play the same task, as one group. See `SameTaskVectorEnv`.
+        **env_args: Arguments for each sub-env.
+    """
     if same_task and (asynchronous or autoreset_mode not in (None, AutoresetMode.DISABLED, "Disabled")):
         raise ConfigError(
             "A same_task group runs in this process and never autoresets. Drop asynchronous and autoreset_mode."
@@ -176,7 +190,8 @@ def _is_task_env_class(creator: Any) -> bool:
 
 
 def __getattr__(env_id: str) -> Callable[..., Any]:
-    # An entry point must be a string for `spec.to_json()` to work, so the env id travels as its attribute.
+    # Gymnasium does not pass the id to a vector entry point, and `spec.to_json()` needs that to be a string. So
+    # `register_env` names "reflexion_gym.envs.vector:ID", and this function resolves the ID.
     if env_id not in gym.registry:
         raise AttributeError(env_id)
     return functools.partial(make_vector, env_id)

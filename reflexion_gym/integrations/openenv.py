@@ -32,12 +32,13 @@ except ImportError as error:
 __all__ = ["serve"]
 
 EnvFactory = Callable[[], gym.Env[str, str]]
-# Only these leave the server, since a user's env may keep its answer in `info`.
+# Only these keys of `info` are sent to clients, because a user's env may keep its answer under another key.
 _SENT = (
     *("task_id", "step", "instructions", "command", "understood", "success", "admissible_commands"),
     *("phase", "messages", "trial", "trial_reward", "passed"),
 )
-# The others make envs outside the limit on sessions, or sessions that no dropped client frees.
+# OpenEnv's other routes are removed. They make envs that the limit on sessions does not count, or sessions that stay
+# open after their client is gone.
 _ROUTES = ("/ws", "/health", "/schema", "/metadata")
 _BYTES_PER_CHARACTER = 12  # at most, in JSON
 _log = logging.getLogger(__name__)
@@ -121,9 +122,17 @@ def serve(
     trust_clients: bool = False,
     on_start: Callable[[str], object] | None = None,
 ) -> None:
-    """Serves until it is interrupted. `make_env` is called once for each session, and `on_start` with the address.
+    """Serves an env to OpenEnv's clients until the process is interrupted.
 
-    An env that may run an action as code outside the sandbox is served only with `trust_clients`.
+    Args:
+        make_env: A function that returns a new env. Each client's session gets its own.
+        host: The address to listen on. The server has no password, so the default is this machine only.
+        port: The port to listen on. With 0, the system picks one.
+        max_sessions: The most sessions at one time.
+        max_action_length: The most characters that one action may have.
+        trust_clients: Whether to serve an env that may run an action as code outside the sandbox, as the scorers of
+            Reasoning Gym, GEM and TextArena may. Such an env is refused by default.
+        on_start: A function that is called with the server's URL once the port is open.
     """
     require_count("max_sessions", max_sessions)
     require_count("max_action_length", max_action_length)

@@ -41,9 +41,14 @@ _MARK = "\ue000reply\ue000"
 
 
 def with_tools(make_env: EnvFactory, *, limit: int | None = None) -> dict[str, Any]:
-    """`environment_factory` and `train_dataset`. A rollout is one trial, played through the env's tools.
+    """Returns arguments for `GRPOTrainer` that train an agent to use an env's tools. A rollout is one trial.
 
-    `make_env` makes a new env on each call, and `limit` keeps the first tasks only.
+    Args:
+        make_env: A function that returns a new env on each call.
+        limit: Train only on this many of the first tasks. An env without task ids needs it.
+
+    Returns:
+        The keyword arguments `environment_factory` and `train_dataset`.
     """
     with make_env() as env:
         require_no_reflexion_inside(env, "with_tools")
@@ -57,7 +62,7 @@ def with_tools(make_env: EnvFactory, *, limit: int | None = None) -> dict[str, A
 
 
 class _ToolEnvironment:
-    """TRL offers every public method as a tool, and reuses an instance."""
+    """An env as TRL wants it. TRL offers its other public methods as tools, and reuses it for many rollouts."""
 
     def __init__(self, env: gym.Env[str, str]) -> None:
         use_for_training(env)
@@ -70,7 +75,7 @@ class _ToolEnvironment:
         return f"{info.get('instructions', '')}\n\nAct by calling the tools.\n\n{observation}".lstrip()
 
     def get_reward(self) -> float:
-        if self._outage:  # TRL would have turned it into text for the model, and trained on the rollout.
+        if self._outage:  # Raised here, because TRL shows a tool's error to the model and trains on the rollout.
             raise self._outage
         return self._reward
 
@@ -87,7 +92,7 @@ class _ToolEnvironment:
 
 
 def _method(schema: ToolSchema, as_call: bool) -> Callable[..., str]:
-    """TRL builds a tool's schema from a method's signature and docstring."""
+    """Returns a method for the tool, with the signature and docstring from which TRL rebuilds its schema."""
     tool = schema["function"]
     form = tool.get("parameters") or {}
     properties, required = form.get("properties", {}), form.get("required", ())
@@ -114,11 +119,21 @@ def _method(schema: ToolSchema, as_call: bool) -> Callable[..., str]:
 def with_reflection(
     make_env: EnvFactory, *, credit: Credit = "episode", limit: int | None = None, **wrapper_arguments: Any
 ) -> dict[str, Any]:
-    """`rollout_func`, `reward_funcs` and `train_dataset`. A rollout is one episode of `SelfReflectionWrapper`.
+    """Returns arguments for `GRPOTrainer` that train an agent to reflect and try again.
 
-    An episode has several chats and TRL takes one sequence for each rollout, so one chat is drawn at random. With
-    `credit="episode"` it is any of them, and earns the episode's reward. With `credit="reflection"` it is a
-    reflection, and earns 1 if the next trial succeeds. An episode without a reflection is then left out.
+    A rollout is one episode of `SelfReflectionWrapper`, which has one chat for each trial and each reflection. TRL
+    trains on one sequence for each rollout, so one of those chats is drawn at random.
+
+    Args:
+        make_env: A function that returns a new env on each call.
+        credit: Which chat is trained on. With `"episode"` it is any of them, and earns the episode's reward. With
+            `"reflection"` it is a reflection, and earns 1 if the next trial succeeds. An episode without a reflection
+            is then left out.
+        limit: Train only on this many of the first tasks. An env without task ids needs it.
+        **wrapper_arguments: Arguments for `SelfReflectionWrapper`, such as `max_trials`.
+
+    Returns:
+        The keyword arguments `rollout_func`, `reward_funcs` and `train_dataset`.
     """
     if credit not in ("episode", "reflection"):
         raise unknown_name("credit", credit, ["episode", "reflection"])
@@ -168,7 +183,7 @@ class _Chat:
 
 
 class _Rollout:
-    """Sampled tokens are kept as they are. Encoding their text again could give others."""
+    """One episode. It keeps the sampled tokens, because encoding their text again could give other tokens."""
 
     def __init__(self, env: SelfReflectionWrapper, task_id: str, trainer: Any) -> None:
         self._env, self._trainer, self._tokenizer = env, trainer, trainer.processing_class

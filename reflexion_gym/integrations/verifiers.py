@@ -43,7 +43,7 @@ class TasksetConfig(vf.TasksetConfig):  # type: ignore[misc]
 
 
 class TaskData(vf.TaskData):  # type: ignore[misc]
-    """It holds no answer, since verifiers shows it and stores it."""
+    """What is needed to open one task. It holds no answer, because verifiers shows and stores it."""
 
     env_name: str
     env_args: dict[str, Any]
@@ -55,6 +55,8 @@ class Task(vf.Task[TaskData]):  # type: ignore[misc]
 
 
 class ReflexionTaskset(vf.Taskset[Task, TasksetConfig]):  # type: ignore[misc]
+    """The tasks of one of our envs. Its settings are the `--env.taskset.*` flags, which `TasksetConfig` lists."""
+
     def load(self) -> Iterator[Task]:
         config = self.config
         with plan_env(config.source, config.args, measuring=True).make() as env:
@@ -73,13 +75,19 @@ class PlayerConfig(vf.AgentConfig):  # type: ignore[misc]
 class EnvConfig(vf.EnvConfig):  # type: ignore[misc]
     player: PlayerConfig = PlayerConfig()
     train_every_chat: bool = False
-    """For training. verifiers averages over trainable traces, so a long episode would weigh more in a score."""
+    """Whether every trace is trainable, and not only an episode's last. A long episode then weighs more in a score."""
 
 
 class ReflexionEnv(vf.Env[EnvConfig]):  # type: ignore[misc]
     """Each trial and each reflection is a trace of its own, and each trace gets the episode's reward."""
 
     async def run(self, task: Task, agents: Any) -> None:
+        """Plays all trials of one task, and records the reward on each trace.
+
+        Args:
+            task: One of the tasks of `ReflexionTaskset`.
+            agents: The agents that verifiers provides. Only `player` is used.
+        """
         data, traces = task.data, []
         inner = await asyncio.to_thread(plan_env(data.env_name, data.env_args, measuring=True).make)
         with SelfReflectionWrapper(inner, max_trials=data.max_trials) as env:
@@ -100,7 +108,7 @@ class ReflexionEnv(vf.Env[EnvConfig]):  # type: ignore[misc]
 
 
 async def _play_chat(env: SelfReflectionWrapper, chat: Any, info: Info) -> tuple[float | None, Info]:
-    """The reward is `None` if the episode goes on in a new chat."""
+    """Plays one trial or one reflection. Returns the episode's reward, or `None` if it goes on, and the latest info."""
     place, unsent = (info["trial"], info["phase"]), info["messages"]
     while (info["trial"], info["phase"]) == place:
         segment = await chat.turn(unsent)

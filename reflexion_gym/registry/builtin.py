@@ -1,10 +1,10 @@
-"""Everything that ships with the package, by name."""
+"""Registers the name of every built-in env, agent, evaluator, reflector and strategy."""
 
 from reflexion_gym.registry.envs import Recipe, register_env
 from reflexion_gym.registry.roles import register_agent, register_evaluator, register_reflector
 from reflexion_gym.registry.strategies import register_strategy
 
-# The agents that do nothing but call their `Model`, so a meter can refuse or answer all that they ask.
+# These agents do nothing but call their `Model`. So a dry run or a replay can intercept all that they do.
 MODEL_AGENTS = ("react", "cot", "code", "tools")
 
 
@@ -19,7 +19,7 @@ def register_builtins() -> None:
         "reflexion_gym.envs.qa.hotpotqa:HotPotQAEnv",
         recipe=Recipe(split="paper", max_trials=5),
     )
-    # A third oracle trial could only take the label that is left.
+    # FEVER has three labels, so after two wrong ones a third trial would succeed by elimination.
     register_env(
         "Reflexion-FEVER-v0", "reflexion_gym.envs.qa.fever:FeverEnv", recipe=Recipe(split="paper", max_trials=2)
     )

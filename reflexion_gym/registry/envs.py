@@ -15,10 +15,19 @@ from reflexion_gym.registry.loading import load_plugins
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """A domain's defaults for `ReflexionWrapper` and `evaluate`; for built-in envs, the paper's settings.
+    """An env's default settings for `ReflexionWrapper` and `evaluate`. A benchmark's recipe follows the paper.
 
-    `split` is the one that `evaluate` measures on. `stop_on_loop` has it add `StopOnLoop`.
-    `end_reveals_success` marks domains whose results count as oracle under any evaluator.
+    Args:
+        agent: The name of the agent.
+        evaluator: The name of the evaluator, which decides whether a trial has passed.
+        reflector: The name of the reflector, which writes a note after a failed trial.
+        strategy: The name of the strategy, which decides what a trial is told of earlier ones.
+        window: How many of the latest reflections the agent sees.
+        max_trials: The most trials that one task gets.
+        split: The split that `evaluate` measures on. With `None`, the env chooses.
+        stop_on_loop: Whether `evaluate` adds `StopOnLoop`, which ends a trial that repeats itself.
+        end_reveals_success: Whether the agent can tell from the end of an episode that it succeeded, as in a game that
+            ends when it is won. Results are then marked as oracle results, whatever the evaluator.
     """
 
     agent: str = "react"
@@ -38,7 +47,14 @@ _recipes: dict[str, Recipe | None] = {}
 def register_env(
     id: str, entry_point: str | Callable[..., gym.Env[str, str]], *, recipe: Recipe | None = None, **kwargs: Any
 ) -> None:
-    """Registers an env with Gymnasium and with this package. `kwargs` are default arguments of the env."""
+    """Registers an env, so that `gym.make`, `gym.make_vec`, `evaluate` and the command line can find it.
+
+    Args:
+        id: A Gymnasium id, such as `Anagrams-v0`. `evaluate` and the command line also take its short name, `anagrams`.
+        entry_point: The env's class, a function that makes the env, or either of them as `"module:attribute"`.
+        recipe: The env's default agent, strategy and other settings.
+        **kwargs: Default arguments for the env.
+    """
     gym.register(id, entry_point, vector_entry_point=f"reflexion_gym.envs.vector:{id}", kwargs=kwargs)
     _recipes[id] = recipe
 
@@ -62,7 +78,7 @@ def short_name(env_id: str) -> str:
 
 
 def find_env_id(name: str) -> str:
-    """The id for an id or a short name, in any case."""
+    """Returns the registered id for an id or a short name. Upper and lower case do not matter."""
     ours = env_ids()
     if name in gym.registry:
         return name

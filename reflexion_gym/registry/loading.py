@@ -32,7 +32,7 @@ def load_attribute(path: str) -> Any:
 
 
 def load_plugins() -> None:
-    """Calls each installed plugin's function, once. A broken plugin warns, and the rest works."""
+    """Calls the function of each installed plugin, once. A broken plugin gives a warning, and the others still load."""
     global _all_tried
     with _plugin_lock:
         if _all_tried:
@@ -56,7 +56,7 @@ def load_plugins() -> None:
 
 
 def any_plugin_is_installed() -> bool:
-    """A quick look, since asking `importlib.metadata` would add a third to the time of our import."""
+    """Looks through the entry point files directly, because `importlib.metadata` would slow our import by a third."""
     for folder in sys.path:
         with contextlib.suppress(OSError):
             for name in os.listdir(folder or "."):

@@ -15,17 +15,37 @@ _factories: dict[str, dict[str, str | Factory]] = {"agent": {}, "evaluator": {},
 
 
 def register_agent(name: str, factory: str | Factory) -> None:
-    """`factory(model, **kwargs)` returns the agent. `model` is `None` if the user gave none."""
+    """Gives an agent a name, for `agent=` and `--agent`.
+
+    Args:
+        name: The name. It replaces any agent that has it already.
+        factory: A function or class that is called as `factory(model, **kwargs)` and returns the agent, or its
+            `"module:attribute"`. `model` is `None` if the user gave none, and `kwargs` are the user's arguments for the
+            agent.
+    """
     _factories["agent"][name] = factory
 
 
 def register_evaluator(name: str, factory: str | Factory) -> None:
-    """`factory(model, **kwargs)` returns the evaluator."""
+    """Gives an evaluator a name, for `evaluator=` and `--evaluator`.
+
+    Args:
+        name: The name. It replaces any evaluator that has it already.
+        factory: A function or class that is called as `factory(model, **kwargs)`, or its `"module:attribute"`. It
+            returns the evaluator, which takes a `Trial` and returns a `Verdict`. `model` is `None` if the user gave
+            none.
+    """
     _factories["evaluator"][name] = factory
 
 
 def register_reflector(name: str, factory: str | Factory) -> None:
-    """`factory(model, **kwargs)` returns the reflector."""
+    """Gives a reflector a name, for `reflector=` and `--reflector`.
+
+    Args:
+        name: The name. It replaces any reflector that has it already.
+        factory: A function or class that is called as `factory(model, **kwargs)`, or its `"module:attribute"`. It
+            returns the reflector, which takes a `Trial` and returns a note. `model` is `None` if the user gave none.
+    """
     _factories["reflector"][name] = factory
 
 

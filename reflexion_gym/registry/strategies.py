@@ -9,7 +9,8 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.registry.loading import load_plugins
 
-# An arm of one of these names has that strategy unless it names another. Results rely on what they mean.
+# These names must mean the same in every result, so a user cannot register them. An arm with one of these names uses
+# that strategy by default.
 RESERVED_NAMES = ("retry", "last-attempt", "reflexion", "last-attempt+reflexion", "warming")
 
 _factories: dict[str, str | Callable[[], Any]] = {
@@ -20,7 +21,17 @@ _factories: dict[str, str | Callable[[], Any]] = {
 
 
 def register_strategy(name: str, factory: str | Callable[[], Any]) -> None:
-    """`factory()` returns the strategy, or a list of them. A `Strategy` class will do."""
+    """Gives a strategy a name, for `strategy=` and `--arm`.
+
+    Args:
+        name: The name, without spaces, `+` or `:`. The names `retry`, `last-attempt`, `reflexion` and `warming` are
+            reserved.
+        factory: A `Strategy` class, a function without arguments that returns a strategy or a list of them, or either
+            of them as `"module:attribute"`.
+
+    Raises:
+        ConfigError: If the name is not allowed.
+    """
     if not isinstance(name, str) or not re.fullmatch(r"[^\s+:]+", name) or name in RESERVED_NAMES:
         raise ConfigError(
             f'A strategy cannot be named {name!r}. Use no space, "+" or ":", and none of {", ".join(RESERVED_NAMES)}.'
@@ -29,7 +40,7 @@ def register_strategy(name: str, factory: str | Callable[[], Any]) -> None:
 
 
 def may_be_named(kind: type, name: str) -> bool:
-    """Returns whether a strategy of this class may have that name. A reserved one means the same in every result."""
+    """Returns whether a strategy of this class may have this name. A reserved name belongs to one built-in class."""
     return name not in RESERVED_NAMES or _factories.get(name) == f"{kind.__module__}:{kind.__qualname__}"
 
 

@@ -1,4 +1,4 @@
-"""Checking an env against the contract of task envs."""
+"""`check_task_env`, which checks that an env follows the rules of `TaskEnv`."""
 
 from __future__ import annotations
 
@@ -35,7 +35,15 @@ _SHORTEST_ANSWER = 3
 
 
 def check_task_env(env: gym.Env[str, str], *, tasks: int = 3) -> None:
-    """Raises `AssertionError` with the first rule that the env breaks. It plays the first `tasks` tasks badly."""
+    """Checks that an env follows the rules of `TaskEnv`, by playing some of its tasks with nonsense actions.
+
+    Args:
+        env: The env, with or without wrappers. Make it with `gym.make`, so that its shards are checked too.
+        tasks: How many of the first tasks to play.
+
+    Raises:
+        AssertionError: With the first rule that the env breaks.
+    """
     _require(isinstance(env, gym.Env), f"Pass an env, such as gym.make(id) or MyEnv(), not {env!r:.60}.")
     base = env.unwrapped
     task_ids: Sequence[str] = getattr(base, "task_ids", ())
@@ -114,7 +122,7 @@ def _check_episode(env: gym.Env[str, str], task_id: str, actions: Iterator[str],
 
 
 def _check_no_answer_is_given_away(env: object, task_id: str, observation: str, info: Info, opening: str) -> None:
-    """This can only be seen where a task calls it `answer`."""
+    """Checks that a failure does not show the answer. It works only for a task with a field named `answer`."""
     task = env._tasks[task_id] if isinstance(env, TaskEnv) else None
     answer = task.get("answer") if isinstance(task, Mapping) else getattr(task, "answer", None)
     if isinstance(answer, str) and len(answer) >= _SHORTEST_ANSWER and not info["success"]:

@@ -35,10 +35,17 @@ _STATE = (
 
 
 def check_strategy(strategy: StrategyLike, *, model: ModelLike | None = None) -> None:
-    """Raises `AssertionError` with the first rule that the strategy breaks. It calls no real model.
+    """Checks that a strategy returns text, and always returns the same for the same trials.
 
-    It takes the strategy through a few made-up tasks, with a stand-in in the place of its model. If the strategy
-    needs replies of a certain form, pass a `model` that gives the same such reply to the same messages.
+    It takes the strategy through a few made-up tasks. It replaces the strategy's model, so no real model is called.
+
+    Args:
+        strategy: A `Strategy`, its name, or a list of them.
+        model: The replacement for the strategy's model. Pass one if the strategy needs replies in a certain format. It
+            must always give the same reply to the same messages.
+
+    Raises:
+        AssertionError: With the first rule that the strategy breaks.
     """
     stand_in = as_model(_reply if model is None else model, "check_strategy")
     try:
@@ -51,7 +58,7 @@ def check_strategy(strategy: StrategyLike, *, model: ModelLike | None = None) ->
 
 
 def _check_part(strategy: Strategy, model: Model) -> None:
-    """Every call is made again later, in another order, and by a loop that has only the stored trials."""
+    """Plays the tasks, then repeats every call in reverse order as a resumed run would, and compares the results."""
     reflector = _Reflector()
     loop = _loop(strategy, model, (), reflector, None)
     calls: list[tuple[str, Callable[[], object], object]] = []

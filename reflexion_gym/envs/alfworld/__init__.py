@@ -1,1 +1,4 @@
-"""ALFWorld: household tasks as a text game."""
+"""ALFWorld: household tasks as a text game.
+
+`env.py` is the env. `native.py` is our own engine, and `stock.py` calls the original one, which we call "stock".
+"""

@@ -53,17 +53,21 @@ class AlfWorldEnv(TaskEnv[AnyGame]):
     ## Info
     Beside the keys of `TaskEnv`, `info` has `admissible_commands`, `task_type` and `grammar` (`move` or `put`).
 
-    ## Arguments
-    - `split` chooses the games. `unseen` has the paper's 134, `seen` 140, `train` 3,553 and `valid_train` 200.
-      `sample` has 60 games of our own, and `generated` any number. The default, `auto`, takes `unseen` where it can be
-      had, and else `sample` with a warning.
-    - `data` is an ALFWorld data folder, any folder or archive of `.tw-pddl` files, or one such file.
-    - `task_types` keeps some of `put`, `examine`, `clean`, `heat`, `cool` and `puttwo`. The official names and numbers
-      work too.
-    - `engine` is `native`, `textworld`, or `auto`, which uses the native engine for every game whose rules it knows.
-    - `strict=True` accepts only the game's exact wording, as the stock engine does.
-    - `num_tasks` (1,000) and `generator_seed` (0) say how many games the split `generated` has, and which.
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        split: Which games to play. `unseen` has the paper's 134, `seen` 140, `train` 3,553 and `valid_train` 200.
+            `sample` has 60 games of our own, and `generated` any number. The default, `auto`, takes `unseen` if it is
+            on this machine or can be downloaded, and else `sample` with a warning.
+        data: An ALFWorld data folder, any folder or archive of `.tw-pddl` files, or one such file.
+        task_types: Keeps only these types of task: any of `put`, `examine`, `clean`, `heat`, `cool` and `puttwo`. The
+            official names and numbers work too.
+        engine: `native` is our own fast engine, and `textworld` is the original one. `auto` uses the native engine for
+            every game whose rules it knows.
+        strict: Whether to accept only the game's exact wording, as the original engine does.
+        num_tasks: How many games the split `generated` has. The default is 1,000.
+        generator_seed: The seed of the split `generated`.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. The default is 49.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     max_steps = 49
@@ -140,7 +144,7 @@ class AlfWorldEnv(TaskEnv[AnyGame]):
         return task.fingerprint()
 
     def solution(self) -> list[str]:
-        """Commands that win the current game from its present state."""
+        """Returns commands that win the current game from its present state."""
         self._require_game()
         game = self._game
         if isinstance(game, StockGame):
@@ -153,7 +157,11 @@ class AlfWorldEnv(TaskEnv[AnyGame]):
         return plan
 
     def save_game(self, path: DataPath) -> None:
-        """Writes the current game, as it opens, to a `.tw-pddl` file. Generated games need the extra `alfworld`."""
+        """Writes the current game, in its starting state, to a file. A generated game needs the extra `alfworld`.
+
+        Args:
+            path: The `.tw-pddl` file to write.
+        """
         self._require_game()
         Path(path).write_text(json.dumps({**self._task.text()._asdict(), "solvable": True}))
 

@@ -12,7 +12,7 @@ from reflexion_gym.envs.alfworld.world import Receptacle
 
 
 def solve(game: NativeGame) -> list[str] | None:
-    """Commands that win from the game's present state: the shortest of the direct plans. `None` if none wins."""
+    """Returns the shortest of the direct plans that win from the game's present state, or `None` if none wins."""
     if game.won:
         return []
     winners = (plan.commands for plan in _plans(game) if plan.game.won)
@@ -20,7 +20,7 @@ def solve(game: NativeGame) -> list[str] | None:
 
 
 class _Plan:
-    """Commands tried out on a copy of the game. One that does not apply is left out, and the plan will not win."""
+    """Commands that are tried on a copy of the game. An impossible command is skipped, so such a plan does not win."""
 
     def __init__(self, game: NativeGame) -> None:
         self.game = game.copy()

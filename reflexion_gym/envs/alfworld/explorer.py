@@ -13,7 +13,7 @@ from reflexion_gym.envs.alfworld.memory_map import RoomMap
 from reflexion_gym.envs.alfworld.observations import goal_in, kind_of, receptacles_in, view_in
 from reflexion_gym.envs.alfworld.places import chances_in
 
-# The spread of the random factor on each place's promise. Chosen to make plain retries as strong as possible.
+# The spread of the random factor in each place's priority. It is chosen to make plain retries as strong as possible.
 NOISE = 1.0
 _UNSEEN_PLACE_CHANCE = 0.002  # the chance given to a place where the tables never saw the item
 
@@ -21,9 +21,12 @@ _UNSEEN_PLACE_CHANCE = 0.002  # the chance given to a place where the tables nev
 class Explorer:
     """Searches the likeliest places first, in a partly random order, and then does the task directly.
 
-    It sees the observations and the admissible commands, like any agent, and keeps nothing between trials.
-    If its opening observation holds a map from the `map` reflector, it starts from that knowledge.
-    With `naive=True` it does not know where things usually are, unless the strategy `places` tells it.
+    It sees the observations and the admissible commands, like any agent, and keeps nothing between trials. If its first
+    observation holds a map from the `map` reflector, it starts from that knowledge.
+
+    Args:
+        seed: Seeds the order of its search, together with the trial's `info["seed"]` if there is one.
+        naive: If true, it does not know where things usually are, unless the strategy `places` tells it.
     """
 
     uses_model = False
@@ -34,6 +37,12 @@ class Explorer:
         self._rng = random.Random(self._seed)
 
     def __call__(self, observation: str, info: Info) -> str:
+        """Returns the next command.
+
+        Args:
+            observation: The game's latest text.
+            info: The env's `info`, which must have `step` and `admissible_commands`.
+        """
         if info["step"] == 0:
             goal = goal_in(observation)
             if goal is None or "admissible_commands" not in info:

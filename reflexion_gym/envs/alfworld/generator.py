@@ -31,7 +31,7 @@ _SENTENCES = {
 
 
 class GeneratedGame(NamedTuple):
-    """A game that follows from its id alone."""
+    """A game that is generated from its id, which serves as the seed."""
 
     source: str  # the task id
     task_type: str
@@ -62,7 +62,7 @@ def sample_games() -> dict[str, GeneratedGame]:
 
 
 def generated_games(count: int, seed: int, task_types: Collection[str]) -> dict[str, GeneratedGame]:
-    """Task types are as frequent as in valid_train. A larger count only adds games."""
+    """Returns games whose types are as frequent as in valid_train. A larger `count` keeps the earlier games."""
     weights = {task_type: sum(_rooms_for(task_type).values()) for task_type in TASK_TYPES if task_type in task_types}
     drawn = random.Random(seed).choices(list(weights), list(weights.values()), k=count)
     games = (GeneratedGame(f"generated/{seed}/{number}-{kind}", kind) for number, kind in enumerate(drawn))
@@ -112,7 +112,7 @@ def _furnish(rng: random.Random, receptacles: Counter[str], items: Counter[str],
 
 
 def _hiding_places(item: str, receptacles: Counter[str], goal: Goal) -> dict[str, float]:
-    """Receptacle kinds by the chance of holding the item. The task's item never starts at its destination."""
+    """Returns the chance that each kind of receptacle holds the item. The task's item never starts at its target."""
     return {
         kind: chance * receptacles[kind]
         for kind, chance in tables()["places"].get(item, {}).items()

@@ -21,6 +21,8 @@ TASK_TYPES = {
 
 
 class Treatment(NamedTuple):
+    """Cleaning, heating or cooling."""
+
     trait: str  # what an item must have to be treated
     state: str  # what it is afterwards
     appliance: str
@@ -60,7 +62,7 @@ def goal_pddl(goal: Goal) -> str:
 
 
 def parse_goal(problem_tail: str) -> Goal:
-    """The goal in the text from `(:goal` to the end of a problem."""
+    """Returns the goal, given a problem's text from `(:goal` to the end."""
     words = pddl_words(problem_tail)
     item = re.search(r"objecttype \?o1? (\w+)type", words)
     target = re.search(r"(?:receptacletype \?r|objecttype \?ot) (\w+)type", words)
@@ -77,7 +79,7 @@ def _shape_words(task_type: str) -> str:
 
 
 def task_type_named(name: object) -> str:
-    """The short name for a short name, an official one, or alfworld's number from 1 to 6."""
+    """Returns a task type's short name, given that name, the official one, or alfworld's number from 1 to 6."""
     for number, (short, official) in enumerate(TASK_TYPES.items(), start=1):
         if str(name) in (short, official, str(number)):
             return short

@@ -14,7 +14,7 @@ from reflexion_gym.envs.alfworld.problem import Facts, Problem
 
 @functools.cache
 def tables() -> dict[str, Any]:
-    """Written by scripts/build_household_tables.py."""
+    """Returns the statistics of the official games, which scripts/build_household_tables.py writes."""
     loaded: dict[str, Any] = json.loads((resources.files(__package__) / "households.json").read_bytes())
     return loaded
 

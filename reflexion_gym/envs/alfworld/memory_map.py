@@ -27,7 +27,7 @@ class RoomMap:
 
     @classmethod
     def read(cls, text: str) -> RoomMap:
-        """Everything that the maps in a text say."""
+        """Returns a map with all that the written maps in this text say."""
         room = cls({receptacle: things_in(things) for receptacle, things in _SEEN.findall(text)})
         for line in map(str.strip, text.splitlines()):
             if line.startswith(_EMPTY):
@@ -76,6 +76,11 @@ class MapReflector:
     uses_model = False
 
     def __call__(self, trial: Trial) -> str:
+        """Returns the map as text.
+
+        Args:
+            trial: A failed trial. What it saw is added to the map in its latest reflection.
+        """
         if goal_in(trial.observation) is None:
             raise ConfigError("The map reflector reads only ALFWorld transcripts. Use another reflector on this env.")
         room = RoomMap.read("\n".join(trial.reflections[-1:]))

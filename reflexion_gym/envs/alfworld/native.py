@@ -1,4 +1,4 @@
-"""ALFWorld's rules in plain Python."""
+"""The native engine: ALFWorld's rules in plain Python."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class NativeGame:
         return sorted([*self.world.routes_from(self.location), *self._moves])
 
     def knows(self, command: str) -> bool:
-        """Whether the command is already in the game's own words."""
+        """Returns whether the command is in the game's exact wording, and so needs no parsing."""
         return command in self._moves or command in self.world.routes
 
     def play(self, command: str) -> str:

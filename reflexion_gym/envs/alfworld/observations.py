@@ -1,4 +1,4 @@
-"""Reading the game's text as a player would."""
+"""Reading the goal, the receptacles and their contents from the game's observations."""
 
 from __future__ import annotations
 
@@ -31,6 +31,6 @@ def goal_in(opening: str) -> Goal | None:
 
 
 def view_in(observation: str) -> tuple[str, list[str]] | None:
-    """The receptacle whose contents the observation shows, and those contents."""
+    """Returns the receptacle that the observation looks into and its contents, or `None` if it shows none."""
     view = _VIEW.search(observation)
     return (view[1] or view[2], things_in(view[3])) if view else None

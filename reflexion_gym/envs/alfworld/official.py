@@ -52,7 +52,7 @@ class GameFile(NamedTuple):
 
 
 def find_split(split: str) -> Path:
-    """The split's folder on this machine, downloaded if need be."""
+    """Returns the split's folder on this machine. It downloads the games if they are missing."""
     ours = data_folders("alfworld")
     roots = [
         *(root for folder in folder_from_environment("REFLEXION_GYM_DATA") for root in (ours[0], folder)),
@@ -99,7 +99,7 @@ def require_split(root: Path, split: str) -> Path:
 
 
 def list_games(place: Path) -> dict[str, GameFile]:
-    """The playable games in a folder by id, sorted. A file named directly is always played."""
+    """Returns the playable games in a folder by id, sorted. If `place` is a file, that game is returned unchecked."""
     if place.is_file():
         paths, root = [str(place)], str(place.parent)
     else:
@@ -124,7 +124,7 @@ def _official_type(path: str) -> str | None:
 
 @functools.lru_cache(maxsize=8192)
 def _is_playable(path: str, version: Version) -> bool:
-    """The stock loader's choice: solvable, of the six task types, and without slicing."""
+    """Returns whether the original loader would keep the game: solvable, of a known type, and without slicing."""
     official = _official_type(path)
     if official and (official not in _TYPE_BY_OFFICIAL_NAME or "Sliced" in Path(path).parts[-3]):
         return False

@@ -50,7 +50,7 @@ def _line(kind: str, finds: Counter[str], looks: Counter[str]) -> str:
 
 
 def chances_in(text: str) -> dict[str, dict[str, float]]:
-    """Returns what such a list in the text says: by kind of thing and of place, the chance of a find."""
+    """Reads the list that `Places` wrote. Returns the chance of a find, by kind of thing and then by kind of place."""
     return {
         kind: {place: int(percent) / 100 for place, percent in _SHARE.findall(shares)}
         for kind, shares in _LINE.findall(text)

@@ -239,7 +239,7 @@ EXAMPLES = {
 
 
 def play_example(example: WorkedExample, task_type: str, grammar: Grammar) -> tuple[str, NativeGame]:
-    """The example's transcript, and the game as it leaves it."""
+    """Plays the example, and returns its transcript and the game in its final state."""
     household = Household()
     for kind, *items in map(str.split, example.room.split(",")):
         receptacle = household.add_receptacle(kind, openable=kind in _WITH_DOORS)

@@ -15,7 +15,7 @@ class UnknownRulesError(Exception):
 
 
 class GameRules(NamedTuple):
-    """All that varies among the known domains and grammars."""
+    """The rules that differ between the known versions of ALFWorld."""
 
     grammar: Grammar
     washes: frozenset[str]  # the receptacle kinds at which `clean` works
@@ -41,7 +41,7 @@ _TASK = re.compile(r'"Your task is to: ([^"\\#{}\[\]|]*)"')
 
 
 def recognise(game: GameText) -> tuple[GameRules, str]:
-    """The game's rules and its task sentence."""
+    """Returns the game's rules and its task sentence, or raises `UnknownRulesError`."""
     rules = _DOMAINS.get(_domain_digest(game.pddl_domain))
     if rules is None:
         raise UnknownRulesError("its PDDL domain is not one of ALFWorld's known ones")
@@ -52,7 +52,7 @@ def recognise(game: GameText) -> tuple[GameRules, str]:
 
 
 def pddl_words(pddl: str) -> str:
-    """PDDL without what carries no meaning: comments, case and spacing."""
+    """Returns the PDDL without comments, in lower case and with uniform spacing."""
     bare = re.sub(r";.*", "", pddl).lower()
     return " ".join(bare.replace("(", " ( ").replace(")", " ) ").split())
 

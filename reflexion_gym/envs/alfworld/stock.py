@@ -1,4 +1,4 @@
-"""The stock engine of the `textworld` and `alfworld` packages, made safe to use from a library."""
+"""The original ("stock") engine of the `textworld` and `alfworld` packages, made safe to use from a library."""
 
 from __future__ import annotations
 

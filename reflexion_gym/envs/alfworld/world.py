@@ -87,7 +87,10 @@ class World:
 
 
 def _display_names(facts: Facts) -> dict[str, str]:
-    """Names by id, in id order. Things of one name are numbered downwards; only those in a fact count."""
+    """Returns the name that a player sees for each id, in the order of the ids.
+
+    Things of one kind are numbered from the last id to the first. Only ids that occur in a fact are counted.
+    """
     rows = chain.from_iterable(rows for predicate, rows in facts.items() if predicate != "cancontain")
     ids = sorted([id_ for id_ in set(chain.from_iterable(rows)) if "_bar_" in id_], reverse=True)
     counts: dict[str, int] = defaultdict(int)

@@ -38,9 +38,9 @@ def listed_options(options: Sequence[str]) -> str:
 
 
 def first_position(answers: Iterable[tuple[Any, Sequence[str]]]) -> int | None:
-    """Returns whether a file's answers count its options from 0 or from 1, or `None` if they are no positions.
+    """Returns whether a file's answers number the options from 0 or from 1, or `None` if they are not positions.
 
-    One row cannot tell, as its options may be numbers too.
+    It takes all rows, because one row cannot show this: its options may be numbers themselves.
     """
     numbered = [(str(answer).strip(), options) for answer, options in answers if str(answer).strip().isdecimal()]
     positions = [(int(answer), len(options)) for answer, options in numbered]

@@ -13,7 +13,10 @@ _WORDS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no":
 
 
 def reward_of(scores: Mapping[str, Any], chosen: str | None) -> float:
-    """Returns the value of the first scorer, or of the `chosen` one. Where Inspect would guess 0, this raises."""
+    """Returns the value of the `chosen` scorer, or else of the first.
+
+    It raises for a value that is not a score from 0 to 1, where Inspect would guess 0.
+    """
     if not scores:
         raise ServiceError("The Inspect task gave the sample no score. Check that it has a scorer.")
     values = dict(scores)

@@ -17,7 +17,7 @@ import threading
 from reflexion_gym.core.errors import ServiceError, missing_extra
 from reflexion_gym.plumbing.timed_thread import Overdue, within
 
-_TIMEOUT_SECONDS = 60  # A signal does not end a huge power.
+_TIMEOUT_SECONDS = 60  # The library's own limit cannot interrupt the calculation of a huge power.
 _SERVE = """
 import json, logging, sys
 from math_verify import parse, verify
@@ -78,5 +78,5 @@ class _Verifier:
 
 @functools.cache
 def _verifier(process: int) -> _Verifier:
-    """Returns this process's judge. A forked child needs its own."""
+    """Returns this process's verifier. It is cached by process id, because a forked child needs its own."""
     return _Verifier()

@@ -11,17 +11,17 @@ _NUMBER = re.compile(
 )
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 _DECORATION = " \t\n$%.*\u00b0"
-_TOLERANCE = Fraction(1, 10**12)  # for what a float has lost
+_TOLERANCE = Fraction(1, 10**12)  # for the rounding error of a float
 
 
 def whole_number(text: str) -> Fraction | None:
-    """Returns the number that the text is, if it is nothing else."""
+    """Returns the number if the whole text is one number, and else `None`."""
     found = _NUMBER.fullmatch(_plain(text).strip().removeprefix("+").rstrip(_DECORATION).lstrip("$* "))
     return _value(found) if found else None
 
 
 def stated_number(answer: str) -> Fraction | None:
-    """Returns the answer's one number, or the one after its last `=`. An answer with several states none."""
+    """Returns the only number in the answer, or in the part after its last `=`. With several, it returns `None`."""
     result = _plain(answer).rpartition("####")[2].rpartition("=")[2]
     values = set(map(_value, _NUMBER.finditer(result)))
     return values.pop() if len(values) == 1 else None

@@ -1,4 +1,4 @@
-"""The checks that `FunctionEnv` offers by name. Each knows where public files keep their answers."""
+"""The checks that `FunctionEnv` offers by name."""
 
 from __future__ import annotations
 
@@ -17,7 +17,12 @@ _ANSWER_COLUMNS = ("answer", "final_answer", "answer_key", "target", "gold_answe
 
 
 class ReadyCheck(ABC):
-    """Compares an answer with the row's `column`, by default the first of the usual ones that it has."""
+    """Compares an answer with the right one in a row.
+
+    Args:
+        column: The column of the right answer. With `None`, it is the first usual one that the row has, such as
+            `answer`.
+    """
 
     instructions: str
 
@@ -32,10 +37,10 @@ class ReadyCheck(ABC):
     def __call__(self, row: Row, answer: str) -> bool: ...
 
     def prepare(self, rows: Collection[Row]) -> None:  # noqa: B027
-        """Learns from the whole file what no single row tells."""
+        """Is called once with all rows, to find out what a single row cannot show, such as how options are numbered."""
 
     def prompt_suffix(self, row: Row) -> str:
-        """Returns what the opening must show beside the question."""
+        """Returns text that the agent must see below the question, such as the options."""
         return ""
 
 

@@ -51,19 +51,22 @@ class CodeEnv(TaskEnv[CodeTask]):
     ## Info
     Beside the keys of `TaskEnv`, `info` has `language` and `entry_point`.
 
-    ## Arguments
-    - `language` is `python` or `rust`. The default is Python, or with `data` the file's language. Rust needs `rustc`
-      and `cc` on PATH, and no cargo.
-    - `split` chooses the tasks. The default, `auto`, takes the benchmark's first split where it can be had, and else
-      `sample` with a warning.
-    - `data` is a file of tasks, or a folder that holds the split's file.
-    - `columns` gives the file's own names for `prompt`, `test`, `entry_point` or `task_id`, as in `{"test": "checks"}`.
-    - `plain_run=True` runs Python tests in the program's own process, where a program can fool them.
-    - `training=True` gives 0 to a program that has no verdict, which is otherwise an error. `SelfReflectionWrapper`,
-      vector envs and the integrations set it.
-    - `cpu_seconds` limits one program on all its tests. It is 10, or 120 for EvalPlus and LeetCodeDataset.
-    - `memory_mb` limits its memory, and is 2,048.
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        language: `python` or `rust`. The default is Python, or the file's language if you give `data`. Rust needs
+            `rustc` and `cc` on PATH, and no cargo.
+        split: Which tasks to play. The default, `auto`, takes the benchmark's first split if it is on this machine or
+            can be downloaded, and else `sample` with a warning.
+        data: A file of tasks, or a folder that holds the split's file.
+        columns: The file's own names for `prompt`, `test`, `entry_point` or `task_id`, as in `{"test": "checks"}`.
+        plain_run: Whether to run Python tests in the program's own process, where a program can fool them.
+        training: Whether a program that cannot be graded earns 0. Otherwise it raises an error.
+            `SelfReflectionWrapper`, vector envs and the integrations set this.
+        cpu_seconds: The CPU time that one program may use on all its tests. The default is 10, or 120 for EvalPlus and
+            LeetCodeDataset.
+        memory_mb: The memory that one program may use. The default is 2,048.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: It has no effect on a program that is graded, because that ends the episode.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     benchmark: str
@@ -107,7 +110,7 @@ class CodeEnv(TaskEnv[CodeTask]):
         return tasks
 
     def start(self, task: CodeTask) -> str:
-        # Before the agent is paid for a program that could not be run.
+        # Check now, so that no tokens are spent on a program that could not be graded.
         if reason := task.why_ungradable():
             raise DataError(f"This task cannot be graded: {reason}. Correct its test, or leave it out.")
         require_sandbox()
@@ -141,7 +144,8 @@ class CodeEnv(TaskEnv[CodeTask]):
             return Outcome(_SUBMITTED, True, True, feedback="All hidden tests passed.")
         if report.load_failure is None:
             return Outcome(_SUBMITTED, True, feedback=f"On a hidden test, the program {report.first_failure.cause}.")
-        # Python has seen no argument by then. Rust's errors may quote the driver, which holds them.
+        # A Python program that fails to load has seen no hidden argument, so its error is safe to show. A Rust error
+        # may quote the driver, which holds those arguments.
         detail = report.load_failure.detail if self._brief.language == "python" else ""
         return Outcome(_SUBMITTED, True, feedback=f"The program {report.load_failure.cause}{detail and ': '}{detail}.")
 
@@ -171,19 +175,19 @@ class CodeEnv(TaskEnv[CodeTask]):
 
 
 class HumanEvalEnv(CodeEnv):
-    """Functions from their docstrings (Chen et al., 2021). It works as `CodeEnv` says."""
+    """Functions from their docstrings (Chen et al., 2021). It takes the arguments of `CodeEnv`."""
 
     benchmark = "HumanEval"
 
 
 class MBPPEnv(CodeEnv):
-    """Short functions from one sentence (Austin et al., 2021). It works as `CodeEnv` says."""
+    """Short functions from one sentence (Austin et al., 2021). It takes the arguments of `CodeEnv`."""
 
     benchmark = "MBPP"
 
 
 class LeetCodeHardEnv(CodeEnv):
-    """LeetCode's Hard problems, scored offline. It works as `CodeEnv` says."""
+    """LeetCode's Hard problems, scored offline. It takes the arguments of `CodeEnv`."""
 
     benchmark = "LeetCodeHard"
 

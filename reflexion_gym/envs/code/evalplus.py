@@ -1,4 +1,4 @@
-"""Tests for EvalPlus's files."""
+"""Tests for the tasks in EvalPlus's files, with corrections for the broken ones."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def corrected(test: str) -> str:
 
 
 def against_reference(row: Mapping[str, Any], reference: str, example: str) -> str:
-    """Expected values come from running the reference. `example` shows how results are to be compared."""
+    """Returns a test that compares the program with the reference. The `example` assert shows how to compare."""
     name = row["entry_point"]
     # The test has variables of its own, and two HumanEval functions are called `solve`.
     is_taken = re.search(rf"\b{re.escape(name)}\b", _AGAINST_REFERENCE) and name != "find_zero"

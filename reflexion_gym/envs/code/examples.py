@@ -1,4 +1,7 @@
-"""Tests from the examples in a task's statement. A few are wrong, and no reference is used to drop them."""
+"""Tests made from the examples in a task's statement.
+
+A few examples are wrong. They are kept, because finding them would take the reference solution.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ _IN_AND_OUT = re.compile(r"^\s*Input:?\s*(\w+ = .*?)\s*\n\s*Output:?\s*(.+)", re
 
 
 def python_examples(statement: str, name: str) -> list[str]:
-    """From doctests, and from lines such as `f(1) == 2` or `f(1) => 2`."""
+    """Returns asserts made from doctests, and from lines such as `f(1) == 2` or `f(1) => 2`."""
     tests = []
     for call, value in _calls_and_values(statement, name):
         readings = [value, value.rstrip("."), _as_python(value)]
@@ -35,7 +38,7 @@ def rust_examples(statement: str, name: str) -> list[str]:
 
 
 def leetcode_examples(description: str, entry_point: str) -> list[str]:
-    """From `Input:` and `Output:` lines. Rounded floats are left out."""
+    """Returns asserts made from `Input:` and `Output:` lines, unless the output has decimals, which are rounded."""
     pairs = [(_as_python(inputs), _as_python(output)) for inputs, output in _IN_AND_OUT.findall(description)]
     exact = [(inputs, output) for inputs, output in pairs if not re.search(r"\d\.\d", output)]
     return [test for inputs, output in exact if (test := _literal_test(f"{entry_point}({inputs})", output))]

@@ -77,7 +77,7 @@ def _completion(row: RawRow, test: str) -> CodeTask:
 
 
 def _described(row: RawRow, prompt: str, test: str) -> CodeTask:
-    """A task in words, with a script of tests."""
+    """Returns a task whose prompt is prose, and whose test is a script."""
     if parse(test) is None:
         raise ValueError("its test is not valid Python, and only Python and Rust are graded")
     reference = _text(row, "code" if "code" in row else "canonical_solution", "")
@@ -99,7 +99,7 @@ def _called_and_undefined(test: str) -> list[str]:
 
 
 def _python_function(row: RawRow, prompt: str, test: str) -> CodeTask:
-    """HumanEval, its MultiPL-E and EvalPlus forms, and the paper's LeetCode problems."""
+    """Returns a task in the format of HumanEval, of its MultiPL-E and EvalPlus forms, or of the paper's LeetCode."""
     visible, name = row.get("visible_tests") or [], _text(row, "entry_point", "").rpartition(".")[2]
     if not name.isidentifier():  # The paper's LeetCode files have the URL's last part there.
         name = "".join(_DEFINITION.findall(prompt)[-1:])
@@ -138,7 +138,7 @@ def _rust(row: RawRow, prompt: str, test: str) -> CodeTask:
 
 
 def _mbpp(row: RawRow) -> CodeTask:
-    """Only the asserts name the function, so the first is shown."""
+    """Returns an MBPP task. Its statement shows the first assert, because nothing else names the function."""
     reference = _text(row, "code" if "code" in row else "canonical_solution", "")
     text = _text(row, "text" if "text" in row else "prompt").strip().strip('"').strip()
     if "test_list" in row:
@@ -167,7 +167,7 @@ def _mbpp(row: RawRow) -> CodeTask:
 
 
 def _needs(example: str, reference: str) -> tuple[list[str], list[str]]:
-    """The names that a test takes from the program, the function first, and the modules that it uses."""
+    """Returns the names that a test takes from the program, with the function first, and the modules that it uses."""
     tree = parse(example)
     if tree is None:
         raise ValueError("its first test is not valid Python")
@@ -204,7 +204,11 @@ def _leetcode(row: RawRow) -> CodeTask:
 
 
 def _calling_check(test: str, entry_point: str) -> str:
-    """Some tests only define `check`. The sandbox finds test cases itself, but a task's hash covers these calls."""
+    """Returns the test, with a call added for each `check` or `test...` function that it only defines.
+
+    The sandbox would find the `test...` functions by itself. Their calls stay, because stored runs know a task by a
+    hash that covers them.
+    """
     if "assert" not in test and "raise" not in test:
         raise ValueError("its test has no assertion")
     is_simple = not any(word in test for word in ("pytest", "unittest", "__main__", "def setup_", "def teardown_"))

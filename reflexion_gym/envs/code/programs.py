@@ -1,4 +1,4 @@
-"""From an agent's reply to a whole program."""
+"""Finding the program in an agent's reply, and completing it."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def _script_in(reply: str) -> str:
 
 
 def holds_program(action: str, program: str, brief: Brief) -> bool:
-    """Whether the reply had code, right or wrong, and not only prose or thinking."""
+    """Returns whether the reply had any code, right or wrong, and not only prose or thinking."""
     reply = strip_thinking(action)
     if brief.entry_point == SCRIPT:
         return bool(program.strip()) and bool(code_blocks(reply) or parse(program))
@@ -87,7 +87,7 @@ def holds_program(action: str, program: str, brief: Brief) -> bool:
 
 
 def code_blocks(reply: str) -> list[str]:
-    """The fenced blocks. The last may lack its closing fence."""
+    """Returns the contents of the fenced blocks. The last one may lack its closing fence."""
     blocks: list[list[str]] = []
     indent: str | None = None  # of the open fence
     for line in reply.split("\n"):
@@ -111,7 +111,7 @@ def _definition(brief: Brief) -> re.Pattern[str]:
 
 
 def _unwrapped(reply: str, defines: re.Pattern[str]) -> str:
-    """What the reply holds in JSON, in a tool call or in tags, or else the reply."""
+    """Returns the program that the reply holds in JSON, in a tool call or in tags, or else the reply itself."""
     bare = reply.lstrip().removeprefix("<tool_call>").lstrip()
     for given in json_objects(bare)[:1] if opens_with_json(bare) else ():
         fields = arguments if isinstance(arguments := given.get("arguments"), dict) else given
@@ -127,7 +127,10 @@ def _unwrapped(reply: str, defines: re.Pattern[str]) -> str:
 
 
 def _assigns(code: str, name: str) -> bool:
-    """As in `f = lambda x: x`. A function's body may have a variable of that name, but it returns."""
+    """Returns whether the code defines the function by assignment, as in `f = lambda x: x`.
+
+    Code with a `return` does not count: it is a function's body that has a variable of that name.
+    """
     tree = parse(code) if re.search(rf"^{re.escape(name)}\s*[=:]", code, re.MULTILINE) else None
     return tree is not None and not python_syntax.returns(tree)
 
@@ -145,7 +148,7 @@ def _is_placeholder(code: str, brief: Brief) -> bool:
 
 
 def _with_star_imports(code: str, blocks: Sequence[str]) -> str:
-    """Those of the standard library. A block of tests may import all of a file that does not exist."""
+    """Adds the star imports of the standard library from the other blocks. Any other may name a missing file."""
     found = (line for block in blocks for line in _STAR_IMPORT.finditer(block))
     lines = dict.fromkeys(line[0] for line in found if line[2] or line[1] in sys.stdlib_module_names)
     return "".join(f"{line}\n" for line in lines if line not in code and "__future__" not in code) + code
@@ -160,7 +163,7 @@ def _is_balanced(code: str) -> bool:
 
 
 def _without_prose(text: str) -> str:
-    """The first stretch of lines that are no sentences."""
+    """Returns the first run of lines that do not look like sentences."""
     lines = text.split("\n")
     prose = [line[:1] != "#" and _PROSE.fullmatch(line.rstrip()[:300]) is not None for line in lines]
     start = next((index for index, line in enumerate(lines) if line.strip() and not prose[index]), 0)
@@ -169,7 +172,7 @@ def _without_prose(text: str) -> str:
 
 
 def _salvaged(text: str, is_whole: Callable[[str], bool]) -> str:
-    """Code amid other text. It is cut only between top-level statements, so a broken function stays broken."""
+    """Returns the code within other text. It cuts only between top-level statements, so broken code stays broken."""
     lines = text.split("\n")
     first = next((index for index, line in enumerate(lines) if _DEFINITION.match(line)), 0)
     cuts = [index for index in range(first + 1, len(lines)) if lines[index][:1].strip()][-_MOST_CUTS:]
@@ -191,7 +194,7 @@ def _with_helpers(code: str, blocks: Sequence[str], definitions: Callable[[str],
 
 
 def _as_method(code: str, brief: Brief) -> str:
-    """Where the tests call `Solution().f`, a lone `f` serves too."""
+    """Adds a class around a plain function `f`, if the tests call it as `Solution().f`."""
     owner, name = brief.names[0], brief.function_name
     if "." not in brief.entry_point or re.search(rf"^class {owner}\b", code, re.MULTILINE):
         return code
@@ -204,7 +207,7 @@ def _as_method(code: str, brief: Brief) -> str:
 def _python_from_body(body: str, brief: Brief) -> str:
     tree = parse(body)
     if not brief.stub or not body or (tree and python_syntax.only_defines(tree)):
-        return body  # A program that lacks the function, which the verdict will say.
+        return body  # It is a whole program that lacks the function. The verdict will say so.
     indent = " " * (8 if "." in brief.entry_point else 4)
     # As it is; indented anew; or with only its first line stripped, as `str.strip` leaves a body.
     shapes = [body] * body[0].isspace() + [textwrap.indent(textwrap.dedent(body), indent), indent + body]

@@ -44,7 +44,11 @@ value with care. Reply with the tests alone, in one fenced code block, without c
 class SelfTests:
     """Passes a program that passes the statement's examples and up to 6 tests that the model writes once per task.
 
-    It never sees a hidden test or a reference solution. Invalid tests are dropped, and no tests is no pass.
+    It never sees a hidden test or a reference solution. Invalid tests are dropped. If no test is left, the program does
+    not pass.
+
+    Args:
+        model: The model that writes the tests: a model's name, a `Model`, or a function of the messages.
     """
 
     prompt = _PROMPT
@@ -54,6 +58,11 @@ class SelfTests:
         self._replies: dict[object, str] = {}
 
     def __call__(self, trial: Trial) -> Verdict:
+        """Runs the tests, and returns a verdict whose feedback lists those that passed and those that failed.
+
+        Args:
+            trial: A trial of a programming env. Its last command is the program.
+        """
         if not set(Brief._fields) <= set(trial.context):
             raise ConfigError("The self-tests evaluator works only on the programming envs. Use another evaluator.")
         brief = Brief(**{field: trial.context[field] for field in Brief._fields})
@@ -72,12 +81,12 @@ class SelfTests:
 
 
 def valid_tests(reply: str, brief: Brief) -> list[str]:
-    """The statement's examples, then the reply's tests."""
+    """Returns the tests that can be run: first the statement's examples, then those in the reply."""
     written = _python_tests(reply, brief) if brief.language == "python" else _rust_tests(reply, brief)
     new = [test for test in dict.fromkeys(written) if test not in brief.examples]
     if brief.language == "python":
         if any(re.search(r"== (?!True|False)", example) for example in brief.examples):
-            new = [test for test in new if not _is_bare_call(test, brief)]  # It says nothing about such a result.
+            new = [test for test in new if not _is_bare_call(test, brief)]  # The result is not a bool.
         return [*(example for example in brief.examples if _python_runs(example, brief)), *new[:MAX_TESTS]]
     typed = _well_typed((*brief.examples, *new[: 2 * MAX_TESTS]), brief.stub, brief.preamble)
     return [test for test in typed if test in brief.examples] + [test for test in typed if test in new][:MAX_TESTS]
@@ -114,7 +123,7 @@ def _rust_tests(reply: str, brief: Brief) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=256)
 def _well_typed(tests: tuple[str, ...], stub: str, preamble: str) -> list[str]:
-    """One test that does not compile would take all the others with it."""
+    """Returns the Rust tests that compile. They are built together, so one that does not would fail them all."""
     verdicts = compiles(f"{stub}\nloop {{}} }}", tests, preamble=preamble) if tests else []
     return [test for test, fine in zip(tests, verdicts, strict=True) if fine]
 

@@ -42,7 +42,7 @@ def {name}(text):
 
 
 class Brief(NamedTuple):
-    """All that an agent or an evaluator may know. It travels as a trial's `context`."""
+    """The public part of a task, which an agent or an evaluator may know. A trial holds it as its `context`."""
 
     language: str
     entry_point: str  # an expression, such as `add` or `Solution().add`
@@ -77,7 +77,7 @@ class CodeTask(NamedTuple):
     visible_only: bool = False  # whether the hidden test is just the statement's examples
 
     def why_ungradable(self) -> str:
-        """Why it cannot be graded, where that shows without running anything."""
+        """Returns why the task cannot be graded, or "" if no reason shows without running it."""
         if self.brief.language == "python":
             return ""
         try:

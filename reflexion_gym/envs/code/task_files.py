@@ -31,7 +31,7 @@ _LISTS = ("test_list", "test_imports", "visible_tests", "test")
 
 
 class TaskFile(NamedTuple):
-    """A file's tasks, and for each row that is none of them the reason."""
+    """A file's tasks, and the reason for each row that was left out."""
 
     tasks: dict[str, CodeTask]
     left_out: list[str]

@@ -40,7 +40,7 @@ _RAISES = "try:\n{body}\nexcept {error}:\n    pass\nelse:\n    assert False, 'no
 
 
 def python_tests(reply: str, function: str) -> list[str]:
-    """`function` names the program's own, whose body holds no test."""
+    """Returns the tests in the reply. Asserts inside `function`, which is the function under test, are ignored."""
     trees = [parse(textwrap.dedent(block)) for block in code_blocks(reply) or [reply]]
     with contextlib.suppress(RecursionError):
         statements = [node for tree in trees if tree for node in tree.body] if all(trees) else []
@@ -134,7 +134,7 @@ def _needed_by(test: ast.stmt, setup: Sequence[ast.stmt], function: str) -> list
 
 
 def names_bound(tree: ast.AST) -> set[str]:
-    """Imports count only if they are from the standard library."""
+    """Returns the names that the code assigns, takes as arguments, or imports from the standard library."""
     names = set()
     for node in ast.walk(tree):
         match node:

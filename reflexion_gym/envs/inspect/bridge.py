@@ -41,7 +41,7 @@ class _SampleState:
 
 
 class Bridge:
-    """Everything here runs on the event loop."""
+    """Passes the task's model calls to the env, and the replies back. All its methods run on the event loop."""
 
     def __init__(self, send: Callable[[ModelCall | End], None]) -> None:
         self._send = send
@@ -108,7 +108,7 @@ class Bridge:
         number, answer = next(self._questions), asyncio.get_running_loop().create_future()
         if trial.stop and not (trial.stop.is_scored and _is_scoring.get()):
             self._stop(trial, trial.stop)
-            await answer  # Nobody answers. It is cancelled, which a task's `except Exception` cannot swallow.
+            await answer  # This waits until Inspect cancels it, which a task's `except Exception` cannot catch.
         asked_of: Any = "grader" if _is_scoring.get() else model
         known = next((place for place, each in enumerate(messages, 1) if each.id == trial.latest_reply), 0)
         sampling = {"temperature": config.temperature, "max_tokens": config.max_tokens, "stop": config.stop_seqs}
@@ -125,7 +125,7 @@ class Bridge:
         if trial.active is not None:
             trial.active.interrupt("score" if stop.is_scored else "cancel")
         if not stop.is_scored and trial.active is not None and trial.active.solve_has_ended:
-            for waiting in trial.waiting.values():  # A grader waits, whom no interrupt may reach any more.
+            for waiting in trial.waiting.values():  # An interrupt may no longer reach a grader that is waiting.
                 if not waiting.done():
                     waiting.set_exception(RuntimeError("The trial was given up."))
 
@@ -158,7 +158,7 @@ class Bridge:
 
 
 def _as_a_grader(scorer: Any) -> Any:
-    """Returns the scorer, with its calls of the default model sent to the env's. They may hold the target."""
+    """Wraps a scorer so that it asks the env's model, and never the agent. Its prompts may hold the right answer."""
 
     @functools.wraps(scorer)
     async def score(*arguments: Any, **named: Any) -> Any:

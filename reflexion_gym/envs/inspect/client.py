@@ -79,7 +79,7 @@ class Host:
         return session
 
     def send(self, message: Load | Open | ModelReply | Stop) -> None:
-        with self._sending, contextlib.suppress(OSError):  # Whoever waits for it hears of its end.
+        with self._sending, contextlib.suppress(OSError):  # If the host has ended, `_deliver` reports that.
             self._connection.send(message)
 
     def take(self) -> None:
@@ -96,7 +96,7 @@ class Host:
                 self._timer.start()
 
     def close(self) -> None:
-        """Has it drop its samples, clean up their sandboxes and end."""
+        """Tells the process to drop its samples, clean up their sandboxes and exit, and waits for that."""
         self.is_closed = True
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
@@ -151,7 +151,7 @@ class RunningSample:
 
 
 def take_host(task: str | bytes, arguments: Mapping[str, Any]) -> Host:
-    """Returns the task's host, which is started if need be. The caller must `give_back` it."""
+    """Returns the task's host, and starts it if needed. The caller must call its `give_back` when done."""
     name = task if isinstance(task, str) else hashlib.sha256(task).hexdigest()
     key = os.getpid(), os.getcwd(), name, repr(arguments), _version_of_file(name), frozenset(os.environ.items())
     with _lock:

@@ -48,16 +48,21 @@ class InspectEnv(ConversationEnv[Sample]):
     The reward is the scorer's value, and 1 is success. At the step limit, or when the agent stops, the sample is scored
     as it stands. The feedback never has the scorer's explanation, which may hold the target.
 
-    ## Arguments
-    - `task` is an Inspect task, a function that makes one, or a name such as `inspect_evals/tau2_retail` or
-      `my_tasks.py@quiz`. `task_args` are passed to the function.
-    - `model` serves every model role, such as a simulated user, and any scorer that asks the default model.
-    - `scorer` names the scorer that counts, or one of its values as `NAME.KEY`. By default it is the first.
-    - `shard`, `max_steps` (200) and `render_mode` work as in every `TaskEnv`.
+    Args:
+        task: An Inspect task, a function that makes one, or a name such as `inspect_evals/tau2_retail` or
+            `my_tasks.py@quiz`.
+        task_args: Arguments for the task's function.
+        model: The model for each of the task's model roles, such as a simulated user, and for any scorer that asks the
+            default model.
+        scorer: The name of the scorer that counts, or one of its values as `NAME.KEY`. By default it is the first
+            scorer.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. The default is 200.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     max_steps = 200
-    uses_model = False  # that we cannot see. Inspect counts the calls to a model that the task names itself.
+    uses_model = False  # No call goes uncounted: Inspect reports those to a model that the task names itself.
 
     def __init__(
         self,
@@ -138,14 +143,14 @@ class InspectEnv(ConversationEnv[Sample]):
         return super().__deepcopy__(memo)  # type: ignore[return-value]
 
     def act(self, command: str) -> Outcome:
-        return self.hear(command)  # which itself tells the user's turn from the results of tools
+        return self.hear(command)  # `_reply` sets the user's message, which leaves out the results of tools.
 
     def _carry_out(self, action: str) -> tuple[str, bool, Outcome]:
         self._said_beside_calls = action.trace if isinstance(action, Reply) else ""
         return super()._carry_out(action)
 
     def _run_calls(self, calls: Sequence[Call]) -> tuple[str, bool, Outcome]:
-        """Passes the calls on as they are. The task has its own way with one that is wrong."""
+        """Passes the calls on unchecked, because the task handles a wrong call in its own way."""
         written = [self._as_tool_call(call, number) for number, call in enumerate(calls, 1)]
         command = "\n".join(f"{call.name}({call.arguments})" for call in written)
         return command, True, self._reply(Completion(self._said_beside_calls, tool_calls=tuple(written)))
@@ -173,7 +178,7 @@ class InspectEnv(ConversationEnv[Sample]):
         return Outcome(joined(*self._results, self._user_message))
 
     def _next(self, *, is_stopping: bool = False) -> ModelCall | End:
-        """Returns the task's next question to the agent, or its end. Those to the env's model are answered here."""
+        """Returns the task's next model call for the agent, or its end. Calls for the env's model are answered here."""
         assert self._session
         try:
             while isinstance(message := self._session.next_message(), ModelCall):

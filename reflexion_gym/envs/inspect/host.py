@@ -1,4 +1,7 @@
-"""The process that runs one Inspect task, since a process can run only one `eval`, which changes much in it."""
+"""The process that runs one Inspect task.
+
+It needs its own process, because an `eval` changes global state, and a process can run only one at a time.
+"""
 
 from __future__ import annotations
 

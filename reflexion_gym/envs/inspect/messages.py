@@ -35,7 +35,10 @@ class Open(NamedTuple):
 
 
 class ModelCall(NamedTuple):
-    """A model call of the task. `known` counts the messages up to the agent's latest reply, or is 0 without that."""
+    """A model call that the task makes.
+
+    `known` is the number of messages up to and including the agent's latest reply, or 0 if that is not among them.
+    """
 
     trial: int
     number: int
@@ -53,14 +56,14 @@ class ModelReply(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """Ends a sample, which is scored as it stands or else dropped."""
+    """Ends a sample. With `is_scored` it is scored in its present state, and otherwise it is dropped."""
 
     trial: int
     is_scored: bool
 
 
 class End(NamedTuple):
-    """The scores' values by scorer. `other_usage` is that of models which the task names itself."""
+    """A sample has ended. `scores` has each scorer's value, and `other_usage` is for models that the task names."""
 
     trial: int
     scores: dict[str, Any]

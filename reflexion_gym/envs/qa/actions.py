@@ -23,7 +23,7 @@ READING_TOOLS = [
 
 
 def parse_action(action: str, *, only_answers: bool) -> str:
-    """Where answering is all there is to do, a bare answer needs no `Finish`."""
+    """Returns the command in the action. With `only_answers`, a bare answer counts as `Finish[answer]`."""
     dialect = Dialect(_CALL_AFTER_PROSE.search, VERBS, _finish, one_step=only_answers, reads_answer_label=True)
     reply = in_our_form(action, dialect)
     searches = () if only_answers else (SEARCH, LOOKUP)
@@ -43,5 +43,5 @@ def parse_action(action: str, *, only_answers: bool) -> str:
 
 
 def _finish(answer: str) -> str:
-    """Some trainers teach models to put every action in answer tags."""
+    """Returns `Finish[answer]`, unless the answer is a command already. Some models put every action in answer tags."""
     return answer if _CALL.match(answer) else str(Command(FINISH, answer.splitlines()[0].strip()))

@@ -1,4 +1,4 @@
-"""Offline search: pages in an index, found by their titles as loosely as is safe."""
+"""Offline search: pages in an index, which are found by their titles and tolerate small differences in spelling."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _QUOTES = "\"'\u201c\u201d "
 
 
 class Encyclopedia(Stored):
-    """A paragraph is a `Page` with a number. Paragraphs that share a title are searched as one page."""
+    """An index of numbered paragraphs, each held as a `Page`. Paragraphs that share a title are shown as one page."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -67,7 +67,11 @@ class Encyclopedia(Stored):
         return Hit(self._page(closest) if closest else None, tuple(similar[:SIMILAR_TITLES]), inexact=True)
 
     def _named(self, query: str) -> list[str]:
-        """The titles that the query spells: exactly, else in another case, else loosely, else without a qualifier."""
+        """Returns the titles that match the query best.
+
+        An exact match comes first, then one in another case, then one that ignores accents and punctuation. Titles are
+        also tried without a qualifier such as "(film)".
+        """
         key = _key(query)
         titles = [self._titles[number] for number in self._by_key.get(key, ())]
         bare = [self._titles[number] for number in self._by_bare_key.get(key, ())]
@@ -151,7 +155,7 @@ def _folded(title: str) -> str:
 
 
 def _key(title: str) -> str:
-    """Without case, accents and punctuation."""
+    """Returns the title without case, accents and punctuation."""
     plain = _folded(title).replace("&", " and ")
     if not plain.isascii():
         plain = "".join(each for each in unicodedata.normalize("NFKD", plain) if not unicodedata.combining(each))

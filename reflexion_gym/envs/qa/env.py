@@ -30,7 +30,7 @@ _LONGEST_PASSAGE = 4000
 
 
 class QAEnv(TaskEnv[Question]):
-    """A subclass sets `_source` as it loads its tasks. Without one, the agent answers in one step."""
+    """The base class of both envs. A subclass sets `_source` to what is searched. Without it, there is one step."""
 
     _source: SearchSource | None = None
     _f1 = 0.0
@@ -40,7 +40,7 @@ class QAEnv(TaskEnv[Question]):
 
     @abstractmethod
     def _grade(self, answer: str, gold: str) -> tuple[bool, float]:
-        """Success and F1."""
+        """Returns whether the answer is right, and its F1 score."""
 
     def start(self, task: Question) -> str:
         self._question, self._f1 = task, 0.0
@@ -94,7 +94,7 @@ def sample_questions() -> QuestionSet:
 
 
 def open_source(source: DataPath) -> SearchSource:
-    """Any source but `offline`."""
+    """Opens Wikipedia, another wiki or a folder of text files. The envs handle `offline` themselves."""
     if source == "wikipedia" or re.match(r"https?://\w", str(source)):
         from reflexion_gym.envs.qa.wikipedia import ENGLISH, Wikipedia
 
@@ -105,6 +105,8 @@ def open_source(source: DataPath) -> SearchSource:
 
 
 class PageReader:
+    """Carries out `Search` and `Lookup` for one episode. It remembers the open page, and the last match on it."""
+
     def __init__(self, source: SearchSource) -> None:
         self._source = source
         self._page: Page | None = None

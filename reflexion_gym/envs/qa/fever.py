@@ -54,13 +54,15 @@ class FeverEnv(QAEnv):
     ## Info
     Beside the keys of `TaskEnv`, `info` has `f1`, which here equals the reward.
 
-    ## Arguments
-    - `source` is `wikipedia` (the default), another wiki's address, or a folder of text files. The sample has pages of
-      its own, which are its default and are called `offline`.
-    - `split` is `paper` (ReAct's 500 claims), `dev` (9,999) or `sample` (12 of our own). The default, `auto`, takes
-      `paper` where it can be had, and else `sample` with a warning.
-    - `data` is a file with a `claim` and a `label` in each row, or a folder that holds `paper_dev.jsonl`.
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        source: What is searched: `wikipedia`, which is the default, another wiki's address, or a folder of text files.
+            The sample tasks search pages of their own by default, and that source is called `offline`.
+        split: `paper` (ReAct's 500 claims), `dev` (9,999) or `sample` (12 of our own). The default, `auto`, takes
+            `paper` if it is on this machine or can be downloaded, and else `sample` with a warning.
+        data: A file with a `claim` and a `label` in each row, or a folder that holds `paper_dev.jsonl`.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. The default is 7.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     max_steps = 7

@@ -68,16 +68,18 @@ class HotPotQAEnv(QAEnv):
     ## Info
     Beside the keys of `TaskEnv`, `info` has `f1`, which is 0 until an answer is given.
 
-    ## Arguments
-    - `context` says what the agent gets. With `search`, the default, it gets the three actions. With `distractor` it
-      gets the question's ten paragraphs, with `gold` the two that matter, and with `none` the question alone.
-    - `source` says what is searched: `offline` (the paragraphs of the loaded file), `wikipedia`, another wiki's
-      address, or a folder of text files.
-    - `split` is `paper` (100 questions), `dev` (7,405), `train` (90,447) or `sample` (16 of our own). The default,
-      `auto`, takes `paper` where it can be had, and else `sample` with a warning.
-    - `data` is a file of questions, or a folder that holds the split's file.
-    - `columns` gives the file's own names for `question`, `answer`, `context` or `id`, as in `{"answer": "label"}`.
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        context: What the agent gets. With `search` it gets the three actions. With `distractor` it gets the question's
+            ten paragraphs, with `gold` the two that matter, and with `none` the question alone.
+        source: What is searched: `offline` (the paragraphs of the loaded file), `wikipedia`, another wiki's address, or
+            a folder of text files.
+        split: `paper` (100 questions), `dev` (7,405), `train` (90,447) or `sample` (16 of our own). The default,
+            `auto`, takes `paper` if it is on this machine or can be downloaded, and else `sample` with a warning.
+        data: A file of questions, or a folder that holds the split's file.
+        columns: The file's own names for `question`, `answer`, `context` or `id`, as in `{"answer": "label"}`.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. The default is 6. Without search, it can only be 1.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     max_steps = 6
@@ -200,10 +202,12 @@ def _files(split: str, place: Path | None) -> list[Path]:
 
 
 def exact_match(answer: str, gold: str) -> bool:
+    """Returns HotPotQA's official exact match, which ignores case, punctuation and articles."""
     return _words(answer) == _words(gold)
 
 
 def f1_score(answer: str, gold: str) -> float:
+    """Returns HotPotQA's official F1 score of the words that the two answers share."""
     given, wanted = _words(answer), _words(gold)
     if given != wanted and (given in _ALL_OR_NOTHING or wanted in _ALL_OR_NOTHING):
         return 0.0

@@ -1,4 +1,4 @@
-"""What a search gives, whatever its source."""
+"""Pages and search results, which are the same for the offline index and for a wiki."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ def evidence_of(row: Row) -> list[tuple[Page, bool]]:
 
 
 def _records(given: Any) -> Any:
-    """Hugging Face turns a list of records into parallel lists."""
+    """Returns a list of records. Hugging Face stores one as a dict of parallel lists, which is converted back."""
     if isinstance(given, dict):
         return [dict(zip(given, cells, strict=True)) for cells in zip(*given.values(), strict=True)]
     return given or ()

@@ -21,11 +21,11 @@ from reflexion_gym.plumbing.search.store import open_stored
 
 _QUESTIONS = "questions.json"
 _LEFT_OUT = "left-out.json"
-_FORMS_READ = 3  # Raise it when a file is read otherwise, so that its index is built anew.
+_FORMS_READ = 3  # Raise it when the way of reading files changes, so that cached indexes are rebuilt.
 
 
 class Question(NamedTuple):
-    """A question or a claim. Its paragraphs, and those of them that support the answer, go by number."""
+    """A question or a claim. `paragraphs` and `supporting` hold the numbers of paragraphs in the `Encyclopedia`."""
 
     text: str
     answer: str

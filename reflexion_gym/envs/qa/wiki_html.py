@@ -44,7 +44,7 @@ def meanings(page: str | bytes) -> list[str]:
 
 
 def is_article(page: str | bytes) -> bool:
-    """Whether a wiki wrote it, and not a proxy or a login portal."""
+    """Returns whether the page came from a wiki, and not from a proxy or a login portal."""
     return b"mw-content-text" in (page.encode() if isinstance(page, str) else page)
 
 

@@ -86,7 +86,7 @@ class WikiSite:
 
     @contextlib.contextmanager
     def _turn_among_processes(self) -> Iterator[None]:
-        """So that the limits hold also for other runs that share the cache."""
+        """Waits for this process's turn, so that all runs that share the cache keep to the limits together."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -1,1 +1,4 @@
-"""Other people's suites of text envs, in which a task is a seed."""
+"""Adapters for other people's suites of text envs: Reasoning Gym, GEM and TextArena.
+
+To add a suite in which a seed decides the task, subclass `SeededSuite` from `seeded.py`.
+"""

@@ -26,12 +26,12 @@ class GEMEnv(SeededSuite):
     GEM ends the episode. A game is won if it says so, and any other env if its last reward is at least 1.
     A win gives 1. Otherwise the reward is the sum of GEM's rewards, held between 0 and 1, and paid at the end.
 
-    ## Arguments
-    - `game` is a GEM id, such as `game:Mastermind-v0-easy`. Some of them download their data when they are made.
-    - `options` are arguments for `gem.make`.
-    - `count` is the number of tasks. A task is a seed, so in a small game several tasks can be alike.
-    - `split` is `test` or `train`, which [share no task](suites.md#splits).
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        game: A GEM id, such as `game:Mastermind-v0-easy`. Some games download their data when they are made.
+        options: Arguments for `gem.make`.
+        count: The number of tasks. A task is a seed, so in a small game several tasks can be alike.
+        **kwargs: `split` is `test`, the default, or `train`. The two [share no task](suites.md#splits). `shard`,
+            `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     package = extra = "gem"
@@ -78,7 +78,7 @@ class GEMEnv(SeededSuite):
             options = options | {"seed": seed, "size": 1}  # Every test task comes from one pool of 500.
 
         def open_game() -> Any:
-            # These remember earlier episodes, so that one seed can deal two tasks. The others are slow to make.
+            # These remember earlier episodes, so that one seed could give two tasks. Others are slow to make.
             if self._name.startswith(("game:", _PUZZLES)):
                 self._game = self._suite.make(self._name, **options)
             return self._game.reset(seed=seed)

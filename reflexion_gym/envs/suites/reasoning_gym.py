@@ -26,12 +26,12 @@ class ReasoningGymEnv(SeededSuite):
     ## Reward and end
     An episode has one step. The reward is the dataset's own score, which may give partial credit. Only 1 is a success.
 
-    ## Arguments
-    - `dataset` is the name of a Reasoning Gym dataset.
-    - `options` are its settings, such as `{"max_terms": 8}`.
-    - `count` is the number of tasks.
-    - `split` is `test` or `train`, which [share no task](suites.md#splits).
-    - `shard` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        dataset: The name of a Reasoning Gym dataset.
+        options: The dataset's settings, such as `{"max_terms": 8}`.
+        count: The number of tasks.
+        **kwargs: `split` is `test`, the default, or `train`. The two [share no task](suites.md#splits). `shard` and
+            `render_mode` work as in every `TaskEnv`.
     """
 
     package, extra = "reasoning_gym", "reasoning-gym"

@@ -27,6 +27,7 @@ _DEEPEST_STATE = 7
 _reserved: dict[str, set[str]] = {}  # by game, the contents of its first test tasks
 
 
+# `scripts/check_suites.py` finds the games and data sets that cannot be graded.
 _ANY_TEXT_WINS = "it scores answers that are plainly wrong as right"
 _UNGRADABLE_DATASETS = {"game_of_life_halting": _ANY_TEXT_WINS}
 _DEPEND_ON_HASH_SEED = {"isomorphic_strings", "polynomial_multiplication", "ransom_note"}
@@ -34,7 +35,16 @@ _UNGRADABLE_GAMES = {"Set": "it pays a count of sets, and has no win"}
 
 
 class SeededSuite(TaskEnv[int]):
-    """`count` tasks, named `test/0`, `test/1` and so on. A training task that equals a test task is drawn anew."""
+    """The base class for a suite in which a seed decides the task.
+
+    Tasks are named `test/0`, `test/1` and so on. A training task that equals a test task gets another seed.
+
+    Args:
+        name: The name of the suite's game or data set.
+        count: The number of tasks.
+        options: The suite's own settings for that game or data set.
+        **kwargs: The arguments of `TaskEnv`.
+    """
 
     package: str  # the suite's module
     extra: str
@@ -53,10 +63,10 @@ class SeededSuite(TaskEnv[int]):
 
     @abstractmethod
     def _open(self, seed: int) -> str:
-        """Deals the task of that seed, and returns its opening."""
+        """Sets up the task of that seed, and returns its first observation."""
 
     def _contents(self, opening: str) -> object:
-        """Returns what tells the task that was dealt last from others, such as its opening and a secret number."""
+        """Returns what sets the open task apart from others, such as its first observation and a secret number."""
         return opening
 
     @property
@@ -121,6 +131,7 @@ def is_for_training(seed: int) -> bool:
 
 
 def final_outcome(observation: str, won: bool, score: float, feedback: str = "The game was not won.") -> Outcome:
+    """Returns the outcome of the last step. A win gives 1, and any other score is clipped to lie between 0 and 1."""
     return Outcome(observation, True, won, 1.0 if won else min(max(score, 0.0), 1.0), "" if won else feedback)
 
 

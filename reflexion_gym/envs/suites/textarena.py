@@ -26,12 +26,12 @@ class TextArenaEnv(SeededSuite):
     The game ends the episode, which most do at a second invalid move in a row. The reward is the game's own, held
     between 0 and 1. Only 1 is a success.
 
-    ## Arguments
-    - `game` is a TextArena id, such as `TowerOfHanoi-v0`. The word games download word lists when they are made.
-    - `options` are arguments for `textarena.make`.
-    - `count` is the number of tasks. A task is a seed, so in a small game several tasks can be alike.
-    - `split` is `test` or `train`, which [share no task](suites.md#splits).
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        game: A TextArena id, such as `TowerOfHanoi-v0`. The word games download word lists when they are made.
+        options: Arguments for `textarena.make`.
+        count: The number of tasks. A task is a seed, so in a small game several tasks can be alike.
+        **kwargs: `split` is `test`, the default, or `train`. The two [share no task](suites.md#splits). `shard`,
+            `max_steps` and `render_mode` work as in every `TaskEnv`.
     """
 
     package = extra = "textarena"

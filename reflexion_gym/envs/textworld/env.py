@@ -57,10 +57,14 @@ class TextWorldEnv(TaskEnv[Path]):
     ## Info
     Beside the keys of `TaskEnv`, `info` has `admissible_commands`.
 
-    ## Arguments
-    - `data` is a game file (`.z8` with its `.json` beside it, or `.tw-pddl`), or a folder of them. Ids are their paths.
-    - `split` names a subfolder of `data`. Without `data` it is `sample`, three small games that are made on first use.
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        split: The name of a subfolder of `data`. By default all games in `data` are played. Without `data`, the split
+            is `sample`: three small games that are made on first use.
+        data: A game file (`.z8` with its `.json` beside it, or `.tw-pddl`), or a folder of them. A task's id is its
+            path within that folder, without the suffix.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. The default is 50.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     tool_schemas = _TOOLS
@@ -117,7 +121,7 @@ class TextWorldEnv(TaskEnv[Path]):
         return {"admissible_commands": self._game.admissible_commands if self._game else []}
 
     def fingerprint(self, task: Path) -> str:
-        # A story file holds the day on which it was compiled, so its description is the better witness.
+        # A story file holds the day on which it was compiled, so we hash its description instead.
         description = task.with_suffix(".json")
         return file_sha256(description if task.suffix != ".tw-pddl" and description.is_file() else task)
 

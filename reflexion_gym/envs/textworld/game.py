@@ -1,4 +1,4 @@
-"""One game in TextWorld's engine, made safe to hand a model's commands."""
+"""One game in TextWorld's engine, with a filter that makes a model's commands safe to pass on."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _Z_HEADER = 64
 
 
 class TextWorldGame:
-    """A copy or a pickle replays the commands so far."""
+    """One game in progress. A copy or a pickle of it replays the commands so far."""
 
     def __init__(self, path: Path, commands: tuple[str, ...] = ()) -> None:
         import textworld
@@ -83,7 +83,10 @@ class TextWorldGame:
 
 
 def _safe(command: str) -> str | None:
-    """One plain command. The interpreter would take a backslash as its own, and a list as several moves."""
+    """Returns the first command in plain characters, or `None` if it is not allowed.
+
+    The interpreter would read a backslash as an escape, and a list of commands as several moves.
+    """
     first = re.split(r"[.,;\n]|\bthen\b", command.lower(), maxsplit=1)[0]
     plain = " ".join(re.sub(r"[^a-z0-9'/-]+", " ", first).split())
     return plain if 0 < len(plain) <= _LONGEST_COMMAND and not _NOT_PLAY.match(plain) else None
@@ -94,7 +97,7 @@ def _prose(text: str) -> str:
 
 
 def _require_whole(path: Path) -> None:
-    """The interpreter ends the whole process when a story file is damaged."""
+    """Raises if a story file is damaged, because the interpreter would end the whole process on it."""
     if path.suffix.startswith(".z"):
         story = path.read_bytes()
         version, length, checksum = (int.from_bytes(story[a:b], "big") for a, b in ((0, 1), (26, 28), (28, 30)))

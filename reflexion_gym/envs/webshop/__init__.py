@@ -1,1 +1,1 @@
-"""WebShop: find and buy the product that a customer describes."""
+"""WebShop: find and buy the product that a customer describes. "Upstream" in this folder means the original WebShop."""

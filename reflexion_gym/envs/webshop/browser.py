@@ -78,7 +78,7 @@ class Browser:
         return self.page
 
     def _listings(self, start: int) -> tuple[int, list[Listing]]:
-        """From this position on. A page of ours may span two of the shop's."""
+        """Returns the number of results, and the listings from `start` on, which may span two of the shop's pages."""
         before, skipped = divmod(start, PAGE_SIZE)
         total, listings = self._shop.results(self._query, before + 1)
         if skipped + self._size > PAGE_SIZE:

@@ -54,20 +54,24 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
     Beside the keys of `TaskEnv`, `info` has `admissible_commands`. They are the page's clicks, or on the search page a
     search for the instruction.
 
-    ## Arguments
-    - `split` is `small` (the official 1,000 products), `sample`, or one of the full catalogue's: `paper`, `test`, `dev`
-      or `train`. The default, `auto`, takes `small` where it can be had, and else `sample` with a warning.
-    - `data` is a folder of files in the original's format.
-    - `server` is the address of a running WebShop to play against.
-    - `goals` is `synthetic` or `human`. The first is the default for `small` and for `data`.
-    - `results_per_page` is 3 as in the paper, where all of the top ten can be clicked and paging is off. From 4 to 10,
-      paging works.
-    - `keep_impossible=True` keeps the goals that no purchase can fully meet.
-    - `price_seed` seeds the goals' price caps and the prices within a range. The original draws them at each start.
-    - `nouns` says how the reward finds a title's nouns: `simple`, `spacy`, or a function of the title.
-    - `strict=True` accepts only the exact wording. By default we correct case, spacing and quotes.
-    - `download=True` allows the 5.5 GB download of the full catalogue.
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        split: `small` (the official 1,000 products), `sample`, or a split of the full catalogue: `paper`, `test`, `dev`
+            or `train`. The default, `auto`, takes `small` if it is on this machine or can be downloaded, and else
+            `sample` with a warning.
+        data: A folder of files in the original's format.
+        server: The address of a running WebShop to play against, in place of the built-in shop.
+        goals: `synthetic` or `human`. The default is `synthetic` for `small` and for `data`.
+        results_per_page: How many products a page shows. With 3, as in the paper, all of the top ten can be clicked and
+            paging is off. From 4 to 10, paging works.
+        keep_impossible: Whether to keep the goals that no purchase can fully meet.
+        price_seed: Seeds the goals' price caps, and the prices of products that have a range. The original draws them
+            anew at each start.
+        nouns: How the reward finds the nouns in a title: `simple`, `spacy`, or a function of the title.
+        strict: Whether to accept only the exact wording. By default, case, spacing and quotes are corrected.
+        download: Whether the full catalogue, which has 5.5 GB, may be downloaded.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. The default is 15.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     max_steps = 15

@@ -36,7 +36,7 @@ def goal_count(product: Product, kind: str) -> int:
 
 
 def wanted(product: Product, kind: str, number: int) -> Goal:
-    """The product's goal with this number, as yet without a price cap."""
+    """Returns the product's goal with this number, without a price cap."""
     if kind == "human":
         request = _human_requests(product)[number]
         return Goal(product, request.text.strip("."), request.attributes, list(request.options), _NO_CAP)

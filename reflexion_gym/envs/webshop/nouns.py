@@ -30,7 +30,10 @@ def noun_finder(choice: str | NounFinder) -> NounFinder:
 
 
 def simple_nouns(title: str) -> list[str]:
-    """Titles are capitalised, so spaCy takes nearly every word for a name. This drops only what it seldom keeps."""
+    """Approximates spaCy's nouns by dropping only function words and numbers.
+
+    That comes close, because titles are capitalised, and so spaCy takes nearly every word in them for a name.
+    """
     words = _TOKEN.findall(re.sub(r"['\u2019]s\b", "", title.lower()))
     return [word for word in words if word not in FUNCTION_WORDS and any(map(str.isalpha, word))]
 

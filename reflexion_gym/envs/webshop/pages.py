@@ -36,7 +36,7 @@ def details_page(paragraphs: Iterable[str]) -> str:
 
 
 def shown(text: str) -> str:
-    """The paper's client decoded backslash escapes."""
+    """Returns the text with its backslash escapes decoded, as the paper's client showed it."""
     if "\\" in text:
         with contextlib.suppress(UnicodeError), warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # about escapes that mean nothing

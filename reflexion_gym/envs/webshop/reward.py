@@ -36,7 +36,7 @@ class Grade(NamedTuple):
 
 
 def grade(goal: Goal, bought: Product, values: Collection[str], price: float, nouns: NounFinder) -> Grade:
-    """`values` are those of the chosen options."""
+    """Scores a purchase against the goal. `values` are the values of the options that were chosen."""
     type_score = type_match(goal.product, bought, nouns)
     checks = {
         "attribute": [has_attribute(bought, attribute) for attribute in goal.attributes],
@@ -76,7 +76,7 @@ def can_offer(product: Product, options: Sequence[Option]) -> bool:
 
 @functools.lru_cache(maxsize=1 << 16)
 def similar(bought: str, wanted: str) -> bool:
-    """A token set ratio above 85. RapidFuzz's aligns strings in another way, so this takes difflib's."""
+    """Returns whether the token set ratio is above 85. It uses difflib, because RapidFuzz gives other ratios."""
     ours, theirs = _words(bought), _words(wanted)
     if not ours or not theirs:
         return False
@@ -93,7 +93,10 @@ def option_meets(value: str, wanted: Option) -> bool:
 
 
 def _as_compared(option: Option) -> str:
-    """In a pair, a colour has to equal the name or the value. Otherwise the whole pair is compared."""
+    """Returns the text that is compared for an option: the first colour that it holds, or else the whole option.
+
+    A string holds a colour if it contains it. A (name, value) pair holds one only if the name or the value equals it.
+    """
     return next((colour for colour in COLOURS if colour in option), str(option))
 
 

@@ -99,6 +99,6 @@ def _grade(page: BeautifulSoup) -> Grade:
 
 
 def _own_text(element: Tag) -> str:
-    """The first text only: some headings are never closed, and so seem to hold the rest of the page."""
+    """Returns the element's first text only. Some headings are never closed, and so hold the rest of the page."""
     first = next(iter(element.children), "")
     return str(first) if isinstance(first, str) else ""

@@ -42,7 +42,7 @@ def official_files(*, full: bool, download: bool) -> CatalogueFiles:
 
 
 def files_in(folder: Path, *, full: bool | None) -> CatalogueFiles:
-    """`full` says which of the two official catalogues is meant, should the folder hold both."""
+    """Returns the catalogue's files in the folder. If it holds both official catalogues, `full` chooses one."""
     if not folder.is_dir():
         raise DataError(
             f"{folder} is a file. data= takes the folder that holds items_shuffle*.json and its companions."

@@ -21,7 +21,10 @@ class ServerGoal(NamedTuple):
 
 
 class Goals(Mapping[str, Goal]):
-    """Each is built when it is asked for, since a large catalogue has millions. An id ends in upstream's position."""
+    """The goals by task id. An id ends in the goal's position in the original WebShop.
+
+    A goal is built only when it is asked for, because a large catalogue has millions.
+    """
 
     def __init__(
         self, catalogue: Catalogue, kind: str, *, prefix: str, within: range | None, keep_impossible: bool, seed: int

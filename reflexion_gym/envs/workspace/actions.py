@@ -1,4 +1,4 @@
-"""Finding the shell command in an action. A command may write any text, so all after its first `<<` is left alone."""
+"""Finding the shell command in an action. Text after the first `<<` is left alone, as it may be a file's content."""
 
 from __future__ import annotations
 

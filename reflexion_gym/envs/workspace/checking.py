@@ -50,7 +50,7 @@ _SHOWN_CHARACTERS = 500
 
 @dataclass(frozen=True)
 class Shell:
-    """Runs command lines, each in a new shell and for at most so many `seconds`."""
+    """Runs each command line in a new, confined shell, and stops it after `seconds`."""
 
     confinement: Confinement
     seconds: float
@@ -66,7 +66,7 @@ class Shell:
         )
 
     def require_program_of(self, check: str) -> None:
-        """Raises if the check's program is plainly missing, before an agent is paid for work that nobody can check."""
+        """Raises if the check's program is not on PATH, so that no tokens are spent on work that cannot be checked."""
         named = _PLAIN_PROGRAM.match(check)
         is_ours_to_find = not self.confinement.launcher
         if (

@@ -51,15 +51,23 @@ class WorkspaceEnv(TaskEnv[WorkspaceTask]):
     ## Info
     Beside the keys of `TaskEnv`, `info` has `diff`, which on the last step holds the agent's changes.
 
-    ## Arguments
-    - `data` is a file of rows, a list of dicts, or a folder or an archive of exercises. Without it, the env plays
-      sample tasks. `split` keeps the rows that have this value in their `split` column.
-    - `check` is the command for tasks that name none.
-    - `quote_hidden=True` lets the feedback quote the check's output, which may show hidden tests. Otherwise it names
-      only the tests that failed and the kinds of error.
-    - `timeout` limits each command and each check, in seconds.
-    - `readable`, `network`, `launcher` and `confine` are as for a `CommandAgent`, and hold for commands and checks.
-    - `shard`, `max_steps` and `render_mode` work as in every `TaskEnv`.
+    Args:
+        data: A file of rows, a list of dicts, or a folder or an archive of exercises. Without it, the env plays sample
+            tasks.
+        split: Keeps the rows that have this value in their `split` column. The default keeps all rows.
+        check: The command that checks a task which names none of its own.
+        quote_hidden: Whether the feedback may quote the check's output, which can show hidden tests. By default it
+            names only the tests that failed and the kinds of error.
+        timeout: The most seconds that one command or one check may take.
+        readable: More paths that commands and checks may read. Tasks and run folders stay hidden within them.
+        network: Whether commands and checks may use your network.
+        launcher: A command that does the confining in our place, such as `docker run ...`. It works as for a
+            `CommandAgent`.
+        confine: If false, commands and checks run with all your rights, and can read the hidden files.
+        shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
+        max_steps: The episode is truncated after this many steps. The work is then checked as it stands. The default is
+            50.
+        render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
     instructions = _INSTRUCTIONS
@@ -161,7 +169,14 @@ class WorkspaceEnv(TaskEnv[WorkspaceTask]):
         return diff_of(start, files.solved, names)
 
     def fault_of(self, task_id: str) -> str:
-        """Returns what is wrong with a task, if anything. It must fail untouched, and pass with its reference."""
+        """Checks that a task fails if nothing is changed, and passes with its reference answer.
+
+        Args:
+            task_id: One of `task_ids`.
+
+        Returns:
+            What is wrong with the task, or "" if it is sound.
+        """
         task = self._tasks[task_id]
         files = task.files()
         if self._shell.check(task, files, files.start).status == 0:

@@ -1,4 +1,4 @@
-"""Which of an agent's changes reach the check. Those that could switch tests off do not."""
+"""Which of an agent's changes reach the check. A change that could switch the tests off does not."""
 
 from __future__ import annotations
 
@@ -53,6 +53,6 @@ class _Protection:
             paths = [name, *folders_of(name)]
             return not any(is_within(name, each) or fnmatch.filter(paths, each) for each in self._editable)
         parts = name.split("/")
-        is_a_stand_in = parts[0] not in self._first_parts and parts[0].partition(".")[0] in _MODULES_OF_TEST_RUNNERS
-        is_a_stand_in = is_a_stand_in and (len(parts) > 1 or name.endswith((".py", ".so")) or "." not in name)
-        return is_a_stand_in or name in self._scripts or any(map(_PROTECTED_NAME.match, parts))
+        shadows_module = parts[0] not in self._first_parts and parts[0].partition(".")[0] in _MODULES_OF_TEST_RUNNERS
+        shadows_module = shadows_module and (len(parts) > 1 or name.endswith((".py", ".so")) or "." not in name)
+        return shadows_module or name in self._scripts or any(map(_PROTECTED_NAME.match, parts))

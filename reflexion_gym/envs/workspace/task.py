@@ -14,7 +14,7 @@ from reflexion_gym.envs.workspace.trees import Tree, digest_of, overlaid, tree_o
 from reflexion_gym.plumbing.processes.scratch import ScratchFolder
 from reflexion_gym.plumbing.processes.visibility import never_copied_within
 
-# What tools write beside a user's files. It is in no copy, diff or check, as it may hold a compiled answer.
+# Files that tools write beside a user's own. They are never copied, diffed or checked, as they may hold an answer.
 _BY_PRODUCTS = frozenset(
     [".git", ".hg", ".svn", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"]
 )
@@ -36,10 +36,20 @@ class TaskFiles(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class WorkspaceTask:
-    """`hidden` are paths in the source or in the reference's commit, and `hidden_beside` are files from elsewhere.
+    """One task.
 
-    `reference` holds the files of a right answer, and `reference_commit` is one as a commit. `left_out` are paths in
-    the source that neither the agent nor the check gets. With `editable`, only changes to those paths are checked.
+    Args:
+        instruction: What the agent is asked to do.
+        source: The folder or repository that the agent gets a copy of.
+        check: The command that grades the work.
+        commit: The commit to copy, if `source` is a repository.
+        visible_check: A check that the agent can run too, and whose output it may see.
+        hidden: Paths that only the check gets. They lie in `source` or in `reference_commit`.
+        hidden_beside: Hidden files from outside `source`. It maps each path in the workspace to the real file.
+        left_out: Paths in `source` that neither the agent nor the check gets.
+        editable: If given, only changes to these paths are checked.
+        reference: The files of a right answer. It maps each path in the workspace to the real file.
+        reference_commit: A right answer as a commit.
     """
 
     instruction: str
@@ -60,7 +70,7 @@ class WorkspaceTask:
 
     @functools.cached_property
     def content(self) -> list[object]:
-        """All that decides the task, without the place where it lies."""
+        """Everything that defines the task, apart from where its files are. The task's fingerprint hashes it."""
         source = self.commit or digest_of(self._whole(self.source))
         commands = [self.check, self.visible_check, self.editable]
         return [self.instruction, source, commands, self.hidden, digest_of(self.hidden_beside), self.reference_commit]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from reflexion_gym.core.transcript import shortened
 
-# Files and links: by their path in a workspace, where they lie now. An empty folder's path ends in a slash.
+# Maps each path in a workspace to where that file or link is now. An empty folder's path ends in a slash.
 Tree = Mapping[str, str]
 
 _PIECE_BYTES = 1 << 16
@@ -22,7 +22,7 @@ _NO_NEWLINE = "\n\\ No newline at end of file\n"
 
 
 def tree_of(folder: str | Path, leave_out: Callable[[str], bool] = lambda name: False) -> dict[str, str]:
-    """Returns what the folder holds. `leave_out` is asked about each path, and a folder takes its content with it."""
+    """Returns all that the folder holds, except the paths for which `leave_out` is true and anything within those."""
     tree = {}
     waiting = [("", os.fspath(folder))]
     while waiting:
@@ -40,7 +40,7 @@ def tree_of(folder: str | Path, leave_out: Callable[[str], bool] = lambda name: 
 
 
 def make_readable(folder: Path) -> None:
-    """Gives us back the rights to a workspace that a program took away."""
+    """Restores our permissions on a workspace, in case a program has removed them."""
     waiting = [os.fspath(folder)]
     while waiting:
         mode = os.lstat(place := waiting.pop()).st_mode
@@ -52,7 +52,7 @@ def make_readable(folder: Path) -> None:
 
 
 def overlaid(below: Tree, above: Tree) -> dict[str, str]:
-    """Returns both trees as one. Where one has a file or a link and the other a folder, `above` wins too."""
+    """Merges two trees. `above` wins any conflict, also one between a file or a link and a folder."""
     if not above:
         return dict(below)
     folders = {folder for name in above for folder in folders_of(name)}
@@ -102,7 +102,7 @@ def diff_of(before: Tree, after: Tree, names: list[str]) -> str:
 
 
 def _copy(place: str, target: str) -> None:
-    """Does what `shutil.copy` does for us in a third of its system calls, which decides how long a reset takes."""
+    """Copies a file or a link with a third of the system calls of `shutil.copy`. Copying is most of a reset's time."""
     try:
         source = os.open(place, os.O_RDONLY | os.O_NOFOLLOW)
     except OSError:

@@ -18,6 +18,11 @@ class VisibleCheck:
     uses_model = False
 
     def __call__(self, trial: Trial) -> Verdict:
+        """Returns the visible check's result as a verdict.
+
+        Args:
+            trial: A trial of the workspace env. Its last observation holds that result.
+        """
         if not trial.context.get("visible_check"):
             raise ConfigError(
                 f"The evaluator visible-check needs a workspace task with a visible_check, and {trial.task_id!r} has "

@@ -1,1 +1,4 @@
-"""Running untrusted Python and Rust. docs/sandbox.md states what holds."""
+"""Running untrusted Python and Rust. docs/sandbox.md states the guarantees.
+
+The modules here run in the user's process, which we call the host. Those in `guest/` run inside the sandbox.
+"""

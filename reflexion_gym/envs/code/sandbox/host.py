@@ -95,7 +95,7 @@ class _ServerProcess:
 class _Pool:
     def __init__(self) -> None:
         self.idle: list[_ServerProcess] = []
-        # More programs at once would only add up their memory.
+        # More programs at once would use more memory and be no faster.
         self._slots = threading.Semaphore(2 * (os.cpu_count() or 1))
 
     @contextlib.contextmanager
@@ -123,7 +123,7 @@ class _Pool:
 
 @functools.cache
 def _pool(process: int) -> _Pool:
-    """One per process, since a forked child must not share its parent's servers."""
+    """Returns this process's pool. It is cached by process id, because a forked child must not share the servers."""
     atexit.register(lambda: _pool(os.getpid()).close())
     return _Pool()
 

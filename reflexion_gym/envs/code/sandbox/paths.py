@@ -37,7 +37,7 @@ def offered_packages() -> dict[str, str]:
 
 
 def _files_of(origin: str) -> list[str]:
-    """Wheels keep their C libraries beside the package."""
+    """Returns a package's paths, including the folder beside it in which a wheel keeps its C libraries."""
     if os.path.basename(origin) != "__init__.py":
         return [origin]
     folder = os.path.dirname(origin)
@@ -58,7 +58,7 @@ def python_paths() -> list[str]:
 
 
 def readable(paths: Iterable[str | Path]) -> list[str]:
-    """The paths, less the installed packages beneath them: those may hold tests, as this one does."""
+    """Returns the paths without any installed packages beneath them, because a package may hold tests, as ours does."""
     hidden: list[str | Path] = [
         *site.getsitepackages(),
         *site.getsitepackages([sys.base_prefix]),

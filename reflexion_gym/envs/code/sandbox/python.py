@@ -48,11 +48,24 @@ def run_python(
     trusted: bool = False,
     plain: bool = False,
 ) -> Report:
-    """Both sides run `preamble` first, and the program must define `names`. If `plain`, there is only one side.
+    """Runs a program against tests.
 
-    `trusted` tests are a task's own. They are confined too, but may share a process with earlier ones. Unless they
-    depend only on plain arguments and results, they get a plain run as well. If that fails, the program fails. If only
-    it passes, there is no verdict, since it can be fooled.
+    In the usual, guarded run, the program and the tests have a process each. In a plain run they share one, so the
+    program can fool the tests.
+
+    Args:
+        program: The program's source.
+        tests: The source of each test.
+        names: The names that the program must define.
+        preamble: Code that runs first, in both processes.
+        limits: The limits on CPU time and memory.
+        trusted: Whether the tests are the task's own. They are confined too, but may reuse the process of earlier ones.
+            If they depend on more than plain arguments and results, they also get a plain run, and the program must
+            pass both.
+        plain: Whether to make only a plain run.
+
+    Raises:
+        NoVerdict: If the program passes the plain run and fails the guarded one.
     """
     job = {"program": program, "preamble": preamble, "tests": list(tests), "names": list(names), "trusted": trusted}
     if trusted and not plain and any(call in test for test in tests for call in _UNPICKLING):
@@ -64,7 +77,7 @@ def run_python(
         limits = limits._replace(memory_mb=2 * limits.memory_mb)
     try:
         plainly = _run(job | {"plain": True}, limits)[0]
-    except ReflexionError:  # The program can cause that there.
+    except ReflexionError:  # In a plain run, the program itself can cause such an error.
         return report
     if report.first_failure and not plainly.first_failure:
         raise NoVerdict(
@@ -74,7 +87,7 @@ def run_python(
 
 
 def _run(job: dict[str, Any], limits: Limits) -> tuple[Report, str]:
-    """Returns the report, and why the program needs a plain run as well, if it does. A cheat gets none."""
+    """Returns the report, and why a plain run is needed too, or "". A program that cheats gets no plain run."""
     texts = (job["preamble"], *job["tests"])
     is_reusable = (
         job["trusted"]
@@ -122,7 +135,7 @@ def _is_asked_for(refusal: str, tests: str) -> bool:
 
 
 def _is_installed_but_not_offered(detail: str) -> bool:
-    """Whether a plain run would have found the package. Only the user can tell whether the task allows it."""
+    """Returns whether the missing package is installed, and warns if so. The user must decide whether to allow it."""
     name = "".join(re.findall(r"^No module named '(\w+)'", detail))
     if is_installed := bool(name and name != "reflexion_gym" and PathFinder.find_spec(name)):
         message = f"A program failed because it imports {name}. To allow that package, name it in {MORE_PACKAGES}."

@@ -9,14 +9,14 @@ from reflexion_gym.envs.code.sandbox.host import Limits
 
 
 class Failure(NamedTuple):
-    """`cause` is in our own words. Only `detail` can hold values or the candidate's text, and so hidden arguments."""
+    """Why a test failed. `cause` is our own text. `detail` may quote the program, and so reveal hidden arguments."""
 
     cause: str
     detail: str = ""
 
 
 class Report(NamedTuple):
-    """`results` has `None` for each passed test. It is shorter than the tests if the program came to an end."""
+    """The result of a run. `results` has `None` for each passed test, and is cut short if the program ended early."""
 
     load_failure: Failure | None
     results: list[Failure | None]
@@ -31,7 +31,7 @@ LARGEST_MB = LARGEST_MESSAGE >> 20
 
 
 def failure_of_early_end(cause: str, limits: Limits) -> Failure:
-    """For a program that ended before its tests did."""
+    """Returns the failure of a program that ended before its tests did."""
     causes = {
         "cpu": f"exceeded the limit of {limits.cpu_seconds} s of CPU time",
         "hoarding": f"ran out of CPU time while growing towards the memory limit of {limits.memory_mb} MB",

@@ -1,4 +1,4 @@
-"""Running a Rust program: one compiler call for a driver that holds only the arguments, compared out here."""
+"""Running a Rust program. It is compiled with the tests' arguments only, and its results are compared outside."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def toolchain() -> dict[str, Any]:
 
 @functools.cache
 def require_rust() -> None:
-    """A toolchain that does not work in the sandbox must not pass for a program that does not compile."""
+    """Raises if `rustc` does not work in the sandbox. Otherwise every program would seem not to compile."""
     finished = _compile("", [], "", Limits(), ["-o", _BINARY], run=[_BINARY])
     if finished.causes != ["", ""]:
         raise ConfigError(f"rustc does not work inside the sandbox: {finished.output[-300:]} Use rustup's toolchain.")

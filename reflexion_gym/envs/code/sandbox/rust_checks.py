@@ -16,7 +16,7 @@ _EPSILON = 2.220446049250313e-16
 
 
 class Check(NamedTuple):
-    """Only `setup` and `call` are compiled."""
+    """One assertion. Only `setup` and `call` are compiled, so the program never sees `expected`."""
 
     setup: str
     call: str
@@ -35,9 +35,9 @@ class Check(NamedTuple):
 
 
 def parse_checks(source: str, entry_point: str) -> list[Check]:
-    """From statements, a `fn main` around them, or `#[test]` functions.
+    """Returns the assertions in bare statements, in a `fn main`, or in `#[test]` functions.
 
-    Raises `ValueError` for an assertion that cannot be split.
+    Raises `ValueError` for an assertion that cannot be split into a call and an expected value.
     """
     if _TEST_FUNCTION.search(source):
         source = without_comments(source)
@@ -50,7 +50,7 @@ def parse_checks(source: str, entry_point: str) -> list[Check]:
 
 
 def _flattened(module: str) -> str:
-    """Its imports and helpers, and then the statements of all its tests."""
+    """Returns a test module's imports and helpers, followed by the statements of all its tests."""
     if (opening := re.search(r"\bmod \w+\s*(?=\{)", module)) and (inside := bracketed(module, opening.end())):
         if _TEST_FUNCTION.search(module[: opening.start()] + module[inside[1] :]):
             raise ValueError("its tests stand in more than one module")

@@ -87,7 +87,7 @@ def _with_depth(source: str, start: int = 0) -> Iterator[tuple[re.Match[str], in
 
 
 def literal(source: str) -> Any:
-    """A value in which types are tagged, so that 1, 1.0 and true differ. Raises `ValueError` for anything else."""
+    """Returns a literal's value, tagged with its type so that 1, 1.0 and true differ. Raises `ValueError` otherwise."""
     tokens = tokens_of(source)[::-1]
     try:
         value = _value(tokens)
@@ -99,7 +99,7 @@ def literal(source: str) -> Any:
 
 
 def _value(tokens: Tokens) -> Any:
-    """Consumes from the end of the reversed tokens."""
+    """Reads one value, and removes its tokens. The tokens are in reverse order, so the next one is the last."""
     value = _bare_value(tokens)
     while tokens[-1:] == ["."] and tokens[-2] in _CONVERSIONS and tokens[-4:-2] == [")", "("]:
         del tokens[-4:]

@@ -1,4 +1,6 @@
-"""What runs on the far side of the sandbox, in an interpreter of its own.
+"""The code that runs inside the sandbox, in an interpreter of its own.
 
-It is loaded by path, so it uses only the standard library and relative imports.
+`server.py` forks two confined processes for a job. The candidate runs the program, and the checker runs the tests.
+
+This package is loaded by its path, so it uses only the standard library and relative imports.
 """

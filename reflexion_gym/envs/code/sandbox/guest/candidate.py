@@ -20,6 +20,8 @@ PROGRAM_FILE = "solution.py"
 
 
 class CandidatePeer(Peer):
+    """The program's end of the connection to the tests."""
+
     def __init__(self) -> None:
         module = sys.modules["solution"] = types.ModuleType("solution")
         super().__init__(1, vars(module))
@@ -31,7 +33,7 @@ class CandidatePeer(Peer):
         request = self.receive()
         while True:
             answer = self.perform(*request)
-            del request  # so that the arguments need not be kept alike any longer
+            del request  # so that the arguments need not be kept in sync any longer
             with self.turn:
                 self.send(*answer)
                 del answer
@@ -59,7 +61,7 @@ class CandidatePeer(Peer):
         return explain(error)
 
     def state_changes(self) -> Parts | None:
-        """The program's variables that the tests read, where they have been set anew."""
+        """Returns the program's variables that the tests read, if they were reassigned since the last message."""
         new = {
             name: self.namespace.get(name) for name, old in self._watched.items() if self.namespace.get(name) is not old
         }
@@ -117,7 +119,7 @@ def explain(error: BaseException) -> str:
 
 
 def _changed_copy(thing: Any, place: int = 1, depth: int = 0) -> Any:
-    """A copy in which all that can be changed is, or else the thing itself."""
+    """Returns a copy with different values throughout, or the thing itself if there is no way to change it."""
     match thing:
         case bool():
             return not thing

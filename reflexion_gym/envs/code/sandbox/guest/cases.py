@@ -33,7 +33,7 @@ class BrokenTask(BaseException):
 
 
 def take_over_runners(module: types.ModuleType, identifiers: Collection[str], undoing: contextlib.ExitStack) -> None:
-    """A test may end in a call of a runner. That would look for a file, or only print its failures."""
+    """Replaces `unittest.main` and other test runners, which would look for a file or only print the failures."""
 
     def replace(owner: Any, name: str, function: Any) -> None:
         undoing.callback(setattr, owner, name, getattr(owner, name))
@@ -93,7 +93,7 @@ def _needs_no_arguments(case: Any) -> bool:
 
 
 def _run_suite(suite: Any) -> tuple[Any, int]:
-    """Its result, and how many cases passed."""
+    """Runs a `unittest` suite, and returns its result and the number of passed cases. Raises at the first failure."""
     import unittest
 
     errors: list[BaseException] = []
@@ -135,7 +135,7 @@ def _run_with_pytest(module: types.ModuleType, cases: Collection[str]) -> int:
     passed = []
 
     class InMemory(pytest.Module):  # type: ignore[misc]
-        """A file would lie within the program's reach."""
+        """Gives pytest the tests from memory, because the program could read them from a file."""
 
         def _getobj(self) -> types.ModuleType:
             return module

@@ -1,4 +1,4 @@
-"""A forked child that waits for its orders, confines itself, and only then touches anything untrusted."""
+"""A forked child that waits for its settings, confines itself, and only then runs anything untrusted."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class ChildSettings(NamedTuple):
 
 
 class Child:
-    """The server's end. Forking is the slow part, so it can be done ahead of need.
+    """The server's handle on one child. Forking is slow, so a child can be forked before it has a job.
 
     `kind` names its system call filter: python, compiler or binary.
     """
@@ -51,7 +51,7 @@ class Child:
         theirs.close()
 
     def start(self, settings: ChildSettings, files: Sequence[int], ruleset: int | None) -> None:
-        """`files` become its descriptors 0, 1, 2 and so on."""
+        """Sends the child its job. `files` become its descriptors 0, 1, 2 and so on."""
         descriptors = [*files] if ruleset is None else [*files, ruleset]
         with contextlib.suppress(ConnectionError):  # It could not be confined, and `said` tells why.
             socket.send_fds(self.control, [marshal.dumps((*settings, len(files)))], descriptors)  # type: ignore[arg-type, unused-ignore]
@@ -62,7 +62,7 @@ class Child:
                 kill(self.pid, signal.SIGKILL)
 
     def said(self) -> bytes:
-        """`READY_AGAIN`, or why it could not be confined, or nothing."""
+        """Returns what the child has sent: `READY_AGAIN`, the error that kept it from being confined, or nothing."""
         try:
             return self.control.recv(_MESSAGE_BYTES, socket.MSG_DONTWAIT)
         except OSError:
@@ -130,6 +130,6 @@ def _receive(control: socket.socket) -> tuple[ChildSettings, int | None]:
 
 
 def warm_up() -> None:
-    """What is set up on first use is better set up once, in the server."""
+    """Triggers Python's lazy setup once in the server, so that no child has to repeat it."""
     source = "from typing import *\ndef f(x: List[int], y: List[str]) -> List[float]:\n    return sorted(x)"
     exec(compile(source, "warm-up", "exec"), {})

@@ -1,4 +1,4 @@
-"""Operators whose answer can decide a test. A program's object never learns what it is expected to equal."""
+"""Comparisons with the program's objects. Such an object must never learn the value that it is expected to equal."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _DECOYS = (-918_273_645, 918_273_645)
 
 
 class ComparisonGuard:
+    """Carries out those comparisons, and ends the test if an object agrees with whatever it is compared with."""
+
     def __init__(self, link: CheckerPeer) -> None:
         self._link = link
         self.functions: set[str] = set()  # names that the task takes for functions, whatever the program makes of them
@@ -86,7 +88,7 @@ class ComparisonGuard:
 
 
 def _decoys(like: Any) -> list[Any]:
-    """Two values of its type that have nothing to do with it, or with each other."""
+    """Returns two unrelated values of the same type as `like`. No honest object equals both."""
     kind = type(like)
     if kind is bool:
         return [False, True]

@@ -31,7 +31,7 @@ class _Filter(ctypes.Structure):
 
 
 class Restrictions:
-    """Prepared once in the server, so that each child needs only a few system calls.
+    """The Landlock and seccomp rules. The server prepares them once, so that a child needs only a few system calls.
 
     `missing` says what this machine cannot enforce.
     """

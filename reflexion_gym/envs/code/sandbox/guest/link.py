@@ -1,4 +1,4 @@
-"""The tests' end of the conversation with the program, which takes all that the program sends as hostile."""
+"""The tests' end of the connection to the program. It treats all that the program sends as hostile."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ _STOPPED = type("StopIteration", (Exception,), {})  # The real one would end a l
 
 
 class ConnectionEnded(BaseException):
-    """The conversation has ended, and `CheckerPeer.over` says why."""
+    """The connection has ended, and `CheckerPeer.end_cause` says why."""
 
 
 class CheckerPeer(Peer):
-    """`report(status, reason)` notes that the tests are not plain, and so need a plain run as well."""
+    """The tests' end. It calls `report(status, reason)` when it finds that the tests need a plain run as well."""
 
     own_modules = ("tests", "__main__")
     lends_libraries = False

@@ -1,6 +1,7 @@
-"""Showing that tests depend only on plain arguments and results, so that two processes give the verdict of one.
+"""Deciding whether tests are plain, which means that they depend only on plain arguments and results.
 
-These lists say what is known to be harmless. Whatever is not on them only costs a plain run as well.
+Such tests give the same verdict in two processes as in one. The lists here name what is known to be harmless. A test
+that uses anything else is still graded, and gets a plain run as well.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What tests change around the program, such as its streams, patched functions and seeds, is changed there too."""
+"""Copying the tests' changes of process state, such as streams, patches and seeds, into the program's process."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
 
 
 class StateWatcher:
-    """The tests' side. `identifiers` are those in their code, and tell which changes to look for."""
+    """Finds those changes in the tests' process. `identifiers`, the names in the tests, say what to look for."""
 
     def __init__(self, text: str, identifiers: Collection[str], undoing: contextlib.ExitStack) -> None:
         self._streams = {name: getattr(sys, name) for name in _STREAMS}
@@ -108,7 +108,7 @@ def _log(name: str, level: int, message: str) -> None:
 
 
 class StateMirror:
-    """The program's side."""
+    """Applies those changes in the program's process."""
 
     def __init__(self) -> None:
         self._originals: dict[tuple[str, str], Any] = {}

@@ -23,7 +23,7 @@ _ALIASES = {"np": "numpy", "numpy": "numpy", "pd": "pandas", "pandas": "pandas",
 
 
 class PlainProgram:
-    """It shares the tests' namespace, so it can fool them."""
+    """The program in a plain run. It shares the tests' namespace, so it can fool them."""
 
     end_cause, was_used = "", True
     returned: Sequence[Any] = ()
@@ -43,7 +43,7 @@ class PlainProgram:
         pass
 
     def explanation_of(self, error: BaseException) -> str | None:
-        """`None` if it did not come from the program."""
+        """Returns the error's message and line, or `None` if it did not come from the program."""
         return explain(error) if self._is_loading or line_in_program(error) else None
 
     def close(self) -> None:
@@ -51,6 +51,8 @@ class PlainProgram:
 
 
 class SeparateProgram:
+    """The program in a guarded run. It is in another process, and the tests get copies and stand-ins."""
+
     def __init__(self, namespace: dict[str, Any], job: dict[str, Any], report: Callable[[str, str], None]) -> None:
         self._namespace, self._job = namespace, job
         self._report = report
@@ -75,7 +77,10 @@ class SeparateProgram:
     def load(
         self, tests: Sequence[types.CodeType], identifiers: Collection[str], undoing: contextlib.ExitStack
     ) -> Collection[str]:
-        """Gives the tests all that they lack. What the preamble has finished, and every builtin, stays theirs."""
+        """Loads the program, and gives the tests the names that they need from it.
+
+        The tests keep their own builtins, and their own copy of all that the preamble defines in full.
+        """
         link, namespace, job = self._link, self._namespace, self._job
         names, text = tuple(job["names"]), "\n".join(job["tests"])
         given = [name for name, value in namespace.items() if getattr(value, "__module__", "") == "tests"]
@@ -128,7 +133,7 @@ class SeparateProgram:
         self._link.channel.close()
 
     def _report_redefined_helpers(self, shared: set[str], kept: dict[str, Any]) -> None:
-        """Reports the program's own version of a builtin or helper that tests judge by. Needing it is cheating."""
+        """Reports a builtin or helper of the tests that the program redefines. To pass only with that is cheating."""
         helpers = {
             name for name in shared if type(kept.get(name)) is types.FunctionType and kept[name].__module__ == "tests"
         }
@@ -163,7 +168,10 @@ class SeparateProgram:
             self._keep([name], (value,))
 
     def _replaced(self) -> Parts:
-        """Only what is patched by name. Else a program could define `expected`, and be sent the tests' value."""
+        """Returns the program's variables that the tests have patched by name.
+
+        No other variable is sent, or a program could define `expected` and be sent the tests' value of it.
+        """
         now, before = self._namespace, self._fetched
         names = self._patched & before.keys() & now.keys()
         return tuple(("solution", name, now[name]) for name in sorted(names) if now[name] is not before[name])

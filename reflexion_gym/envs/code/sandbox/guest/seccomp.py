@@ -38,7 +38,7 @@ class _Comparison(ctypes.Structure):
 
 
 def compile_filter(*, may_exec: bool = False, may_spawn: bool = False) -> bytes:
-    """Starting a process kills the caller, unless it `may_spawn`, so that the cause can be named."""
+    """Returns a filter. Unless `may_spawn`, starting a process kills the caller, so that we can report the cause."""
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(ctypes.c_uint32(_ERRNO | errno.EPERM)))

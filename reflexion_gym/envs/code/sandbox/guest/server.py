@@ -106,7 +106,10 @@ class Server:
         return self._spares.pop(0) if self._spares else Child(self._restrictions)
 
     def _checker_for(self, settings: ChildSettings) -> Child:
-        """One that has held a task's own tests serves again, but only for such tests: it remembers them."""
+        """Returns a checker for a task's own tests, and reuses the last one if it can.
+
+        A reused checker still has earlier hidden tests in memory, so it never runs tests that a model wrote.
+        """
         if self._idle_checker:
             (its_settings, checker), self._idle_checker = self._idle_checker, None
             if its_settings == settings and not has_ended(checker):

@@ -37,7 +37,7 @@ def imports_for(program: str, tests: str, defined: Collection[str]) -> Iterator[
 
 
 def tested_alone(names: set[str], *tests: str) -> set[str]:
-    """Those of `names` on which some assertion depends, and on nothing else of the task or the program."""
+    """Returns those of `names` that some assertion uses with nothing else but builtins, and so tests directly."""
     found = set()
     for test in tests:
         with contextlib.suppress(SyntaxError):

@@ -31,10 +31,11 @@ class Watcher:
         self._dying: list[int] = []
 
     def wait(self, children: Sequence[Child], cpu_seconds: int, scratch: str) -> tuple[list[str] | None, bytes]:
-        """Waits for the first child, and ends the others.
+        """Waits for the first child, and then ends the others.
 
-        Returns why each ended, where "" stands for status 0, or `None` if the first is ready for another job.
-        And whatever they complained of.
+        Returns:
+            Why each child ended, where "" stands for status 0, or `None` if the first is ready for another job. The
+            second value is any error that a child met while it confined itself.
         """
         self._dying = [pid for pid in self._dying if not os.waitpid(pid, os.WNOHANG)[0]]
         violation, said = "", b""
@@ -56,13 +57,13 @@ class Watcher:
         return [violation or cause for cause in causes], setup_error.replace(READY_AGAIN, b"")
 
     def discard(self, child: Child) -> None:
-        """Kills it without waiting. It makes no further system call."""
+        """Kills the child without waiting for it. A killed process makes no further system call."""
         child.kill()
         child.control.close()
         self._dying.append(child.pid)
 
     def _watch(self, children: Sequence[Child], cpu_seconds: int, scratch: str) -> tuple[str, bytes]:
-        """The limit that was passed, if any, and what the first child said."""
+        """Returns the limit that was exceeded, if any, and the message from the first child, if any."""
         start = checked = time.monotonic()
         asleep, leader = 0.0, children[0]
         listening = [self._wakeups, self._host, leader.control.fileno()]
@@ -107,7 +108,7 @@ def remove_scratch(folder: str) -> None:
 
 
 def has_ended(child: Child) -> bool:
-    """Without reaping it, so that its id cannot pass to another process before we signal its group."""
+    """Returns whether the child has ended. It is not reaped, so its id cannot be reused before we signal its group."""
     if hasattr(os, "waitid"):
         return os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
     import subprocess

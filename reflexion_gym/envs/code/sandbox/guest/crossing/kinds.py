@@ -22,17 +22,17 @@ VALUE_BASES = frozenset({*IMMUTABLE_BASES, *MUTABLE_BASES})
 
 
 class Immutable(NamedTuple):
-    """A value that cannot change."""
+    """How to copy a value that cannot change: `parts` takes it apart, and `build` puts it together."""
 
     parts: Callable[[Any], Parts]
     build: Callable[..., Any]
 
 
 class Mutable(NamedTuple):
-    """A value of which each side holds a copy, and the two are kept alike.
+    """How to copy a value that can change. Each side holds a copy, and the two are kept in sync.
 
-    `empty` makes one from `form`, and `fill` gives it `contents`. A kind is `derived` if its contents are made anew
-    each time, and so have to be compared by value.
+    `empty(*form(value))` makes an empty copy, and `fill(copy, contents(value))` fills it. `derived` means that
+    `contents` makes new objects each time, so that they must be compared by value and not by identity.
     """
 
     empty: Callable[..., Any]
@@ -47,7 +47,7 @@ def load(module: str, name: str) -> Any:
 
 
 def pairs(contents: Parts) -> Iterable[tuple[Any, Any]]:
-    """From keys followed by their values."""
+    """Returns (key, value) pairs from a tuple that holds all keys and then all values."""
     return zip(contents[: len(contents) // 2], contents[len(contents) // 2 :], strict=True)
 
 
@@ -71,7 +71,7 @@ def set_attributes(thing: Any, contents: Parts) -> None:
 
 
 def with_attributes(base: Mutable | None) -> Mutable:
-    """For instances of a class that both sides define, which may also be a list or the like."""
+    """Returns how to copy an instance of a class that both sides define. `base` is for a container that it extends."""
     if base is None:
         return Mutable(object, attributes, set_attributes)
 

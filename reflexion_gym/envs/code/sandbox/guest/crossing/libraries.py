@@ -60,7 +60,7 @@ def _array(form: Parts, contents: Parts) -> Any:
 
 
 def view_parts(view: Any) -> Parts | None:
-    """Where in its base an array lies, if it is a plain view of one."""
+    """Returns where a view lies within its base array, or `None` if the array is not a simple view."""
     base = view.base
     if not (type(base) is type(view) and base.flags.forc and view.size and not base.dtype.hasobject):
         return None
@@ -78,7 +78,7 @@ def _view(base: Any, description: str, shape: Parts, offset: int, strides: Parts
 
 
 def _column_parts(column: Any) -> Parts:
-    """Of a series or an index."""
+    """Returns the values of a series or an index as plain parts."""
     if isinstance(column.dtype, load("numpy", "dtype")):
         return "numpy", *_array_parts(column.to_numpy())
     if column.dtype.name == "category":

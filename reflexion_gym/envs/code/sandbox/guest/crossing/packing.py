@@ -1,7 +1,8 @@
-"""Turning a value into plain data, with all that the other side needs to know of the objects in it.
+"""Turning a value into plain data, with all that the other side needs to rebuild the objects in it.
 
-An atom stands for itself, `(number,)` for an object of the table, and `(kind, parts)` for a fixed value. Several values
-are a tuple if all are atoms, and else a list. The first time that an object crosses, an introduction goes before it.
+A number, a string or another atom is sent as it is. An object in the table is sent as `(number,)`, and an immutable
+value as `(kind, parts)`. Several values are sent as a tuple if all are atoms, and else as a list. The first time that
+an object is sent, the message also holds an introduction, which says how to make it.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _ROUTINES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, ty
 
 
 class Packing:
-    """One message in the making."""
+    """Builds one message."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer, self._table = peer, peer.table
@@ -61,7 +62,10 @@ class Packing:
         return (self._keep_in_sync(self._introduce(value, "copy", key, *kind.form(value)), kind),)
 
     def _keeps_its_class(self, cls: type, base: type) -> bool:
-        """A subclass of an array or a date crosses as its base. One of `UserList` and the like has no other value."""
+        """Returns whether an instance of a subclass is sent with its class, and not as a copy of its base.
+
+        That is so for our own subclasses of `UserList` and the like. A subclass of an array or a date loses its class.
+        """
         return cls.__module__ in self._peer.own_modules and base.__module__ in ("collections", "types")
 
     def _object(self, value: Any, cls: type) -> int:
@@ -124,12 +128,12 @@ class Packing:
 
 
 def _shadows_library_class(cls: type) -> bool:
-    """Each mock has a class of its own, with its special methods, under the name of the library's."""
+    """Returns whether the class only has the name of a library's class, as the class of each mock does."""
     return getattr(sys.modules.get(cls.__module__), cls.__qualname__, cls) is not cls
 
 
 def _public_name(value: Any) -> tuple[str, str] | None:
-    """Of a library's function, which the other side can import for itself."""
+    """Returns the module and name under which the other side can import a function, or `None` if it cannot."""
     if not callable(value):
         return None
     module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)

@@ -1,4 +1,4 @@
-"""One end of the conversation. The two take turns, and while one waits for an answer it answers the other."""
+"""One end of the connection. The two ends take turns, and one that waits for an answer serves the other's requests."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MOST_ITEMS_AHEAD = 20_000
 
 
 class Peer:
-    """As written here it trusts the other side, as the program's end does. `CheckerPeer` overrides that."""
+    """This base class trusts the other side, as the program's end may. The tests' end, `CheckerPeer`, does not."""
 
     own_modules: tuple[str, ...] = ("solution",)
     lends_libraries = True  # or else it names their classes and functions, for the other side to import
@@ -59,7 +59,7 @@ class Peer:
                 self.send(*self.perform(kind, content))
 
     def perform(self, operation: str, arguments: Parts) -> tuple[str, Parts]:
-        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_TURN)  # Ours are not the caller's to pay for.
+        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_TURN)  # Our own frames must not count.
         try:
             self.allow(operation, *arguments)
             return "returned", (self.operations[operation](*arguments),)
@@ -69,7 +69,8 @@ class Peer:
             sys.setrecursionlimit(max(sys.getrecursionlimit() - _FRAMES_PER_TURN, 1000))
 
     def send(self, kind: str, content: Parts) -> None:
-        # A set that is being filled may ask for a hash. What is half filled must not pass for changed.
+        # Filling a set during unpacking may ask the other side for a hash. The half-filled set must not be sent along
+        # as a change.
         is_whole = not self._depth_of_unpacking
         packed = Packing(self).message((self.state_changes() if is_whole else None, *content), with_changes=is_whole)
         self.channel.send((kind, packed, self.table.forget_unused() if is_whole else []))
@@ -101,7 +102,7 @@ class Peer:
         return id(stand_in) in self.table.numbers
 
     def next_item(self, iterator: Any) -> Any:
-        """A long run of items is fetched ahead, by up to a quarter of those so far."""
+        """Returns the next item of the other side's iterator. After many items it prefetches, by a quarter as many."""
         count, ahead, ending = self._iterators.get(id(iterator), (0, deque(), None))
         if not ahead and ending is None:
             items, ending = self.ask(
@@ -151,7 +152,7 @@ class Peer:
         pass
 
     def state_changes(self) -> Any:
-        """What else goes along with each message."""
+        """Returns the changes to this process's state that are sent along with the next message, if any."""
 
     def apply_state_changes(self, state_changes: Any) -> None:
         pass

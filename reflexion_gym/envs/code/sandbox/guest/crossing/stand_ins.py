@@ -1,4 +1,4 @@
-"""Objects that stand for those of the other process, and pass on whatever is done to them."""
+"""Stand-ins: proxies for the other process's objects, which forward whatever is done to them."""
 
 from __future__ import annotations
 
@@ -130,7 +130,10 @@ def value_base(cls: type) -> Any:
 
 
 def imitate(original: Description, poses_as: type | None = None, also: Sequence[type] = ()) -> type:
-    """`isinstance` takes its instances for `poses_as`, and `also` are ancestors that this side has itself."""
+    """Returns a stand-in class for a class of the other side.
+
+    `isinstance` accepts its instances as instances of `poses_as`. `also` lists further ancestors that this side has.
+    """
     far = [each for each in original.ancestors if type(each) is StandInClass]
     near = [
         each

@@ -16,7 +16,7 @@ KINDS = STANDARD | LIBRARIES
 
 @functools.lru_cache(maxsize=512)
 def kind_of(cls: type) -> tuple[str, Immutable | Mutable | None, type]:
-    """Of its nearest base that crosses as a copy: the name, the kind and that base."""
+    """Finds the nearest base class that is sent as a copy. Returns its name, how to copy it, and that class."""
     for base in cls.__mro__:
         if (key := f"{str(base.__module__).partition('.')[0]}.{base.__name__}") in KINDS or base in ATOMS:
             return key, KINDS.get(key), base
@@ -24,14 +24,14 @@ def kind_of(cls: type) -> tuple[str, Immutable | Mutable | None, type]:
 
 
 class ObjectTable:
-    """One side's view. It numbers new objects from `first` in steps of two, so that the sides never clash."""
+    """One side's table. It numbers new objects from `first` in steps of two, so that the sides never clash."""
 
     def __init__(self, first: int) -> None:
         self.objects: dict[int, Any] = {}
         self.numbers: dict[int, int] = {}  # by id
         self.lent: set[int] = set()  # those that the other side may ask us to use
         self.synced: dict[int, tuple[Mutable, Parts]] = {}  # with the contents that both sides last had
-        self.pinned: set[int] = set()  # kept alike even if nothing else here refers to them
+        self.pinned: set[int] = set()  # kept in sync even if nothing else here refers to them
         self._next = first
 
     def add(self, thing: Any, number: int | None = None) -> int:
@@ -52,7 +52,7 @@ class ObjectTable:
                 yield number, now
 
     def forget_unused(self) -> list[int]:
-        """What only this table refers to can be neither changed nor seen here any more."""
+        """Drops the objects that only this table still refers to, and returns their numbers."""
         unused = []
         for number in list(self.synced):  # A container comes before what it holds.
             if _references(self.objects, number) <= _ONLY_THE_TABLE and number not in self.pinned:

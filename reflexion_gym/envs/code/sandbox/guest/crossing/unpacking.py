@@ -43,7 +43,7 @@ class Unpacking:
                 table.synced[number] = kind, ()
             if how == "stand_in":
                 table.pinned.add(number)
-        # What is held comes before its holder, and sets and dicts come last, as they need their keys whole.
+        # Fill an object before its container. Sets and dicts come last, because their keys must be complete.
         contents.reverse()
         for number, held in sorted(contents, key=lambda each: isinstance(table.objects[each[0]], _HASHING)):
             thing, (kind, _) = table.objects[number], table.synced[number]
@@ -77,7 +77,7 @@ class Unpacking:
 
     def _imitate(self, original: Description, own: type | None) -> type:
         also = [each for each in original.ancestors if each in MARKER_CLASSES or self._peer.is_twin(each)]
-        # Code that took it for an array or the like would hand it the values to compare with.
+        # It must not pose as an array or the like, or a library would pass it the expected values.
         harmless = own and not kind_of(own)[0] and not original.module.startswith(("numpy", "pandas", "PIL"))
         return imitate(original, own if harmless and not issubclass(own, BaseException) else None, also)  # type: ignore[arg-type]
 
