@@ -1,23 +1,9 @@
-"""Agents that suit any domain. An agent is any callable `(observation, info) -> str`, or has `play`."""
+"""The agents that are not tied to one domain. An agent is a callable `(observation, info) -> str`, or has `play`.
 
-from typing import TYPE_CHECKING, Any
+A new built-in agent gets a module here, a line in `registry/builtin.py` and one in `__init__.pyi`.
+"""
 
-from reflexion_gym.agents.code import CodeAgent
-from reflexion_gym.agents.cot import CoTAgent
-from reflexion_gym.agents.human import HumanAgent
-from reflexion_gym.agents.random import RandomAgent
-from reflexion_gym.agents.react import ReActAgent
-from reflexion_gym.agents.tools import ToolAgent
+import lazy_loader
 
-if TYPE_CHECKING:
-    from reflexion_gym.agents.command import CommandAgent
-
-__all__ = ["CoTAgent", "CodeAgent", "CommandAgent", "HumanAgent", "RandomAgent", "ReActAgent", "ToolAgent"]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "CommandAgent":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from reflexion_gym.agents.command import CommandAgent  # It brings an HTTP server, which no other agent needs.
-
-    return CommandAgent
+# `__init__.pyi` lists the public names. Each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,10 @@
-"""Names for envs and roles. Built-ins are held as "module:attribute" strings and imported on first use."""
+"""The names by which users choose envs, agents, evaluators, reflectors and strategies.
 
-from reflexion_gym.registry.envs import Recipe, register_env
-from reflexion_gym.registry.roles import register_agent, register_evaluator, register_reflector
-from reflexion_gym.registry.strategies import register_strategy
+Add your own with the `register_*` functions. A new built-in one gets a line in `builtin.py`, which names it as
+"module:attribute", so that it is imported only when it is used.
+"""
 
-__all__ = ["Recipe", "register_agent", "register_env", "register_evaluator", "register_reflector", "register_strategy"]
+import lazy_loader
+
+# `__init__.pyi` lists the public names. Each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
