@@ -16,8 +16,8 @@ from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError, missing_extra
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.models.faults import Fault, classify, connection_fault
-from reflexion_gym.models.openai import OpenAIProvider
-from reflexion_gym.models.remote import Answer
+from reflexion_gym.models.providers.openai import OpenAIProvider
+from reflexion_gym.models.providers.remote import Answer
 from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.plumbing.files.locations import cache_folder
 from reflexion_gym.plumbing.files.writing import replacing

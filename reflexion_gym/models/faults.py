@@ -1,4 +1,4 @@
-"""Telling the ways in which a chat completions server fails apart."""
+"""Sorting a server's errors by kind, which decides whether we retry, skip the task or stop the run."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ class _Request:
 
 
 class _Engine:
-    """The weights, and the one thread that uses them."""
+    """A loaded model, and the one thread that runs its batches."""
 
     def __init__(self, name: str) -> None:
         import torch

@@ -1,4 +1,4 @@
-"""A chat completion's message, wherever the server put its parts."""
+"""Reading a chat completion's text, tool calls, reasoning and usage, which each server puts in other fields."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.usage import Completion, ToolCall, Usage
 from reflexion_gym.models.prices import Tokens
-from reflexion_gym.replies.replies import last_word
+from reflexion_gym.replies.replies import from_last_action
 
 OUTPUT_ITEMS = "responses_output"  # in a message: the items of the Responses API that it stands for
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length")
@@ -39,7 +39,7 @@ def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion 
     calls = _tool_calls(message)
     if isinstance(thinking, str) and not (cut_off or calls or (text or "").strip()):
         # The model finished, so the server's parser took the whole reply for thinking.
-        return Completion(last_word(thinking), usage, reasoning=_reasoning_fields(message))
+        return Completion(from_last_action(thinking), usage, reasoning=_reasoning_fields(message))
     if text is None and not (cut_off or calls):
         return None
     return Completion(text or "", usage, calls, cut_off, bool(thinking), _reasoning_fields(message))

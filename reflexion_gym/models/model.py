@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reflexion_gym.core.call_context import CallContext, current_context, in_context
+from reflexion_gym.core.call_context import current_context, in_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
-from reflexion_gym.core.metering import Request, UsageCollector
+from reflexion_gym.core.metering import Request
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import ChatModel, Message
-from reflexion_gym.core.usage import Completion, whole_usage
+from reflexion_gym.core.usage import Completion
 from reflexion_gym.models.prices import has_list_price
-from reflexion_gym.models.settings import ModelSettings, Provider
+from reflexion_gym.models.providers.by_name import Provider, provider_for, split_spec
+from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.plumbing.event_loop import in_thread, is_on_the_loop
-from reflexion_gym.registry.loading import load_attribute
 from reflexion_gym.replies.thinking import strip_thinking
 
-_PROVIDERS = {
-    "openai": "reflexion_gym.models.openai:OpenAIProvider",
-    "ollama": "reflexion_gym.models.ollama:OllamaProvider",
-    "hf": "reflexion_gym.models.huggingface:HuggingFaceProvider",
-    "litellm": "reflexion_gym.models.litellm:LiteLLMProvider",
-}
-# Short forms of litellm:PROVIDER/NAME.
-_THROUGH_LITELLM = {name: name for name in ("anthropic", "azure", "bedrock", "gemini")} | {"vertex": "vertex_ai"}
 _BLOCKING_CALL = (
     "An async role called a Model in the blocking way, which holds up every other async role. "
     "Write `await model.acall(messages)`."
@@ -70,7 +61,7 @@ class Model:
             timeout=timeout,
             max_retries=max_retries,
         )
-        self._provider = _provider_for(spec, self._settings)
+        self._provider = provider_for(spec, self._settings)
         self.identity = _identity(spec, self._settings)  # public, so that fingerprints see it
 
     @property
@@ -155,54 +146,10 @@ def is_only_a_spec(model: Model) -> bool:
 
 def has_no_price(model: Model) -> bool:
     """Whether calls to a hosted model will come without a cost."""
-    provider, name = _split(model.spec)
+    provider, name = split_spec(model.spec)
     seller, _, name = name.partition("/") if provider == "litellm" else (provider, "", name)
     return provider in ("openai", "litellm") and model._settings.price is None and not has_list_price(seller, name)
 
 
-def _split(spec: object) -> tuple[str, str]:
-    provider, _, name = str(spec).partition(":")
-    is_short = name and provider in _THROUGH_LITELLM
-    return ("litellm", f"{_THROUGH_LITELLM[provider]}/{name}") if is_short else (provider, name)
-
-
 def _rebuild(spec: str | ChatModel, settings: ModelSettings) -> Model:
     return Model(spec, **{field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)})
-
-
-def _provider_for(spec: object, settings: ModelSettings) -> Provider:
-    if callable(spec):
-        return _OwnModel(spec, settings)
-    provider, name = _split(spec)
-    if provider not in _PROVIDERS or not name:
-        raise ConfigError(
-            f"{spec!r} is not a model. Write openai:NAME (for any compatible server), ollama:NAME, hf:NAME, "
-            f"{':NAME, '.join(_THROUGH_LITELLM)}:NAME or litellm:PROVIDER/NAME."
-        )
-    built: Provider = load_attribute(_PROVIDERS[provider])(name, settings)
-    return built
-
-
-class _OwnModel:
-    def __init__(self, function: ChatModel, settings: ModelSettings) -> None:
-        self._function, self._settings = function, settings
-        parameters = inspect.signature(function).parameters
-        open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        self._accepted = None if open_ended else set(parameters)
-
-    def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
-        accepted = {name: value for name, value in sampling.items() if self._accepted is None or name in self._accepted}
-        outer = current_context()
-        inner = UsageCollector(outer.meter)  # If it calls a Model in turn, that call counts, and counts once.
-        try:
-            with in_context(CallContext(inner, outer.pacer)):
-                answer = self._function(messages, **accepted)
-            if not isinstance(answer, Completion | str):
-                raise ConfigError(f"A model must return a Completion or a str, not {type(answer).__name__}.")
-        except BaseException:
-            for usage in inner.spent:
-                outer.meter.charge(usage)
-            raise
-        if isinstance(answer, str):
-            answer = Completion(str(answer), getattr(answer, "usage", None), cut_off=getattr(answer, "cut_off", False))
-        return dataclasses.replace(answer, usage=self._settings.priced(whole_usage(answer.usage, inner.spent)))

@@ -1,14 +1,13 @@
-"""A model's settings, and what every provider offers."""
+"""A model's settings, checked once and shared by all providers."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, require_count
-from reflexion_gym.core.roles import Message
-from reflexion_gym.core.usage import Completion, Usage
+from reflexion_gym.core.usage import Usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,10 +47,6 @@ class ModelSettings:
         if usage is None or self.price is None:
             return usage
         return replace(usage, cost=(usage.input_tokens * self.price[0] + usage.output_tokens * self.price[1]) / 1e6)
-
-
-class Provider(Protocol):
-    def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion: ...
 
 
 def _is_amount(value: object) -> bool:

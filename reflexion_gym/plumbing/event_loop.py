@@ -1,4 +1,4 @@
-"""Waiting for async roles from plain code. They all run on one event loop, as an async client belongs to its first."""
+"""Calling async roles from blocking code. All share one event loop, since an async client works on only one."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from reflexion_gym.core.errors import ConfigError
 T = TypeVar("T")
 
 _THREAD_NAME = "reflexion_gym event loop"
-_MOST_THREADS = 1024  # The usual few would hold up many workers.
+_MOST_THREADS = 1024  # The default pool is too small for many workers.
 _loop_is_held = contextvars.ContextVar("loop is held", default=False)
 _starting = threading.Lock()
 _awaited: dict[threading.Thread, Future[Any]] = {}

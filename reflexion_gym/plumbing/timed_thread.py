@@ -1,4 +1,4 @@
-"""A thread that is given up when its work takes too long, since Python cannot stop one."""
+"""Running work with a time limit. Python cannot stop a thread, so one that takes too long is left behind."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Reading commands and answers out of replies, and writing prompts and transcripts."""
+"""Reading what a model wrote: its thinking, commands, tool calls and answers."""

@@ -1,4 +1,4 @@
-"""Commands of the form `verb[argument]`, as a reader would pick them out of a reply."""
+"""Finding a command of the form `verb[argument]` in a reply."""
 
 from __future__ import annotations
 

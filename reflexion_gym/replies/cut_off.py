@@ -1,4 +1,4 @@
-"""What may be read of a reply that hit the token limit."""
+"""Deciding whether a reply that hit the token limit is an answer or unfinished thinking."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _LIKE_AN_ANSWER = re.compile(
     r"|(?-i:\s*(?:def|import|from|fn|use|class) \w)|(?:.{0,200}\n\s*)?```",
     re.IGNORECASE,
 )
-_MUSING = re.compile(r"\b(?:okay|alright|hmm+|wait|maybe|perhaps|the user)\b", re.IGNORECASE)
+_WORDS_OF_DOUBT = re.compile(r"\b(?:okay|alright|hmm+|wait|maybe|perhaps|the user)\b", re.IGNORECASE)
 _LONGEST_BARE_ANSWER = 200
 
 
@@ -28,5 +28,5 @@ def said_by(completion: Completion) -> str:
     if not completion.cut_off or completion.thought or _LIKE_AN_ANSWER.match(text):
         return completion.text
     is_short = len(text) <= _LONGEST_BARE_ANSWER and "\n" not in text
-    plays_on = action_label(text) and own_turn(text) != text and not _MUSING.search(text)
+    plays_on = action_label(text) and own_turn(text) != text and not _WORDS_OF_DOUBT.search(text)
     return completion.text if is_short or plays_on else ""

@@ -1,4 +1,4 @@
-"""What to tell a user whose agent's replies did not come through."""
+"""Warnings for a user whose agent's replies were not understood, or were cut off."""
 
 from __future__ import annotations
 

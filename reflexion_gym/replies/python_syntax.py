@@ -1,4 +1,4 @@
-"""Parsing Python that may be anything, without running it."""
+"""Parsing Python that a model wrote, which may be invalid, without running it."""
 
 from __future__ import annotations
 

@@ -34,17 +34,17 @@ _ANNOUNCEMENT = re.compile(r"[ \t]*(?:(?:I|We|Let)(?:'\w+)? |[A-Z]\w*[ \t]*\n)")
 _MOST_RECAPS = 20
 
 
-class _Spoken(str):
+class _Cleaned(str):
     """A reply that is clean already. Readers hand it on, so that none cleans it again by other rules."""
 
 
 def spoken(reply: str, asked: str = "") -> str:
     """Returns the reply without its thinking, up to its end token."""
-    if isinstance(reply, _Spoken):
+    if isinstance(reply, _Cleaned):
         return reply
     if is_whole_json(reply):  # Any mark in it is part of a string.
-        return _Spoken(reply.strip())
-    return _Spoken(without_box_tokens(before_end_token(strip_thinking(reply, asked))).strip())
+        return _Cleaned(reply.strip())
+    return _Cleaned(without_box_tokens(before_end_token(strip_thinking(reply, asked))).strip())
 
 
 def own_turn(reply: str, asked: str = "") -> str:
@@ -53,7 +53,7 @@ def own_turn(reply: str, asked: str = "") -> str:
     label = action_label(reply)
     marks = itertools.islice(_INVENTED_OBSERVATION.finditer(reply, label.end() if label else 1), _MOST_RECAPS)
     invented = next((mark for mark in marks if mark[0].endswith(">") or outside_tags(mark)), None)
-    return _Spoken(reply[: invented.start()].strip()) if invented else reply
+    return _Cleaned(reply[: invented.start()].strip()) if invented else reply
 
 
 def own_reasoning(reply: str, asked: str = "") -> str:
@@ -78,7 +78,7 @@ def announces_only(value: str) -> bool:
     return _ANNOUNCEMENT.match(value) is not None
 
 
-def last_word(thinking: str) -> str:
+def from_last_action(thinking: str) -> str:
     """Of a text that weighs several actions, the part from the last one on."""
     labels = [*_ACTION_OPENS_LINE.finditer(own_turn(thinking))]
     return labels[-1].string[labels[-1].start() :] if len(labels) > 1 else thinking

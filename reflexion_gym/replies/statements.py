@@ -70,7 +70,7 @@ class Dialect(NamedTuple):
     reads_answer_label: bool = False
 
 
-class _Stated(NamedTuple):
+class _Statement(NamedTuple):
     text: str
     is_answer: bool = False
 
@@ -98,7 +98,7 @@ def restated_command(action: str, dialect: Dialect) -> str | None:
     for _ in range(_DEEPEST):
         if (inner := _inner(stated.text, dialect)) is None:
             break
-        stated = _Stated(inner.text, stated.is_answer or inner.is_answer)
+        stated = _Statement(inner.text, stated.is_answer or inner.is_answer)
     return dialect.as_answer(stated.text) if stated.is_answer else stated.text
 
 
@@ -108,7 +108,7 @@ def unwrapped(answer: str, dialect: Dialect) -> str:
     return answer if inner is None else inner.text
 
 
-def _statement(reply: str, dialect: Dialect) -> _Stated | None:
+def _statement(reply: str, dialect: Dialect) -> _Statement | None:
     if opens_with_json(reply) and (stated := _in_json(reply, dialect)):
         return stated
     first = action_label(reply)
@@ -118,7 +118,7 @@ def _statement(reply: str, dialect: Dialect) -> _Stated | None:
         may_go_on = is_mid_sentence or (announces_only(value) and not dialect.is_command(value.partition("\n")[0]))
         return (_tagged(reply, dialect) if may_go_on else None) or _wrapped(value, dialect)
     if first and (later := labelled_action(reply[first.end() :].rpartition("</")[2].partition(">")[2])):
-        return _Stated(later)
+        return _Statement(later)
     stated = _tagged(reply, dialect) or _after_other_label(reply, dialect)
     # An answer beside `Search[...]` rests on a page that the model has not seen.
     if stated and not (stated.is_answer and dialect.verbs and not dialect.one_step):
@@ -128,14 +128,14 @@ def _statement(reply: str, dialect: Dialect) -> _Stated | None:
     return stated or _in_json(reply, dialect) or _in_box(reply, dialect) or _after_answer_label(reply, dialect)
 
 
-def _inner(text: str, dialect: Dialect) -> _Stated | None:
+def _inner(text: str, dialect: Dialect) -> _Statement | None:
     for label, is_answer in ((action_label(text), False), (answer_label(text), True)):
         if label and label.start() == 0 and (value := text[label.end() :].strip()):
-            return _Stated(value, is_answer)
+            return _Statement(value, is_answer)
     return _wrapped(text, dialect)
 
 
-def _wrapped(value: str, dialect: Dialect) -> _Stated | None:
+def _wrapped(value: str, dialect: Dialect) -> _Statement | None:
     """What a value holds if it is itself JSON, a tag or a box."""
     if opens_with_json(value):
         return _in_json(value.lstrip(), dialect)
@@ -147,7 +147,7 @@ def _wrapped(value: str, dialect: Dialect) -> _Stated | None:
     return _in_box(paragraph, dialect) if leads_to_a_box else None
 
 
-def _in_json(reply: str, dialect: Dialect) -> _Stated | None:
+def _in_json(reply: str, dialect: Dialect) -> _Statement | None:
     if asks_for(dialect, "json", '{"'):
         return None
     for given in json_objects(reply)[:1]:
@@ -157,17 +157,17 @@ def _in_json(reply: str, dialect: Dialect) -> _Stated | None:
             return None  # The env may take JSON as its commands.
         answer = _scalar(fields.get("action_input", fields.get("answer")))
         if answer and _scalar(fields.get("action")).lower() in ("final answer", "answer", "finish"):
-            return _Stated(answer, True)
+            return _Statement(answer, True)
         for name in (*_ACTION_NAMES, *_ANSWER_NAMES, *(("label", "verdict") if dialect.asked is None else ())):
             if text := _scalar(fields.get(name)):
-                return _Stated(text, name not in _ACTION_NAMES)
+                return _Statement(text, name not in _ACTION_NAMES)
         for verb in dialect.verbs:
             if text := _scalar(fields.get(verb.lower())):
-                return _Stated(f"{verb}[{text}]")
+                return _Statement(f"{verb}[{text}]")
     return None
 
 
-def _tagged(reply: str, dialect: Dialect) -> _Stated | None:
+def _tagged(reply: str, dialect: Dialect) -> _Statement | None:
     known = (*_ACTION_NAMES, *_ANSWER_NAMES, *dialect.verbs)
     names = "|".join(name for name in known if not asks_for(dialect, f"<{name}>")) or "(?!)"
     found = []
@@ -179,39 +179,39 @@ def _tagged(reply: str, dialect: Dialect) -> _Stated | None:
         is_whole = tag[3] or (tag.end() == len(reply) and "\n" not in text and line.strip()[-1:] in ("", ">"))
         if is_whole and text not in ("", "and", "...") and (ends_line or not _REASONING_LINE.match(line)):
             is_verb = name not in (*_ACTION_NAMES, *_ANSWER_NAMES)
-            found.append(_Stated(f"{name}[{' '.join(text.split())}]" if is_verb else text, name in _ANSWER_NAMES))
+            found.append(_Statement(f"{name}[{' '.join(text.split())}]" if is_verb else text, name in _ANSWER_NAMES))
     answers = [each for each in found if each.is_answer]
     return answers[-1] if answers and (dialect.one_step or found[0].is_answer) else next(iter(found), None)
 
 
-def _after_other_label(reply: str, dialect: Dialect) -> _Stated | None:
+def _after_other_label(reply: str, dialect: Dialect) -> _Statement | None:
     if any(map(dialect.is_command, plain_lines(reply[:_LONGEST_LINE])[:1])):
         return None
     for label in itertools.islice(_OTHER_LABEL.finditer(reply), _MOST_CANDIDATES):
         value, *more = plain_lines(reply[label.end() : label.end() + _LONGEST_LINE]) or [""]
         is_firm = label["name"] in ("Act", "Command")
         if dialect.is_command(value) and (is_firm or not label["inline"]):
-            return _Stated(value)
+            return _Statement(value)
         is_last = value and not more and not label["inline"] and label["name"].lower() != "next step"
         # In an env that we do not know, a line such as `move: e2e4` may be the command, or part of a longer one.
         is_ours = is_firm and (label.start() == 0 or _REASONING_LINE.match(reply))
         may_read = dialect.asked is None or (is_ours and not asks_for(dialect, f"{label['name']}:"))
         if is_last and may_read and not _has_bare_command(reply, dialect):
-            return _Stated(value)
+            return _Statement(value)
     return None
 
 
-def _after_answer_label(reply: str, dialect: Dialect) -> _Stated | None:
+def _after_answer_label(reply: str, dialect: Dialect) -> _Statement | None:
     label = answer_label(reply)
     if label is None or dialect.asked is not None:
         return None
     text = stated_answer(value_after(label))
     if dialect.reads_answer_label:
         return _wrapped(text, dialect)
-    return _Stated(text, True) if text else None
+    return _Statement(text, True) if text else None
 
 
-def _in_box(reply: str, dialect: Dialect) -> _Stated | None:
+def _in_box(reply: str, dialect: Dialect) -> _Statement | None:
     if "\\boxed" not in reply or asks_for(dialect, "boxed", "latex") or "```" in reply:
         return None
     if not dialect.one_step:  # Where more steps may follow, a box in a thought is only an idea.
@@ -220,7 +220,7 @@ def _in_box(reply: str, dialect: Dialect) -> _Stated | None:
         reply = _NEXT_PARAGRAPH.split(reply[label.end() :].strip(), maxsplit=1)[0]
     is_a_command = dialect.asked is not None and re.match(r"[a-z]+ [^\n]*\Z", reply)
     text = None if is_a_command else boxed(reply)
-    return None if text is None else _Stated(text, True)
+    return None if text is None else _Statement(text, True)
 
 
 def _has_bare_command(reply: str, dialect: Dialect) -> bool:

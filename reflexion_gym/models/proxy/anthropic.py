@@ -28,7 +28,7 @@ class Anthropic(Protocol):
     path = "messages"
     chat_fields = ("system", "messages", "tools")
     limit_fields = ("max_tokens",)
-    hottest = 1.0
+    max_temperature = 1.0
 
     def messages(self, request: Body) -> list[Message]:
         system = [{"role": "system", "content": plain_content(request["system"])}] if request.get("system") else []

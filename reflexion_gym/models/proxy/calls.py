@@ -1,9 +1,10 @@
-"""`ProgramCalls`: the model calls of one program in one trial, each cached, counted and recorded."""
+"""`ProgramCalls`: the model calls of one program in one trial, each cached, counted and recorded, and their trace."""
 
 from __future__ import annotations
 
+import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -11,21 +12,24 @@ from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ContextOverflowError, ModelError
 from reflexion_gym.core.metering import Request
 from reflexion_gym.core.roles import Message
+from reflexion_gym.core.transcript import shortened
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.models.model import Model, parts_of
+from reflexion_gym.models.providers.remote import RemoteProvider
 from reflexion_gym.models.proxy.anthropic import Anthropic
 from reflexion_gym.models.proxy.chat_completions import Chat, is_only_usage
-from reflexion_gym.models.proxy.events import DONE, written
-from reflexion_gym.models.proxy.exchange import Asked, Exchange
+from reflexion_gym.models.proxy.events import DONE, encode_event
+from reflexion_gym.models.proxy.exchange import Exchange, ProgramRequest
 from reflexion_gym.models.proxy.protocol import Body, Protocol
-from reflexion_gym.models.proxy.relay import NotSpoken, Relay, TurnedDown, wants_usage
+from reflexion_gym.models.proxy.relay import Relay, RequestRejected, UnsupportedProtocol, wants_usage
 from reflexion_gym.models.proxy.responses import Responses
 from reflexion_gym.models.proxy.upstream import Upstream, parsed
-from reflexion_gym.models.remote import RemoteProvider
 
+_LONGEST_PIECE = 1500
+_LONGEST_TRACE = 16_000
 _PROTOCOLS = {protocol.path: protocol for protocol in (Chat(), Responses(), Anthropic())}
 # These say who asks, or how the answer travels. They would keep a resumed call from being found in the cache.
-_NO_PART_OF_THE_QUESTION = frozenset(
+_NOT_IN_THE_CACHE_KEY = frozenset(
     [
         "model",
         "stream",
@@ -37,8 +41,8 @@ _NO_PART_OF_THE_QUESTION = frozenset(
         "prompt_cache_key",
     ]
 )
-# Behind these lie the user's own data, and work that no answer gives a count for.
-_THE_USERS_ACCOUNT = frozenset(
+# These paths are refused. They lead to the user's stored data, or to work whose usage no answer reports.
+_ACCOUNT_PATHS = frozenset(
     [
         "files",
         "uploads",
@@ -82,9 +86,9 @@ class ProgramCalls:
         self._calls_left = float("inf") if most_calls is None else most_calls
         self._lock = threading.Lock()
         self._relay = _relay_for(model, temperature)
-        self._not_spoken: set[str] = set()
+        self._unsupported: set[str] = set()
 
-    def answer(self, asked: Asked, exchange: Exchange) -> None:
+    def answer(self, asked: ProgramRequest, exchange: Exchange) -> None:
         protocol = _PROTOCOLS.get(asked.path) if asked.method == "POST" else None
         if protocol is None:
             self._answer_another_kind(asked, exchange)
@@ -101,7 +105,7 @@ class ProgramCalls:
             try:
                 self.turns.append(Turn(messages, self._call(protocol, asked, request, messages, exchange)))
                 self.last_refusal = None
-            except TurnedDown as refusal:
+            except RequestRejected as refusal:
                 self.last_refusal = refusal.error
         else:
             exchange.refuse(HTTPStatus.FORBIDDEN, "This trial has made all the calls that it may.")
@@ -113,20 +117,26 @@ class ProgramCalls:
             return not self.is_at_its_limit
 
     def _call(
-        self, protocol: Protocol, asked: Asked, request: Body, messages: list[Message], exchange: Exchange
+        self, protocol: Protocol, asked: ProgramRequest, request: Body, messages: list[Message], exchange: Exchange
     ) -> Completion:
-        if self._relay is not None and protocol.path not in self._not_spoken:
+        if self._relay is not None and protocol.path not in self._unsupported:
             try:
                 return self._relayed(self._relay, protocol, asked, request, messages, exchange)
-            except NotSpoken:
-                self._not_spoken.add(protocol.path)
+            except UnsupportedProtocol:
+                self._unsupported.add(protocol.path)
         return self._translated(protocol, request, messages, exchange)
 
     def _relayed(
-        self, relay: Relay, protocol: Protocol, asked: Asked, request: Body, messages: list[Message], exchange: Exchange
+        self,
+        relay: Relay,
+        protocol: Protocol,
+        asked: ProgramRequest,
+        request: Body,
+        messages: list[Message],
+        exchange: Exchange,
     ) -> Completion:
         sent = relay.with_our_settings(protocol, request)
-        left_out = _NO_PART_OF_THE_QUESTION.union(protocol.chat_fields)
+        left_out = _NOT_IN_THE_CACHE_KEY.union(protocol.chat_fields)
         sampling = {name: value for name, value in sent.items() if name not in left_out}
         sampling |= {"api": protocol.name, "tools": protocol.tools(request)}
         with current_context().meter.open_call(Request(self._model.identity, messages, sampling)) as call:
@@ -140,7 +150,7 @@ class ProgramCalls:
         """Asks the `Model` itself, which has no server for this protocol. Only text and functions carry over."""
         if request.get("previous_response_id"):
             exchange.refuse(HTTPStatus.BAD_REQUEST, "This model keeps no responses. Send the whole input each time.")
-            raise TurnedDown(ModelError(f"{self.model_name} cannot take the program's previous_response_id."))
+            raise RequestRejected(ModelError(f"{self.model_name} cannot take the program's previous_response_id."))
         sampling = {
             "temperature": request.get("temperature") if self._temperature is None else self._temperature,
             "max_tokens": next(filter(None, map(request.get, protocol.limit_fields)), None),
@@ -151,13 +161,13 @@ class ProgramCalls:
             completion = self._model(messages, **sampling)
         except ContextOverflowError as error:  # The program may know how to shorten its chat.
             exchange.refuse(HTTPStatus.BAD_REQUEST, f"context_length_exceeded: {error}")
-            raise TurnedDown(error) from None
+            raise RequestRejected(error) from None
         _send(protocol, protocol.answer_of(completion, self.model_name), request, exchange)
         return completion
 
-    def _answer_another_kind(self, asked: Asked, exchange: Exchange) -> None:
+    def _answer_another_kind(self, asked: ProgramRequest, exchange: Exchange) -> None:
         parts = asked.path.split("/")
-        if asked.method not in ("GET", "POST") or not _THE_USERS_ACCOUNT.isdisjoint(parts):
+        if asked.method not in ("GET", "POST") or not _ACCOUNT_PATHS.isdisjoint(parts):
             exchange.refuse(HTTPStatus.FORBIDDEN, "The proxy gives a program the model, and not the account.")
         elif self._relay is not None:
             self._relay.pass_on(asked, exchange)
@@ -187,4 +197,31 @@ def _send(protocol: Protocol, body: Mapping[str, Any], request: Body, exchange: 
     events = (event for event in protocol.events_of(body) if wants_usage(request) or not is_only_usage(event))
     exchange.begin()
     exchange.hold_the_rest()
-    exchange.write(b"".join(map(written, events)) + (DONE if isinstance(protocol, Chat) else b""))
+    exchange.write(b"".join(map(encode_event, events)) + (DONE if isinstance(protocol, Chat) else b""))
+
+
+def trace_of(turns: Sequence[Turn]) -> str:
+    """Returns each reply of the model and what came of it. The program's own prompts are left out."""
+    return shortened("\n".join(shortened(piece, _LONGEST_PIECE) for piece in _pieces(turns)), _LONGEST_TRACE)
+
+
+def _pieces(turns: Sequence[Turn]) -> Iterator[str]:
+    heard_before: Sequence[Message] = ()
+    for messages, completion in turns:
+        heard = _since_the_last_reply(messages)
+        if messages != heard_before:  # A program may ask twice.
+            yield from (f"Result: {_text_of(message)}" for message in heard)
+        heard_before = messages
+        if completion.text.strip():
+            yield f"Said: {completion.text.strip()}"
+        yield from (f"Called: {call.name}({call.arguments})" for call in completion.tool_calls)
+
+
+def _since_the_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
+    replies = [position for position, message in enumerate(messages) if message.get("role") == "assistant"]
+    return messages[replies[-1] + 1 :] if replies else ()
+
+
+def _text_of(message: Message) -> str:
+    content = message.get("content")
+    return content.strip() if isinstance(content, str) else json.dumps(content, ensure_ascii=False)

@@ -27,7 +27,7 @@ def events_in(pieces: Iterable[bytes]) -> Iterator[tuple[bytes, Body]]:
         yield waiting, _data_of(waiting)
 
 
-def written(event: Body) -> bytes:
+def encode_event(event: Body) -> bytes:
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n".encode()
 

@@ -1,4 +1,4 @@
-"""`Exchange`: one request of a program, and the way back to it."""
+"""A program's request to the proxy, and the `Exchange` that writes the response."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Headers = Iterable[tuple[str, str]]
 StartResponse = Callable[[str, list[tuple[str, str]]], Callable[[bytes], object]]
 
 
-class Asked(NamedTuple):
+class ProgramRequest(NamedTuple):
     """A request. `path` lies below /v1."""
 
     method: str

@@ -1,4 +1,4 @@
-"""What the proxy must know of a way to ask a model."""
+"""The base class of the APIs that a program may use: Chat Completions, Responses and Anthropic's Messages."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Protocol(ABC):
     path: str  # below /v1
     chat_fields: tuple[str, ...]  # those of a request that `messages` and `tools` stand for
     limit_fields: tuple[str, ...]  # for the most tokens in a reply; the first is the usual one
-    hottest = 2.0
+    max_temperature = 2.0
 
     @abstractmethod
     def messages(self, request: Body) -> list[Message]: ...

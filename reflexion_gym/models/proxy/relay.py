@@ -15,35 +15,35 @@ from reflexion_gym.core.errors import ModelError, ReflexionWarning
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.models.faults import Fault, classify
 from reflexion_gym.models.messages import completion_of
+from reflexion_gym.models.providers.remote import RemoteProvider
 from reflexion_gym.models.proxy.chat_completions import Chat, is_only_usage
 from reflexion_gym.models.proxy.events import events_in
-from reflexion_gym.models.proxy.exchange import Asked, Exchange
+from reflexion_gym.models.proxy.exchange import Exchange, ProgramRequest
 from reflexion_gym.models.proxy.protocol import Body, Protocol
-from reflexion_gym.models.proxy.upstream import Answer, Broken, Upstream, parsed
-from reflexion_gym.models.remote import RemoteProvider
+from reflexion_gym.models.proxy.upstream import NoAnswer, Upstream, UpstreamResponse, parsed
 from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.plumbing.net.backoff import RequestChanged
 
-_THE_PROGRAMS_TO_MEND = ("rejected", "overflow")
-_FREE_ENDINGS = ("count_tokens", "input_tokens")
+_LEFT_TO_THE_PROGRAM = ("rejected", "overflow")
+_FREE_PATHS = ("count_tokens", "input_tokens")
 
 
-class NotSpoken(Exception):
+class UnsupportedProtocol(Exception):
     """The server does not have this protocol, or not this model."""
 
 
-class TurnedDown(Exception):
+class RequestRejected(Exception):
     """The program was sent the server's error, and may try again. If it ends instead, `error` says why."""
 
     def __init__(self, error: ModelError) -> None:
         self.error = error
 
 
-class _Refusal(NamedTuple):
+class _FailedAttempt(NamedTuple):
     """A fault, with the answer that told of it, if one came."""
 
     fault: Fault
-    answer: Answer | None = None
+    answer: UpstreamResponse | None = None
     content: bytes = b""
 
 
@@ -65,7 +65,7 @@ class Relay:
         if settings.temperature is not None:
             sent["temperature"] = settings.temperature
         elif self._temperature is not None:
-            sent["temperature"] = min(self._temperature, protocol.hottest)
+            sent["temperature"] = min(self._temperature, protocol.max_temperature)
         if settings.max_tokens is not None:
             used = [name for name in protocol.limit_fields if name in request] or protocol.limit_fields[:1]
             sent |= dict.fromkeys(used, settings.max_tokens)
@@ -75,44 +75,46 @@ class Relay:
                 sent["stream_options"] = {**(sent.get("stream_options") or {}), "include_usage": True}
         return sent
 
-    def ask(self, protocol: Protocol, asked: Asked, request: Body, exchange: Exchange) -> tuple[Completion, Body]:
+    def ask(
+        self, protocol: Protocol, asked: ProgramRequest, request: Body, exchange: Exchange
+    ) -> tuple[Completion, Body]:
         """Passes the model's answer on to the program, and returns it. A passing fault is retried as for any call."""
 
         def attempt(failures: int) -> tuple[Completion, Body] | Fault:
             sent = self.with_our_settings(protocol, request)
             result = self._try(protocol, asked, sent, request, exchange)
-            if not isinstance(result, _Refusal):
+            if not isinstance(result, _FailedAttempt):
                 return result
             fault = result.fault
             if fault.may_be_billed:
                 current_context().meter.charge_unanswered(self._provider.assumed_usage(sent))
-            if exchange.has_begun and fault.kind in ("transient", *_THE_PROGRAMS_TO_MEND):
-                raise TurnedDown(self._provider.error(fault, 1))
+            if exchange.has_begun and fault.kind in ("transient", *_LEFT_TO_THE_PROGRAM):
+                raise RequestRejected(self._provider.error(fault, 1))
             if fault.kind == "model" and not exchange.has_begun:
-                raise NotSpoken
+                raise UnsupportedProtocol
             if fault.kind == "rejected" and "temperature" in fault.detail and self._temperature is not None:
                 self._give_up_the_temperature()
                 raise RequestChanged
-            if fault.kind in _THE_PROGRAMS_TO_MEND and result.answer:
+            if fault.kind in _LEFT_TO_THE_PROGRAM and result.answer:
                 exchange.send(result.answer.status, result.content, result.answer.headers)
-                raise TurnedDown(self._provider.error(fault, 1))
+                raise RequestRejected(self._provider.error(fault, 1))
             return fault
 
         return self._provider.with_retries(attempt)
 
-    def pass_on(self, asked: Asked, exchange: Exchange) -> None:
+    def pass_on(self, asked: ProgramRequest, exchange: Exchange) -> None:
         """Passes on a request that is none of the three kinds, and counts the usage that its answer reports."""
         meter = current_context().meter
         meter.may_spend()
         try:
             answer = self._upstream.send(asked, asked.content)
             content = self._upstream.without_key(b"".join(answer.pieces))
-        except Broken as broken:
-            if broken.fault.may_be_billed and asked.method == "POST":
+        except NoAnswer as failure:
+            if failure.fault.may_be_billed and asked.method == "POST":
                 meter.charge_unanswered(None)
-            exchange.refuse(HTTPStatus.BAD_GATEWAY, str(self._provider.error(broken.fault, 1)))
+            exchange.refuse(HTTPStatus.BAD_GATEWAY, str(self._provider.error(failure.fault, 1)))
             return
-        if asked.method == "POST" and answer.status < 300 and not asked.path.endswith(_FREE_ENDINGS):
+        if asked.method == "POST" and answer.status < 300 and not asked.path.endswith(_FREE_PATHS):
             bodies = [data for _, data in events_in([content])] if answer.is_stream else [parsed(content)]
             reported = [body["usage"] for body in bodies if isinstance(body, dict) and body.get("usage")]
             counts: Body = reported[-1] if reported else {}
@@ -121,8 +123,8 @@ class Relay:
         exchange.send(answer.status, content, answer.headers)
 
     def _try(
-        self, protocol: Protocol, asked: Asked, sent: Body, request: Body, exchange: Exchange
-    ) -> tuple[Completion, Body] | _Refusal:
+        self, protocol: Protocol, asked: ProgramRequest, sent: Body, request: Body, exchange: Exchange
+    ) -> tuple[Completion, Body] | _FailedAttempt:
         content = b""
         try:
             answer = self._upstream.send(asked, json.dumps(sent).encode())
@@ -132,10 +134,10 @@ class Relay:
             else:
                 content = self._upstream.without_key(b"".join(answer.pieces))
                 body = parsed(content)
-        except Broken as broken:
-            return _Refusal(broken.fault)
+        except NoAnswer as failure:
+            return _FailedAttempt(failure.fault)
         if body is None:
-            return _Refusal(Fault("transient", "the stream ended before the answer did", may_be_billed=True))
+            return _FailedAttempt(Fault("transient", "the stream ended before the answer did", may_be_billed=True))
         chat = protocol.as_chat_answer(body) if answer.status < 300 else {}
         match chat:
             case {"choices": [{"message": dict()} as choice, *_]} if choice.get("finish_reason") != "error":
@@ -144,9 +146,11 @@ class Relay:
                 usage = self._provider.usage(chat.get("usage"))
                 return completion_of(choice, usage) or Completion("", usage), body
         fault = classify(answer.status, body, CaseInsensitiveDict(answer.headers))
-        return _Refusal(fault._replace(may_be_billed=answer.is_stream), answer, content)
+        return _FailedAttempt(fault._replace(may_be_billed=answer.is_stream), answer, content)
 
-    def _streamed(self, protocol: Protocol, answer: Answer, request: Body, exchange: Exchange) -> Iterator[Body]:
+    def _streamed(
+        self, protocol: Protocol, answer: UpstreamResponse, request: Body, exchange: Exchange
+    ) -> Iterator[Body]:
         """Passes each event on to the program, and yields its data."""
         exchange.begin(answer.status, answer.headers)
         for sent, data in events_in(answer.pieces):

@@ -9,6 +9,7 @@ from typing import Any
 
 from reflexion_gym.core.roles import Message, ToolSchema
 from reflexion_gym.core.usage import Completion
+from reflexion_gym.models.providers.openai_responses import as_chat_answer
 from reflexion_gym.models.proxy.protocol import (
     Body,
     Protocol,
@@ -18,7 +19,6 @@ from reflexion_gym.models.proxy.protocol import (
     plain_content,
     token_counts,
 )
-from reflexion_gym.models.responses import as_chat_answer
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 

@@ -1,4 +1,4 @@
-"""`Proxy`: the port and the token of one trial."""
+"""`Proxy`: the HTTP server that one trial's program calls, with a port and a token of its own."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from werkzeug.serving import BaseWSGIServer, ThreadedWSGIServer, WSGIRequestHand
 from werkzeug.wrappers import Request
 
 from reflexion_gym.models.proxy.calls import ProgramCalls
-from reflexion_gym.models.proxy.exchange import Asked, Exchange, StartResponse
+from reflexion_gym.models.proxy.exchange import Exchange, ProgramRequest, StartResponse
 
-MOST_BYTES = 32 << 20  # in a request, as at Anthropic
+MOST_BYTES = 32 << 20  # the largest request, which is also Anthropic's limit
 _HOST = "127.0.0.1"
 _QUIET_SECONDS = 30  # for a client that neither sends nor reads
-_PATH = re.compile(r"(?:/v1)*/((?:\w[\w.:-]*/)*\w[\w.:-]*)/?", re.ASCII)  # No part leads upwards.
+_PATH = re.compile(r"(?:/v1)*/((?:\w[\w.:-]*/)*\w[\w.:-]*)/?", re.ASCII)  # It cannot hold `..`.
 
 
 class _Handler(WSGIRequestHandler):
@@ -108,7 +108,7 @@ class Proxy:
         elif (path := _PATH.fullmatch(request.path)) is None:
             exchange.refuse(HTTPStatus.NOT_FOUND, "There is no such path.")
         elif self.fault is None:
-            asked = Asked(
+            asked = ProgramRequest(
                 request.method, path[1], request.query_string.decode("latin-1"), dict(request.headers), content
             )
             try:

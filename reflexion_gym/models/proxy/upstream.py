@@ -15,16 +15,16 @@ import urllib3
 
 from reflexion_gym.core.secrets import HIDDEN
 from reflexion_gym.models.faults import Fault
+from reflexion_gym.models.providers.remote import Endpoint
 from reflexion_gym.models.proxy.events import EVENT_STREAM
-from reflexion_gym.models.proxy.exchange import Asked
-from reflexion_gym.models.remote import Endpoint
+from reflexion_gym.models.proxy.exchange import ProgramRequest
 from reflexion_gym.plumbing.files.descriptors import is_out_of_descriptors
 
 _CONNECT_SECONDS = 5
 _MOST_CONNECTIONS = 256
 _PIECE_BYTES = 1 << 16
 _SHORTEST_KEY = 8
-# These describe one connection, or say who is asking.
+# Headers that are not passed on, since they describe one connection or hold credentials.
 _NOT_PASSED_ON = frozenset(
     [
         "host",
@@ -55,14 +55,14 @@ _BEFORE_SENDING = (
 )
 
 
-class Broken(Exception):
+class NoAnswer(Exception):
     """A request got no whole answer."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
 
 
-class Answer(NamedTuple):
+class UpstreamResponse(NamedTuple):
     """A server's answer, whose `pieces` are yet to be read."""
 
     status: int
@@ -82,8 +82,8 @@ class Upstream:
             credentials = ":".join(requests.utils.get_auth_from_url(endpoint.url))
             self._headers["Authorization"] = urllib3.make_headers(basic_auth=credentials)["authorization"]
 
-    def send(self, asked: Asked, content: bytes) -> Answer:
-        """Returns the beginning of the server's answer, or raises `Broken`. A redirect is not followed."""
+    def send(self, asked: ProgramRequest, content: bytes) -> UpstreamResponse:
+        """Returns the beginning of the server's answer, or raises `NoAnswer`. A redirect is not followed."""
         address, query = self._address, "&".join(filter(None, [self._address.query, asked.query]))
         url = address._replace(path=f"{address.path.rstrip('/')}/{asked.path}", query=query).geturl()
         connections = _connections(f"{address.scheme}://{address.netloc}", os.getpid())
@@ -100,9 +100,9 @@ class Upstream:
                 preload_content=False,
             )
         except urllib3.exceptions.HTTPError as error:
-            raise Broken(_fault_of(error)) from None
+            raise NoAnswer(_fault_of(error)) from None
         is_stream = response.status < 300 and response.headers.get("Content-Type", "").startswith(EVENT_STREAM)
-        return Answer(response.status, _passed_on(response.headers), is_stream, _pieces(response, deadline))
+        return UpstreamResponse(response.status, _passed_on(response.headers), is_stream, _pieces(response, deadline))
 
     def without_key(self, content: bytes) -> bytes:
         """Returns what the server sent, less the key, which some repeat in an error."""
@@ -142,9 +142,9 @@ def _pieces(response: urllib3.BaseHTTPResponse, deadline: float) -> Iterator[byt
             while piece := response.read1(_PIECE_BYTES, decode_content=True):
                 yield piece
                 if time.monotonic() > deadline:
-                    raise Broken(Fault("transient", "no whole answer within the timeout", may_be_billed=True))
+                    raise NoAnswer(Fault("transient", "no whole answer within the timeout", may_be_billed=True))
         except urllib3.exceptions.HTTPError as error:
-            raise Broken(Fault("transient", f"the answer broke off ({error})", may_be_billed=True)) from None
+            raise NoAnswer(Fault("transient", f"the answer broke off ({error})", may_be_billed=True)) from None
 
 
 def _fault_of(error: Exception) -> Fault:

@@ -1,4 +1,4 @@
-"""A record of a file, whose columns answer to any spelling of their names."""
+"""`Row`: a record of a file, whose columns are found whatever the case and spacing of their names."""
 
 from __future__ import annotations
 

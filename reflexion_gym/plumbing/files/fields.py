@@ -1,4 +1,4 @@
-"""Fields that other people's files hold under other names, or as text."""
+"""Finding a field whose column has another name, and reading lists that a table holds as text."""
 
 from __future__ import annotations
 

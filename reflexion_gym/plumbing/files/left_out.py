@@ -1,4 +1,4 @@
-"""`LeftOutRows`: the rows of a file that cannot be used, so that one of them does not refuse all the others."""
+"""`LeftOutRows`: collects the unusable rows of a file, so that the other rows can still be used."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Downloads, requests to services, and the one back-off that services and models share."""
+"""Downloads, requests to services, and the retries that they share with models."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from reflexion_gym.core.errors import ConfigError, require_flag
 from reflexion_gym.core.secrets import is_secret_name, redact
-from reflexion_gym.plumbing.processes import doorway
+from reflexion_gym.plumbing.processes import port_handover
 from reflexion_gym.plumbing.processes.visibility import mounts, search_path, toolchain_variables
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -23,7 +23,7 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _PASSED_ON = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "JAVA_HOME", "LD_LIBRARY_PATH", "PYENV_ROOT", "PYENV_VERSION")
 _FOR_THE_NETWORK = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-# Nobody is there to page through output, and a compiled file could outlive a quick edit of its source.
+# No person reads the output, so no pager. Python could also reuse a stale .pyc file after a quick edit.
 _UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "PYTHONDONTWRITEBYTECODE": "1"}
 _BUBBLEWRAP = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _OTHER_WAYS = (
@@ -81,8 +81,8 @@ class Confinement:
         """Raises unless this machine can start commands in this way."""
         if self.launcher and not shutil.which(self.launcher[0]):
             raise ConfigError(f"The launcher {self.launcher[0]!r} was not found. Install it, or give its whole path.")
-        if self.is_by_bubblewrap and (obstacle := _obstacle(shutil.which("bwrap"))):
-            raise ConfigError(f"Programs cannot be confined here, as {obstacle} {_OTHER_WAYS}")
+        if self.is_by_bubblewrap and (cause := _why_bubblewrap_fails(shutil.which("bwrap"))):
+            raise ConfigError(f"Programs cannot be confined here, as {cause} {_OTHER_WAYS}")
 
     def also_reading(self, paths: Sequence[Path]) -> Confinement:
         return replace(self, readable=(*self.readable, *paths))
@@ -92,20 +92,20 @@ class Confinement:
         return _INSIDE if self.is_by_bubblewrap else folders
 
     def launch(
-        self, command: Sequence[str], folders: Folders, variables: Mapping[str, str], door: Sequence[int] = ()
+        self, command: Sequence[str], folders: Folders, variables: Mapping[str, str], handover: Sequence[int] = ()
     ) -> Launch:
-        """Returns how to start the command. `door` holds the first arguments of doorway.py, if that is to be used."""
+        """Returns how to start the command. `handover` holds the first arguments of port_handover.py, if that is to be used."""
         inside = self.inside(folders)
         variables = {**_UNATTENDED, "HOME": str(inside.home), "PWD": str(inside.workspace), **variables}
         if self.launcher:
             return self._through_launcher(command, folders, variables)
-        variables = {"PATH": search_path(), **toolchain_variables(), **self._of_the_user(), **variables}
+        variables = {"PATH": search_path(), **toolchain_variables(), **self._inherited_variables(), **variables}
         if not self.confine:
             return Launch(list(command), variables)
-        before = [sys.executable, "-I", "-S", doorway.__file__, *map(str, door)] if door else []
+        before = [sys.executable, "-I", "-S", port_handover.__file__, *map(str, handover)] if handover else []
         return Launch([*self._bubblewrap(command[0], folders), "--", *before, *command], variables)
 
-    def _of_the_user(self) -> dict[str, str]:
+    def _inherited_variables(self) -> dict[str, str]:
         names = _PASSED_ON if self.has_own_network else (*_PASSED_ON, *_FOR_THE_NETWORK)
         return {name: os.environ[name] for name in names if name in os.environ}
 
@@ -113,7 +113,7 @@ class Confinement:
         options = [str(shutil.which("bwrap")), *_BUBBLEWRAP, *(["--share-net"] if self.network else [])]
         options += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
         read_only = ["/"]
-        for path, is_shown in mounts(program, [*self.readable, Path(doorway.__file__)]):
+        for path, is_shown in mounts(program, [*self.readable, Path(port_handover.__file__)]):
             if is_shown:
                 options += ["--ro-bind", str(path), str(path)]
             elif path.is_dir():
@@ -155,7 +155,7 @@ def words_of(name: str, command: object) -> tuple[str, ...]:
 
 
 @functools.cache
-def _obstacle(bubblewrap: str | None) -> str | None:
+def _why_bubblewrap_fails(bubblewrap: str | None) -> str | None:
     if sys.platform != "linux":
         return "this is not Linux."
     if bubblewrap is None:

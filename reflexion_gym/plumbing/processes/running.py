@@ -17,12 +17,12 @@ from typing import IO, NamedTuple, Protocol
 
 from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ReflexionError
-from reflexion_gym.plumbing.processes import janitor
+from reflexion_gym.plumbing.processes import cleanup
 from reflexion_gym.plumbing.processes.confinement import Confinement, Folders, Launch
 from reflexion_gym.plumbing.processes.scratch import ended_with_us, scratch_root
 
 _KEPT_BYTES = 1 << 20  # of the start of each output, and of its end
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Service(Protocol):
@@ -62,23 +62,28 @@ def run(
     mark = f"{scratch_root()}/{secrets.token_hex(8)}"
     with contextlib.ExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair())
-        door = (theirs.fileno(), service.port) if service and confinement.has_own_network else ()
+        handover = (theirs.fileno(), service.port) if service and confinement.has_own_network else ()
         process = _start(
-            confinement.launch(command, folders, variables, door), mark, folders, text_in, errors_apart, door[:1]
+            confinement.launch(command, folders, variables, handover),
+            mark,
+            folders,
+            text_in,
+            errors_apart,
+            handover[:1],
         )
         stack.enter_context(ended_with_us(process.pid))
         outputs = stack.enter_context(contextlib.closing(_Outputs(process)))
-        if service and door:
+        if service and handover:
             outputs.also_watch(ours, lambda: _hand_over(ours, service))
         try:
-            next_look = time.monotonic() + _LOOK_SECONDS
+            next_poll = time.monotonic() + _POLL_SECONDS
             while process.poll() is None and time.monotonic() < deadline and not must_stop():
-                if not outputs.read(_LOOK_SECONDS):
+                if not outputs.read(_POLL_SECONDS):
                     with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(_LOOK_SECONDS)
-                if time.monotonic() >= next_look:
+                        process.wait(_POLL_SECONDS)
+                if time.monotonic() >= next_poll:
                     meter.may_go_on()
-                    next_look = time.monotonic() + _LOOK_SECONDS
+                    next_poll = time.monotonic() + _POLL_SECONDS
             status = process.poll()
         finally:
             _end(process, None if confinement.is_by_bubblewrap else mark)
@@ -99,7 +104,7 @@ def _start(
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE if errors_apart else subprocess.STDOUT,
                 cwd=folders.workspace,
-                env={**launch.variables, janitor.MARK: mark},
+                env={**launch.variables, cleanup.MARK: mark},
                 pass_fds=descriptors,
                 start_new_session=True,
             )
@@ -108,24 +113,24 @@ def _start(
             raise ReflexionError(f"{launch.arguments[0]} could not be started: {error.strerror}.{advice}") from error
 
 
-def _hand_over(door: socket.socket, service: Service) -> None:
-    for descriptor in socket.recv_fds(door, 1, 1)[1]:
+def _hand_over(channel: socket.socket, service: Service) -> None:
+    for descriptor in socket.recv_fds(channel, 1, 1)[1]:
         service.serve(socket.socket(fileno=descriptor))
 
 
 def _end(process: subprocess.Popen[bytes], mark: str | None) -> None:
     """Ends the process and its children. Under bubblewrap the kernel does the latter, so no `mark` is needed."""
     if process.poll() is None:
-        janitor.signal_group(process.pid, signal.SIGTERM)
+        cleanup.signal_group(process.pid, signal.SIGTERM)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(janitor.WINDING_DOWN_SECONDS)
-    janitor.signal_group(process.pid, signal.SIGKILL)
+            process.wait(cleanup.WINDING_DOWN_SECONDS)
+    cleanup.signal_group(process.pid, signal.SIGKILL)
     if mark is not None:
-        janitor.kill_marked(mark)
+        cleanup.kill_marked(mark)
     process.wait()
 
 
-class _Kept:
+class _StartAndEnd:
     """The start and the end of an output of any length."""
 
     def __init__(self) -> None:
@@ -148,12 +153,12 @@ class _Outputs:
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._selector = selectors.DefaultSelector()
-        self._kept = {pipe: _Kept() for pipe in (process.stdout, process.stderr) if pipe}
+        self._kept = {pipe: _StartAndEnd() for pipe in (process.stdout, process.stderr) if pipe}
         for pipe in self._kept:
             self._selector.register(pipe, selectors.EVENT_READ)
 
-    def also_watch(self, door: socket.socket, on_message: Callable[[], None]) -> None:
-        self._selector.register(door, selectors.EVENT_READ, on_message)
+    def also_watch(self, channel: socket.socket, on_message: Callable[[], None]) -> None:
+        self._selector.register(channel, selectors.EVENT_READ, on_message)
 
     def read(self, seconds: float) -> bool:
         """Takes what comes within so many seconds. Returns whether more can come."""
@@ -168,8 +173,8 @@ class _Outputs:
         return True
 
     def read_the_rest(self) -> None:
-        deadline = time.monotonic() + janitor.WINDING_DOWN_SECONDS
-        while time.monotonic() < deadline and self.read(_LOOK_SECONDS):
+        deadline = time.monotonic() + cleanup.WINDING_DOWN_SECONDS
+        while time.monotonic() < deadline and self.read(_POLL_SECONDS):
             pass
 
     def text_of(self, pipe: IO[bytes] | None) -> str:

@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.plumbing.processes import janitor
+from reflexion_gym.plumbing.processes import cleanup
 
-_PATIENCE_SECONDS = 30
+_CLEANUP_SECONDS = 30
 _lock = threading.Lock()
-_janitors: dict[int, _Janitor] = {}  # by process, since a forked child needs its own
+_cleanup_processes: dict[int, _CleanupProcess] = {}  # by process, since a forked child needs its own
 
 
 class ScratchFolder:
@@ -40,27 +40,27 @@ def scratch_folder() -> Iterator[Path]:
 
 def scratch_root() -> Path:
     """Returns the folder that holds all scratch folders of this process."""
-    return _janitor().folder
+    return _cleanup_process().folder
 
 
 @contextlib.contextmanager
 def ended_with_us(group: int) -> Iterator[None]:
     """Has the process group ended if this process dies during the block."""
-    _janitor().tell(f"+{group}")
+    _cleanup_process().tell(f"+{group}")
     try:
         yield
     finally:
-        _janitor().tell(f"-{group}")
+        _cleanup_process().tell(f"-{group}")
 
 
-class _Janitor:
+class _CleanupProcess:
     def __init__(self) -> None:
         if os.name != "posix":
             raise ConfigError("Workspaces and programs as agents need Linux or macOS. On Windows, use WSL.")
         self.folder = Path(tempfile.mkdtemp(prefix="reflexion-gym-work-")).resolve()
         self._owner = os.getpid()
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", janitor.__file__, self.folder],
+            [sys.executable, "-I", "-S", cleanup.__file__, self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -75,34 +75,34 @@ class _Janitor:
         with contextlib.suppress(OSError, ValueError):  # It has begun to clean up.
             self._process.stdin.write(f"{line}\n".encode())
 
-    def let_go(self) -> None:
+    def close_pipe(self) -> None:
         assert self._process.stdin
         self._process.stdin.close()
 
     def _finish(self) -> None:
         if os.getpid() == self._owner:
-            self.let_go()
+            self.close_pipe()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_PATIENCE_SECONDS)
+                self._process.wait(_CLEANUP_SECONDS)
 
 
-def _janitor() -> _Janitor:
+def _cleanup_process() -> _CleanupProcess:
     with _lock:
-        if os.getpid() not in _janitors:
-            _janitors[os.getpid()] = _Janitor()
-        return _janitors[os.getpid()]
+        if os.getpid() not in _cleanup_processes:
+            _cleanup_processes[os.getpid()] = _CleanupProcess()
+        return _cleanup_processes[os.getpid()]
 
 
 def _remove_in(owner: int, folder: Path) -> None:
     if os.getpid() == owner:
-        janitor.remove_tree(folder)
+        cleanup.remove_tree(folder)
 
 
-def _let_go_of_the_parents() -> None:
-    """Closes a forked child's copy of the pipe, or the parent's janitor would wait for the child too."""
-    for each in _janitors.values():
-        each.let_go()
+def _close_inherited_pipes() -> None:
+    """Closes a forked child's copy of the pipe, or the parent's cleanup process would wait for the child too."""
+    for each in _cleanup_processes.values():
+        each.close_pipe()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go_of_the_parents)
+    os.register_at_fork(after_in_child=_close_inherited_pipes)

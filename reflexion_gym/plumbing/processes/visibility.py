@@ -22,9 +22,9 @@ _SETTINGS = re.compile(
     r"|services|protocols|ca-certificates|crypto-policies|python\d.*|java.*|maven|perl"
 )
 _CERTIFICATES = ("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
-# Beside `bin`. Its parent as a whole may hold keys, as ~/.local and ~/.cargo do.
+# What is shown beside a `bin` folder. Its whole parent is not, since that may hold keys, as ~/.cargo does.
 _INSTALLED = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
-_SAMPLES = Path(str(resources.files("reflexion_gym")), "envs")  # They hold their answers.
+_SAMPLES = Path(str(resources.files("reflexion_gym")), "envs")  # Hidden, since sample tasks hold their answers.
 _LONGEST_FIRST_LINE = 512
 
 _private: set[str] = set()
@@ -59,30 +59,30 @@ def toolchain_variables() -> dict[str, str]:
 def mounts(program: str, readable: Iterable[Path]) -> list[tuple[Path, bool]]:
     """Returns paths, each with whether it is shown or covered. One that lies within another comes after it."""
     personal = {Path.home().resolve(), Path.cwd(), Path(tempfile.gettempdir()).resolve(), Path("/")}
-    wishes = dict.fromkeys(filter(_is_no_part_of_a_task, {*_usual_paths(), *_installation_of(program)}), True)
-    wishes |= dict.fromkeys(personal - {*map(Path, _SYSTEM)}, False)
-    wishes |= dict.fromkeys(readable, True)
-    wishes |= dict.fromkeys(_private_places(wishes), False)
+    is_shown_by_path = dict.fromkeys(filter(_may_be_shown, {*_usual_paths(), *_installation_of(program)}), True)
+    is_shown_by_path |= dict.fromkeys(personal - {*map(Path, _SYSTEM)}, False)
+    is_shown_by_path |= dict.fromkeys(readable, True)
+    is_shown_by_path |= dict.fromkeys(_private_places(is_shown_by_path), False)
     needed: dict[Path, bool] = {}
-    for path in sorted(wishes, key=lambda path: path.parts):
+    for path in sorted(is_shown_by_path, key=lambda path: path.parts):
         is_shown_already = next((needed[parent] for parent in path.parents if parent in needed), False)
-        if wishes[path] != is_shown_already and path.exists():
-            needed[path] = wishes[path]
+        if is_shown_by_path[path] != is_shown_already and path.exists():
+            needed[path] = is_shown_by_path[path]
     return list(needed.items())
 
 
-def _is_no_part_of_a_task(path: Path) -> bool:
+def _may_be_shown(path: Path) -> bool:
     """A repository's own `bin` may be on PATH. Only the packages that were installed into it may be seen."""
     if _private.isdisjoint(map(str, path.parents)) or "node_modules" in path.parts:
         return True
     return any((parent / "pyvenv.cfg").exists() for parent in path.parents)
 
 
-def _private_places(wishes: dict[Path, bool]) -> Iterator[Path]:
+def _private_places(is_shown_by_path: dict[Path, bool]) -> Iterator[Path]:
     """Yields each private path, also as it is called within a shown folder that is a link."""
     private = {*map(Path, _private.copy()), *(path.resolve() for path in (*data_folders(""), _SAMPLES))}
     yield from private
-    for shown in [path for path, is_shown in wishes.items() if is_shown]:
+    for shown in [path for path, is_shown in is_shown_by_path.items() if is_shown]:
         if (real := shown.resolve()) != shown:
             yield from (shown / path.relative_to(real) for path in private if path.is_relative_to(real))
 
@@ -91,11 +91,11 @@ def _usual_paths() -> Iterator[Path]:
     yield from map(Path, (*_SYSTEM, *_CERTIFICATES, *toolchain_variables().values()))
     yield from (path for path in Path("/etc").iterdir() if _SETTINGS.fullmatch(path.name))
     for folder in map(Path, search_path().split(os.pathsep)):
-        yield from _beside(folder)
+        yield from _with_installed_files(folder)
     yield from _installation_of(sys.executable)
 
 
-def _beside(folder: Path) -> Iterator[Path]:
+def _with_installed_files(folder: Path) -> Iterator[Path]:
     """Yields a folder of programs, and what was installed with them."""
     yield folder
     if folder.name == "shims" or folder.parent.name == "node_modules":  # as of pyenv, and of npm
@@ -119,7 +119,7 @@ def _installation_of(program: str, beyond: Path | None = None) -> Iterator[Path]
         if packages := [parent for parent in place.parents if parent.name == "node_modules"]:
             yield packages[-1]
         elif place.parent.name == "bin" and place.parent != beyond:
-            yield from _beside(place.parent)
+            yield from _with_installed_files(place.parent)
     if (interpreter := _interpreter_of(places[-1])) not in (None, program):
         yield from _installation_of(str(interpreter))
 

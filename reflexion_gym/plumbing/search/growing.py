@@ -13,7 +13,7 @@ import numpy as np
 from reflexion_gym.plumbing.search.words import search_terms
 
 _K1, _B = 1.2, 0.75
-_FIRST_LOOK = 16
+_SORTED_FIRST = 16
 
 
 class GrowingIndex:
@@ -45,24 +45,24 @@ class GrowingIndex:
         return np.asarray(texts[:found], dtype=np.intp), np.asarray(counts[:found])
 
 
-def ranked(query: str, shelves: Sequence[tuple[GrowingIndex, int]]) -> Iterator[int]:
+def ranked(query: str, indexes: Sequence[tuple[GrowingIndex, int]]) -> Iterator[int]:
     """Every position, the best match first and of equals the latest.
 
     A shelf is an index and how many of its texts count. Later texts have no effect, even on the weight of a word.
     """
-    if not (size := sum(end for _, end in shelves)):
+    if not (size := sum(end for _, end in indexes)):
         return
-    lengths = np.concatenate([index.lengths(end) for index, end in shelves])
+    lengths = np.concatenate([index.lengths(end) for index, end in indexes])
     damping, scores = _K1 * (1 - _B + _B * lengths / (lengths.mean() or 1)), np.zeros(size)
     for term in dict.fromkeys(search_terms(query)):
-        postings = [index.postings(term, end) for index, end in shelves]
+        postings = [index.postings(term, end) for index, end in indexes]
         spread, start = sum(len(texts) for texts, _ in postings), 0
         weight = math.log(1 + (size - spread + 0.5) / (spread + 0.5))
-        for (texts, counts), (_, end) in zip(postings, shelves, strict=True):
+        for (texts, counts), (_, end) in zip(postings, indexes, strict=True):
             scores[start + texts] += weight * counts / (counts + damping[start + texts])
             start += end
-    # Most callers want a few, so the rest is sorted only if they ask on.
-    few = min(_FIRST_LOOK, size)
+    # Most callers want only the first few, so the rest is sorted only when it is asked for.
+    few = min(_SORTED_FIRST, size)
     is_near = scores >= np.partition(scores, -few)[-few]
     for chosen in (is_near, ~is_near):
         positions = np.flatnonzero(chosen)[::-1]

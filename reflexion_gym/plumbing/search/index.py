@@ -40,7 +40,7 @@ class SearchIndex:
 
     def search(self, query: str, count: int, tie_order: np.ndarray | None = None) -> list[int]:
         """The best documents that share a term with the query. Ties go by `tie_order`, else by number."""
-        # Adding up the library's weights here spares every query its import, which would also start JAX.
+        # We add up the stored weights ourselves, since importing bm25s is slow and would also start JAX.
         scores = np.zeros(len(self), dtype=np.float32)
         for number in map(self._terms.get, search_terms(query)):
             if number is not None:

@@ -1,4 +1,4 @@
-"""Likeness by vectors, over texts that arrive one by one."""
+"""Ranking by cosine similarity, over texts that arrive one by one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What all models behind a server share: retries, refused parameters, and errors that name the fix."""
+"""The base class of providers that call a server: retries, refused parameters, and errors that name the fix."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ Answer = dict[str, Any]  # in the form of OpenAI's chat completions
 _RETRIES_BEFORE_FIRST_CONTACT = 2  # A server that never answered is most likely not there.
 _RETRIES_WITHOUT_CONTENT = 3
 _LONGEST_RETRY_AFTER_SECONDS = 900
-_HANGING_UP_SECONDS = 0.3
-# For a request whose reply never came. They err on the high side.
+_DISCONNECT_SECONDS = 0.3
+# These estimate the usage of a request whose reply never came. They err on the high side.
 _ASSUMED_CHARACTERS_PER_TOKEN = 3
 _ASSUMED_OUTPUT_TOKENS = 1000
 _NO_REASONING = {"reasoning_effort": "none"}
@@ -70,7 +70,7 @@ class RemoteProvider(ABC):
         self.name, self._settings = name, settings
         self.has_answered = False
         self._refused: set[tuple[str, str]] = set()  # sampling parameters that this model turned down, with values
-        self._temperatures: set[float] = set()  # those that it took
+        self._temperatures: set[float] = set()  # the temperatures that the model accepted
         self._needed_with_tools: dict[str, Any] = {}
 
     @abstractmethod
@@ -87,7 +87,7 @@ class RemoteProvider(ABC):
         """Returns the server, if a program's own requests can be passed on to it."""
         return None
 
-    def inspect(self, request: dict[str, Any], answer: Answer, usage: Usage | None) -> None:  # noqa: B027
+    def check_answer(self, request: dict[str, Any], answer: Answer, usage: Usage | None) -> None:  # noqa: B027
         """Raises if the answer is not one to this request."""
 
     def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
@@ -164,7 +164,7 @@ class RemoteProvider(ABC):
                 raise RequestChanged
             return answer
         usage = self.usage(answer.get("usage"))
-        self.inspect(request, answer, usage)
+        self.check_answer(request, answer, usage)
         if "temperature" in parameters:
             self._temperatures.add(parameters["temperature"])
         if is_moderated(answer["choices"][0]):
@@ -195,11 +195,11 @@ class RemoteProvider(ABC):
         if "max_tokens" in refused:
             parameters["max_completion_tokens"] = sampling["max_tokens"]
         if "temperature" in refused and (
-            cooler := [each for each in set(self._temperatures) if each < sampling["temperature"]]
+            lower := [each for each in set(self._temperatures) if each < sampling["temperature"]]
         ):
-            parameters["temperature"] = max(cooler)
+            parameters["temperature"] = max(lower)
             warnings.warn(
-                f"{self.name} takes no temperature above {max(cooler)}, so that is used.",
+                f"{self.name} takes no temperature above {max(lower)}, so that is used.",
                 ReflexionWarning,
                 stacklevel=1,
             )
@@ -246,7 +246,7 @@ class RemoteProvider(ABC):
     def _post_in_time(self, request: dict[str, Any]) -> Answer | Fault:
         self.prepare()
         try:
-            answer = within(self._settings.timeout, lambda: self.post(_encodable(request)), _HANGING_UP_SECONDS)
+            answer = within(self._settings.timeout, lambda: self.post(_encodable(request)), _DISCONNECT_SECONDS)
         except Overdue:
             detail = f"no whole answer within the timeout of {self._settings.timeout:g} s"
             return Fault("transient", detail, may_be_billed=True)

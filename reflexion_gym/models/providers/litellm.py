@@ -13,7 +13,7 @@ from reflexion_gym.core.errors import ConfigError, FatalModelError, missing_extr
 from reflexion_gym.core.secrets import remember_secret, remember_url_secrets, server_of
 from reflexion_gym.models.faults import Fault, classify, connection_fault
 from reflexion_gym.models.prices import Tokens, list_price
-from reflexion_gym.models.remote import Answer, Endpoint, RemoteProvider, checked_url
+from reflexion_gym.models.providers.remote import Answer, Endpoint, RemoteProvider, checked_url
 from reflexion_gym.models.settings import ModelSettings
 
 # Otherwise it fetches files from GitHub, and reads any .env file into the environment.

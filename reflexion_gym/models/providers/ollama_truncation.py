@@ -1,4 +1,4 @@
-"""Ollama drops the oldest messages of a prompt that is too long, without an error. The first of them is the task."""
+"""Noticing that Ollama cut a long prompt. It drops the oldest messages without an error, and the task goes first."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ContextOverflowError
 from reflexion_gym.core.usage import Usage
 
-# Tokenizers make hardly fewer tokens of a text than it has such pieces.
+# The number of these pieces in a text is roughly a lower bound for its number of tokens.
 _PIECE = re.compile(r"[\u2e80-\ud7ff]{1,2}|[^\W\d]{1,12}|\d{1,3}|[^\w\s]{1,4}")
 _SHARE_OF_PIECES = 0.75
 _USUAL_CHARACTERS_PER_TOKEN = 4
@@ -47,7 +47,7 @@ class TruncationGuard:
         self._context_length = self._context_length or self._ask_for_context_length()
         likely = max(tokens_read / _NEARLY_FULL, sum(map(len, texts)) / _USUAL_CHARACTERS_PER_TOKEN)
         window = self._context_length
-        # A template may leave out old thinking, so far from a known limit a low count proves nothing.
+        # A template may leave out old thinking, so a low count shows a cut only near the context length.
         if (window and likely > window) or (tokens_read < least and (not window or 2 * least > window)):
             return True
         self._tokens_read[keys[-1]] = tokens_read

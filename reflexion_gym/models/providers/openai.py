@@ -1,6 +1,6 @@
 """`openai:NAME`: any server with OpenAI's chat completions API, through the official SDK.
 
-A model that asks for the Responses API is reached through that from then on.
+If the server says that a model needs the Responses API, we use that API for it from then on.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ from reflexion_gym.core.secrets import redact_log_record, remember_url_secrets, 
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.models.faults import Fault, classify, connection_fault
 from reflexion_gym.models.prices import Tokens, list_price
-from reflexion_gym.models.remote import Answer, Endpoint, RemoteProvider, checked_url
-from reflexion_gym.models.responses import as_chat_answer, as_responses_request
+from reflexion_gym.models.providers.ollama_truncation import TruncationGuard
+from reflexion_gym.models.providers.openai_responses import as_chat_answer, as_responses_request
+from reflexion_gym.models.providers.remote import Answer, Endpoint, RemoteProvider, checked_url
 from reflexion_gym.models.settings import ModelSettings
-from reflexion_gym.models.truncation import TruncationGuard
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _CONNECT_SECONDS = 5
@@ -59,7 +59,7 @@ class OpenAIProvider(RemoteProvider):
         with _client_lock:
             self._client = _client(self._url, self._key, self._settings.timeout, os.getpid())
 
-    def inspect(self, request: dict[str, Any], answer: Answer, usage: Usage | None) -> None:
+    def check_answer(self, request: dict[str, Any], answer: Answer, usage: Usage | None) -> None:
         if usage and (self.is_ollama or answer.get("system_fingerprint") == "fp_ollama"):
             self._guard.require_whole(request, usage)
 
@@ -74,7 +74,7 @@ class OpenAIProvider(RemoteProvider):
         if refusal is None or not (isinstance(other, Fault) and other.kind == "model"):
             self._uses_responses = True
             return other
-        self._lacks_responses = True  # as behind a gateway that passes on only chat completions
+        self._lacks_responses = True  # Some gateways pass on only chat completions.
         return refusal
 
     def _post(self, request: dict[str, Any], *, to_responses: bool) -> Answer | Fault:

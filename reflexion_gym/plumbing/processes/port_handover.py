@@ -1,4 +1,4 @@
-"""Opens the proxy's port in a confined program's own network, hands it to the proxy, and becomes the program.
+"""Opens the proxy's port in a confined program's own network, hands it to the proxy, and starts the program.
 
 It runs as a script in a bare interpreter. Its arguments are the descriptor of a socket, the port, and the command.
 """

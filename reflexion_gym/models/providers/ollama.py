@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from reflexion_gym.models.openai import OpenAIProvider
 from reflexion_gym.models.prices import Tokens
+from reflexion_gym.models.providers.openai import OpenAIProvider
 
 _PORT = 11434
 _SCHEME_PORTS = {"http": 80, "https": 443}

@@ -13,7 +13,7 @@ import signal
 import sys
 import time
 
-MARK = "REFLEXION_GYM_STARTED"  # a variable that a program's children inherit, also if they leave its process group
+MARK = "REFLEXION_GYM_STARTED"  # This variable marks a program's children, even those that leave its group.
 WINDING_DOWN_SECONDS = 2.0
 _MOST_ROUNDS = 50
 _PAUSE_SECONDS = 0.01

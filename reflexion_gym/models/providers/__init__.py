@@ -1,0 +1,1 @@
+"""One file for each provider of models, and what they share. `by_name.py` lists them."""
