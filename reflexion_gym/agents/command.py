@@ -48,18 +48,23 @@ _NO_CALL = (
 class CommandAgent:
     """Starts a program once for each trial, confined and without a shell. docs/programs.md is the guide.
 
-    It plays `Reflexion-Workspace-v0`, where its files are its work, and any env of one step, where its output is the
-    answer. Its model calls go through a proxy to the run's model, so they are counted, cached and recorded.
+    It plays `Reflexion-Workspace-v0`, where the files that it leaves are checked, and any env of one step, where its
+    output is the answer. Its model calls go through a proxy to the run's model, so they are counted, cached and
+    recorded.
 
-    - `command` is a list of words, or text that is split into them. `{task}` stands for the task with the memory in
-      front, and `{task_file}` for a file that holds it. With neither, it comes on standard input. `{model}`,
-      `{base_url}` and `{token}` stand for the model's name, the proxy's address and its key.
-    - `model` is needed only outside a run, or to give the program another model than the run's.
-    - `variables` are added to the program's environment, and may hold the same placeholders.
-    - `timeout` is in seconds, and `max_calls` counts model calls. In a workspace it is by default the env's
-      `max_steps`. At either limit the program is ended, and its files are checked as they are.
-    - `readable` names more paths that it may read, and `network=True` lets it reach more than the proxy.
-    - `launcher` is a command that confines it in our place, and `confine=False` runs it with all your rights.
+    Args:
+        command: A list of words, or text that is split into them. `{task}` stands for the task with the memory in
+            front, and `{task_file}` for a file that holds it. With neither, the task comes on standard input.
+            `{model}`, `{base_url}` and `{token}` stand for the model's name, the proxy's address and its key.
+        model: The program's model. It is needed only outside a run, or to use another model than the run's.
+        variables: Environment variables for the program. They may hold the same placeholders.
+        timeout: After this many seconds the program is ended, and its files are checked as they are.
+        max_calls: The program is also ended when it asks for more model calls than this. In a workspace the default is
+            the env's `max_steps`, and elsewhere there is no limit.
+        readable: More paths that the program may read.
+        network: Whether it may reach the network, and not only the proxy.
+        launcher: A command that confines the program in our place, such as a container command.
+        confine: With `False`, the program runs unconfined, with all your rights.
     """
 
     def __init__(
@@ -91,12 +96,21 @@ class CommandAgent:
         return f"CommandAgent({redact(shlex.join([os.path.basename(self.command[0]), *self.command[1:]]))!r})"
 
     def with_model(self, model: Model | None) -> CommandAgent:
-        """Returns the agent for a run with that model. One of its own comes first."""
+        """Returns a copy of the agent for one run.
+
+        Args:
+            model: The run's model, which is used unless the agent has its own.
+        """
         twin = copy.copy(self)
         twin.model = self.model or model
         return twin
 
     def play(self, attempt: Any) -> None:
+        """Runs the program for one trial, and submits its files or its output.
+
+        Args:
+            attempt: The trial's `Attempt`.
+        """
         is_in_a_workspace = attempt.workspace is not None
         if not is_in_a_workspace and attempt.max_steps != 1:
             raise ConfigError(
@@ -167,6 +181,13 @@ class CommandAgent:
 
 
 def build(model: Model | None, command: Command, **options: Any) -> CommandAgent:
+    """Returns the agent that is named `command`.
+
+    Args:
+        model: The run's model.
+        command: The program and its arguments.
+        **options: The other arguments of `CommandAgent`.
+    """
     return CommandAgent(command, **options).with_model(model)
 
 

@@ -29,12 +29,16 @@ _LONGEST_TEXT = 8000  # characters, which every hosted model takes
 
 
 class Embeddings:
-    """A callable from a list of texts to their vectors, for `Examples(by=)` and `past.similar(by=)`.
+    """Turns texts into vectors, for `Examples(by=)` and `past.similar(by=)`.
 
-    `spec` is `openai:NAME` for any compatible server, `hf:NAME` for a local model (it needs the extra `embeddings`),
-    or a function of your own from a list of texts to one vector each. The other arguments are those of `Model`.
+    A run counts the server's tokens. A named model's vectors are kept in your cache folder, so you pay for each once.
 
-    A run counts the server's tokens. The vectors of a named model are kept in your cache folder, so each is paid once.
+    Args:
+        spec: `openai:NAME` for any compatible server, `hf:NAME` for a local model (with the extra `embeddings`), or a
+            function of your own from a list of texts to one vector each.
+        base_url: The server's address, for `openai:`.
+        api_key_env: The name of the environment variable that holds the key, if it is not `OPENAI_API_KEY`.
+        price: US dollars for a million input tokens and a million output tokens. By default, the list price.
     """
 
     def __init__(
@@ -56,10 +60,15 @@ class Embeddings:
 
     @property
     def has_own_server(self) -> bool:
+        """Whether the user gave a `base_url`."""
         return self._options["base_url"] is not None
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """Returns a row of length 1 for each text."""
+        """Returns an array with one row for each text. Each row is a unit vector.
+
+        Args:
+            texts: The texts. Only the first 8,000 characters of each count.
+        """
         texts = [text[:_LONGEST_TEXT].strip() or "(empty)" for text in texts]
         with self._lock:
             lacking = [text for text in dict.fromkeys(texts) if text not in self._known and not self._load(text)]
@@ -112,6 +121,11 @@ EmbeddingsLike = Embeddings | str | Embed
 
 
 def as_embeddings(by: EmbeddingsLike) -> Embeddings:
+    """Returns an `Embeddings` for whatever the user gave as `by=`.
+
+    Args:
+        by: An `Embeddings`, a model's name or a function.
+    """
     if isinstance(by, Embeddings):
         return by
     return _named(by) if isinstance(by, str) else Embeddings(by)
@@ -147,7 +161,7 @@ def _unit_rows(vectors: Any, count: int) -> np.ndarray:
 
 
 class _EmbeddingServer(OpenAIProvider):
-    """Asks for each message's vector, and answers with their JSON. So it has the retries and errors of a chat."""
+    """Makes a request for vectors look like a chat, so that it gets the same retries and errors."""
 
     def post(self, request: dict[str, Any]) -> Answer | Fault:
         import openai

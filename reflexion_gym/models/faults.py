@@ -45,7 +45,14 @@ _UNKNOWN_MODEL = re.compile(
 
 
 class Fault(NamedTuple):
-    """Why a request failed. `may_be_billed` says that it was sent, and that no answer came."""
+    """Why a request failed.
+
+    Args:
+        kind: What went wrong. Only `transient` and `unreachable` faults are retried.
+        detail: What the server or the client said.
+        retry_after: The seconds to wait before the next request, if they are known.
+        may_be_billed: Whether the request was sent and no answer came, so that the provider may charge for it.
+    """
 
     kind: Kind
     detail: str
@@ -54,7 +61,13 @@ class Fault(NamedTuple):
 
 
 def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
-    """`body` is parsed JSON or text. Gateways also send errors with status 200."""
+    """Returns the fault that a server's error stands for.
+
+    Args:
+        status: The HTTP status. Gateways also send errors with 200.
+        body: The response, as parsed JSON or as text.
+        headers: The response's headers.
+    """
     body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
     error = body.get("error", body) if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {"message": error}
@@ -88,6 +101,11 @@ def classify(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
 
 
 def connection_fault(error: BaseException) -> Fault:
+    """Returns the fault for a request that got no response.
+
+    Args:
+        error: The exception. Those that caused it are looked at too.
+    """
     causes = _causes(error)
     if any(map(is_out_of_descriptors, causes)):
         return Fault("descriptors", str(error))
@@ -99,7 +117,11 @@ def connection_fault(error: BaseException) -> Fault:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Returns whether a service failed, as opposed to the code that raised this or the prompt that it sent."""
+    """Returns whether a service failed, as opposed to the code that raised this or the prompt that it sent.
+
+    Args:
+        error: The exception. Those that caused it are looked at too.
+    """
     for cause in _causes(error):
         if isinstance(cause, ModelError):
             return not isinstance(cause, ContextOverflowError)
@@ -113,7 +135,11 @@ def is_outage(error: BaseException) -> bool:
 
 
 def may_work_later(error: BaseException) -> bool:
-    """Returns whether it is an outage that may pass. A server that turned a prompt down would do so again."""
+    """Returns whether it is an outage that may pass. A server that turned a prompt down would do so again.
+
+    Args:
+        error: The exception. Those that caused it are looked at too.
+    """
     return is_outage(error) and not any(isinstance(cause, RefusedPromptError) for cause in _causes(error))
 
 
@@ -126,12 +152,20 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 
 def would_stop_every_call(error: BaseException) -> bool:
-    """Returns whether the user must act before any call can work, as for a wrong key or a wrong setting."""
+    """Returns whether the user must act before any call can work, as for a wrong key or a wrong setting.
+
+    Args:
+        error: The exception.
+    """
     return isinstance(error, FatalModelError | ConfigError | MissingExtraError) or is_fatal_sdk_error(error)
 
 
 def is_fatal_sdk_error(error: BaseException) -> bool:
-    """For agents that call a provider's SDK themselves. Frameworks may raise a subclass of its errors."""
+    """Returns whether OpenAI's or Anthropic's SDK reports a spent quota, a bad key or an unknown model.
+
+    Args:
+        error: An exception from an agent that calls the SDK itself, or through a framework.
+    """
     packages = {base.__module__.partition(".")[0] for base in type(error).__mro__}
     if packages.isdisjoint({"openai", "anthropic"}) or not isinstance(
         status := getattr(error, "status_code", None), int

@@ -17,9 +17,19 @@ def complete_within_context(
     omit: int = 0,
     **sampling: Any,
 ) -> tuple[Completion, int]:
-    """Returns the model's answer to `messages_without(omit)`, and how many of the oldest steps had to be omitted.
+    """Asks the model, and leaves out the oldest steps for as long as the prompt is too long.
 
-    Half of what is left goes at once, so that the prompt's prefix then holds for many steps.
+    Half of the remaining steps go at once, so that the prompt's start stays the same, and cached, for many steps.
+
+    Args:
+        model: The model to ask.
+        messages_without: Builds the chat without the given number of oldest steps.
+        steps: How many steps there are.
+        omit: How many steps to leave out from the start.
+        **sampling: Parameters for the model.
+
+    Returns:
+        The reply, and how many steps were left out.
     """
     while True:
         try:

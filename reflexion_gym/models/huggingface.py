@@ -26,7 +26,13 @@ _loading = threading.Lock()
 
 
 class HuggingFaceProvider:
-    """`extra_body` holds arguments for `generate`, and under `chat_template_kwargs` those for the template."""
+    """Runs a model of `transformers` in this process.
+
+    Args:
+        name: A model's name on the Hub, or a folder.
+        settings: Its `extra_body` holds arguments for `generate`, and under `chat_template_kwargs` those for the
+            template.
+    """
 
     def __init__(self, name: str, settings: ModelSettings) -> None:
         if not all(importlib.util.find_spec(package) for package in ("torch", "transformers")):

@@ -26,7 +26,12 @@ _MODERATED = ("content_filter", "refusal", "safety", "prohibited_content", "guar
 
 
 def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion | None:
-    """`None` if the server sent nothing at all."""
+    """Returns the reply that a choice holds, or `None` if it is wholly empty.
+
+    Args:
+        choice: One entry of the `choices` of a chat completion.
+        usage: The call's usage.
+    """
     message, cut_off = choice["message"], str(choice.get("finish_reason")).lower() in _AT_THE_LIMIT
     text = message.get("content")
     thinking = next(filter(None, (message.get(name) for name in ("reasoning_content", "reasoning"))), None)
@@ -46,11 +51,21 @@ def completion_of(choice: Mapping[str, Any], usage: Usage | None) -> Completion 
 
 
 def is_moderated(choice: Mapping[str, Any]) -> bool:
-    """Returns whether moderation ended the reply. Some providers say so with status 200."""
+    """Returns whether moderation ended the reply. Some providers say so with status 200.
+
+    Args:
+        choice: One entry of the `choices` of a chat completion.
+    """
     return any(str(choice.get(name)).lower() in _MODERATED for name in ("finish_reason", "native_finish_reason"))
 
 
 def assistant_message(text: str, calls: tuple[ToolCall, ...]) -> Message:
+    """Returns a reply as a message, to send back in the next request.
+
+    Args:
+        text: The reply's text.
+        calls: Its tool calls.
+    """
     listed = [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _valid(call.arguments)}}
         for call in calls
@@ -59,7 +74,12 @@ def assistant_message(text: str, calls: tuple[ToolCall, ...]) -> Message:
 
 
 def with_reasoning(message: Message, completion: Completion) -> Message:
-    """Returns the assistant's message with the reasoning that it came with, which a tool loop must send back."""
+    """Returns the assistant's message with the reasoning that it came with, which a tool loop must send back.
+
+    Args:
+        message: The reply as a message.
+        completion: The same reply as the model returned it.
+    """
     fields = dict(completion.reasoning or {})
     signatures = fields.pop("tool_calls", ())
     if signatures and "tool_calls" in message:
@@ -70,7 +90,11 @@ def with_reasoning(message: Message, completion: Completion) -> Message:
 
 
 def tokens_of(reported: Any) -> Tokens | None:
-    """`None` if the server counted nothing."""
+    """Returns a call's token counts, or `None` if the server counted nothing.
+
+    Args:
+        reported: The `usage` field of the server's answer.
+    """
     if not isinstance(reported, dict):
         return None
     details = reported.get("prompt_tokens_details")
@@ -111,7 +135,7 @@ def _tool_calls(message: Mapping[str, Any]) -> tuple[ToolCall, ...]:
 
 
 def _valid(arguments: str) -> str:
-    """Servers refuse a chat that holds broken JSON."""
+    """Returns the arguments, or `{}` if they are no JSON object, since servers refuse a chat with broken JSON."""
     try:
         return arguments if isinstance(json.loads(arguments), dict) else "{}"
     except (ValueError, RecursionError):

@@ -26,15 +26,22 @@ _BLOCKING_CALL = (
 
 
 class Model:
-    """A callable `(messages, **sampling) -> Completion`. Async code awaits its `acall` instead.
+    """A language model with its settings. Call it with a chat to get a `Completion`, or await `acall` in async code.
 
-    `spec` is `openai:NAME`, `ollama:NAME`, `hf:NAME`, or a callable of your own. With the extra `litellm` it may also
-    begin with `anthropic:`, `gemini:`, `bedrock:`, `azure:`, `vertex:` or `litellm:PROVIDER/`.
+    Inside a run, its calls are counted, cached and recorded.
 
-    `temperature` and `max_tokens` are sent only if set, and win over a caller's sampling.
-    `stop=` is cut on our side, and so is thinking.
-    `tools=` offers function schemas, and the answer then has `tool_calls`.
-    `price` is US dollars per million input and output tokens. `timeout` is in seconds, for one whole request.
+    Args:
+        spec: `openai:NAME`, `ollama:NAME`, `hf:NAME`, or a function of your own that takes the messages. With the extra
+            `litellm`, a name may also begin with `anthropic:`, `gemini:`, `bedrock:`, `azure:`, `vertex:` or
+            `litellm:PROVIDER/`.
+        base_url: The server's address. With `openai:`, any server with OpenAI's chat completions API will do.
+        api_key_env: The name of the environment variable that holds the key, if it is not the provider's usual one.
+        temperature: The temperature of every call. If you set it, it overrides what an agent asks for.
+        max_tokens: The most tokens in a reply. If you set it, it overrides what an agent asks for.
+        extra_body: Further fields to send in each request.
+        price: US dollars for a million input tokens and a million output tokens. By default, the list price.
+        timeout: How many seconds one whole request may take.
+        max_retries: How often a call is repeated after a fault that may pass, or a reply without content.
     """
 
     def __init__(
@@ -66,10 +73,22 @@ class Model:
 
     @property
     def temperature(self) -> float | None:
+        """The temperature that the user fixed, or `None` if agents may choose it."""
         fixed: float | None = (self._settings.extra_body or {}).get("temperature", self._settings.temperature)
         return fixed
 
     def __call__(self, messages: Sequence[Message], **sampling: Any) -> Completion:
+        """Returns the model's reply, without its thinking.
+
+        Args:
+            messages: The chat, as dicts with a `role` and a `content`.
+            **sampling: Parameters of this call, such as `temperature` and `max_tokens`. `stop` ends the text at a
+                sequence, which we do ourselves. `tools` offers function schemas, and the reply then has `tool_calls`.
+
+        Raises:
+            ModelError: The call failed, and retries did not help. A `FatalModelError` means that no call can work until
+                you act, as with a wrong key.
+        """
         if is_on_the_loop():
             warnings.warn(_BLOCKING_CALL, ReflexionWarning, stacklevel=2)
         stop = sampling.pop("stop", None) or ()
@@ -95,7 +114,13 @@ class Model:
         return dataclasses.replace(completion, text=text, thought=thought)
 
     async def acall(self, messages: Sequence[Message], **sampling: Any) -> Completion:
-        """Returns what calling the model does, for async code. Other tasks go on meanwhile."""
+        """Returns the model's reply, as calling it does, and lets other async tasks go on meanwhile.
+
+        Args:
+            messages: The chat, as dicts with a `role` and a `content`.
+            **sampling: Parameters of this call, such as `temperature` and `max_tokens`. `stop` ends the text at a
+                sequence, which we do ourselves. `tools` offers function schemas, and the reply then has `tool_calls`.
+        """
         return await in_thread(lambda: self(messages, **sampling))
 
     def __eq__(self, other: object) -> bool:
@@ -116,36 +141,59 @@ ModelLike = Model | str | ChatModel
 
 
 def as_model(model: ModelLike | None, needed_by: str) -> Model:
+    """Returns a `Model` for whatever the user gave as one.
+
+    Args:
+        model: A `Model`, a model's name or a function. `None` is an error.
+        needed_by: Who needs the model, to begin that error's message, such as "A CommandAgent".
+    """
     if model is None:
         raise ConfigError(f'{needed_by} needs a model. Pass one as model= (--model), such as "openai:NAME".')
     return model if isinstance(model, Model) else Model(model)
 
 
 def _identity(spec: str | ChatModel, settings: ModelSettings) -> dict[str, Any]:
-    """What decides the model's replies. The address of its server and its key are no part of that."""
+    """Returns the settings that decide the model's replies. Its server's address and its key are left out."""
     name = spec if isinstance(spec, str) else callable_name(spec)
     extra = {"extra_body": dict(settings.extra_body)} if settings.extra_body else {}
     return {"name": name, **settings.fixed_sampling, **extra}
 
 
 def private_copy(model: Model) -> Model:
-    """The same model and connection, for one role in one worker."""
+    """Returns a copy that shares the model's connection. A worker gives one to each role, to tell their calls apart.
+
+    Args:
+        model: The model to copy.
+    """
     twin = object.__new__(type(model))
     vars(twin).update(vars(model))
     return twin
 
 
 def parts_of(model: Model) -> tuple[Provider, ModelSettings]:
-    """Returns what the proxy needs in order to send a program's request as the model would send its own."""
+    """Returns the model's provider and settings, with which the proxy sends a program's requests.
+
+    Args:
+        model: The run's model.
+    """
     return model._provider, model._settings
 
 
 def is_only_a_spec(model: Model) -> bool:
+    """Returns whether the model's name says all about it, since every setting has its default.
+
+    Args:
+        model: The model.
+    """
     return isinstance(model.spec, str) and model._settings == ModelSettings()
 
 
 def has_no_price(model: Model) -> bool:
-    """Whether calls to a hosted model will come without a cost."""
+    """Returns whether this is a hosted model whose cost we cannot work out.
+
+    Args:
+        model: The model.
+    """
     provider, name = split_spec(model.spec)
     seller, _, name = name.partition("/") if provider == "litellm" else (provider, "", name)
     return provider in ("openai", "litellm") and model._settings.price is None and not has_list_price(seller, name)

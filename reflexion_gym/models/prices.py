@@ -17,7 +17,14 @@ _PROVIDER_IDS = {
 
 
 class Tokens(NamedTuple):
-    """Those read from and written to the provider's cache are part of `input`, and thinking is part of `output`."""
+    """The token counts of one call.
+
+    Args:
+        input: All input tokens, including those read from the provider's cache or written to it.
+        output: All output tokens, including thinking.
+        cache_read: The input tokens that were read from the cache.
+        cache_write: The input tokens that were written to the cache.
+    """
 
     input: int
     output: int
@@ -26,7 +33,13 @@ class Tokens(NamedTuple):
 
 
 def list_price(provider: str, name: str, tokens: Tokens) -> float | None:
-    """US dollars for a call, or `None` if the provider lists no such model."""
+    """Returns a call's cost in US dollars, or `None` if the provider lists no such model.
+
+    Args:
+        provider: The provider's name, as LiteLLM spells it.
+        name: The model's name at that provider.
+        tokens: The call's token counts.
+    """
     if not has_list_price(provider, name):
         return None
     import genai_prices
@@ -43,6 +56,12 @@ def list_price(provider: str, name: str, tokens: Tokens) -> float | None:
 
 @functools.cache
 def has_list_price(provider: str, name: str) -> bool:
+    """Returns whether the model's price is known.
+
+    Args:
+        provider: The provider's name, as LiteLLM spells it.
+        name: The model's name at that provider.
+    """
     import genai_prices
 
     try:

@@ -13,10 +13,13 @@ Scripted = str | Completion | BaseException
 
 
 class ScriptedModel:
-    """Answers from a script. It proves plumbing, never that reflection helps.
+    """A model for tests, which answers from a script. It shows that code works, and never that reflection helps.
 
-    `replies` is one text to give every time, a list to give in order, or a function of the messages.
-    An exception among them is raised. Usage counts words. `calls` holds each call's messages and sampling.
+    Its usage counts words as tokens. `calls` holds the messages and the sampling of each call.
+
+    Args:
+        replies: One text to give every time, a list to give in order, or a function of the messages. A reply may be a
+            text, a `Completion`, or an exception to raise.
     """
 
     def __init__(self, replies: str | Iterable[Scripted] | Callable[[Sequence[Message]], Scripted]) -> None:
@@ -24,6 +27,12 @@ class ScriptedModel:
         self.calls: list[dict[str, Any]] = []
 
     def __call__(self, messages: Sequence[Message], **sampling: Any) -> Completion:
+        """Records the call, and returns the script's next reply.
+
+        Args:
+            messages: The chat.
+            **sampling: Any parameters. They are only recorded.
+        """
         self.calls.append({"messages": [dict(message) for message in messages], **sampling})
         reply = self._next(messages)
         if isinstance(reply, BaseException):

@@ -12,6 +12,8 @@ from reflexion_gym.core.usage import Usage
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
+    """The keyword arguments of a `Model`, which describes each of them."""
+
     base_url: str | None = field(default=None, repr=False)
     api_key_env: str | None = None
     temperature: float | None = None
@@ -39,11 +41,16 @@ class ModelSettings:
 
     @property
     def fixed_sampling(self) -> dict[str, Any]:
+        """The sampling parameters that the user set, which override a caller's."""
         chosen = {"temperature": self.temperature, "max_tokens": self.max_tokens}
         return {name: value for name, value in chosen.items() if value is not None}
 
     def priced(self, usage: Usage | None) -> Usage | None:
-        """The usage at the user's own price, if there is one."""
+        """Returns the usage with its cost at the user's own price, or unchanged if there is none.
+
+        Args:
+            usage: One call's usage, or `None` if it is unknown.
+        """
         if usage is None or self.price is None:
             return usage
         return replace(usage, cost=(usage.input_tokens * self.price[0] + usage.output_tokens * self.price[1]) / 1e6)

@@ -26,7 +26,12 @@ _this_thread = threading.local()
 
 
 def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] | None = None) -> Any:
-    """Returns the result, or what awaiting it gives. `meanwhile` runs on this thread once the awaiting has begun."""
+    """Returns a function's result, and awaits it first if the function was async.
+
+    Args:
+        result: Any value, or an awaitable.
+        meanwhile: Runs on this thread once the awaiting has begun, and is given the future of the result.
+    """
     if not inspect.isawaitable(result):
         return result
     caller: _AsyncCaller | None = getattr(_this_thread, "caller", None)
@@ -54,7 +59,11 @@ def wait_for(result: Any, meanwhile: Callable[[Future[Any]], None] | None = None
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """Returns the result of plain `work`. What it waits for is awaited by the calling task, on its own loop."""
+    """Runs blocking work in a thread, and returns its result.
+
+    Args:
+        work: The work. Whatever it passes to `wait_for` is awaited by the calling task, on that task's loop.
+    """
     return await _AsyncCaller().run(work)
 
 
@@ -65,7 +74,11 @@ def is_on_the_loop() -> bool:
 
 @contextlib.contextmanager
 def holding_the_loop(holds: bool) -> Iterator[None]:
-    """Marks work that the loop's thread waits for, and that would therefore wait for the loop in vain."""
+    """Marks a block that the event loop is waiting for. In it, `wait_for` raises an error where it would deadlock.
+
+    Args:
+        holds: Whether the loop is waiting for the block.
+    """
     token = _loop_is_held.set(holds)
     try:
         yield
@@ -74,6 +87,11 @@ def holding_the_loop(holds: bool) -> Iterator[None]:
 
 
 def cancel_what_is_awaited_by(thread: threading.Thread) -> None:
+    """Cancels the async work that a thread waits for in `wait_for`, if any.
+
+    Args:
+        thread: The waiting thread.
+    """
     if future := _awaited.get(thread):
         future.cancel()
 

@@ -33,7 +33,12 @@ class TimedThread:
         self._thread.start()
 
     def run(self, work: Callable[[], T], seconds: float) -> T:
-        """Returns the work's result, or raises `Overdue`. The work sees the caller's context variables."""
+        """Returns the work's result, or raises `Overdue` at the time limit.
+
+        Args:
+            work: The work. It sees the caller's context variables.
+            seconds: The time limit.
+        """
         result = Future[T]()
         self._waiting.put((_in_this_context(work), result))
         if not wait([result], min(seconds, threading.TIMEOUT_MAX)).done:
@@ -41,7 +46,12 @@ class TimedThread:
         return result.result()
 
     def end_with(self, work: Callable[[], object], seconds: float) -> None:
-        """Ends the thread after one last piece of work, and waits so many seconds for that."""
+        """Ends the thread after one last piece of work.
+
+        Args:
+            work: The work. It sees the caller's context variables.
+            seconds: How long to wait for the thread to end.
+        """
         cancel_what_is_awaited_by(self._thread)
         self._waiting.put((_in_this_context(work), Future()))
         self._waiting.put(None)
@@ -71,9 +81,14 @@ def _in_this_context(work: Callable[[], T]) -> Callable[[], T]:
 
 
 def within(seconds: float, work: Callable[[], T], grace: float = 0) -> T:
-    """Returns the work's result, or raises `Overdue` once overdue work has had `grace` seconds to wind down.
+    """Returns the work's result, or raises `Overdue` at the time limit.
 
-    An HTTP client's own timeout holds only for each read.
+    An HTTP client's own timeout cannot do this, since it holds only for each read.
+
+    Args:
+        seconds: The time limit.
+        work: The work. It sees the caller's context variables.
+        grace: How many more seconds late work gets to clean up before `Overdue` is raised.
     """
     thread = TimedThread()
     try:

@@ -14,7 +14,12 @@ Chat = Sequence[Mapping[str, Any]]
 
 
 def checked_chat(given: object, name: str) -> list[Message]:
-    """Returns the messages as plain dicts. An SDK's own message objects serve too."""
+    """Returns the messages as plain dicts. An SDK's own message objects serve too.
+
+    Args:
+        given: What the user gave as a chat.
+        name: The argument's name, for the error's message.
+    """
     listed: Sequence[Any] = given if isinstance(given, list | tuple) else [None]
     messages = [each.model_dump(exclude_none=True) if hasattr(each, "model_dump") else each for each in listed]
     if not messages or not all(isinstance(each, Mapping) and "role" in each for each in messages):
@@ -23,7 +28,11 @@ def checked_chat(given: object, name: str) -> list[Message]:
 
 
 def task_in(task: object) -> str:
-    """Returns the task's text. Of a chat, that is the user's last message."""
+    """Returns the task's text. Of a chat, that is the user's last message.
+
+    Args:
+        task: A text or a chat.
+    """
     if not isinstance(task, str):
         messages = checked_chat(task, "task")
         task = text_of(messages[_last_of_the_user(messages)])
@@ -33,7 +42,12 @@ def task_in(task: object) -> str:
 
 
 def with_memory(messages: Sequence[Message], memory: str) -> list[Message]:
-    """Returns a copy of the chat, with the memory in front of the user's last message."""
+    """Returns a copy of the chat, with the memory in front of the user's last message.
+
+    Args:
+        messages: The chat.
+        memory: The memory's text, which may be empty.
+    """
     chat, place = [dict(each) for each in messages], _last_of_the_user(messages)
     content = chat[place]["content"]
     if memory:
@@ -44,7 +58,11 @@ def with_memory(messages: Sequence[Message], memory: str) -> list[Message]:
 
 
 def steps_in(answer: object) -> tuple[Step, ...]:
-    """Returns a step for each reply of the assistant. All before its first, such as the prompt, is left out."""
+    """Returns a step for each reply of the assistant. Messages before its first reply are left out.
+
+    Args:
+        answer: One reply as text, or a chat.
+    """
     if isinstance(answer, str):
         return (Step(str(answer), str(answer), "", trace=getattr(answer, "trace", "")),)
     turns: list[tuple[str, list[str]]] = []
@@ -59,7 +77,11 @@ def steps_in(answer: object) -> tuple[Step, ...]:
 
 
 def text_of(message: Mapping[str, Any]) -> str:
-    """Returns a message's text and tool calls, in OpenAI's form or in Anthropic's."""
+    """Returns a message's text and tool calls as one text.
+
+    Args:
+        message: A message in OpenAI's form or in Anthropic's.
+    """
     content = message.get("content")
     parts = content if isinstance(content, list) else [content]
     calls = [each.get("function", each) for each in message.get("tool_calls") or ()]

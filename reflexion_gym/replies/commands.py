@@ -20,6 +20,13 @@ _FLAGS = re.IGNORECASE | re.ASCII
 
 
 class Command(NamedTuple):
+    """A command of the form `verb[argument]`.
+
+    Args:
+        verb: The word before the brackets.
+        argument: The text inside them.
+    """
+
     verb: str
     argument: str
 
@@ -28,15 +35,24 @@ class Command(NamedTuple):
 
     @classmethod
     def of(cls, command: str) -> Command:
-        """The reverse of `str`. Any other text has no verb."""
+        """Parses a command. Text of any other form becomes the argument of an empty verb.
+
+        Args:
+            command: The command as text.
+        """
         verb, bracket, rest = command.partition("[")
         return cls(verb, rest[:-1]) if bracket and rest.endswith("]") else cls("", command)
 
 
 def first_command(reply: str, verbs: Sequence[str], *, bare: Collection[str] = ()) -> Command | None:
-    """The call after the first `Action:` label, else one that opens a line, else one inside a line.
+    """Returns the command after the first `Action:` label, else one that opens a line, else one inside a line.
 
-    `verb(x)` and `verb: x` also count, and for the `bare` verbs so does `verb x`.
+    `verb(x)` and `verb: x` also count. Without any command, it returns `None`.
+
+    Args:
+        reply: The model's reply.
+        verbs: The env's verbs.
+        bare: Those verbs for which `verb x` counts too.
     """
     for spelling, plain in _SPELLINGS:
         reply = spelling.sub(plain, reply)
@@ -72,7 +88,7 @@ def _any_of(verbs: Collection[str]) -> str:
 
 
 def _enclosed(rest: str, opener: str) -> str:
-    """Up to the matching bracket. Where brackets do not pair up, to the last one or the end of the line."""
+    """Returns the text up to the matching bracket, or else up to the last bracket or the end of the line."""
     closer, depth = _CLOSERS[opener], 1
     for bracket in re.finditer(f"[\\{opener}\\{closer}]", rest):
         depth += 1 if bracket[0] == opener else -1

@@ -18,11 +18,14 @@ _LONGEST_BARE_ANSWER = 200
 
 
 def said_by(completion: Completion) -> str:
-    """Its text, unless that may be thinking.
+    """Returns a reply's text, or "" if it was cut off and may be only thinking.
 
-    Many chat templates open the thinking block themselves, so a reply that is cut off there has no mark at all.
-    We read a cut-off reply only if its thinking had ended, it begins as an answer does, it goes on to invent an
-    observation without any musing, or it is one short line.
+    Many chat templates open the thinking block themselves, so a reply that is cut off there has no mark at all. We read
+    a cut-off reply only if its thinking had ended, it begins as an answer does, it goes on to invent an observation
+    without any words of doubt, or it is one short line.
+
+    Args:
+        completion: The model's reply.
     """
     text = completion.text.strip()
     if not completion.cut_off or completion.thought or _LIKE_AN_ANSWER.match(text):

@@ -32,7 +32,12 @@ _LONGEST_CLOSING = 1500  # A phrase further from the end is part of the reasonin
 
 
 def final_answer(reply: str, dialect: Dialect) -> str:
-    """Returns the answer alone. `reply` is the model's own turn, without its thinking."""
+    """Returns the answer alone, without the reasoning around it.
+
+    Args:
+        reply: The model's own turn, without its thinking.
+        dialect: What the env expects of an answer.
+    """
     if opens_with_json(reply) and (stated := restated_command(reply, dialect)):
         return stated
     if (value := _after_last_label(reply)) is not None:
@@ -44,7 +49,12 @@ def final_answer(reply: str, dialect: Dialect) -> str:
 
 
 def closing_statement(reply: str, dialect: Dialect) -> str | None:
-    """Returns what the last box or "the answer is" gives, if no code follows it."""
+    """Returns what the last box or "the answer is" gives, if no code follows it.
+
+    Args:
+        reply: The model's own turn, without its thinking.
+        dialect: What the env expects of an answer.
+    """
     prose = reply[max((fence.end() for fence in _FENCED.finditer(reply)), default=0) :]
     phrase = None if asks_for(dialect, "answer is") else _last_phrase(prose)
     if phrase and "\\boxed" not in prose[phrase.end() :]:

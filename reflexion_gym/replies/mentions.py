@@ -12,7 +12,11 @@ _LONGEST_SENTENCE = 80
 
 
 def answer_in_memory(trial: Trial) -> str | None:
-    """Returns the trial's answer if its memory has it, and its opening and instructions do not."""
+    """Returns the trial's answer if it stood in the trial's memory, and not in the task or the instructions.
+
+    Args:
+        trial: A finished trial.
+    """
     if not trial.memory:
         return None
     for answer in _forms_of_answer(trial):
@@ -22,7 +26,12 @@ def answer_in_memory(trial: Trial) -> str | None:
 
 
 def mentions(text: str, words: str) -> bool:
-    """Returns whether the words stand in the text, in any case and spacing, and not within a longer word or number."""
+    """Returns whether the words stand in the text, in any case and spacing, and not within a longer word or number.
+
+    Args:
+        text: The text to search.
+        words: The words to find.
+    """
     text, words = _plain(text), _plain(words)
     if not words or words not in text:
         return False

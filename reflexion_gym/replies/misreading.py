@@ -9,10 +9,24 @@ _LONGEST_EXAMPLE = 160
 
 
 def is_worrying(count: int, actions: int) -> bool:
+    """Returns whether so many replies failed that the user should be told.
+
+    Args:
+        count: How many were not understood, or were cut off.
+        actions: How many actions there were in all.
+    """
     return count > 0 and count >= _WORRYING_SHARE * actions
 
 
 def not_understood(whose: str, count: int, actions: int, example: str) -> str:
+    """Returns the warning about actions in which the env found no command.
+
+    Args:
+        whose: The owner of the replies, in the possessive.
+        count: How many were not understood.
+        actions: How many actions there were in all.
+        example: One such reply.
+    """
     return (
         f"{count} of {whose} {actions} actions were not understood, such as {_shortened(example)}. The figures may "
         'show a format and not a skill. Give the agent info["instructions"], and have it end each reply with '
@@ -21,6 +35,14 @@ def not_understood(whose: str, count: int, actions: int, example: str) -> str:
 
 
 def cut_off(whose: str, count: int, replies: int, example: str) -> str:
+    """Returns the warning about replies that hit the token limit.
+
+    Args:
+        whose: The owner of the replies, in the possessive.
+        count: How many were cut off.
+        replies: How many replies there were in all.
+        example: One such reply.
+    """
     shown = f"such as {_shortened(example)}" if example.strip() else "some before they gave any action"
     return (
         f"{count} of {whose} {replies} replies were cut off at the token limit, {shown}. A trial whose reply is all "

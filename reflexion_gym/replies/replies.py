@@ -35,11 +35,16 @@ _MOST_RECAPS = 20
 
 
 class _Cleaned(str):
-    """A reply that is clean already. Readers hand it on, so that none cleans it again by other rules."""
+    """A reply whose thinking has been removed. The type keeps it from being cleaned again by other rules."""
 
 
 def spoken(reply: str, asked: str = "") -> str:
-    """Returns the reply without its thinking, up to its end token."""
+    """Returns the reply without its thinking, up to its end token.
+
+    Args:
+        reply: The model's reply.
+        asked: The prompt. Tags that it mentions are not taken for thinking.
+    """
     if isinstance(reply, _Cleaned):
         return reply
     if is_whole_json(reply):  # Any mark in it is part of a string.
@@ -48,7 +53,12 @@ def spoken(reply: str, asked: str = "") -> str:
 
 
 def own_turn(reply: str, asked: str = "") -> str:
-    """The same, up to where the model begins to invent the env's answer to its action."""
+    """Returns what `spoken` does, up to where the model begins to invent the env's answer to its action.
+
+    Args:
+        reply: The model's reply.
+        asked: The prompt. Tags that it mentions are not taken for thinking.
+    """
     reply = spoken(reply, asked)
     label = action_label(reply)
     marks = itertools.islice(_INVENTED_OBSERVATION.finditer(reply, label.end() if label else 1), _MOST_RECAPS)
@@ -57,7 +67,12 @@ def own_turn(reply: str, asked: str = "") -> str:
 
 
 def own_reasoning(reply: str, asked: str = "") -> str:
-    """The same where no observation is due, so that one before the answer is only part of the reasoning."""
+    """Returns what `own_turn` does, for an env of one step. An observation before the answer is kept, as reasoning.
+
+    Args:
+        reply: The model's reply.
+        asked: The prompt. Tags that it mentions are not taken for thinking.
+    """
     said = spoken(reply, asked)
     if not action_label(said):
         return said
@@ -68,29 +83,50 @@ def own_reasoning(reply: str, asked: str = "") -> str:
 
 
 def outside_tags(label: re.Match[str] | None) -> re.Match[str] | None:
-    """The label, unless it stands in something like `<notes>`, where it only recalls an earlier step."""
+    """Returns the label, or `None` if it stands in tags such as `<notes>`, where it only recalls an earlier step.
+
+    Args:
+        label: The match of a label, such as `Action:`.
+    """
     tag = label and _ANY_TAG.search(label.string, label.end())
     return None if label and tag and tag[1] and f"<{tag[0][2:]}" in label.string[: label.start()] else label
 
 
 def announces_only(value: str) -> bool:
-    """Whether a label's value is a sentence or a lone word, so that the command itself may follow in another form."""
+    """Returns whether a label's value is a sentence or a lone word, so that the command itself may still follow.
+
+    Args:
+        value: The text after the label.
+    """
     return _ANNOUNCEMENT.match(value) is not None
 
 
 def from_last_action(thinking: str) -> str:
-    """Of a text that weighs several actions, the part from the last one on."""
+    """Returns the text from its last `Action:` line on, if it has several, and else all of it.
+
+    Args:
+        thinking: A reply that the server put into the field for reasoning.
+    """
     labels = [*_ACTION_OPENS_LINE.finditer(own_turn(thinking))]
     return labels[-1].string[labels[-1].start() :] if len(labels) > 1 else thinking
 
 
 def without_action_label(line: str) -> str:
+    """Returns the line without an `Action:` label at its start.
+
+    Args:
+        line: One line of a reply.
+    """
     label = _ACTION_OPENS_LINE.match(line)
     return _unmarked(line[label.end() :].strip()) if label else line
 
 
 def labelled_action(reply: str) -> str | None:
-    """What follows the first `Action:` label, or `None` without such a label."""
+    """Returns the line that follows the first `Action:` label, or `None` without such a label.
+
+    Args:
+        reply: The model's reply.
+    """
     label = action_label(reply)
     if label is None:
         return None
@@ -98,7 +134,11 @@ def labelled_action(reply: str) -> str | None:
 
 
 def labelled_lines(reply: str) -> str | None:
-    """Returns all lines after the first `Action:` label, or the content of a fence that opens them."""
+    """Returns all lines after the first `Action:` label, or the content of a fence that opens them.
+
+    Args:
+        reply: The model's reply.
+    """
     label = action_label(reply)
     if label is None:
         return None
@@ -108,13 +148,21 @@ def labelled_lines(reply: str) -> str | None:
 
 
 def labelled_answer(reply: str) -> str | None:
-    """What follows the last `Answer:` label, or `None` without such a label."""
+    """Returns what follows the last `Answer:` label, or `None` without such a label.
+
+    Args:
+        reply: The model's reply.
+    """
     label = answer_label(reply)
     return label and stated_answer(value_after(label))
 
 
 def split_answer(reply: str) -> tuple[str, str | None]:
-    """The reasoning, and the answer that follows `Action:` or `Answer:`, which may take several lines."""
+    """Returns the reasoning, and the answer that follows `Action:` or `Answer:`. Without a label, that is `None`.
+
+    Args:
+        reply: The model's reply.
+    """
     prose = reply.partition("```")[0] or reply  # Code may have a variable of either name.
     label = action_label(prose) or answer_label(prose) or action_label(reply) or answer_label(reply)
     if label is None:
@@ -124,30 +172,47 @@ def split_answer(reply: str) -> tuple[str, str | None]:
 
 
 def value_after(label: re.Match[str]) -> str:
-    """Returns all that follows a label. If the label opened a bold line, the stars that close it are left out."""
+    """Returns all that follows a label. If the label opened a bold line, the stars that close it are left out.
+
+    Args:
+        label: The match of a label, such as `Action:`.
+    """
     value = label.string[label.end() :]
     return _CLOSING_STARS.sub("", value, count=1) if label[0].count("**") == 1 and label[0][-1] == ":" else value
 
 
 def answer_labels(reply: str) -> list[re.Match[str]]:
-    """Returns the `Action:` and `Answer:` labels that open a line or a sentence, in their order."""
+    """Returns the `Action:` and `Answer:` labels that open a line or a sentence, in their order.
+
+    Args:
+        reply: The model's reply.
+    """
     patterns = (_ACTION_OPENS_LINE, _ACTION_OPENS_SENTENCE, _ANSWER_OPENS_LINE, _ANSWER_OPENS_SENTENCE)
     return sorted((label for pattern in patterns for label in pattern.finditer(reply)), key=re.Match.end)
 
 
 def plain_lines(reply: str) -> list[str]:
-    """The lines that say something, without the quoting and Markdown around them."""
+    """Returns the lines that hold text, without the quoting and Markdown around them.
+
+    Args:
+        reply: The model's reply.
+    """
     lines = (line.strip() for line in reply.splitlines())
     return [bare for line in lines if not _FENCE.fullmatch(line) and (bare := _unmarked(line))]
 
 
 def _unmarked(line: str) -> str:
-    """Marks that could be part of a command stay, as in `-5`, `ls *` or `__init__`."""
+    """Returns the line without Markdown. Marks that could be part of a command stay, as in `-5` or `ls *`."""
     line = _BULLET.sub("", line).removeprefix("**").removesuffix("**").strip()
     return line.strip("`").strip() if line.startswith("`") and line.endswith("`") else line
 
 
 def action_label(reply: str) -> re.Match[str] | None:
+    """Returns the match of the first `Action:` label, or `None`.
+
+    Args:
+        reply: The model's reply.
+    """
     if ":" not in reply or "action" not in reply.lower():  # Far quicker than the patterns.
         return None
     labels = filter(None, (_ACTION_OPENS_LINE.search(reply), _ACTION_OPENS_SENTENCE.search(reply)))
@@ -157,11 +222,20 @@ def action_label(reply: str) -> re.Match[str] | None:
 
 
 def answer_label(reply: str) -> re.Match[str] | None:
+    """Returns the match of the last `Answer:` label, or `None`.
+
+    Args:
+        reply: The model's reply.
+    """
     return next(reversed([*_ANSWER_OPENS_LINE.finditer(reply)] or [*_ANSWER_OPENS_SENTENCE.finditer(reply)]), None)
 
 
 def stated_answer(text: str) -> str:
-    """An answer without what models put around it: a fence, emphasis, or a closing remark in prose."""
+    """Returns an answer without what models put around it: a fence, emphasis, or a closing remark in prose.
+
+    Args:
+        text: The text after the answer's label.
+    """
     text = text.replace("\r\n", "\n")
     fenced = _FENCED.search(text)
     if fenced and _leads_up_to_it(text[: fenced.start()]):

@@ -56,10 +56,15 @@ _DEEPEST = 4
 
 
 class Dialect(NamedTuple):
-    """What an env tells the reader of itself.
+    """What the reader needs to know about an env's commands.
 
-    `verbs` may serve as tags. `as_answer` makes a command of an answer. `asked` is for an env whose commands we do
-    not know: it is that env's prompt, and any form that it mentions is left for the env to read.
+    Args:
+        is_command: Says whether a line is one of the env's commands.
+        verbs: The verbs of its commands. They may also serve as tags, as in `<search>`.
+        as_answer: Turns a final answer into a command.
+        one_step: Whether the env ends after one action.
+        asked: The env's prompt, if we do not know its commands. Any form that it mentions is left for the env to read.
+        reads_answer_label: Whether the env reads an `Answer:` label itself.
     """
 
     is_command: Callable[[str], object] = lambda line: False
@@ -76,17 +81,33 @@ class _Statement(NamedTuple):
 
 
 def in_our_form(action: str, dialect: Dialect) -> str:
-    """The model's own turn. A command that it states in another form is restated after `Action:`."""
+    """Returns the model's own turn. If it states its command in another form, returns `Action:` and that command.
+
+    Args:
+        action: The model's whole reply.
+        dialect: What the env's commands look like.
+    """
     command = restated_command(action, dialect)
     return turn_of(action, dialect) if command is None else f"Action: {command}"
 
 
 def turn_of(action: str, dialect: Dialect) -> str:
+    """Returns the reply without its thinking, and without the later turns that the model made up.
+
+    Args:
+        action: The model's whole reply.
+        dialect: What the env's commands look like.
+    """
     return (own_reasoning if dialect.one_step else own_turn)(action, dialect.asked or "")
 
 
 def restated_command(action: str, dialect: Dialect) -> str | None:
-    """The command in any form but ours, or `None`."""
+    """Returns the command if the reply states it in another form than after `Action:`, and else `None`.
+
+    Args:
+        action: The model's whole reply.
+        dialect: What the env's commands look like.
+    """
     turn = turn_of(action, dialect)
     stated = _statement(turn, dialect)
     if stated is None and not action_label(turn) and not _has_bare_command(turn, dialect):
@@ -103,7 +124,12 @@ def restated_command(action: str, dialect: Dialect) -> str | None:
 
 
 def unwrapped(answer: str, dialect: Dialect) -> str:
-    """An answer without the tags, box or JSON around it."""
+    """Returns an answer without the tags, box or JSON around it.
+
+    Args:
+        answer: The answer as the model wrote it.
+        dialect: What the env's commands look like.
+    """
     inner = _wrapped(answer, dialect)
     return answer if inner is None else inner.text
 
@@ -136,7 +162,7 @@ def _inner(text: str, dialect: Dialect) -> _Statement | None:
 
 
 def _wrapped(value: str, dialect: Dialect) -> _Statement | None:
-    """What a value holds if it is itself JSON, a tag or a box."""
+    """Returns what a value holds, if the value is itself JSON, a tag or a box."""
     if opens_with_json(value):
         return _in_json(value.lstrip(), dialect)
     if _OPENS_WITH_TAG.match(value):
@@ -228,7 +254,12 @@ def _has_bare_command(reply: str, dialect: Dialect) -> bool:
 
 
 def asks_for(dialect: Dialect, *forms: str) -> bool:
-    """Returns whether the env's prompt mentions one of these forms. A box that is a blank in a formula is none."""
+    """Returns whether the env's prompt mentions one of these forms. A box that is a blank to fill in does not count.
+
+    Args:
+        dialect: What the env's commands look like.
+        *forms: Texts to look for, such as `boxed` or `<answer>`.
+    """
     if dialect.asked is None:
         return False
     asked = _BLANK_TO_FILL.sub("", dialect.asked).lower()

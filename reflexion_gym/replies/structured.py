@@ -23,16 +23,30 @@ _ESCAPED = re.compile(r"(?<!\\)\\([ %&#_$])")
 
 
 def opens_with_json(text: str) -> bool:
+    """Returns whether the text begins with a JSON object or a list of them, in a code fence or not.
+
+    Args:
+        text: A reply or a part of one.
+    """
     return _JSON_FIRST.match(text) is not None
 
 
 def is_whole_json(text: str) -> bool:
+    """Returns whether the text is one JSON object or a list of them, and nothing else.
+
+    Args:
+        text: A reply or a part of one.
+    """
     found = _first_value(text.strip()) if text.lstrip().startswith(("{", "[")) and opens_with_json(text) else None
     return found is not None and found[1] == len(text.strip())
 
 
 def json_objects(text: str) -> list[dict[str, Any]]:
-    """The first object that opens a line or a sentence, and those that follow it at once. A list counts as several."""
+    """Returns the first JSON object that opens a line or a sentence, and those right after it. A list is unpacked.
+
+    Args:
+        text: A reply or a part of one.
+    """
     for place in itertools.islice(_JSON_LATER.finditer(text), _MOST_PLACES):
         values, rest = list[Any](), text[place.end() :]
         while len(values) < _MOST_VALUES and rest.startswith(("{", "[")) and (found := _first_value(rest)):
@@ -46,13 +60,21 @@ def json_objects(text: str) -> list[dict[str, Any]]:
 
 
 def json_value(text: str) -> Any:
-    """The value that the text begins with, or `None`."""
+    """Returns the JSON value that the text begins with, or `None`.
+
+    Args:
+        text: A reply or a part of one.
+    """
     found = _first_value(text.strip())
     return found and found[0]
 
 
 def boxed(text: str) -> str | None:
-    """What the last `\\boxed{}` holds, without the LaTeX that only styles words."""
+    """Returns what the last LaTeX box holds, without the commands that only style words, or `None`.
+
+    Args:
+        text: A reply or a part of one.
+    """
     _, box, rest = text.rpartition(_BOX)
     depth = 1
     for brace in re.finditer(r"(?<!\\)[{}]", rest) if box else ():
@@ -63,7 +85,7 @@ def boxed(text: str) -> str | None:
 
 
 def _first_value(text: str) -> tuple[Any, int] | None:
-    """With where it ends. Models also write Python's literals, with single quotes."""
+    """Returns the value that opens the text, and where it ends. Python's literals count too, as models write them."""
     try:
         return _DECODER.raw_decode(text)
     except (ValueError, RecursionError):

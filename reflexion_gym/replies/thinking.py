@@ -38,9 +38,11 @@ _BOX_IN_PROSE = re.compile(r"^([A-Z][^\n:\[<]{0,500})<\|begin_of_box\|>([^\n{}<]
 
 
 def strip_thinking(text: str, asked: str = "") -> str:
-    """Drops thinking, also where it was cut off or the chat template opened it.
+    """Returns the reply without its thinking, even if that was cut off or the chat template opened it.
 
-    A mark that the prompt `asked` for stays, since whoever asked will look for it. `<think>` never does.
+    Args:
+        text: The model's reply.
+        asked: The prompt. Tags that it mentions stay, since its author will look for them. `<think>` never stays.
     """
     said = _THINK.sub("", text).rpartition("</think>")[2].strip() if "think>" in text else text
     plain = _without_blocks(_BARE_ANALYSIS.sub("", said), asked)
@@ -48,7 +50,12 @@ def strip_thinking(text: str, asked: str = "") -> str:
 
 
 def before_end_token(text: str, *, is_code: bool = False) -> str:
-    """A token inside quotes is text, and in code so is one in a comment."""
+    """Returns the reply up to its first end token. A token inside quotes is plain text.
+
+    Args:
+        text: The model's reply.
+        is_code: Whether the reply is code, where a token in a comment is plain text too.
+    """
     for token in itertools.islice(_END_TOKEN.finditer(text), _MOST_END_TOKENS):
         head, tail = text[: token.start()], text[token.end() :]
         before, after = head.rpartition("\n")[2], tail.partition("\n")[0]
@@ -62,7 +69,11 @@ def before_end_token(text: str, *, is_code: bool = False) -> str:
 
 
 def without_box_tokens(text: str) -> str:
-    """Returns the text without the tokens around an answer. In prose, where nothing else marks it, it gets a box."""
+    """Returns the reply without GLM's tokens around its answer. In prose they become a LaTeX box.
+
+    Args:
+        text: The model's reply.
+    """
     if "_of_box|>" not in text:
         return text
     return _BOX_TOKENS.sub("", _BOX_IN_PROSE.sub(r"\1\\boxed{\2}", text))

@@ -59,24 +59,41 @@ _LONGEST_PYTHON = 20_000
 
 
 class Call(NamedTuple):
-    """`arguments` are by name or by position, or `None` if they cannot be read."""
+    """A tool call that was found in a reply.
+
+    Args:
+        name: The tool's name, as the model wrote it.
+        arguments: The arguments by name or by position, or `None` if they cannot be read.
+    """
 
     name: str
     arguments: Mapping[str, Any] | Sequence[Any] | None
 
 
 def tool_key(name: str) -> str:
-    """Names that differ only in case, spacing or a namespace mean one tool."""
+    """Returns the form in which tool names are compared: without case, spacing or a namespace.
+
+    Args:
+        name: A tool's name.
+    """
     return re.sub(r"[\W_]", "", name.rpartition(".")[2].lower())
 
 
 def has_call_markup(text: str) -> bool:
-    """Returns whether the text has a model's special tokens or tags for calls, which are never part of an answer."""
+    """Returns whether the text has a model's special tokens or tags for calls, which are never part of an answer.
+
+    Args:
+        text: A reply or a part of one.
+    """
     return _ANY_MARKUP.search(text) is not None
 
 
 def as_action(calls: Sequence[ToolCall]) -> str:
-    """The JSON text that `calls_in` reads back."""
+    """Returns native tool calls as the JSON text that `calls_in` reads.
+
+    Args:
+        calls: The calls of one reply.
+    """
     written = []
     for call in calls:
         try:
@@ -87,7 +104,12 @@ def as_action(calls: Sequence[ToolCall]) -> str:
 
 
 def calls_in(action: str, tools: Collection[str]) -> list[Call]:
-    """The calls that a reply makes. `tools` holds the `tool_key` of each known tool."""
+    """Returns the tool calls that a reply makes.
+
+    Args:
+        action: The model's whole reply.
+        tools: The `tool_key` of each known tool.
+    """
     said = spoken(action)
     reply = own_turn(said)
     if opens_with_json(reply) and (calls := _in_json(reply, tools)):
@@ -175,7 +197,7 @@ def _arguments(given: Any) -> Mapping[str, Any] | Sequence[Any] | None:
 
 
 def _in_python(line: str, tools: Collection[str]) -> list[Call]:
-    """Only with literal arguments, so that `Search(Oss (river))` stays plain text."""
+    """Returns the calls in a line of Python. Their arguments must be literals, so `Search(Oss (river))` is none."""
     tree = parse(line.removesuffix(".")) if _PYTHON.fullmatch(line.removesuffix(".")) else None
     match tree and tree.body:
         case [ast.Expr(value=ast.List(elts=nodes) | ast.Tuple(elts=nodes))]:

@@ -37,6 +37,12 @@ class Provider(Protocol):
 
 
 def provider_for(spec: object, settings: ModelSettings) -> Provider:
+    """Returns a new provider for the model.
+
+    Args:
+        spec: A model's name, such as `openai:NAME`, or a function.
+        settings: The model's settings.
+    """
     if callable(spec):
         return FunctionProvider(spec, settings)
     provider, name = split_spec(spec)
@@ -51,6 +57,11 @@ def provider_for(spec: object, settings: ModelSettings) -> Provider:
 
 
 def split_spec(spec: object) -> tuple[str, str]:
+    """Returns the provider's prefix and the rest of the name. Short forms for LiteLLM are written out.
+
+    Args:
+        spec: A model's name, such as `openai:NAME`, or a function.
+    """
     provider, _, name = str(spec).partition(":")
     is_short = name and provider in _THROUGH_LITELLM
     return ("litellm", f"{_THROUGH_LITELLM[provider]}/{name}") if is_short else (provider, name)

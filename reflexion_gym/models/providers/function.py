@@ -16,6 +16,13 @@ from reflexion_gym.models.settings import ModelSettings
 
 
 class FunctionProvider:
+    """Calls the user's function, and passes it only the sampling parameters that it takes.
+
+    Args:
+        function: Takes the messages, and returns a text or a `Completion`.
+        settings: The model's settings.
+    """
+
     def __init__(self, function: ChatModel, settings: ModelSettings) -> None:
         self._function, self._settings = function, settings
         parameters = inspect.signature(function).parameters

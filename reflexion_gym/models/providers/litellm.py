@@ -33,6 +33,13 @@ _importing = threading.Lock()
 
 
 class LiteLLMProvider(RemoteProvider):
+    """Calls any provider that LiteLLM knows.
+
+    Args:
+        name: `PROVIDER/NAME`, as LiteLLM spells it.
+        settings: The model's settings.
+    """
+
     how_to_connect = "Check the connection, and base_url (--base-url) if you gave one."
     how_to_get_model = "Check the model's name."
 
@@ -103,7 +110,7 @@ def _marked_for_caching(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _status_sent(error: BaseException | None) -> int | None:
-    """LiteLLM turns a status that it does not know, such as 402, into another."""
+    """Returns the status that the server sent. LiteLLM turns one that it does not know, such as 402, into another."""
     while error and type(error).__name__ != "HTTPStatusError":
         error = error.__cause__ or error.__context__
     return getattr(getattr(error, "response", None), "status_code", None)

@@ -14,6 +14,13 @@ _LISTENING_EVERYWHERE = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]
 
 
 class OllamaProvider(OpenAIProvider):
+    """Calls Ollama through its OpenAI-compatible API.
+
+    Args:
+        name: The model's name, without the provider's prefix.
+        settings: The model's settings.
+    """
+
     key_variable = "OLLAMA_API_KEY"
     how_to_connect = "Start it with `ollama serve`, or set OLLAMA_HOST."
     how_to_get_model = "Fetch it with `ollama pull NAME`."

@@ -22,12 +22,25 @@ _CHATS_REMEMBERED = 1024
 
 
 class TruncationGuard:
+    """Compares the tokens that Ollama read with the length of the prompt.
+
+    Args:
+        name: The model's name.
+        url: The server's address, where we ask for the context length.
+    """
+
     def __init__(self, name: str, url: str) -> None:
         self._name, self._url = name, url
         self._context_length: int | None = None
         self._tokens_read: OrderedDict[int, int] = OrderedDict()  # by the hash of a chat
 
     def require_whole(self, request: dict[str, Any], usage: Usage) -> None:
+        """Raises `ContextOverflowError` if the prompt was cut.
+
+        Args:
+            request: The request that was sent.
+            usage: The usage that the server reported.
+        """
         if self._was_cut(request, usage.input_tokens):
             current_context().meter.charge(usage)
             raise ContextOverflowError(

@@ -32,6 +32,13 @@ _client_lock = threading.Lock()
 
 
 class OpenAIProvider(RemoteProvider):
+    """Calls a server with OpenAI's API.
+
+    Args:
+        name: The model's name, without the provider's prefix.
+        settings: The model's settings.
+    """
+
     key_variable = "OPENAI_API_KEY"
     is_ollama = False
 
@@ -47,6 +54,7 @@ class OpenAIProvider(RemoteProvider):
         self._lacks_responses = False
 
     def default_url(self) -> str:
+        """Returns the server's address, for a model without `base_url`."""
         return os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL
 
     def cost(self, tokens: Tokens) -> float | None:
@@ -115,7 +123,7 @@ class OpenAIProvider(RemoteProvider):
 
 @functools.lru_cache(maxsize=32)
 def _client(url: str, key: str, timeout: float, process: int) -> Any:
-    """Shared between models for its connection pool, but not with a forked child."""
+    """Returns a client that models share for its connection pool. A forked child gets its own."""
     import openai
 
     for name in _LOGGERS_THAT_SHOW_URLS:

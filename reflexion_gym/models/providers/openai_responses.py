@@ -13,7 +13,13 @@ _FINISH_REASONS = {"max_output_tokens": "length", "content_filter": "content_fil
 
 
 def as_responses_request(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the request. Nothing is stored on the server, so reasoning travels with the chat and a resume has it."""
+    """Returns the request in the form of the Responses API.
+
+    Nothing is stored on the server. Reasoning travels with the chat instead, so a resumed run has it too.
+
+    Args:
+        request: The request, in the form of chat completions.
+    """
     body = {_RENAMED.get(name, name): value for name, value in request.items()}
     body["input"] = [item for message in body.pop("messages") for item in _items_of(message)]
     if "tools" in body:
@@ -24,7 +30,11 @@ def as_responses_request(request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_chat_answer(body: Any) -> Any:
-    """Returns the answer in the form of a chat completion. An error stays as it is."""
+    """Returns the answer in the form of a chat completion. An error stays as it is.
+
+    Args:
+        body: What the Responses API sent, as parsed JSON or as text.
+    """
     if not isinstance(body, dict) or not isinstance(body.get("output"), list) or body.get("error"):
         return body
     items = body["output"]

@@ -46,7 +46,14 @@ _NO_REASONING = {"reasoning_effort": "none"}
 
 
 class Endpoint(NamedTuple):
-    """Where a request can be sent as it is. `url` ends in /v1 or the like, and `headers` hold the `key`."""
+    """A server to which the proxy can pass a program's requests unchanged.
+
+    Args:
+        url: Its address, which ends in /v1 or the like.
+        model: The model's name there.
+        key: The API key, which is hidden from the program.
+        headers: The headers that carry the key.
+    """
 
     url: str
     model: str
@@ -61,6 +68,13 @@ class _PassingFault(TryAgain):
 
 
 class RemoteProvider(ABC):
+    """A provider behind a server. A subclass sets `key_variable` and `server`, and writes `post`, `cost` and `prepare`.
+
+    Args:
+        name: The model's name, without the provider's prefix.
+        settings: The model's settings.
+    """
+
     key_variable: str
     server: str  # its name in messages
     how_to_connect = "Start the server, or correct base_url (--base-url)."
@@ -74,21 +88,37 @@ class RemoteProvider(ABC):
         self._needed_with_tools: dict[str, Any] = {}
 
     @abstractmethod
-    def post(self, request: dict[str, Any]) -> Answer | Fault: ...
+    def post(self, request: dict[str, Any]) -> Answer | Fault:
+        """Sends the request once, and returns the server's answer or the fault. It must not retry.
+
+        Args:
+            request: The request, in the form of OpenAI's chat completions.
+        """
 
     @abstractmethod
-    def cost(self, tokens: Tokens) -> float | None: ...
+    def cost(self, tokens: Tokens) -> float | None:
+        """Returns a call's cost in US dollars, or `None` if it is unknown.
+
+        Args:
+            tokens: The call's token counts.
+        """
 
     @abstractmethod
     def prepare(self) -> None:
-        """Slow work, such as an import, that is no part of a request's time."""
+        """Does slow work, such as an import, before each request. It does not count against the timeout."""
 
     def endpoint(self) -> Endpoint | None:
         """Returns the server, if a program's own requests can be passed on to it."""
         return None
 
     def check_answer(self, request: dict[str, Any], answer: Answer, usage: Usage | None) -> None:  # noqa: B027
-        """Raises if the answer is not one to this request."""
+        """Raises if the answer cannot be used, as when the server cut the prompt.
+
+        Args:
+            request: The request, in the form of OpenAI's chat completions.
+            answer: The server's answer.
+            usage: The usage that it reported.
+        """
 
     def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
         meter, empty_replies = current_context().meter, 0
@@ -174,6 +204,11 @@ class RemoteProvider(ABC):
         return answer["choices"][0], usage
 
     def find_key(self, *, is_needed: bool) -> str:
+        """Returns the API key from the environment, or "" if there is none. From then on it is hidden in messages.
+
+        Args:
+            is_needed: Whether a missing key is an error.
+        """
         variable = self._settings.api_key_env or self.key_variable
         if variable not in os.environ and not re.fullmatch(r"[A-Z][A-Z\d]{0,15}(?:_[A-Z\d]{1,15})*", variable):
             raise ConfigError(
@@ -254,17 +289,32 @@ class RemoteProvider(ABC):
         return answer
 
     def usage(self, reported: Any) -> Usage | None:
+        """Returns a call's usage with its cost, or `None` if the server counted nothing.
+
+        Args:
+            reported: The `usage` field of the server's answer.
+        """
         if (tokens := tokens_of(reported)) is None:
             return None
         return self._settings.priced(Usage(tokens.input, tokens.output, self.cost(tokens)))
 
     def assumed_usage(self, request: Mapping[str, Any]) -> Usage | None:
-        """Returns what a budget is to reckon with for a request that the server may have carried out."""
+        """Returns an estimate, for the budget, of a request that got no answer and may still be billed.
+
+        Args:
+            request: The request, in the form of OpenAI's chat completions.
+        """
         longest_reply = request.get("max_tokens") or request.get("max_completion_tokens") or _ASSUMED_OUTPUT_TOKENS
         prompt = len(json.dumps(request, ensure_ascii=False)) // _ASSUMED_CHARACTERS_PER_TOKEN
         return self.usage({"prompt_tokens": prompt, "completion_tokens": longest_reply})
 
     def error(self, fault: Fault, failures: int) -> ModelError:
+        """Returns the error to raise for a fault, with its cause and its fix.
+
+        Args:
+            fault: The last fault.
+            failures: How often the request failed.
+        """
         server, detail = self.server, redact(fault.detail)[:300]
         if (fault.retry_after or 0) > _LONGEST_RETRY_AFTER_SECONDS:
             return FatalModelError(f"{server} asks for a pause of {fault.retry_after:.0f} s ({detail}). Resume then.")
@@ -290,6 +340,11 @@ class RemoteProvider(ABC):
 
 
 def checked_url(url: str) -> str:
+    """Returns the address, or raises `ConfigError` if it is no whole URL.
+
+    Args:
+        url: The user's `base_url`.
+    """
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

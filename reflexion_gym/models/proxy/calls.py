@@ -64,7 +64,12 @@ _ACCOUNT_PATHS = frozenset(
 
 
 class Turn(NamedTuple):
-    """One answered call."""
+    """One answered call.
+
+    Args:
+        messages: The chat that the program sent.
+        completion: The model's reply.
+    """
 
     messages: list[Message]
     completion: Completion
@@ -74,6 +79,11 @@ class ProgramCalls:
     """Answers the program's requests. Its methods run on the proxy's threads, in the trial's call context.
 
     `last_refusal` is the error that the program was sent for its latest call, if that failed.
+
+    Args:
+        model: The model that answers.
+        temperature: The run's temperature for this trial, or `None` to keep the program's.
+        most_calls: How many calls the program may make, or `None` for no limit.
     """
 
     def __init__(self, model: Model, temperature: float | None, most_calls: int | None) -> None:
@@ -89,6 +99,12 @@ class ProgramCalls:
         self._unsupported: set[str] = set()
 
     def answer(self, asked: ProgramRequest, exchange: Exchange) -> None:
+        """Answers one request.
+
+        Args:
+            asked: The program's request.
+            exchange: Where the response goes.
+        """
         protocol = _PROTOCOLS.get(asked.path) if asked.method == "POST" else None
         if protocol is None:
             self._answer_another_kind(asked, exchange)
@@ -178,7 +194,11 @@ class ProgramCalls:
 
 
 def model_name(model: Model) -> str:
-    """Returns the name by which its provider knows the model."""
+    """Returns the name by which its provider knows the model.
+
+    Args:
+        model: The run's model.
+    """
     return model.spec.partition(":")[2] if isinstance(model.spec, str) else "model"
 
 
@@ -201,7 +221,11 @@ def _send(protocol: Protocol, body: Mapping[str, Any], request: Body, exchange: 
 
 
 def trace_of(turns: Sequence[Turn]) -> str:
-    """Returns each reply of the model and what came of it. The program's own prompts are left out."""
+    """Returns each reply of the model and its result, as text. The program's own prompts are left out.
+
+    Args:
+        turns: The program's answered calls.
+    """
     return shortened("\n".join(shortened(piece, _LONGEST_PIECE) for piece in _pieces(turns)), _LONGEST_TRACE)
 
 

@@ -76,6 +76,11 @@ class Chat(Protocol):
 
 
 def is_only_usage(event: Body) -> bool:
+    """Returns whether this is the chunk at the end of a stream that holds only the usage.
+
+    Args:
+        event: The event's data.
+    """
     return event.get("choices") == [] and bool(event.get("usage"))
 
 

@@ -14,7 +14,11 @@ _END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
 
 
 def events_in(pieces: Iterable[bytes]) -> Iterator[tuple[bytes, Body]]:
-    """Yields each event as it was sent, with its data. That is empty for one without a JSON object."""
+    """Yields each event's bytes and its data. The data is empty if the event holds no JSON object.
+
+    Args:
+        pieces: The stream, cut anywhere.
+    """
     waiting = b""
     for piece in pieces:
         waiting += piece
@@ -28,6 +32,11 @@ def events_in(pieces: Iterable[bytes]) -> Iterator[tuple[bytes, Body]]:
 
 
 def encode_event(event: Body) -> bytes:
+    """Returns the bytes of one event.
+
+    Args:
+        event: The event's data.
+    """
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n".encode()
 

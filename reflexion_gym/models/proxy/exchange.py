@@ -15,7 +15,15 @@ StartResponse = Callable[[str, list[tuple[str, str]]], Callable[[bytes], object]
 
 
 class ProgramRequest(NamedTuple):
-    """A request. `path` lies below /v1."""
+    """An HTTP request that a program sent to the proxy.
+
+    Args:
+        method: The HTTP method.
+        path: The path below /v1.
+        query: The query string.
+        headers: The request's headers.
+        content: The request's body.
+    """
 
     method: str
     path: str
@@ -25,9 +33,13 @@ class ProgramRequest(NamedTuple):
 
 
 class Exchange:
-    """Writing never fails, since a call whose program has gone must still be read to its end and counted.
+    """Writes the response to one request of a program.
 
-    The end of an answer waits for `finish`. So a program's next call cannot begin before this one is counted.
+    Writing never fails, since a call must be read to its end and counted even if its program has exited. The end of a
+    response is held back until `finish`, so that the program's next call cannot begin before this one is counted.
+
+    Args:
+        start_response: The WSGI server's function of that name.
     """
 
     def __init__(self, start_response: StartResponse) -> None:
@@ -40,22 +52,51 @@ class Exchange:
         return self._write is not None
 
     def send(self, status: int, content: bytes, headers: Headers) -> None:
+        """Sends a whole response.
+
+        Args:
+            status: The HTTP status.
+            content: The response's body.
+            headers: The response's headers.
+        """
         self.begin(status, [*headers, ("Content-Length", str(len(content)))])
         self.hold_the_rest()
         self.write(content)
 
     def send_json(self, body: Any, status: int = HTTPStatus.OK) -> None:
+        """Sends a whole response as JSON.
+
+        Args:
+            body: The value to send.
+            status: The HTTP status.
+        """
         self.send(status, json.dumps(body).encode(), [("Content-Type", "application/json")])
 
     def refuse(self, status: int, message: str) -> None:
-        """Sends an error in a form that the clients of all three protocols read."""
+        """Sends an error that the clients of all three protocols read, unless the response has begun.
+
+        Args:
+            status: The HTTP status.
+            message: The error's text.
+        """
         if not self.has_begun:
             self.send_json({"type": "error", "error": {"type": "invalid_request_error", "message": message}}, status)
 
     def begin(self, status: int = HTTPStatus.OK, headers: Headers = (("Content-Type", EVENT_STREAM),)) -> None:
+        """Begins a response, by default a stream of events.
+
+        Args:
+            status: The HTTP status.
+            headers: The response's headers.
+        """
         self._write = self._start_response(f"{status:d} Answered", list(headers))
 
     def write(self, piece: bytes) -> None:
+        """Sends a part of the body, or holds it back after `hold_the_rest`.
+
+        Args:
+            piece: The bytes.
+        """
         assert self._write
         if self._held is not None:
             self._held.append(piece)
@@ -64,9 +105,11 @@ class Exchange:
             self._write(piece)
 
     def hold_the_rest(self) -> None:
+        """Holds back all that is written from now on, until `finish`."""
         self._held = self._held or []
 
     def finish(self) -> None:
+        """Sends what was held back."""
         held, self._held = self._held, None
         if held:
             self.write(b"".join(held))

@@ -24,51 +24,109 @@ class Protocol(ABC):
     max_temperature = 2.0
 
     @abstractmethod
-    def messages(self, request: Body) -> list[Message]: ...
+    def messages(self, request: Body) -> list[Message]:
+        """Returns the request's chat in the form of chat completions.
+
+        Args:
+            request: A program's request in this API.
+        """
 
     @abstractmethod
-    def tools(self, request: Body) -> list[ToolSchema]: ...
+    def tools(self, request: Body) -> list[ToolSchema]:
+        """Returns the request's tools in the form of chat completions.
+
+        Args:
+            request: A program's request in this API.
+        """
 
     @abstractmethod
     def as_chat_answer(self, body: Any) -> Any:
-        """Returns the server's answer as a chat completion. An error stays as it is."""
+        """Returns the server's answer as a chat completion. An error stays as it is.
+
+        Args:
+            body: A server's whole answer in this API.
+        """
 
     @abstractmethod
     def assembled(self, events: Sequence[Body]) -> Body | None:
-        """Returns the answer that a stream's events make, its error, or `None` if it broke off."""
+        """Returns the whole answer or the error that a stream holds, or `None` if it broke off.
+
+        Args:
+            events: The data of the stream's events.
+        """
 
     @abstractmethod
     def is_an_ending(self, event: Body) -> bool:
-        """Returns whether this event of a stream tells a program that the answer is over."""
+        """Returns whether this event of a stream tells a program that the answer is over.
+
+        Args:
+            event: The event's data.
+        """
 
     @abstractmethod
     def answer_of(self, completion: Completion, model: str) -> Body:
-        """Returns the answer that a server would send for this completion."""
+        """Returns the answer that a server would send for this completion.
+
+        Args:
+            completion: The model's reply.
+            model: The model's name.
+        """
 
     @abstractmethod
     def events_of(self, body: Mapping[str, Any]) -> Iterator[Body]:
-        """Yields a stream that makes this answer."""
+        """Yields the events in which a server would stream this answer.
+
+        Args:
+            body: A server's whole answer in this API.
+        """
 
 
 def plain_content(content: Any) -> Any:
-    """Returns a message's content as one text, unless it has other parts, such as images."""
+    """Returns a message's content as one text, unless it has other parts, such as images.
+
+    Args:
+        content: A text, or a list of parts.
+    """
     if isinstance(content, list) and all(part.get("type") in _TEXT_PARTS for part in content):
         return "\n\n".join(part["text"] for part in content)
     return content
 
 
 def function_tool(name: str, description: str | None, parameters: Any) -> ToolSchema:
+    """Returns a tool's schema in the form of chat completions.
+
+    Args:
+        name: The tool's name.
+        description: What it does.
+        parameters: The JSON schema of its arguments.
+    """
     return {"type": "function", "function": {"name": name, "description": description or "", "parameters": parameters}}
 
 
 def function_call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
+    """Returns a tool call in the form of chat completions.
+
+    Args:
+        call_id: The call's id.
+        name: The tool's name.
+        arguments: The arguments as JSON text.
+    """
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def token_counts(completion: Completion) -> tuple[int, int]:
-    """Returns input and output tokens. The clients need numbers, so unknown ones are 0 here, and only here."""
+    """Returns the input and output tokens to tell the program. Its client needs numbers, so unknown ones are 0.
+
+    Args:
+        completion: The model's reply.
+    """
     return (completion.usage.input_tokens, completion.usage.output_tokens) if completion.usage else (0, 0)
 
 
 def new_id(prefix: str) -> str:
+    """Returns a random id for an answer.
+
+    Args:
+        prefix: How such ids begin in the API.
+    """
     return f"{prefix}{secrets.token_hex(12)}"

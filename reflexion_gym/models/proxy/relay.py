@@ -33,14 +33,18 @@ class UnsupportedProtocol(Exception):
 
 
 class RequestRejected(Exception):
-    """The program was sent the server's error, and may try again. If it ends instead, `error` says why."""
+    """The program was sent the server's error, and may try again.
+
+    Args:
+        error: What the trial raises if the program fails instead.
+    """
 
     def __init__(self, error: ModelError) -> None:
         self.error = error
 
 
 class _FailedAttempt(NamedTuple):
-    """A fault, with the answer that told of it, if one came."""
+    """A fault, with the server's response if one came."""
 
     fault: Fault
     answer: UpstreamResponse | None = None
@@ -48,7 +52,15 @@ class _FailedAttempt(NamedTuple):
 
 
 class Relay:
-    """`temperature` is the run's for this trial. It replaces the program's own, and one that the user fixed wins."""
+    """Passes a program's requests to the model's server, and the answers back.
+
+    Args:
+        provider: The model's provider, which has its prices, retries and errors.
+        upstream: The connection to the server.
+        settings: The model's settings.
+        temperature: The run's temperature for this trial, which replaces the program's. One in `settings` overrides
+            both.
+    """
 
     def __init__(
         self, provider: RemoteProvider, upstream: Upstream, settings: ModelSettings, temperature: float | None
@@ -59,7 +71,12 @@ class Relay:
         self._temperature = temperature if settings.temperature is None else None
 
     def with_our_settings(self, protocol: Protocol, request: Body) -> Body:
-        """Returns the request for the run's model, with the settings that the user or the run has fixed."""
+        """Returns the request for the run's model, with the settings that the user or the run has fixed.
+
+        Args:
+            protocol: The API that the program uses.
+            request: The program's parsed request.
+        """
         settings = self._settings
         sent: Body = request | {"model": self._upstream.model}
         if settings.temperature is not None:
@@ -78,7 +95,17 @@ class Relay:
     def ask(
         self, protocol: Protocol, asked: ProgramRequest, request: Body, exchange: Exchange
     ) -> tuple[Completion, Body]:
-        """Passes the model's answer on to the program, and returns it. A passing fault is retried as for any call."""
+        """Asks the model, with the usual retries, and passes its answer on to the program.
+
+        Args:
+            protocol: The API that the program uses.
+            asked: The program's HTTP request.
+            request: The program's parsed request.
+            exchange: Where the response goes.
+
+        Returns:
+            The reply, and the server's whole answer in the program's protocol.
+        """
 
         def attempt(failures: int) -> tuple[Completion, Body] | Fault:
             sent = self.with_our_settings(protocol, request)
@@ -103,7 +130,12 @@ class Relay:
         return self._provider.with_retries(attempt)
 
     def pass_on(self, asked: ProgramRequest, exchange: Exchange) -> None:
-        """Passes on a request that is none of the three kinds, and counts the usage that its answer reports."""
+        """Passes on a request that is no chat, such as one for embeddings, and counts the usage that it reports.
+
+        Args:
+            asked: The program's HTTP request.
+            exchange: Where the response goes.
+        """
         meter = current_context().meter
         meter.may_spend()
         try:
@@ -167,5 +199,9 @@ class Relay:
 
 
 def wants_usage(request: Body) -> bool:
-    """Returns whether the program expects a chunk without choices at the end of a streamed chat completion."""
+    """Returns whether the program expects a chunk without choices at the end of a streamed chat completion.
+
+    Args:
+        request: The program's parsed request.
+    """
     return bool((request.get("stream_options") or {}).get("include_usage"))

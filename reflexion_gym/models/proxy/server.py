@@ -34,7 +34,13 @@ class _Handler(WSGIRequestHandler):
 
 
 class Proxy:
-    """Listens on loopback until it is closed. `fault` is what has ended the trial, such as an outage or a budget."""
+    """Listens on loopback until it is closed.
+
+    `fault` is the error that ended the trial, if one did, such as an outage or a spent budget.
+
+    Args:
+        calls: What answers the requests.
+    """
 
     def __init__(self, calls: ProgramCalls) -> None:
         self.token = f"sk-trial-{secrets.token_hex(24)}"
@@ -51,7 +57,11 @@ class Proxy:
         self.serve(listener)
 
     def serve(self, listener: socket.socket) -> None:
-        """Answers on this socket, which it takes over."""
+        """Answers requests on this socket too.
+
+        Args:
+            listener: A listening socket, which the proxy takes over.
+        """
         with listener:
             server = ThreadedWSGIServer(_HOST, self.port, self._application, _Handler, fd=listener.fileno())
         self._threads.append(threading.Thread(target=self._accept, args=[server], daemon=True))

@@ -56,14 +56,25 @@ _BEFORE_SENDING = (
 
 
 class NoAnswer(Exception):
-    """A request got no whole answer."""
+    """A request got no whole answer.
+
+    Args:
+        fault: Why not.
+    """
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
 
 
 class UpstreamResponse(NamedTuple):
-    """A server's answer, whose `pieces` are yet to be read."""
+    """The response of the model's server, whose body is yet to be read.
+
+    Args:
+        status: The HTTP status.
+        headers: The headers that may be passed on.
+        is_stream: Whether the body is a stream of events.
+        pieces: The body as it arrives. Reading it may raise `NoAnswer`.
+    """
 
     status: int
     headers: list[tuple[str, str]]
@@ -72,6 +83,13 @@ class UpstreamResponse(NamedTuple):
 
 
 class Upstream:
+    """Sends a program's requests to the model's server.
+
+    Args:
+        endpoint: The server and the real key.
+        seconds: How long one whole request may take.
+    """
+
     def __init__(self, endpoint: Endpoint, seconds: float) -> None:
         self.model = endpoint.model
         self._endpoint = endpoint
@@ -83,7 +101,12 @@ class Upstream:
             self._headers["Authorization"] = urllib3.make_headers(basic_auth=credentials)["authorization"]
 
     def send(self, asked: ProgramRequest, content: bytes) -> UpstreamResponse:
-        """Returns the beginning of the server's answer, or raises `NoAnswer`. A redirect is not followed."""
+        """Returns the beginning of the server's answer, or raises `NoAnswer`. A redirect is not followed.
+
+        Args:
+            asked: The program's request.
+            content: The body to send in place of the program's.
+        """
         address, query = self._address, "&".join(filter(None, [self._address.query, asked.query]))
         url = address._replace(path=f"{address.path.rstrip('/')}/{asked.path}", query=query).geturl()
         connections = _connections(f"{address.scheme}://{address.netloc}", os.getpid())
@@ -105,13 +128,21 @@ class Upstream:
         return UpstreamResponse(response.status, _passed_on(response.headers), is_stream, _pieces(response, deadline))
 
     def without_key(self, content: bytes) -> bytes:
-        """Returns what the server sent, less the key, which some repeat in an error."""
+        """Returns the bytes with the API key hidden. Some servers repeat it in an error.
+
+        Args:
+            content: What the server sent.
+        """
         key = self._endpoint.key
         return content.replace(key.encode(), HIDDEN.encode()) if len(key) >= _SHORTEST_KEY else content
 
 
 def parsed(content: bytes) -> Any:
-    """Returns the JSON, or else the text."""
+    """Returns a body as parsed JSON, or as text if it is no JSON.
+
+    Args:
+        content: The body.
+    """
     try:
         return json.loads(content)
     except (ValueError, RecursionError):

@@ -18,11 +18,21 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, lzma.LZMAError, zlib.
 
 
 def is_archive(path: Path) -> bool:
+    """Returns whether the file is named as a zip or tar archive.
+
+    Args:
+        path: The file.
+    """
     return path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2"))
 
 
 def unpack(archive: Path, target: Path) -> Path:
-    """Unpacks into the new folder `target`, unless that is done already."""
+    """Unpacks an archive, unless that is done already, and returns `target`.
+
+    Args:
+        archive: A zip or tar file.
+        target: The folder to create.
+    """
     try:
         create_folder(target, lambda folder: _extract(archive, folder))
     except _DAMAGE as error:
@@ -45,7 +55,7 @@ def _extract(archive: Path, folder: Path) -> None:
 
 
 def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    """Only contents are copied, so no link or device is ever created."""
+    """Yields each file's name and content. Only contents are copied, so no link or device is ever created."""
     if zipfile.is_zipfile(archive):
         with zipfile.ZipFile(archive) as zipped:
             yield from ((entry.filename, zipped.open(entry)) for entry in zipped.infolist() if not entry.is_dir())

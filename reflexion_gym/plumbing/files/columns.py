@@ -15,23 +15,35 @@ Needed = Sequence[Sequence[str]]
 
 
 class MissingColumnError(DataError, KeyError):
+    """A row or a table lacks a column."""
+
     def __str__(self) -> str:
         return str(self.args[0])
 
 
 @functools.lru_cache(maxsize=4096)
 def column_key(name: object) -> str:
-    """`Gold SQL`, `gold_sql` and `GoldSQL` are one column."""
+    """Returns the form in which column names are compared, so that `Gold SQL`, `gold_sql` and `GoldSQL` are equal.
+
+    Args:
+        name: A column's name.
+    """
     return re.sub(r"[\s_\u200b\ufeff-]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 class Row(dict[str, Any]):
-    """`place` names the file and the line, for messages."""
+    """A dict of one record's cells. Its attribute `place` names the file and the line, for messages."""
 
     place = ""
 
     @classmethod
     def at(cls, place: str, cells: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Row:
+        """Returns a row that knows where it stands.
+
+        Args:
+            place: The file and the line, for messages.
+            cells: The cells, by their column's name.
+        """
         row = cls(cells)
         row.place = place
         return row
@@ -43,18 +55,32 @@ class Row(dict[str, Any]):
         return self._column(name) is not None
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Returns a column's cell.
+
+        Args:
+            name: The column's name, in any case and spacing.
+            default: What to return if there is no such column.
+        """
         column = self._column(name)
         return default if column is None else self[column]
 
     def value(self, *names: str) -> Any:
-        """The first of these columns that the row has."""
+        """Returns the cell of the first of these columns that the row has, or raises `MissingColumnError`.
+
+        Args:
+            *names: The names that the column may have, the preferred one first.
+        """
         for name in names:
             if (column := self._column(name)) is not None:
                 return self[column]
         raise missing_column(self.place, names[0], self)
 
     def text(self, *names: str) -> str:
-        """The same, for a cell that must hold text."""
+        """Returns the cell that `value` finds, as text. An empty cell, a list or a dict raises `DataError`.
+
+        Args:
+            *names: The names that the column may have, the preferred one first.
+        """
         value = self.value(*names)
         if not isinstance(value, str | int | float) or value != value or not str(value).strip():
             problem = "no text" if value and isinstance(value, list | dict) else "empty"
@@ -71,18 +97,30 @@ class Row(dict[str, Any]):
 
 
 def missing_column(place: str, name: str, present: Iterable[str]) -> MissingColumnError:
+    """Returns the error for a missing column.
+
+    Args:
+        place: The file and the line, for messages.
+        name: The column that is missing.
+        present: The columns that are there.
+    """
     found = ", ".join(repr(column)[:40] for column in present if column)[:300] or "nothing"
     return MissingColumnError(f"{place}: there is no column {name!r}, only {found}. Add it, or rename one.")
 
 
 class RowIds:
-    """Gives each row its id: its `id` column, or else its number from 1. Ask it once for every row."""
+    """Gives each row its id: its `id` column, or else its number from 1. Call it once for every row."""
 
     def __init__(self) -> None:
         self._places: dict[str, str] = {}
         self._rows = 0
 
     def __call__(self, row: Row) -> str:
+        """Returns the row's id. One that an earlier row had raises `DataError`.
+
+        Args:
+            row: The file's next row.
+        """
         self._rows += 1
         row_id = row.text("id").strip() if "id" in row else str(self._rows)
         if row_id in self._places:

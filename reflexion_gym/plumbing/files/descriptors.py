@@ -10,6 +10,11 @@ TOO_MANY_FILES = "This process has too many open files. Use fewer workers, or ra
 
 
 def is_out_of_descriptors(error: BaseException) -> bool:
+    """Returns whether the error says that too many files are open.
+
+    Args:
+        error: Any exception.
+    """
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
 
 

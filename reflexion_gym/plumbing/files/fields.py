@@ -18,13 +18,24 @@ _STRING = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')(\s+(?=["']))?""",
 
 
 class Field(NamedTuple):
-    """The first of the `usual` names counts. Without any, one of the `others` does, if it is the only one."""
+    """The names under which a file may hold one field.
+
+    Args:
+        usual: The usual names. The first that a row has is used.
+        others: Names to try if the row has no usual one. If several of them hold different values, that is an error.
+    """
 
     usual: Sequence[str]
     others: Sequence[str] = ()
 
 
 def chosen_columns(columns: object, fields: Mapping[str, Field]) -> Chosen:
+    """Checks the user's choice of columns, and returns it as sorted pairs.
+
+    Args:
+        columns: The env's `columns` argument, which maps fields to columns, or `None`.
+        fields: The fields that the env reads, by name.
+    """
     if columns is None:
         return ()
     if not isinstance(columns, Mapping) or not all(isinstance(each, str) for each in columns.values()):
@@ -35,7 +46,13 @@ def chosen_columns(columns: object, fields: Mapping[str, Field]) -> Chosen:
 
 
 def with_usual_names(row: Row, fields: Mapping[str, Field], chosen: Chosen) -> Row:
-    """The row, in which each field that it has at all is also found by its first usual name."""
+    """Returns a copy of the row in which each field that it has is found under a usual name.
+
+    Args:
+        row: The row as the file has it.
+        fields: The fields that the env reads, by name.
+        chosen: The user's own choice of columns.
+    """
     found = {field: row[column] for field, column in chosen}
     for field, (usual, others) in fields.items():
         if field in found or any(name in row for name in usual):
@@ -52,7 +69,11 @@ def with_usual_names(row: Row, fields: Mapping[str, Field], chosen: Chosen) -> R
 
 
 def structured(cell: Any) -> Any:
-    """A table holds lists as text: JSON, or Python's or NumPy's form, as pandas writes them."""
+    """Returns the list or dict that a cell holds as text. Any other cell is returned unchanged.
+
+    Args:
+        cell: A cell. It may hold JSON, or Python's or NumPy's form, which pandas writes.
+    """
     if not isinstance(cell, str) or not re.match(r"""\s*(?:\[[\[{\]]|[{[]["'])""", cell):
         return cell
     try:

@@ -16,7 +16,13 @@ _NOT_SPACE = re.compile(r"[^\s\ufeff]")  # Joined files have a byte order mark a
 
 
 def json_rows(path: Path, chunks: Iterator[str], *, unique_keys: bool = True) -> Iterator[Row]:
-    """The file is one array of objects, or objects in a row."""
+    """Yields the records of a file that is one array of objects, or one object after another.
+
+    Args:
+        path: The file, for messages.
+        chunks: The file's text, cut anywhere.
+        unique_keys: Whether a key with two different values is an error.
+    """
     reader = _Reader(path, chunks, unique_keys)
     while reader.peek():
         if not reader.skip("["):

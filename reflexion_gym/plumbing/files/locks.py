@@ -24,17 +24,22 @@ _NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class InUse(Exception):
-    """Its text says by whom."""
+    """Another process holds the lock. The message names the holder, as the subject of a sentence."""
 
 
 def this_host() -> str:
-    """Its name stays out of folders that people share."""
+    """Returns a short hash of the host's name, for the names of temporary files."""
     return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]
 
 
 @contextlib.contextmanager
 def kernel_lock(path: Path, timeout: float = -1) -> Iterator[bool]:
-    """It ends with its process. Gives whether it is held: some NFS mounts have no locks."""
+    """Holds a lock that ends with its process. It yields `False` where there are no locks, as on some NFS mounts.
+
+    Args:
+        path: The lock file.
+        timeout: How many seconds to wait before raising `InUse`. By default there is no limit.
+    """
     import filelock
 
     with contextlib.ExitStack() as cleanup:

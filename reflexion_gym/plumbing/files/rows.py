@@ -25,7 +25,13 @@ _USUAL_KEYS = ("data", "examples", "instances", "problems", "questions", "record
 
 
 def read_rows(path: Path, needed: Needed = ()) -> Iterator[Row]:
-    """The records, one by one. `needed` helps to find a table's header, or the key that holds the rows."""
+    """Yields a file's records one by one.
+
+    Args:
+        path: A JSON, JSON Lines, CSV or Parquet file.
+        needed: For each column that the caller needs, the names that it may have. They help to find a table's header,
+            or the JSON key that holds the rows.
+    """
     if _is_parquet(path):
         yield from _parquet_rows(path)
         return

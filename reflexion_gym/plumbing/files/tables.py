@@ -38,7 +38,13 @@ class _Header(NamedTuple):
 
 
 def table_rows(path: Path, text: str, needed: Needed) -> Iterator[Row]:
-    """The header is the row with the `needed` columns. Empty rows, and a title above the header, are left out."""
+    """Yields a table's rows. Empty rows, and a title above the header, are left out.
+
+    Args:
+        path: The file, for messages.
+        text: The file's text.
+        needed: For each column that the caller needs, the names that it may have. The header is the row that has them.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     header = _find_header(path, text, needed)
     names = header.names
@@ -78,7 +84,7 @@ def _find_header(path: Path, text: str, needed: Needed) -> _Header:
 
 
 def _likeliest_header(delimiter: str, records: list[tuple[int, list[str]]], needed: Needed) -> _Header:
-    """The first row with the needed columns that is not, like a title, much narrower than most rows."""
+    """Returns the first row with the needed columns, unless it is much narrower than most rows, as a title is."""
     usual = max(statistics.multimode(len(_trimmed(cells)) for _, cells in records))
     headers = []
     for position, (line, cells) in enumerate(records, 1):

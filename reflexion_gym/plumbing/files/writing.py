@@ -18,7 +18,11 @@ Version = tuple[int, int]
 
 
 def file_version(path: str | Path) -> Version:
-    """For cache keys, so that a changed file is read again."""
+    """Returns a file's time of change and size. As part of a cache key, they make a changed file be read again.
+
+    Args:
+        path: The file.
+    """
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -30,7 +34,12 @@ def file_version(path: str | Path) -> Version:
 
 @contextlib.contextmanager
 def replacing(path: Path, *, encoding: str = "utf-8") -> Iterator[IO[str]]:
-    """A text file that takes the place of `path` only once it is complete."""
+    """Yields a text file to write, which takes the place of `path` only once it is complete.
+
+    Args:
+        path: The file.
+        encoding: The file's encoding.
+    """
     partial = path.with_name(f".{secrets.token_hex(8)}.part")
     try:
         with open(partial, "w", encoding=encoding, errors="backslashreplace", newline="") as file:
@@ -45,7 +54,12 @@ def replacing(path: Path, *, encoding: str = "utf-8") -> Iterator[IO[str]]:
 
 @contextlib.contextmanager
 def saving(path: Path, *, encoding: str = "utf-8") -> Iterator[IO[str]]:
-    """`replacing`, for a file that the user asked for: its folder is made, and a failure names it."""
+    """Works as `replacing` does, for a file that the user asked for. It makes the folder, and its errors name the file.
+
+    Args:
+        path: The file.
+        encoding: The file's encoding.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, encoding=encoding) as file:
@@ -58,14 +72,23 @@ def saving(path: Path, *, encoding: str = "utf-8") -> Iterator[IO[str]]:
 
 @contextlib.contextmanager
 def creating(target: Path) -> Iterator[bool]:
-    """Lets one process at a time create `target`, where locks work, and gives whether they do."""
+    """Lets one process at a time create `target`. It yields `False` if the file system has no locks.
+
+    Args:
+        target: The file or folder to create.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     with kernel_lock(target.with_name(f".{target.name}.lock")) as is_locked:
         yield is_locked
 
 
 def create_folder(target: Path, fill: Callable[[Path], None]) -> None:
-    """Unless `target` exists, has `fill` write a new folder, which then takes that name."""
+    """Creates a folder whole or not at all, unless it exists.
+
+    Args:
+        target: The folder.
+        fill: Writes the content into a temporary folder, which is then renamed to `target`.
+    """
     if target.is_dir():
         return
     with creating(target) as is_locked:
@@ -86,13 +109,22 @@ def create_folder(target: Path, fill: Callable[[Path], None]) -> None:
 
 
 def require_new_folder(out: Path) -> None:
+    """Raises `RunFolderError` unless the folder is missing or empty.
+
+    Args:
+        out: The folder that the user named.
+    """
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise RunFolderError(f"{out} exists already. Choose a new folder for --out.")
 
 
 @contextlib.contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
-    """Yields a folder to write in, which becomes `out` only if the block ends well."""
+    """Yields a folder to write in, which becomes `out` only if the block raises no error.
+
+    Args:
+        out: The folder that the user named.
+    """
     require_new_folder(out)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -109,6 +109,11 @@ def _failure_of(state: tenacity.RetryCallState) -> TryAgain | None:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Returns the seconds that a server asks us to wait, or `None` if it does not say.
+
+    Args:
+        headers: The response's headers.
+    """
     for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with contextlib.suppress(ValueError):
             if 0 <= (amount := float(headers.get(header, ""))) < math.inf:

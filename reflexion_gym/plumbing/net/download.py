@@ -27,6 +27,13 @@ _unreachable_at: dict[str, float] = {}
 
 
 class RemoteFile(NamedTuple):
+    """A file that can be downloaded.
+
+    Args:
+        url: Its address, which ends in its name.
+        sha256: The hash that it must have.
+    """
+
     url: str
     sha256: str
 
@@ -36,6 +43,11 @@ class RemoteFile(NamedTuple):
 
 
 def file_sha256(path: str | Path) -> str:
+    """Returns a file's SHA-256 hash in hex.
+
+    Args:
+        path: The file.
+    """
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         while chunk := file.read(_CHUNK):
@@ -44,11 +56,17 @@ def file_sha256(path: str | Path) -> str:
 
 
 def is_offline() -> bool:
+    """Returns whether the user has forbidden downloads."""
     return os.environ.get("REFLEXION_GYM_OFFLINE", "") not in ("", "0")
 
 
 def fetch(remote: RemoteFile, folders: list[Path]) -> Path:
-    """The verified file from the first folder that has it, else downloaded into the first folder."""
+    """Returns the path of the file, after checking its hash. It is downloaded if no folder has it.
+
+    Args:
+        remote: The file.
+        folders: Where to look, in order. A download goes into the first.
+    """
     for folder in folders:
         if (path := folder / remote.name).is_file():
             if file_sha256(path) != remote.sha256:

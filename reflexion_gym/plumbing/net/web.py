@@ -26,7 +26,13 @@ PASSING_STATUSES = (408, 429, 502, 503, 504)
 def get(
     url: str, *, params: Mapping[str, str] | None = None, headers: Mapping[str, str] | None = None
 ) -> requests.Response:
-    """One request. It raises `TryAgain` for a failure that may pass, and returns any other answer."""
+    """Sends one GET request. It raises `TryAgain` for a failure that may pass, and returns any other response.
+
+    Args:
+        url: The address.
+        params: The query's parameters.
+        headers: The request's headers.
+    """
     import requests
 
     try:
@@ -44,6 +50,13 @@ def get(
 
 
 def with_retries(url: str, attempt: Callable[[], T], *, tries: int) -> T:
+    """Returns the result of `attempt`, or raises `ServiceError` if it keeps failing.
+
+    Args:
+        url: The service's address, for the error's message.
+        attempt: Asks the service once, and raises `TryAgain` for a failure that may pass.
+        tries: How many attempts to make at most.
+    """
     try:
         return Retries(tries - 1, LONGEST_WAIT_SECONDS).run(attempt)
     except TryAgain as failure:

@@ -20,7 +20,12 @@ _PAUSE_SECONDS = 0.01
 
 
 def signal_group(group: int, number: int) -> bool:
-    """Returns whether the process group was there to get the signal."""
+    """Sends a signal, and returns whether the process group was there to get it.
+
+    Args:
+        group: The process group's id.
+        number: The signal.
+    """
     try:
         os.killpg(group, number)
     except (ProcessLookupError, PermissionError):
@@ -29,7 +34,11 @@ def signal_group(group: int, number: int) -> bool:
 
 
 def kill_marked(mark: str) -> None:
-    """Kills each process whose mark begins so. Only Linux shows them."""
+    """Kills each process whose `MARK` variable begins with this text. It works only on Linux.
+
+    Args:
+        mark: The beginning of the variable's value.
+    """
     for _ in range(_MOST_ROUNDS):  # One may have started another meanwhile.
         if not [process for process in _processes() if _kill_if_marked(process, f"{MARK}={mark}".encode())]:
             return
@@ -37,7 +46,11 @@ def kill_marked(mark: str) -> None:
 
 
 def remove_tree(folder: str | os.PathLike[str]) -> None:
-    """Removes the folder, also if a program has made parts of it read-only."""
+    """Removes the folder, also if a program has made parts of it read-only.
+
+    Args:
+        folder: The folder.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     if not os.path.isdir(folder):
         return

@@ -33,7 +33,12 @@ _OTHER_WAYS = (
 
 
 class Folders(NamedTuple):
-    """The two folders that a command may write to."""
+    """The two folders that a command may write to.
+
+    Args:
+        workspace: The folder in which it runs.
+        home: Its home folder.
+    """
 
     workspace: Path
     home: Path
@@ -44,7 +49,12 @@ _INSIDE = Folders(Path("/trial/workspace"), Path("/trial/home"))
 
 
 class Launch(NamedTuple):
-    """What to start on this machine."""
+    """What to start on this machine.
+
+    Args:
+        arguments: The whole command line.
+        variables: The whole environment.
+    """
 
     arguments: list[str]
     variables: dict[str, str]
@@ -52,7 +62,14 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class Confinement:
-    """The user's choices. With neither a `launcher` nor `confine=False`, bubblewrap confines the command."""
+    """How the user wants commands to be confined. By default, bubblewrap does it.
+
+    Args:
+        readable: More paths that the command may read.
+        network: Whether it may reach the network.
+        launcher: A command that confines it in place of bubblewrap, such as a container command.
+        confine: With `False`, it runs with all the user's rights.
+    """
 
     readable: tuple[Path, ...] = ()
     network: bool = False
@@ -61,6 +78,14 @@ class Confinement:
 
     @classmethod
     def of(cls, readable: Paths, network: bool, launcher: Command | None, confine: bool) -> Confinement:
+        """Checks the user's arguments, and returns them as a `Confinement`.
+
+        Args:
+            readable: More paths that the command may read.
+            network: Whether it may reach the network.
+            launcher: A command that confines it in place of bubblewrap, such as a container command.
+            confine: With `False`, it runs with all the user's rights.
+        """
         listed = [readable] if isinstance(readable, str | os.PathLike) else readable
         paths = tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in listed)
         for path in paths:
@@ -85,16 +110,32 @@ class Confinement:
             raise ConfigError(f"Programs cannot be confined here, as {cause} {_OTHER_WAYS}")
 
     def also_reading(self, paths: Sequence[Path]) -> Confinement:
+        """Returns a copy that lets the command read more.
+
+        Args:
+            paths: The further paths.
+        """
         return replace(self, readable=(*self.readable, *paths))
 
     def inside(self, folders: Folders) -> Folders:
-        """Returns the folders' paths as the command sees them."""
+        """Returns the folders' paths as the command sees them.
+
+        Args:
+            folders: The command's workspace and home on this machine.
+        """
         return _INSIDE if self.is_by_bubblewrap else folders
 
     def launch(
         self, command: Sequence[str], folders: Folders, variables: Mapping[str, str], handover: Sequence[int] = ()
     ) -> Launch:
-        """Returns how to start the command. `handover` holds the first arguments of port_handover.py, if that is to be used."""
+        """Returns how to start the command.
+
+        Args:
+            command: The program and its arguments.
+            folders: The command's workspace and home on this machine.
+            variables: Environment variables to add.
+            handover: A socket's descriptor and the proxy's port, for port_handover.py. Empty if no port is handed over.
+        """
         inside = self.inside(folders)
         variables = {**_UNATTENDED, "HOME": str(inside.home), "PWD": str(inside.workspace), **variables}
         if self.launcher:
@@ -144,7 +185,12 @@ class Confinement:
 
 
 def words_of(name: str, command: object) -> tuple[str, ...]:
-    """Returns a command's words. One that is given as text is split as a shell would, though no shell runs it."""
+    """Returns a command's words. One that is given as text is split as a shell would, though no shell runs it.
+
+    Args:
+        name: The argument's name, for messages.
+        command: What the user gave: a text or a list of words.
+    """
     try:
         words = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))  # type: ignore[call-overload]
     except (ValueError, TypeError) as error:

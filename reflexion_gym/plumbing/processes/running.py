@@ -31,11 +31,21 @@ class Service(Protocol):
     port: int
 
     def serve(self, listener: socket.socket) -> None:
-        """Answers on this socket too."""
+        """Answers on this socket too.
+
+        Args:
+            listener: A listening socket in the command's own network.
+        """
 
 
 class Ended(NamedTuple):
-    """`status` is the exit status, or `None` if the command was stopped."""
+    """How a command ended. Of a very long output, only the start and the end are kept.
+
+    Args:
+        status: The exit status, or `None` if the command was stopped.
+        output: Its standard output.
+        errors: Its standard error, if that was kept apart.
+    """
 
     status: int | None
     output: str
@@ -54,9 +64,20 @@ def run(
     service: Service | None = None,
     must_stop: Callable[[], bool] = lambda: False,
 ) -> Ended:
-    """Runs the command in the workspace. It is stopped after so many `seconds`, or once it `must_stop`.
+    """Runs a command in the workspace. Nothing that it starts outlives it.
 
-    If the run that it belongs to stops, or gives the trial up, that is raised. Nothing that it started outlives it.
+    If the run stops or gives the trial up meanwhile, the command is ended and that error is raised.
+
+    Args:
+        command: The program and its arguments.
+        confinement: How to confine it.
+        folders: Its workspace and home.
+        seconds: Its time limit.
+        variables: Environment variables to add.
+        text_in: Its standard input.
+        errors_apart: Whether standard error is kept apart from standard output.
+        service: A server of ours that it may reach.
+        must_stop: Is polled, and ends the command when it returns `True`.
     """
     meter, deadline = current_context().meter, time.monotonic() + seconds
     mark = f"{scratch_root()}/{secrets.token_hex(8)}"

@@ -34,6 +34,7 @@ class ScratchFolder:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """Yields a new empty folder, which is removed after the block."""
     with contextlib.closing(ScratchFolder()) as folder:
         yield folder.path
 
@@ -45,7 +46,11 @@ def scratch_root() -> Path:
 
 @contextlib.contextmanager
 def ended_with_us(group: int) -> Iterator[None]:
-    """Has the process group ended if this process dies during the block."""
+    """Makes sure that a process group is ended if this process dies during the block.
+
+    Args:
+        group: The process group's id.
+    """
     _cleanup_process().tell(f"+{group}")
     try:
         yield
@@ -54,6 +59,8 @@ def ended_with_us(group: int) -> Iterator[None]:
 
 
 class _CleanupProcess:
+    """Starts cleanup.py, which removes our scratch folders and ends our programs when its pipe from us closes."""
+
     def __init__(self) -> None:
         if os.name != "posix":
             raise ConfigError("Workspaces and programs as agents need Linux or macOS. On Windows, use WSL.")

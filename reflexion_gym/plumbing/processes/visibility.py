@@ -32,7 +32,12 @@ _never_copied: set[str] = set()
 
 
 def keep_private(path: str | os.PathLike[str], *, may_be_copied: bool = False) -> None:
-    """Hides the path from all confined programs of this process, also if it lies in a folder that they may read."""
+    """Hides the path from all confined programs of this process, also if it lies in a folder that they may read.
+
+    Args:
+        path: A file or folder, such as one that holds answers.
+        may_be_copied: Whether it may still be copied into a workspace, as part of a folder that holds it.
+    """
     resolved = os.path.realpath(os.path.expanduser(path))
     _private.add(resolved)
     if not may_be_copied:
@@ -40,7 +45,11 @@ def keep_private(path: str | os.PathLike[str], *, may_be_copied: bool = False) -
 
 
 def never_copied_within(folder: Path) -> set[str]:
-    """Returns the paths in a resolved folder that must not go into a workspace with it."""
+    """Returns the private paths in a folder, relative to it, that must not be copied into a workspace.
+
+    Args:
+        folder: A resolved path.
+    """
     return {path.removeprefix(f"{folder}/") for path in _never_copied.copy() if path.startswith(f"{folder}/")}
 
 
@@ -57,7 +66,12 @@ def toolchain_variables() -> dict[str, str]:
 
 
 def mounts(program: str, readable: Iterable[Path]) -> list[tuple[Path, bool]]:
-    """Returns paths, each with whether it is shown or covered. One that lies within another comes after it."""
+    """Returns the paths to mount, each with whether it is shown or hidden. A path comes after those that hold it.
+
+    Args:
+        program: The program to run, whose installation is shown.
+        readable: More paths to show.
+    """
     personal = {Path.home().resolve(), Path.cwd(), Path(tempfile.gettempdir()).resolve(), Path("/")}
     is_shown_by_path = dict.fromkeys(filter(_may_be_shown, {*_usual_paths(), *_installation_of(program)}), True)
     is_shown_by_path |= dict.fromkeys(personal - {*map(Path, _SYSTEM)}, False)
@@ -72,7 +86,10 @@ def mounts(program: str, readable: Iterable[Path]) -> list[tuple[Path, bool]]:
 
 
 def _may_be_shown(path: Path) -> bool:
-    """A repository's own `bin` may be on PATH. Only the packages that were installed into it may be seen."""
+    """Returns whether a path lies outside all private folders, or belongs to packages that are installed in one.
+
+    This matters when a task's repository has its own `bin` on PATH.
+    """
     if _private.isdisjoint(map(str, path.parents)) or "node_modules" in path.parts:
         return True
     return any((parent / "pyvenv.cfg").exists() for parent in path.parents)

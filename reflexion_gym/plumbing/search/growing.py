@@ -17,6 +17,8 @@ _SORTED_FIRST = 16
 
 
 class GrowingIndex:
+    """A BM25 index in memory. Texts are numbered from 0, in the order of adding."""
+
     def __init__(self) -> None:
         self._lengths = array.array("i")
         self._postings: dict[str, tuple[array.array[int], array.array[int]]] = {}  # the texts, and how often in each
@@ -25,6 +27,11 @@ class GrowingIndex:
         return len(self._lengths)
 
     def add(self, text: str) -> None:
+        """Adds a text.
+
+        Args:
+            text: The text.
+        """
         terms = search_terms(text)
         for term, count in Counter(terms).items():
             texts, counts = self._postings.setdefault(term, (array.array("i"), array.array("i")))
@@ -33,22 +40,41 @@ class GrowingIndex:
         self._lengths.append(len(terms))
 
     def extend(self, texts: Sequence[str]) -> None:
+        """Adds several texts.
+
+        Args:
+            texts: The texts, in order.
+        """
         for text in texts:
             self.add(text)
 
     def lengths(self, end: int) -> np.ndarray:
+        """Returns the number of terms in each text.
+
+        Args:
+            end: How many of the first texts to consider.
+        """
         return np.asarray(self._lengths[:end])
 
     def postings(self, term: str, end: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the numbers of the texts that hold a term, and how often each holds it.
+
+        Args:
+            term: A search term.
+            end: How many of the first texts to consider.
+        """
         texts, counts = self._postings.get(term, ((), ()))
         found = bisect.bisect_left(texts, end)
         return np.asarray(texts[:found], dtype=np.intp), np.asarray(counts[:found])
 
 
 def ranked(query: str, indexes: Sequence[tuple[GrowingIndex, int]]) -> Iterator[int]:
-    """Every position, the best match first and of equals the latest.
+    """Yields the position of every text, the best match first. Of equal matches, the latest comes first.
 
-    A shelf is an index and how many of its texts count. Later texts have no effect, even on the weight of a word.
+    Args:
+        query: The text to match.
+        indexes: Each index with how many of its first texts count. Positions run through all of them in order. Later
+            texts have no effect, even on the weight of a word.
     """
     if not (size := sum(end for _, end in indexes)):
         return

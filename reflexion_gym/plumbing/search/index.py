@@ -19,7 +19,11 @@ _TERMS = "terms.json"
 
 
 class SearchIndex:
-    """Reads what `write_index` wrote. Documents are numbered from 0."""
+    """A stored BM25 index, whose documents are numbered from 0.
+
+    Args:
+        folder: A folder that `write_index` filled.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._terms = {term: number for number, term in enumerate(json.loads((folder / _TERMS).read_bytes()))}
@@ -33,13 +37,29 @@ class SearchIndex:
         return len(self._offsets) - 1
 
     def document(self, number: int) -> Any:
+        """Returns a stored document.
+
+        Args:
+            number: The document's number.
+        """
         return json.loads(self._documents[self._offsets[number] : self._offsets[number + 1]].tobytes())
 
     def knows(self, term: str) -> bool:
+        """Returns whether any document holds a term.
+
+        Args:
+            term: A search term.
+        """
         return term in self._terms
 
     def search(self, query: str, count: int, tie_order: np.ndarray | None = None) -> list[int]:
-        """The best documents that share a term with the query. Ties go by `tie_order`, else by number."""
+        """Returns the numbers of the best documents that share a term with the query.
+
+        Args:
+            query: The text to match.
+            count: How many to return at most.
+            tie_order: A rank for each document, which breaks ties. By default the lower number wins.
+        """
         # We add up the stored weights ourselves, since importing bm25s is slow and would also start JAX.
         scores = np.zeros(len(self), dtype=np.float32)
         for number in map(self._terms.get, search_terms(query)):
@@ -54,7 +74,12 @@ class SearchIndex:
 
 
 def write_index(folder: Path, entries: Iterable[tuple[str, Any]]) -> None:
-    """Each entry is the text to search and the document to store, which is any JSON value."""
+    """Writes documents and their index.
+
+    Args:
+        folder: An empty folder.
+        entries: For each document, the text to search and the JSON value to store.
+    """
     import bm25s
 
     terms: dict[str, int] = {"": 0}  # The library needs at least one.

@@ -29,7 +29,11 @@ Opened = TypeVar("Opened", bound="Stored")
 
 
 class Stored:
-    """What is read from an index folder. It never changes, so copies of an env share it."""
+    """The base class of data that is read from an index folder. It never changes, so copies of an env share it.
+
+    Args:
+        folder: The index folder.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -44,9 +48,13 @@ class Stored:
 def open_stored(
     kind: type[Opened], sources: Sequence[Path], build: Callable[[Path], None], variant: Sequence[object] = ()
 ) -> Opened:
-    """`build` fills a folder from `sources`. It is called again only when one of them has changed.
+    """Returns the index of some files. It is built on first use, and again when one of them has changed.
 
-    `variant` tells apart several ways of reading the same sources.
+    Args:
+        kind: The class that reads the index folder.
+        sources: The files that are indexed.
+        build: Fills an empty folder from these files.
+        variant: JSON values that tell apart several indexes of the same files.
     """
     versions = [file_version(path) for path in sources]
     name = f"{kind.__name__.lower()}-{_digest([*(str(path.resolve()) for path in sources), *variant])}"
@@ -94,7 +102,7 @@ def _root(name: str) -> Path:
 
 @functools.cache
 def _scratch() -> Path:
-    """For machines whose home is read-only, as on many clusters."""
+    """Returns a temporary folder for indexes, for machines whose home is read-only, as on many clusters."""
     folder = tempfile.mkdtemp(prefix="reflexion_gym-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

@@ -8,7 +8,11 @@ import numpy as np
 
 
 class GrowingVectors:
-    """The vectors of texts, in order. `embed` gives a row of length 1 for each text."""
+    """The vectors of texts, in the order of adding.
+
+    Args:
+        embed: Returns a unit vector for each text.
+    """
 
     def __init__(self, embed: Callable[[Sequence[str]], np.ndarray]) -> None:
         self.embed = embed
@@ -19,6 +23,11 @@ class GrowingVectors:
         return self._count
 
     def extend(self, texts: Sequence[str]) -> None:
+        """Adds several texts.
+
+        Args:
+            texts: The texts, in order.
+        """
         if not texts:
             return
         new = self.embed(texts)
@@ -32,12 +41,22 @@ class GrowingVectors:
         self._count = end
 
     def likeness(self, vector: np.ndarray, end: int) -> np.ndarray:
-        """Returns the cosine with each of the first so many. Rounding makes it the same for any `end`."""
+        """Returns the cosine similarity with each text, rounded so that it does not depend on `end`.
+
+        Args:
+            vector: A unit vector.
+            end: How many of the first texts to consider.
+        """
         return np.round(self._rows[:end].astype(float) @ vector.astype(float), 6) if end else np.empty(0)
 
 
 def ranked_by_vectors(query: str, indexes: Sequence[tuple[GrowingVectors, int]]) -> Iterator[int]:
-    """Yields every position, the best match first and of equals the latest. Each index comes with how many count."""
+    """Yields the position of every text, the best match first. Of equal matches, the latest comes first.
+
+    Args:
+        query: The text to match.
+        indexes: Each index with how many of its first texts count. Positions run through all of them in order.
+    """
     if not any(end for _, end in indexes):
         return
     (vector,) = indexes[0][0].embed([query])

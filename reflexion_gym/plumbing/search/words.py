@@ -31,6 +31,11 @@ _stemmer_lock = threading.Lock()
 
 
 def search_terms(text: str) -> list[str]:
+    """Returns the text's words in lower case and stemmed, without stop words.
+
+    Args:
+        text: A document or a query.
+    """
     return [term for term in map(_term, _WORD.findall(text.lower())) if term]
 
 
