@@ -29,7 +29,7 @@ from reflexion_gym.models.proxy import server as proxy_server
 from reflexion_gym.models.proxy.anthropic import Anthropic
 from reflexion_gym.models.proxy.calls import ProgramCalls, trace_of
 from reflexion_gym.models.proxy.chat_completions import Chat
-from reflexion_gym.models.proxy.events import events_in, written
+from reflexion_gym.models.proxy.events import encode_event, events_in
 from reflexion_gym.models.proxy.responses import Responses
 from reflexion_gym.models.proxy.server import Proxy
 
@@ -301,7 +301,7 @@ def test_the_temperature_is_the_users_then_the_runs_then_the_programs(server, mo
 def test_an_answer_survives_being_streamed_in_any_pieces(protocol, text, arguments, cut_off, size):
     calls = tuple(ToolCall(f"c{n}", "f", json.dumps(each, ensure_ascii=False)) for n, each in enumerate(arguments))
     body = protocol.answer_of(Completion(text, Usage(3, 4), calls, cut_off), "m")
-    stream = b"".join(map(written, protocol.events_of(body)))
+    stream = b"".join(map(encode_event, protocol.events_of(body)))
     events = list(events_in(stream[start : start + size] for start in range(0, len(stream), size)))
     assert b"".join(sent for sent, _ in events) == stream
     whole = protocol.as_chat_answer(protocol.assembled([data for _, data in events]))
