@@ -1,14 +1,18 @@
+import importlib
 import re
 import subprocess
 import sys
 
+import pytest
+
 import reflexion_gym
 
 
-def test_every_public_name_resolves():
-    lazy = {name for names in reflexion_gym._LAZY.values() for name in names}
-    assert lazy <= set(reflexion_gym.__all__)
-    assert all(getattr(reflexion_gym, name).__name__ == name for name in reflexion_gym.__all__)
+@pytest.mark.parametrize("folder", ["", ".agents", ".envs", ".registry", ".strategies", ".wrappers"])
+def test_every_public_name_resolves(folder):
+    module = importlib.import_module(f"reflexion_gym{folder}")
+    assert module.__all__ and all(getattr(module, name).__name__ == name for name in module.__all__)
+    assert all(getattr(reflexion_gym, name, getattr(module, name)) is getattr(module, name) for name in module.__all__)
 
 
 def test_import_loads_no_domain_sdk_or_network_code():

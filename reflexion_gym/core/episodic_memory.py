@@ -17,11 +17,19 @@ class EpisodicMemory:
         self._maybe_open: OrderedDict[str, None] = OrderedDict()
 
     def trials(self, task_id: str) -> tuple[Trial, ...]:
-        """Returns the task's trials, oldest first."""
+        """Returns the task's trials, oldest first.
+
+        Args:
+            task_id: The task's id.
+        """
         return tuple(entry.with_closing_notes() for entry in self._chain(task_id))
 
     def reflections(self, task_id: str) -> tuple[str, ...]:
-        """Returns the reflections that were written for the task before its latest finished trial."""
+        """Returns the reflections that were written on the task before its latest finished trial.
+
+        Args:
+            task_id: The task's id.
+        """
         chain = self._chain(task_id)
         return chain[-1].trial.reflections if chain else ()
 

@@ -62,7 +62,7 @@ def new_trial_id() -> str:
 
 def logged(trial: Trial, parent: LoggedTrial | None) -> LoggedTrial:
     """Returns the log's form of a trial. The notes that its fields show are put back on the trials that they are on."""
-    if not trial.id:  # A user made it, or an earlier release.
+    if not trial.id:  # A user made it.
         trial = replace(trial, id=new_trial_id(), parent=parent.trial.id if parent else None)
     entry = LoggedTrial(trial)
     for strategy, text in trial.closing_notes.items():

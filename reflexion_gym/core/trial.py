@@ -25,11 +25,19 @@ class _ReadOnlyDict(dict[str, Any]):
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One action and its result. `action` is the agent's whole text, `command` what the env made of it.
+    """One action and its result.
 
-    `understood` is `None` where the env does not say. `cut_off` marks a reply that hit the model's token limit.
-    `diff` is the env's `info["diff"]`: on a trial's last step, what the agent changed in its files.
-    `dropped_calls` are the reply's tool calls that the env left out, as it takes only one.
+    Args:
+        action: The agent's whole text.
+        command: What the env read in that text.
+        observation: The env's answer.
+        reward: The env's reward. It is `None` in a blinded trial.
+        feedback: The env's `info["feedback"]`. It is `None` in a blinded trial.
+        trace: What the agent did on the way to this action, such as its tool calls.
+        understood: Whether the env could read the action, or `None` if it does not say.
+        cut_off: Whether the reply hit the model's token limit.
+        diff: On a trial's last step, what the agent changed in its files.
+        dropped_calls: How many of the reply's tool calls the env left out, because it takes only one.
     """
 
     action: str
@@ -44,19 +52,15 @@ class Step:
     dropped_calls: int = field(default=0, compare=False, repr=False)
 
 
-def _restore_step(step: Step, state: list[Any]) -> None:
-    """Restores a pickled step. An earlier release pickled fewer fields."""
-    whole = Step(*state)
-    for name in Step.__match_args__:
-        object.__setattr__(step, name, getattr(whole, name))
-
-
-Step.__setstate__ = _restore_step  # type: ignore[attr-defined]  # Python 3.10 would replace a method of the class.
-
-
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """The evaluator's opinion of a trial. It decides on retries, and it can be wrong."""
+    """The evaluator's opinion of a trial. It decides on retries, and it can be wrong.
+
+    Args:
+        passed: Whether the task is done. If not, it is tried again.
+        score: How good the attempt was, if the evaluator can say.
+        feedback: What was wrong. The reflector reads it.
+    """
 
     passed: bool
     score: float | None = None
@@ -79,24 +83,33 @@ class Recall:
     memory: str
     items: tuple[MemoryItem, ...] = field(default=(), compare=False, repr=False)
 
-    def __setstate__(self, state: Any) -> None:
-        """Restores a pickled one. An earlier release pickled a list of the first three fields."""
-        vars(self).update(state if isinstance(state, dict) else zip(self.__match_args__, state, strict=False))
-
 
 @dataclass(frozen=True)
 class Trial:
     """One episode on one task.
 
-    `observation` is the opening, without the injected memory. `context` holds public facts about the task.
-    `reflections` are all those written for the task before this trial. `success` and `score` are the ground
-    truth; they are `None` in a blinded trial. `verdict` is `None` only in the trial that an evaluator is given.
-    `memory` is the whole text that stood in front of the opening, and
-    `recalls` say which strategy gave what. `note` is set only in the past that a strategy is shown.
-    `closing_notes` are, by strategy, the notes on a task's last trial that were written for later tasks.
-    `id` is unique within its run or store, `parent` is the id of the trial that it retries, and `started` is its time
-    in ISO 8601, where that is known. These three play no part in whether two trials are equal.
-    `solution` is the task's right answer. Only a learner in `learn` sees one, on a training task's last trial.
+    `memory` is what the trial was told, and `recalls` say which strategy told it what.
+
+    Args:
+        task_id: The id of its task.
+        number: Which attempt at the task it is, from 1.
+        instructions: The env's instructions.
+        observation: The first observation, without the memory.
+        context: Public facts about the task.
+        reflections: All reflections that were written on the task before this trial.
+        steps: The actions and their results.
+        end_reason: Why it ended, such as `finished` or `step-limit`.
+        verdict: The evaluator's opinion. It is `None` in the trial that the evaluator is given.
+        success: Whether it was really right. It is `None` in a blinded trial.
+        score: The sum of its rewards. It is `None` in a blinded trial.
+        memory: The whole text that stood in front of the first observation.
+        recalls: For each strategy, its part of the memory and its note on the trial before.
+        note: In a strategy's `past`, the note that this strategy wrote on the trial.
+        closing_notes: The notes on it that were written for later tasks, by strategy.
+        id: An id that is unique within its run or store. Equal trials may differ in `id`, `parent` and `started`.
+        parent: The id of the trial that it retries.
+        started: When it began, in ISO 8601, if that is known.
+        solution: The task's right answer. Only a learner in `learn` sees it, on a training task's last trial.
     """
 
     task_id: str

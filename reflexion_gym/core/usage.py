@@ -9,7 +9,13 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens spent, and their price in US dollars where that is known. Unknown usage is `None`, never 0."""
+    """The tokens that were spent, and their price. Where usage is unknown you get `None`, and never a usage of 0.
+
+    Args:
+        input_tokens: The tokens of the prompt.
+        output_tokens: The tokens of the reply, including any thinking.
+        cost: The price in US dollars, or `None` if it is unknown.
+    """
 
     input_tokens: int
     output_tokens: int
@@ -55,7 +61,13 @@ def whole_usage(reported: Usage | None, seen: Sequence[Usage | None]) -> Usage |
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A model's call of a tool. `arguments` is the JSON text that the model wrote, which may be broken."""
+    """A model's call of a tool.
+
+    Args:
+        id: The id by which the tool's result refers to the call.
+        name: The tool's name.
+        arguments: The JSON text that the model wrote, which may be broken.
+    """
 
     id: str
     name: str
@@ -64,8 +76,15 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Completion:
-    """A model's answer to one request. `cut_off` means that it hit the token limit, and `thought` that it came with
-    thinking, which is no part of `text`. `reasoning` holds the provider's own fields for it, as they were sent.
+    """A model's answer to one request.
+
+    Args:
+        text: The reply, without any thinking.
+        usage: What it cost, or `None` if that is unknown.
+        tool_calls: The tools that the model called.
+        cut_off: Whether the reply hit the token limit.
+        thought: Whether the model thought before it replied.
+        reasoning: The provider's own fields for that thinking, as it sent them.
     """
 
     text: str
@@ -77,10 +96,13 @@ class Completion:
 
 
 class Reply(str):
-    """An action from an agent that runs its own loop.
+    """An action that also says how the agent came to it and what it cost. To the env it is plain text.
 
-    The env sees plain text. The reflector also sees `trace` (such as tool calls), and `usage` is counted.
-    `cut_off` says that the model hit its token limit. If it wrote nothing by then, the trial ends as a failure.
+    Args:
+        text: The action.
+        trace: What the agent did on the way, such as its tool calls. The reflector reads it.
+        usage: The tokens that the agent spent, if it does not call a `Model`.
+        cut_off: Whether the model hit its token limit. If it had written nothing by then, the trial fails.
     """
 
     trace: str

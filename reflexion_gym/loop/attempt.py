@@ -33,11 +33,17 @@ class _Unwind(BaseException):
 
 
 class Attempt:
-    """One trial as its agent sees it, which `play(attempt)` gets.
+    """One trial as its agent sees it. An agent with its own loop gets it in `play(attempt)`.
 
-    `observation` is the latest one, and at first has the memory in front.
-    `info` is the env's, without the truth. `tool_schemas` are the env's commands as tools, if it has any.
-    `workspace` is the trial's folder and `max_steps` the env's limit, where the env has them.
+    Each argument but `step` is an attribute too, and `done` says whether the trial has ended.
+
+    Args:
+        observation: The latest observation. The first has the memory in front.
+        info: The env's info, without the truth.
+        tool_schemas: The env's commands as tools, if it has any.
+        step: Takes an action, and returns the observation, the info and whether the trial has ended.
+        workspace: The trial's folder, if the env has one.
+        max_steps: The env's limit on steps, if it has one.
     """
 
     def __init__(
@@ -66,12 +72,20 @@ class Attempt:
         self._queueing = threading.Lock()
 
     def act(self, action: str) -> str:
-        """Takes one step, and returns its observation. After the end it says that the trial is over."""
+        """Takes one step, and returns its observation. After the end it says that the trial is over.
+
+        Args:
+            action: The text that the env is given.
+        """
         queued = self._enqueue(require_action(action), holds_loop=is_on_the_loop())
         return queued.result() if queued else self._take(action)
 
     async def aact(self, action: str) -> str:
-        """Takes one step as `act` does, for async code."""
+        """Takes one step as `act` does, for async code.
+
+        Args:
+            action: The text that the env is given.
+        """
         queued = self._enqueue(require_action(action), holds_loop=False)
         return await (asyncio.wrap_future(queued) if queued else asyncio.to_thread(self._take, action))
 

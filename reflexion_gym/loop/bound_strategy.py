@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -16,6 +16,7 @@ from reflexion_gym.core.errors import (
 )
 from reflexion_gym.core.log import Note
 from reflexion_gym.core.trial import Recall, Trial
+from reflexion_gym.core.usage import Reply
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.faults import is_fatal_sdk_error
 from reflexion_gym.models.model import Model, as_model
@@ -23,7 +24,7 @@ from reflexion_gym.plumbing.event_loop import wait_for
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.skills.freezing import frozen_by_asking
 from reflexion_gym.strategies.skills.skill import Skill
-from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply, spans_tasks, writes_notes
+from reflexion_gym.strategies.strategy import Recollection, Reflection, Strategy, UnreadReply, spans_tasks, writes_notes
 
 
 class BoundStrategy:
@@ -34,36 +35,25 @@ class BoundStrategy:
         self.scope = strategy.scope
         self.spans_tasks = spans_tasks(strategy)
         self.writes_notes = writes_notes(strategy)
-        self._reflector = None if reflector is None else _WatchedReflector(reflector)
-        self._strategy = bound = copy.copy(strategy)
-        offered = {
-            "model": _model_for(strategy, reflector, model) or _Lacking(self.name, "model"),
-            "reflector": self._reflector or _Lacking(self.name, "reflector"),
-            "window": window,
-        }
-        for name, value in offered.items():
-            if getattr(bound, name, None) is None:
-                vars(bound)[name] = value
-            if strategy.requires == name and isinstance(lacking := getattr(bound, name), _Lacking):
-                lacking.refuse()
+        self._strategy = bound = strategy._equipped(
+            model=_model_for(strategy, reflector, model) or _Lacking(self.name, "model"),
+            reflector=_Lacking(self.name, "reflector") if reflector is None else functools.partial(_reflect, reflector),
+            window=window,
+        )
+        if isinstance(required := getattr(bound, strategy.requires or "", None), _Lacking):
+            required.refuse()
         # Without a Model in reach, a note may have been paid for where we cannot see it.
         self.may_hide_usage = strategy.uses_model and reflector is None and not isinstance(bound.model, Model)
 
     def note(self, trial: Trial, past: Past) -> Note:
         """Returns the strategy's note on the trial. Its text may be a `Reply` that reports its usage."""
         what = f"note on trial {trial.number} of {trial.task_id}"
-        answers = self._reflector.answers if self._reflector else []
-        answers.clear()
-        text = self._call(self._strategy.note, what, trial, past)
-        if not isinstance(text, str) and any(text is answer for answer in answers):
-            raise ConfigError(f"A reflector must return a str, not {type(text).__name__}.")
-        text = self._require_text(text, what)
-        is_reflection = any(isinstance(answer, str) and answer.strip() == text.strip() for answer in answers)
+        text = self._require_text(self._call(self._strategy.note, what, trial, past), what)
         if isinstance(text, UnreadReply):
             message = f"The strategy {self.name} could not read a reply of its model, and learnt nothing from it."
             warnings.warn(message, ReflexionWarning, stacklevel=1)
             return Note(trial.id, self.name, "", unread_reply=text.reply)
-        return Note(trial.id, self.name, text, is_reflection)
+        return Note(trial.id, self.name, text, is_reflection=isinstance(text, Reflection))
 
     def recall(self, opening: Trial, past: Past, note: str) -> Recall:
         """Returns what the strategy gives the coming trial. `note` is the one that it wrote on the trial before."""
@@ -106,18 +96,12 @@ def _model_for(strategy: Strategy, reflector: Role | None, model: Any) -> Model 
     return as_model(model, strategy.name)
 
 
-class _WatchedReflector:
-    """The reflector as a strategy gets it. Its `answers` tell which notes are reflections."""
-
-    def __init__(self, reflector: Role) -> None:
-        self._reflector = reflector
-        self.answers: list[object] = []
-
-    def __call__(self, trial: Trial) -> Any:
-        with passed_on_unchanged():
-            answer = self._reflector(trial)
-        self.answers.append(answer)
-        return answer
+def _reflect(reflector: Role, trial: Trial) -> Reflection:
+    with passed_on_unchanged():
+        answer = reflector(trial)
+    if not isinstance(answer, str):
+        raise ConfigError(f"A reflector must return a str, not {type(answer).__name__}.")
+    return Reflection(answer, usage=answer.usage if isinstance(answer, Reply) else None)
 
 
 class _Lacking:

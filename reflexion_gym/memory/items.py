@@ -31,7 +31,16 @@ class Item(NamedTuple):
 class Recalled:
     """What a `MemoryStore` recalled for one request. Put `text` in front of the task, and pass this to `record`.
 
-    `text` is empty if there is nothing to recall, or if the request is `held_out`.
+    Args:
+        text: The memory. It is empty if there is nothing to recall, or if the request is held out.
+        items: The pieces of the text, each with its id and the trials that it came from.
+        task: The task's text.
+        namespace: The namespace that was asked.
+        held_out: Whether the request is one of those that get no memory.
+        trial_id: The id that `record` gives the trial.
+        holdout: The share of requests that were being held out.
+        recalls: What each strategy gave.
+        deletions: How many deletions the namespace had seen, by which `record` notices a later one.
     """
 
     text: str

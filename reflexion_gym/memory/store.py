@@ -42,12 +42,16 @@ _USUAL_STRATEGY = "examples"
 class MemoryStore:
     """Memory for a running service. Threads, processes and hosts may share it. docs/memory.md is the guide.
 
-    - `location` is an SQLite file, which is made if need be, or a `postgresql://` URL (it needs the extra `postgres`).
-    - `strategy` is a name, a `Strategy` or a list of them. By default it is the one that the store was last used with,
-      and for a new store `examples`.
-    - `model` and `reflector` write the notes. Only `write_notes` needs them.
-    - `holdout` is the share of requests that get no memory, drawn by the `seed`, so that `summary` can compare.
-    - With `review=True`, what is learnt is recalled only after `approve`.
+    Args:
+        location: An SQLite file, which is made if need be, or a `postgresql://` URL, which needs the extra `postgres`.
+        strategy: A name, a `Strategy` or a list of them. By default it is the one that the store was last used with,
+            and for a new store `examples`.
+        model: The model that writes the notes. Recalling and recording need none.
+        reflector: The reflector of a strategy that asks for one, as a function or a registered name.
+        window: How many of the latest reflections such a strategy shows.
+        holdout: The share of requests that get no memory, so that `summary` can compare.
+        seed: Seeds the draw of those requests.
+        review: Whether what is learnt is recalled only after `approve`.
 
     Examples:
         >>> import tempfile
@@ -81,11 +85,21 @@ class MemoryStore:
         self._readers = [BoundStrategy(each, _NO_REFLECTOR, _NO_MODEL, self._window) for each in self._strategies]
 
     def recall(self, task: str | Chat, *, namespace: str = DEFAULT_NAMESPACE) -> Recalled:
-        """Returns what the namespace's memory has for this task. Of chat messages, the user's last is the task."""
+        """Returns what the memory has for a task.
+
+        Args:
+            task: The task's text, or chat messages, of which the user's last is the task.
+            namespace: The part of the store to use. Namespaces never see each other.
+        """
         return self._recall(task_in(task), namespace, held_out=None)
 
     def record(self, recalled: Recalled, answer: str | Chat) -> str:
-        """Stores what the agent did, and returns the trial's id. Recording the same recall again changes nothing."""
+        """Stores what the agent did, and returns the trial's id. Recording the same recall again changes nothing.
+
+        Args:
+            recalled: What `recall` returned for this request.
+            answer: The agent's answer, as text or as chat messages.
+        """
         if not isinstance(recalled, Recalled):
             raise ConfigError(f"record takes what recall returned, and not {type(recalled).__name__}.")
         steps = [
@@ -96,7 +110,13 @@ class MemoryStore:
         return trial.id
 
     def feedback(self, trial_id: str, passed: bool, text: str = "") -> None:
-        """Says how a trial went, at any time and from any process. It replaces earlier feedback, and its lessons."""
+        """Says how a trial went, at any time and from any process. It replaces earlier feedback, and its lessons.
+
+        Args:
+            trial_id: The id that `record` returned.
+            passed: Whether the answer was right.
+            text: A comment, which strategies read.
+        """
         if not isinstance(passed, bool | np.bool_) or not isinstance(text, str):
             raise ConfigError(
                 f"feedback takes an id, True or False, and perhaps a text, not {passed!r:.40} and {text!r:.40}."
@@ -107,15 +127,31 @@ class MemoryStore:
             recording.give_verdict(db, *found, Verdict(bool(passed), None, text))
 
     async def arecall(self, task: str | Chat, *, namespace: str = DEFAULT_NAMESPACE) -> Recalled:
-        """Does what `recall` does, for async code."""
+        """Does what `recall` does, for async code.
+
+        Args:
+            task: The task's text, or chat messages, of which the user's last is the task.
+            namespace: The part of the store to use. Namespaces never see each other.
+        """
         return await in_thread(lambda: self.recall(task, namespace=namespace))
 
     async def arecord(self, recalled: Recalled, answer: str | Chat) -> str:
-        """Does what `record` does, for async code."""
+        """Does what `record` does, for async code.
+
+        Args:
+            recalled: What `recall` returned for this request.
+            answer: The agent's answer, as text or as chat messages.
+        """
         return await in_thread(lambda: self.record(recalled, answer))
 
     async def afeedback(self, trial_id: str, passed: bool, text: str = "") -> None:
-        """Does what `feedback` does, for async code."""
+        """Does what `feedback` does, for async code.
+
+        Args:
+            trial_id: The id that `record` returned.
+            passed: Whether the answer was right.
+            text: A comment, which strategies read.
+        """
         await in_thread(lambda: self.feedback(trial_id, passed, text))
 
     def write_notes(
@@ -128,11 +164,17 @@ class MemoryStore:
         backlog: int = 0,
         retry: bool = False,
     ) -> NotesWritten:
-        """Writes the notes that are due, in one namespace or in all. It is the only call that asks a model.
+        """Writes the notes that are due. It is the only method that asks a model.
 
-        It stops after `limit` notes, or with the note that reaches a budget. A note is due for each trial that was
-        recorded with this strategy and has feedback. `backlog` adds so many of the latest others, as after a change of
-        strategy. `retry=True` adds those that were set aside.
+        A note is due for each trial that was recorded with this strategy and has feedback.
+
+        Args:
+            namespace: Only this namespace. By default it takes all.
+            limit: The most notes to write.
+            max_cost: It stops with the note that reaches this many US dollars.
+            max_tokens_total: It stops with the note that reaches this many tokens.
+            backlog: How many of the latest other trials to add, as after a change of strategy.
+            retry: Whether to add the notes that were set aside.
         """
         key = None if namespace is None else namespace_id(namespace)
         limits = Limits(_count_or_none("limit", limit), max_cost, _count_or_none("max_tokens_total", max_tokens_total))
@@ -142,10 +184,13 @@ class MemoryStore:
         return NoteWriter(self._database, writers, key, self._review).write(limits)
 
     def items(self, *, namespace: str = DEFAULT_NAMESPACE, search: str = "", state: str = READY) -> list[Item]:
-        """Returns the items that can be recalled. With `search`, only those that have all its words.
+        """Returns the items that can be recalled.
 
-        With `state="pending"` it returns those that wait for review. With `state="set aside"` it returns the notes
-        that kept failing, each with its error as the text.
+        Args:
+            namespace: The part of the store to use. Namespaces never see each other.
+            search: Only the items that have all these words.
+            state: With `"pending"` it returns those that wait for review. With `"set aside"` it returns the notes that
+                kept failing, each with its error as the text.
         """
         if state not in (READY, PENDING, SET_ASIDE):
             raise unknown_name("state", state, (READY, PENDING, SET_ASIDE))
@@ -156,16 +201,29 @@ class MemoryStore:
         return [item for item in found if all(word in item.text.casefold() for word in search.casefold().split())]
 
     def approve(self, item_id: str) -> None:
-        """Lets an item that waits for review be recalled. To turn one down, `delete` it."""
+        """Lets an item that waits for review be recalled. To turn one down, `delete` it.
+
+        Args:
+            item_id: An id from `items(state="pending")`.
+        """
         with self._database.writing() as db:
             control.approve(db, item_id)
 
     def delete(self, some_id: str) -> None:
-        """Deletes a trial or an item, with all that was derived from it. A deleted lesson does not come back."""
+        """Deletes a trial or an item, with all that was derived from it. A deleted lesson does not come back.
+
+        Args:
+            some_id: The id of the trial or the item.
+        """
         control.delete(self._database, some_id, self._items_in)
 
     def forget(self, *, namespace: str | None = None, before: datetime.date | str | None = None) -> int:
-        """Deletes a namespace, or the trials that are older than a date, or both at once. Returns how many trials."""
+        """Deletes a namespace, or old trials, or the old trials of one namespace. Returns how many trials.
+
+        Args:
+            namespace: The namespace. By default `before` applies to all.
+            before: Only the trials that are older than this date or time, which is in UTC unless it has a zone.
+        """
         if namespace is None and before is None:
             raise ConfigError("Say what to forget, with namespace= (--namespace), before= (--before) or both.")
         return control.forget(self._database, None if namespace is None else namespace_id(namespace), before)
@@ -178,12 +236,20 @@ class MemoryStore:
             )
 
     def summary(self, *, namespace: str | None = None) -> MemorySummary:
-        """Compares the requests that got memory with those that were held out, in one namespace or in all."""
+        """Compares the requests that got memory with those that were held out.
+
+        Args:
+            namespace: Only this namespace. By default it takes all.
+        """
         with self._database.reading() as db:
             return control.summary(db, None if namespace is None else namespace_id(namespace))
 
     def skill(self, *, namespace: str = DEFAULT_NAMESPACE) -> Skill:
-        """Returns the namespace's memory, frozen. It is a copy, which later deletions do not reach."""
+        """Returns the memory, frozen. It is a copy, which later deletions do not reach.
+
+        Args:
+            namespace: The part of the store to use. Namespaces never see each other.
+        """
         pasts = list(self._pasts(self._namespace(namespace_id(namespace)), ""))
         skills = [reader.freeze(past) for reader, past in pasts if reader.scope != "task"]
         return combined(skills, sources_of(trial for _, past in pasts for trial in past))

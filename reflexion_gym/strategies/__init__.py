@@ -1,24 +1,10 @@
-"""What a trial is told of the ones before it. These built-in strategies have settings."""
+"""Strategies decide what a trial is told of the ones before it. Reflectors and skills are here too.
 
-from reflexion_gym.models.embeddings import Embeddings
-from reflexion_gym.strategies.examples import Examples
-from reflexion_gym.strategies.gepa import Gepa
-from reflexion_gym.strategies.history import History
-from reflexion_gym.strategies.insights import Insights
-from reflexion_gym.strategies.placebo import Placebo
-from reflexion_gym.strategies.playbook import Playbook
-from reflexion_gym.strategies.skills.pool import ExamplePool
-from reflexion_gym.strategies.strategy import Recollection, UnreadReply
+A new built-in strategy is a module here with a subclass of `Strategy`, and a line in `registry/builtin.py`. If it has
+settings, it also gets a line in `__init__.pyi`.
+"""
 
-__all__ = [
-    "Embeddings",
-    "ExamplePool",
-    "Examples",
-    "Gepa",
-    "History",
-    "Insights",
-    "Placebo",
-    "Playbook",
-    "Recollection",
-    "UnreadReply",
-]
+import lazy_loader
+
+# `__init__.pyi` lists the public names. Each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,6 +9,7 @@ import numpy as np
 
 from reflexion_gym.core.errors import ConfigError, require_count, require_flag
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.models.embeddings import Embeddings as Embeddings  # which this folder exports, for `by=`
 from reflexion_gym.models.embeddings import EmbeddingsLike, as_embeddings
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.skills.pool import ExamplePool
@@ -20,11 +21,14 @@ _CLOSING = "Your task:"
 
 
 class Examples(Strategy):
-    """Shows the `count` solved tasks whose openings are most like this task's, the closest last.
+    """Shows the solved tasks whose openings are most like this task's, the closest last.
 
     An example is a trial that passed or, in `learn`, a training task with its solution.
-    `by` is the measure of likeness, as in `past.similar`.
-    `random=True` picks them by chance instead. That is its control, which shows what the likeness adds.
+
+    Args:
+        count: How many examples are shown.
+        random: Whether to pick them by chance. That is the control, which shows what the likeness adds.
+        by: An `Embeddings` or its `spec`, to compare meanings. By default shared words count.
     """
 
     scope = "run"

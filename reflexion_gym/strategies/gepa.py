@@ -18,9 +18,11 @@ _PART = "skill"
 class Gepa(Optimiser):
     """Lets GEPA evolve one text, from an empty one. It needs the extra `gepa`.
 
-    It stops after `attempts` attempts of the agent, by default as many as a strategy could make in the same training,
-    or once it has spent `tokens`. GEPA tries a new text on the very tasks that it was written from, so it gets their
-    solutions only with `solutions=True`.
+    Args:
+        attempts: How many attempts of the agent it may use. By default as many as a strategy could use.
+        tokens: It also stops once it has spent this many tokens.
+        solutions: Whether GEPA reads the training tasks' solutions. It tries a new text on the very tasks that the text
+            was written from, so the agent may then meet a task's own solution.
     """
 
     name = "gepa"

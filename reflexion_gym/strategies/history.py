@@ -10,7 +10,11 @@ from reflexion_gym.strategies.strategy import Recollection, Strategy
 
 
 class History(Strategy):
-    """Shows as many of the latest trials as fit into `max_characters`, each with its result and any solution."""
+    """Shows the latest trials of any task, each with its result and any solution.
+
+    Args:
+        max_characters: How much text is shown. As many trials are taken as fit.
+    """
 
     name = "history"
     scope = "run"

@@ -49,10 +49,14 @@ class _Rule(NamedTuple):
 
 
 class Insights(Strategy):
-    """Shows the `count` rules with the most support, each of at most `max_characters`.
+    """Shows the rules that a model has most often drawn from the difference between a wrong and a right attempt.
 
-    A model contrasts a failed trial with the retry that passed, or with the solution, and writes the rule that made
-    the difference. A rule that is written again, in nearly the same words, gains support.
+    The model compares a failed trial with the retry that passed, or with the solution. A rule that it writes again, in
+    nearly the same words, gains support.
+
+    Args:
+        count: How many rules are shown. Those with the most support are taken.
+        max_characters: The greatest length of a rule.
     """
 
     name = "insights"

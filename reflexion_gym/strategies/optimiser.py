@@ -35,14 +35,18 @@ class Practice(Protocol):
 
 
 class Optimiser(Strategy):
-    """An arm of `learn` that is no memory itself."""
+    """An arm of `learn` that searches for a skill's text. It cannot be used as a memory."""
 
     scope = "none"
     requires = "model"
 
     @abstractmethod
     def optimise(self, practice: Practice) -> None:
-        """Searches. Each text that it validates is a candidate. Given the same outcomes, it must take the same path."""
+        """Searches for a text. Given the same outcomes it must take the same path, so that it can be resumed.
+
+        Args:
+            practice: The tasks and the model that it may use. Each text that it validates there is a candidate.
+        """
 
     def recall(self, opening: Trial, past: Past) -> str:
         raise ConfigError(f"{self.name} is an optimiser, and works only as an arm of learn. Use that.")

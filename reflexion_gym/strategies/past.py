@@ -31,11 +31,16 @@ class _Folded(NamedTuple):
 
 
 class Past(Sequence[Trial]):
-    """The judged trials in a strategy's scope, oldest first. It reads like a tuple.
+    """The judged trials in a strategy's scope, oldest first. It reads like a tuple. The loop builds it.
 
-    Each has the `note` that this strategy wrote on it and the `memory` that this strategy gave it, or "".
-    `stream` is an id that all pasts with this beginning share, and no other has. A strategy that keeps its memory in an
-    outside service must file it under that id.
+    Each trial has the `note` that this strategy wrote on it and the `memory` that this strategy gave it, or "".
+
+    Args:
+        stretches: The parts of the log that it shows, in order.
+        strategy: The name of the strategy that reads it.
+        blind: Whether the trials are shown without the truth.
+        stream: An id that stays the same while this past grows, and that no other past has. A strategy that keeps its
+            memory in an outside service must file it under `past.stream`.
     """
 
     def __init__(self, stretches: Sequence[LogPrefix], strategy: str, blind: bool, stream: str = "") -> None:
@@ -52,10 +57,13 @@ class Past(Sequence[Trial]):
         where: Callable[[Trial], object] | None = None,
         by: EmbeddingsLike | None = None,
     ) -> list[Trial]:
-        """Returns the `count` trials whose openings are most like the text, the closest first.
+        """Returns the trials whose openings are most like a text, the closest first. Of equals the latest is first.
 
-        Of equals the latest comes first. With `where`, only the trials for which it is true are taken.
-        Likeness is by shared words (BM25), unless `by` is an `Embeddings` or its `spec`.
+        Args:
+            text: What to compare them with, such as `opening.observation`.
+            count: The most trials to return.
+            where: A function of a trial. Only those for which it is true are returned.
+            by: An `Embeddings` or its `spec`, to compare meanings. By default shared words count (BM25).
         """
         from reflexion_gym.plumbing.search.growing import ranked  # Most strategies never search.
 
@@ -68,10 +76,14 @@ class Past(Sequence[Trial]):
         return list(itertools.islice(filter(where, trials), count))
 
     def fold(self, step: Callable[[T, Trial], T], start: T) -> T:
-        """Returns what `value = step(value, trial)` makes of `start` and all trials, as `functools.reduce` would.
+        """Works through all trials as `functools.reduce` does, and remembers how far it came.
 
-        It remembers how far it came, so a long stream reads each trial once. For that, `step` must be the same plain
-        function each time, must depend on its two arguments alone, and must not change the value that it is given.
+        So a long stream reads each trial once.
+
+        Args:
+            step: Takes the value so far and a trial, and returns the next value. It must be the same plain function
+                each time, depend on its two arguments alone, and leave the value that it is given unchanged.
+            start: The value before the first trial.
         """
         value = start
         for prefix in self._prefixes:

@@ -28,7 +28,9 @@ class Placebo(Strategy):
     """A control whose notes say nothing about the task.
 
     It asks the reflector and keeps only the reflection's length, so it also costs the same.
-    With `characters`, every note has that length and no reflector is asked.
+
+    Args:
+        characters: A fixed length for every note. No reflector is asked then.
     """
 
     name = "placebo"

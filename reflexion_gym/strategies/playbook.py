@@ -70,11 +70,15 @@ class _Book(NamedTuple):
 
 
 class Playbook(Strategy):
-    """Holds at most `max_lessons` lessons of at most `max_characters` each, and shows every task all of them.
+    """Keeps a list of lessons, which a model changes by one item after each trial, and shows every task all of them.
 
     A note is one change, as lines of a diff. The playbook is those changes applied in order, so no reply can
     rewrite it whole. The model reads each trial together with the two before it. A new lesson that nearly repeats
     an old one is merged with it, and one is dropped if clearly fewer tasks have passed since it came.
+
+    Args:
+        max_lessons: The most lessons that it holds.
+        max_characters: The greatest length of a lesson.
     """
 
     name = "playbook"
@@ -110,7 +114,11 @@ class Playbook(Strategy):
         return Recollection(text, items=[(each, [known[each].origin] if each in known else []) for each in lessons])
 
     def lessons(self, past: Past) -> list[str]:
-        """Returns the lessons after all the changes in `past`."""
+        """Returns the lessons as they stand now.
+
+        Args:
+            past: The trials whose notes have made the playbook.
+        """
         return list(self._book(past).lessons)
 
     def _book(self, past: Past) -> _Book:

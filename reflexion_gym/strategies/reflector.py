@@ -17,7 +17,6 @@ _EARLIER_REFLECTIONS_SHOWN = 3
 class LLMReflector:
     """Writes a reflection with a language model.
 
-    Without a `prompt` it uses the env's own, from `trial.context["reflection_prompt"]`, or else a general one.
     A prompt is a template with these variables:
 
     - `{instructions}`: the env's instructions
@@ -26,6 +25,10 @@ class LLMReflector:
     - `{transcript}`: the trial's steps, less the oldest if the prompt would not fit
     - `{feedback}`: why the trial did not pass
     - `{trial}`: the trial's number
+
+    Args:
+        model: The model that writes, as a `Model`, a spec such as `"openai:NAME"`, or a function.
+        prompt: The template. By default it is the env's `trial.context["reflection_prompt"]`, or else a general one.
     """
 
     prompt = GENERAL_PROMPT

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from reflexion_gym.core.roles import Reflector
 from reflexion_gym.core.trial import MemoryItem, Trial
+from reflexion_gym.core.usage import Reply
 from reflexion_gym.strategies.past import Past
 
 if TYPE_CHECKING:
     from reflexion_gym.strategies.skills.skill import Skill
 
 SCOPES = ("task", "run", "none")
+AnyStrategy = TypeVar("AnyStrategy", bound="Strategy")
 
 
 class Strategy(ABC):
@@ -42,29 +45,57 @@ class Strategy(ABC):
     def note(self, trial: Trial, past: Past) -> str:
         """Returns a text about a finished trial, which from then on is that trial's `note`. It is optional.
 
-        It is called once for a trial, just before the first `recall` that can read it. `past` ends before `trial`.
-        A note that is what `self.reflector` answered is a reflection, and later trials have it in `reflections`.
+        It is called once for a trial, just before the first `recall` that can read it. If it returns what
+        `self.reflector` answered, that is a reflection, and later trials have it in `reflections`.
+
+        Args:
+            trial: The finished trial, with its verdict.
+            past: The trials before it.
         """
         return ""
 
     @abstractmethod
     def recall(self, opening: Trial, past: Past) -> str:
-        """Returns the text for the front of the first observation. `opening` is the coming trial, without steps."""
+        """Returns the text that goes in front of the first observation, or "" for none.
+
+        Args:
+            opening: The coming trial, which has no steps yet.
+            past: The earlier trials in this strategy's scope.
+        """
 
     def freeze(self, past: Past) -> Skill | None:
         """Returns the `Skill` that tells a new task what `recall` would. It is optional.
 
         Without it, the skill is made from what `recall` says for the tasks in `past`. That is exact if it says the same
         for all of them.
+
+        Args:
+            past: All the trials that were learnt from.
         """
         return None
 
+    def _equipped(self: AnyStrategy, *, model: Any, reflector: Reflector, window: int) -> AnyStrategy:
+        """Returns a copy that has the arm's or the wrapper's settings, wherever it has none of its own."""
+        equipped = copy.copy(self)
+        for name, value in (("model", model), ("reflector", reflector), ("window", window)):
+            if getattr(self, name, None) is None:
+                object.__setattr__(equipped, name, value)  # A strategy may be a frozen dataclass.
+        return equipped
+
+
+class Reflection(Reply):
+    """What `self.reflector` returns. A note of this type is in the reflector's own words, also once it is stripped."""
+
+    def strip(self, characters: str | None = None, /) -> Reflection:
+        return Reflection(super().strip(characters), usage=self.usage)
+
 
 class Recollection(str):
-    """A text for `recall` to return, which says where its pieces came from.
+    """A text for `recall` to return, which says where its pieces came from, so that the report can link them.
 
-    Each of `items` is a pair: a piece of the text, and the ids of the trials that it came from. They are kept in the
-    trial's `recalls`, and the report links each piece to its tasks.
+    Args:
+        text: The whole text.
+        items: Pairs of a piece of the text and the ids of the trials that it came from.
     """
 
     items: tuple[MemoryItem, ...]
@@ -79,7 +110,11 @@ class Recollection(str):
 
 
 class UnreadReply(str):
-    """An empty note for `note` to return if it cannot read its model's `reply`. A run counts and reports these."""
+    """An empty note, which `note` returns if it cannot read its model's reply. A run counts and reports these.
+
+    Args:
+        reply: What the model wrote.
+    """
 
     reply: str
 

@@ -17,8 +17,11 @@ from reflexion_gym.wrappers.reflexion import ReflexionWrapper
 def play(env: gym.Env[str, str], agent: Agent | Player) -> Trial:
     """Resets the wrapper, lets the agent play that trial, and returns it with its verdict.
 
-    `agent` is a callable `(observation, info)`, or an object with `play(attempt)`. Either may be async.
-    If it raises, the error is passed on, and a trial that had not ended is dropped.
+    If the agent raises, the error is passed on, and a trial that had not ended is dropped.
+
+    Args:
+        env: A `ReflexionWrapper`, or an env with one inside.
+        agent: A function `(observation, info)`, or an object with `play(attempt)`. Either may be async.
 
     Examples:
         >>> class Looker:

@@ -49,15 +49,26 @@ _RANDOM_SAMPLES_EXCUSED = 4
 class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     """Carries episodic memory across resets, which makes any policy a Reflexion agent.
 
-    `step` records: the last step of an episode asks the evaluator, stores the trial in `memory` and calls
-    `on_trial`. `reset` reflects: after a failure it retries the task, with the last `window` reflections in
-    front of the first observation. docs/concepts.md lists what each kind of `reset` does.
+    `step` records: the last step of an episode asks the evaluator and stores the trial in `memory`. `reset` reflects:
+    after a failure it retries the task, with the latest reflections in front of the first observation.
 
     `info` gains `trial` (from 1), `memory` (the injected text), `passed` (the verdict) and `task_over`.
-    Unset arguments come from the env's `Recipe`. Roles are callables or registered names; named ones use
-    `model`, else the reflector's. `success(observation, reward, info)` serves envs that do not report success.
-    `strategy` says what a trial is told: a name, a `Strategy` or a list of them. `store` is a file in which trials
-    and notes outlast the process, or a `MemoryStore`, of which it uses the `namespace`.
+    What you leave unset comes from the env's `Recipe`.
+
+    Args:
+        env: An env whose observations and actions are text.
+        reflector: Writes the note on a failed trial. It is a function of the `Trial`, or a registered name.
+        model: The model of the roles that are given by name. By default it is the reflector's.
+        evaluator: Judges a trial. It is a function that returns a `Verdict` or a bool, or a registered name.
+        strategy: What a trial is told: a name, a `Strategy` or a list of them.
+        window: How many of the latest reflections the agent sees.
+        max_trials: The most trials that a task gets.
+        history: Earlier trials to go on from, such as another wrapper's `memory`.
+        on_trial: A function that is called with each trial once it is stored.
+        success: For an env that reports neither `success` nor `won`, a function of the last
+            `(observation, reward, info)` that says whether the agent won.
+        store: A `MemoryStore`, or the path of one, in which trials and notes outlast the process.
+        namespace: The part of the store to use.
 
     Examples:
         >>> env = gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1)
@@ -126,16 +137,19 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         """All trials so far. Iterate over it, or ask for one task's with `trials(task_id)`."""
         return self._loop.memory
 
-    @memory.setter
-    def memory(self, memory: EpisodicMemory) -> None:
-        self._loop.history.memory = memory
-
     @property
     def pending_task_ids(self) -> tuple[str, ...]:
         """The tasks that have neither passed nor used all their trials."""
         return tuple(itertools.filterfalse(self._loop.is_over, self._tasks.known(self.memory)))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
+        """Begins the next trial: a retry after a failure, and else the next task.
+
+        Args:
+            seed: Seeds the choice of the task and the env, and takes the memory back to `history`. So seed only once.
+            options: `task_id` names the task, `"fresh": True` forgets its trials first, and `reflections` are shown
+                in the place of the strategy's notes. Other keys go to the env.
+        """
         options = dict(options or {})
         task_id, fresh = options.pop("task_id", None), options.pop("fresh", False)
         given = _checked_reflections(options.pop("reflections", None))
@@ -166,6 +180,11 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         return episode.prompt, episode.info(info)
 
     def step(self, action: str) -> tuple[str, SupportsFloat, bool, bool, Info]:
+        """Takes one step. If that ends the episode, the trial is judged and stored.
+
+        Args:
+            action: The agent's text.
+        """
         require_action(action)
         episode = self._episode
         if episode is None:

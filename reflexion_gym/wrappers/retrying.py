@@ -41,10 +41,13 @@ _NEVER_READ = (
 class RetryResult:
     """The result of `reflect_and_retry`.
 
-    `answer` is the last attempt's, whether or not it passed. The truth is unknown here, so the trials hold none.
-    `error` is what ended the retries early, with `on_error="return"`.
-    `usage` is by role: `agent`, `evaluator` and `reflector`. The agent's is `None` unless it called a `Model` or
-    returned a `Reply` with its usage. Another role's holds only its calls of a `Model`.
+    Args:
+        answer: The last attempt's answer, whether or not it passed.
+        passed: Whether the evaluator passed it.
+        trials: All trials. There is no env to know the truth, so their `success` is `None`.
+        error: With `on_error="return"`, what ended the retries early.
+        usage: The tokens of `agent`, `evaluator` and `reflector`. The agent's are `None` unless it called a `Model` or
+            returned a `Reply` with its usage. For the other two, only calls of a `Model` are counted.
     """
 
     answer: str
@@ -76,11 +79,21 @@ def reflect_and_retry(
 ) -> RetryResult:
     """Calls `attempt(prompt)` until the evaluator passes its answer. A retry's prompt has the reflections in front.
 
-    If `task` is a list of chat messages, so is the prompt, with the memory in front of the user's last one. `attempt`
-    may return chat messages too, whose last reply is the answer.
-
-    The other arguments are `ReflexionWrapper`'s. An error in any role is never taken for a failure. It is raised,
-    or with `on_error="return"` the result holds it beside the last answer so far, which is empty if there is none.
+    Args:
+        task: The task's text, or chat messages. Then the prompt is chat messages too, with the memory in front of the
+            user's last one.
+        attempt: Your agent. It takes the prompt, and returns the answer or chat messages whose last reply is that.
+        evaluator: A function of the `Trial` that returns a `Verdict` or a bool, or a registered name such as `"judge"`.
+        reflector: Writes the note on a failed trial. It is a function of the `Trial`, or a registered name.
+        max_trials: The most attempts.
+        model: The model of the roles that are given by name.
+        strategy: What an attempt is told: a name, a `Strategy` or a list of them.
+        window: How many of the latest reflections the agent sees.
+        on_trial: A function that is called with each judged trial.
+        on_error: An error in any role is never taken for a failure. With `"raise"` it is raised. With `"return"` the
+            result holds it beside the last answer so far, which is empty if there is none.
+        store: A `MemoryStore`, or the path of one, through which later calls learn from this one.
+        namespace: The part of the store to use.
 
     Examples:
         >>> result = reflect_and_retry(
@@ -120,7 +133,24 @@ async def areflect_and_retry(
     store: StoreLike | None = None,
     namespace: str | None = None,
 ) -> RetryResult:
-    """Does what `reflect_and_retry` does, for async code. Any function may be async, and the others run in a thread."""
+    """Does what `reflect_and_retry` does, for async code. Any function may be async, and the others run in a thread.
+
+    Args:
+        task: The task's text, or chat messages. Then the prompt is chat messages too, with the memory in front of the
+            user's last one.
+        attempt: Your agent. It takes the prompt, and returns the answer or chat messages whose last reply is that.
+        evaluator: A function of the `Trial` that returns a `Verdict` or a bool, or a registered name such as `"judge"`.
+        reflector: Writes the note on a failed trial. It is a function of the `Trial`, or a registered name.
+        max_trials: The most attempts.
+        model: The model of the roles that are given by name.
+        strategy: What an attempt is told: a name, a `Strategy` or a list of them.
+        window: How many of the latest reflections the agent sees.
+        on_trial: A function that is called with each judged trial.
+        on_error: An error in any role is never taken for a failure. With `"raise"` it is raised. With `"return"` the
+            result holds it beside the last answer so far, which is empty if there is none.
+        store: A `MemoryStore`, or the path of one, through which later calls learn from this one.
+        namespace: The part of the store to use.
+    """
     require_signature("attempt", attempt, "prompt")
     retries = await in_thread(
         lambda: _Retries(task, evaluator, reflector, max_trials, model, strategy, window, on_error, store, namespace)

@@ -42,9 +42,16 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     and `info["trial_reward"]` is its own reward, on the step that ends it. An error of the env or the evaluator is
     raised, and ends the episode without a reward.
 
-    `prompt` is a template for the request for a note, as in `LLMReflector`. `model` is for an evaluator that needs
-    one. Without it, the programming envs are judged by their hidden tests. `skill` is a `Skill`, or its path, that
-    every trial is shown. The other arguments are those of `ReflexionWrapper`.
+    Args:
+        env: An env whose observations and actions are text.
+        max_trials: The most trials in an episode. By default the recipe's.
+        window: How many of the latest reflections the policy sees. By default the recipe's.
+        evaluator: Judges a trial. It is a function that returns a `Verdict` or a bool, or a registered name.
+        model: The model of an evaluator that needs one. Without it, programs are judged by their hidden tests.
+        success: For an env that reports neither `success` nor `won`, a function of the last
+            `(observation, reward, info)` that says whether the agent won.
+        prompt: A template for the request for a note, as in `LLMReflector`.
+        skill: A `Skill`, or its path, that every trial is shown.
 
     Examples:
         >>> env = SelfReflectionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1))
@@ -99,6 +106,12 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         self._task_id = self._phase = ""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
+        """Begins the first trial of a task.
+
+        Args:
+            seed: Seeds the choice of the task and the env.
+            options: `task_id` names the task. Other keys go to the env.
+        """
         options = dict(options or {})
         task_id = options.pop("task_id", None)
         options.pop("fresh", None)  # Every episode is.
@@ -112,6 +125,11 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         return self._begin_trial()
 
     def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
+        """Takes one step of a trial, or takes the reflection.
+
+        Args:
+            action: The policy's reply, for the phase that the last `info` named.
+        """
         require_action(action)
         phase, self._phase = self._phase, ""  # so that an error ends the episode
         if not phase:

@@ -18,9 +18,13 @@ TOO_MANY_STEPS = "too-many-steps"
 class StopOnLoop(gym.Wrapper[str, str, str, str], gym.utils.RecordConstructorArgs):
     """Truncates an episode that is going nowhere. It belongs inside `ReflexionWrapper`.
 
-    It fires when one command gets the same response more than `max_repeats` times running (hallucination),
-    or after more than `max_steps` steps (inefficient planning). `None` turns either half off.
-    `info["feedback"]` says which fired, and `info["stopped"]` is `"repetition"`, `"too-many-steps"` or `""`.
+    `info["feedback"]` says why it stopped, and `info["stopped"]` is `"repetition"`, `"too-many-steps"` or `""`.
+
+    Args:
+        env: An env whose observations and actions are text.
+        max_repeats: How often in a row one command may get the same response, or `None` for no limit. The paper calls
+            more than that hallucination.
+        max_steps: How many steps a trial may take, or `None` for no limit. The paper calls more inefficient planning.
 
     Examples:
         >>> env = StopOnLoop(gym.make("Reflexion-AlfWorld-v0", split="sample"))

@@ -25,10 +25,14 @@ class Example(NamedTuple):
 
 
 class ExamplePool:
-    """Texts of which a task is shown the `count` whose openings are most like its own, the closest last.
+    """Examples, of which a task is shown those whose openings are most like its own, the closest last.
 
-    Each of `examples` is an opening, its text, and the ids of the trials that it came from. `heading` and `closing`
-    stand before and after those that are shown. `by` is the measure of likeness, as in `past.similar`.
+    Args:
+        examples: Triples of an opening, the text to show, and the ids of the trials that it came from.
+        count: How many are shown.
+        heading: A text that stands before them.
+        closing: A text that stands after them.
+        by: An `Embeddings` or its `spec`, to compare meanings. By default shared words count.
     """
 
     def __init__(
@@ -51,7 +55,11 @@ class ExamplePool:
         self._index: Any = None
 
     def closest(self, opening: str) -> list[Example]:
-        """Returns the examples for a task with this opening, the closest first."""
+        """Returns the examples for a task, the closest first.
+
+        Args:
+            opening: The task's first observation.
+        """
         return [self.examples[position] for position in itertools.islice(self._ranked(opening), self.count)]
 
     def _ranked(self, opening: str) -> Iterator[int]:

@@ -31,12 +31,16 @@ class SkillTooLong(ConfigError):
 class Skill(Strategy):
     """A frozen memory. It tells a trial something, and learns nothing more.
 
-    Every task is shown `text`, and then the closest examples of each of `pools`. All that together is at most 32,000
-    characters: a longer text is refused, and an example that does not fit is left out.
+    A task is told at most 32,000 characters. A longer text is refused, and an example that does not fit is left out.
 
-    - `items` are the pieces of the text, each with the ids of the trials that it came from.
-    - `sources` gives the task of each trial that the skill was learnt from.
-    - `evidence` is what its test found, or `None` if it has had none or was edited since.
+    Args:
+        text: What every task is told.
+        pools: Examples, of which each task is shown the closest after the text.
+
+    Attributes:
+        items: The pieces of the text, each with the ids of the trials that it came from.
+        sources: The task of each trial that the skill was learnt from.
+        evidence: What its test found, or `None` if it is untested. If you edit a skill, it is marked as untested.
 
     Examples:
         >>> Skill("Write state names in lower case.").text_for("how large is Texas")
@@ -70,9 +74,11 @@ class Skill(Strategy):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, by: EmbeddingsLike | None = None) -> Skill:
-        """Reads a folder with a `SKILL.md`, a lessons file or any other Markdown file. No code of it is run.
+        """Reads a skill. No code of it is run.
 
-        `by` is needed only if its examples were recalled by a function or a server of your own.
+        Args:
+            path: A folder with a `SKILL.md`, a lessons file, or any other Markdown file.
+            by: The measure of likeness, if the examples were recalled by a function or a server of your own.
         """
         content = read_skill(Path(path).expanduser(), by)
         try:
@@ -84,12 +90,18 @@ class Skill(Strategy):
     def save(self, path: str | os.PathLike[str], *, description: str | None = None) -> None:
         """Writes a folder in the Agent Skills format. It never replaces a file that a person wrote or edited.
 
-        `description` tells an agent program when to use the skill.
+        Args:
+            path: The folder.
+            description: Tells an agent program when to use the skill.
         """
         write_skill(Path(path).expanduser(), self._content, description)
 
     def text_for(self, opening: str) -> str:
-        """Returns what a task with this opening is told."""
+        """Returns what a task is told.
+
+        Args:
+            opening: The task's first observation.
+        """
         return str(self._recollection(opening))
 
     def recall(self, opening: Trial, past: Past) -> str:
@@ -101,7 +113,13 @@ class Skill(Strategy):
         return self
 
     def was_learned_on(self, task_id: str, opening: str, context: Mapping[str, Any]) -> bool:
-        """Returns whether the task is one of its sources. Two games can open alike, so there the id must match too."""
+        """Returns whether the skill was learnt on this task.
+
+        Args:
+            task_id: The task's id. It must match too, since two games can open alike, unless `context` has a digest.
+            opening: The task's first observation.
+            context: The env's facts about the task.
+        """
         if not self.sources:
             return False
         if task_id in self._task_ids_by_digest.get("", ()):  # A source that was written by hand has only an id.

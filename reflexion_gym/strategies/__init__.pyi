@@ -1,0 +1,14 @@
+from .examples import Embeddings as Embeddings
+from .examples import Examples as Examples
+from .gepa import Gepa as Gepa
+from .history import History as History
+from .insights import Insights as Insights
+from .past import Past as Past
+from .placebo import Placebo as Placebo
+from .playbook import Playbook as Playbook
+from .reflector import LLMReflector as LLMReflector
+from .skills.pool import ExamplePool as ExamplePool
+from .skills.skill import Skill as Skill
+from .strategy import Recollection as Recollection
+from .strategy import Strategy as Strategy
+from .strategy import UnreadReply as UnreadReply
