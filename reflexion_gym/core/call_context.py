@@ -1,4 +1,4 @@
-"""`CallContext`: all that a run offers to the code that it calls, be it a role, an env or a user's own function."""
+"""`CallContext`: how a role, an env or a user's function finds the meter and the pacer of the run that calls it."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from reflexion_gym.core.budget import Payment
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.metering import Meter
-from reflexion_gym.core.usage import Usage
 
 T = TypeVar("T")
 
-_LONGEST_TURN_SECONDS = 90  # After that, its holder is taken for dead.
+_LONGEST_TURN_SECONDS = 90  # After that, we assume that the caller whose turn it was has died.
 _turns_lock = threading.Lock()
 _service_is_free_at: dict[str, float] = {}
 
@@ -25,7 +25,7 @@ _service_is_free_at: dict[str, float] = {}
 class Pacer:
     """Waits, and lets callers take turns at a service. All pacers of a process share the turns.
 
-    A run's ledger is a pacer, so a wait ends when the run stops, and workers on Ray take turns at the driver.
+    A run's `StopSignal` is a pacer, so a wait ends when the run stops, and workers on Ray take turns at the driver.
     """
 
     def sleep(self, seconds: float) -> None:
@@ -48,8 +48,11 @@ class Pacer:
 class CallContext:
     """Where model calls are counted, and how to wait. Any thread can take it over with `in_context`.
 
-    `task_meter` opens the meter for calls that all arms and trials of a task share.
-    `model` is a `Model` that only this context's role holds, so its calls belong here from any thread.
+    Args:
+        meter: Allows and counts each call.
+        pacer: Does the waiting between retries, and between requests to a shared service.
+        task_meter: Opens the meter for calls whose replies all arms and trials of a task share.
+        model: A `Model` that only this context's role holds, so its calls belong here whichever thread makes them.
     """
 
     meter: Meter = field(default_factory=Meter)
@@ -58,7 +61,6 @@ class CallContext:
     model: object = None
 
 
-_OUTSIDE_A_RUN = CallContext()
 _current: ContextVar[CallContext | None] = ContextVar("call context", default=None)
 _at_work: dict[CallContext, CallContext | None] = {}  # each with the context that it interrupts
 
@@ -70,7 +72,7 @@ def current_context(model: object = None) -> CallContext:
 
 @contextlib.contextmanager
 def in_context(context: CallContext) -> Iterator[None]:
-    """Makes it the context of the block."""
+    """Uses the context within the block."""
     token = _current.set(context)
     try:
         yield
@@ -80,7 +82,7 @@ def in_context(context: CallContext) -> Iterator[None]:
 
 @contextlib.contextmanager
 def at_work(context: CallContext) -> Iterator[None]:
-    """Makes it the context of the block, and lets threads that start meanwhile find it."""
+    """Uses the context within the block, also in the threads that the block starts."""
     _at_work[context] = _current.get()
     token = _current.set(context)
     try:
@@ -102,43 +104,42 @@ def once_per_task(results: dict[Any, T], task: Hashable, work: Callable[[], T]) 
 
 
 def _context_of_a_new_thread(model: object) -> CallContext:
-    """Works out to whom a thread belongs. Python does not pass context variables on to the threads that we start."""
+    """Returns the context that a thread most likely belongs to, since a new thread inherits no context variables."""
     working = _at_work.copy()
     for context in working:
         if model is not None and context.model is model:
             return context
     if not working or threading.current_thread() is threading.main_thread():
-        return _OUTSIDE_A_RUN
+        return CallContext()  # A new one each time, since a meter keeps a list of its calls.
     interrupted = set(working.values())
     candidates = [context for context in working if context not in interrupted]
     if len(candidates) == 1:
         return candidates[0]
-    return CallContext(_UnclaimedMeter([context.meter for context in candidates]))
+    return CallContext(_meter_of_unknown_owner([context.meter for context in candidates]))
 
 
-class _UnclaimedMeter(Meter):
-    """The meter of a thread that one of several trials started. The budget counts its calls, though no trial can."""
+def _meter_of_unknown_owner(meters: Sequence[Meter]) -> Meter:
+    """Returns the meter of a thread that one of several trials started. The budget counts its calls, but no trial."""
+    one_per_run = {id(meter.run): meter for meter in meters}.values()
 
-    def __init__(self, meters: Sequence[Meter]) -> None:
-        self._meters = meters
-        self._one_per_run = {id(meter.account): meter for meter in meters}.values()
-
-    def may_spend(self) -> None:
-        for meter in self._one_per_run:
+    def may_spend() -> None:
+        for meter in one_per_run:
             meter.may_spend()
 
-    def charge_unanswered(self, assumed: Usage | None) -> None:
-        for meter in self._one_per_run:
-            meter.charge_unanswered(assumed)
-
-    def charge(self, usage: Usage | None) -> None:
-        for meter in self._meters:
+    def pay(payment: Payment, reply: object) -> None:
+        if payment.assumed is not None:
+            for meter in one_per_run:
+                meter.charge_unanswered(payment.assumed)
+            return
+        for meter in meters:
             meter.lose_count()
-        for meter in self._one_per_run:
-            meter.charge(usage)
+        for meter in one_per_run:
+            meter.charge(payment.usage)
         warnings.warn(
             "A Model was called from a thread that the run did not start. The budget counts it, but its trial is "
             "unknown. Start such threads with contextvars.copy_context().run, or set workers=1.",
             ReflexionWarning,
             stacklevel=1,
         )
+
+    return Meter(may_spend=may_spend, pay=pay)

@@ -11,16 +11,17 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, RunFolderError
 from reflexion_gym.core.metering import WouldSpend
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.secrets import is_secret_name
 from reflexion_gym.evaluation.config import Table, check_config, evaluate_arguments, overridden
-from reflexion_gym.evaluation.evaluate import carry_out, prepare
+from reflexion_gym.evaluation.evaluate import play_and_warn
 from reflexion_gym.evaluation.records.folder import lock_folder
 from reflexion_gym.evaluation.records.manifest import MANIFEST
 from reflexion_gym.evaluation.records.spending import read_spending
-from reflexion_gym.evaluation.running.ledger import Budget
+from reflexion_gym.evaluation.running.preparing import prepare
 from reflexion_gym.evaluation.running.validation import validated
 from reflexion_gym.evaluation.settings import RunSpec
 
@@ -56,7 +57,7 @@ def combinations(file: Table, flags: Table) -> dict[str, Table]:
 
 
 def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]) -> None:
-    """Plays the runs. One that the budget never started has a folder too, so that no table or report hides it."""
+    """Plays the runs. Even one that the budget never lets start gets a folder, so that tables and reports show it."""
     if (out / MANIFEST).exists():
         raise RunFolderError(f"{out} holds a single run. Choose another out folder for the sweep.")
     arguments: dict[str, Table] = {
@@ -81,7 +82,7 @@ def run_sweep(runs: dict[str, Table], out: Path, announce: Callable[[str], None]
             announce(f"Run {number} of {len(runs)}: {name}")
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Stopped early")  # Its figures are only this run's share.
-                carry_out(prepare(spec), _budget_left(spec, out, name))
+                play_and_warn(prepare(spec), _budget_left(spec, out, name))
 
 
 def _budget_left(spec: RunSpec, out: Path, name: str) -> Budget:
@@ -91,9 +92,8 @@ def _budget_left(spec: RunSpec, out: Path, name: str) -> Budget:
         return budget
     others = {file.parent: read_spending(file.parent) for file in out.glob(f"*/{MANIFEST}") if file.parent.name != name}
     for other, spent in others.items():
-        if budget.dollars is not None and spent.has_unpriced_tokens:
-            raise ConfigError(f"{other} spent tokens at no known price. Use max_tokens_total in place of max_cost.")
-    return budget.less(others.values())
+        budget.require_prices(spent, other)
+    return budget.left_after(others.values())
 
 
 def _folder_name(labels: Iterable[str]) -> str:
@@ -145,7 +145,7 @@ def _with(table: Table, key: Key, value: Any) -> Table:
 
 
 def _label(key: Key, value: Any) -> str:
-    """Returns a setting's part of a folder name, with no address or key in it. Adding other values never changes it."""
+    """Returns a setting's part of a folder name, with no address or key in it. It depends on this value alone."""
     if isinstance(value, dict) and "spec" in value:  # A model's server may move before a resume.
         value = {name: each for name, each in value.items() if name not in ("base_url", "api_key_env")}
         value = value["spec"] if len(value) == 1 else value

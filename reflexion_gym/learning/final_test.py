@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.evaluation.running.preparing import StrategiesByRepeat
 from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import first_attempt_spec
 from reflexion_gym.learning.record import Record, Test
@@ -45,19 +45,12 @@ def play_test(stages: Stages, chosen: Sequence[Candidate]) -> None:
     }
     tasks, folder = stages.division.test, stages.path / record.test
     spec = first_attempt_spec(stages.spec, arms, tasks, folder, seed=stages.spec.seed, repeats=len(skills))
-    prepared = stages.prepare(spec)
-    manifest = prepared.manifest
-    manifest.task_count = len(manifest.tasks)  # The env's other tasks are not left out of a sample.
-    # One comparison decides, and was fixed beforehand, so it needs no correction.
-    manifest.arms[PLACEBO].is_compared = False
-    by_repeat: dict[str, tuple[tuple[Strategy, ...], ...]] = {}
+    by_repeat: dict[str, StrategiesByRepeat] = {}
     if len(skills) > 1:
         by_repeat = {SKILL: tuple((each,) for each in skills), PLACEBO: tuple((SkillPlacebo(each),) for each in skills)}
-        for name in by_repeat:
-            manifest.arms[name].trained_per_repeat = True
-    plans = tuple(replace(arm, strategies_by_repeat=by_repeat.get(arm.name, ())) for arm in prepared.plan.arms)
-    title = f"Testing the chosen skill on {len(tasks.ids)} tasks."
-    stages.play(prepared._replace(plan=replace(prepared.plan, arms=plans)), title)
+    # Only the comparison with no memory decides. It is fixed beforehand, so it needs no correction for others.
+    prepared = stages.prepare(spec, strategies_by_repeat=by_repeat, uncompared_arms=[PLACEBO], has_all_tasks=True)
+    stages.play(prepared, f"Testing the chosen skill on {len(tasks.ids)} tasks.")
 
 
 def _test_of(record: Record, chosen: Sequence[Candidate]) -> Test:

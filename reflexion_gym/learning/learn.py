@@ -13,14 +13,13 @@ from typing import NamedTuple
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, RunFolderError
 from reflexion_gym.core.fingerprints import Fingerprints
-from reflexion_gym.core.metering import RefusingMeter, UsageCollector
 from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.run import Run, results_of
-from reflexion_gym.evaluation.evaluate import PreparedRun, new_run_path, prepare
 from reflexion_gym.evaluation.records.folder import lock_folder
 from reflexion_gym.evaluation.records.manifest import MANIFEST
-from reflexion_gym.evaluation.running.account import Unfinished
+from reflexion_gym.evaluation.running.ledger import Unfinished
 from reflexion_gym.evaluation.running.plan import plan_env
+from reflexion_gym.evaluation.running.preparing import PreparedRun, SetUpPayments, new_run_path, prepare
 from reflexion_gym.evaluation.running.ray_executor import ray_cluster
 from reflexion_gym.evaluation.running.validation import taking_fields_of
 from reflexion_gym.evaluation.settings import Arm, RunSpec
@@ -51,7 +50,7 @@ def learn(spec: LearnSpec) -> Learned:
 
     The same call with the same `out` resumes. A spent budget or an outage ends it early, with a warning.
     """
-    spec, path, division, learners, templates, record, fingerprints, dividing = checked_learning(spec)
+    spec, path, division, learners, templates, record, fingerprints, set_ups = checked_learning(spec)
     with contextlib.ExitStack() as cleanup:
         _open_folder(path, cleanup)
         if holds_learning(path):
@@ -60,14 +59,15 @@ def learn(spec: LearnSpec) -> Learned:
         if not holds_learning(path):
             stages.save()
         cleanup.callback(fingerprints.close)
-        _record_set_up(stages, dividing)
+        for payments in set_ups:
+            stages.record_set_up(payments)
         if spec.executor == "ray":
             cleanup.enter_context(ray_cluster())
         return _learned(stages, learners)
 
 
 class CheckedLearning(NamedTuple):
-    """A `learn` that has passed every check, and has written nothing yet. `dividing` has what making the env cost."""
+    """A `learn` that has passed every check, and has written nothing yet. `set_ups` hold what those checks cost."""
 
     spec: LearnSpec
     path: Path
@@ -76,7 +76,7 @@ class CheckedLearning(NamedTuple):
     templates: dict[str, PreparedRun]
     record: Record
     fingerprints: Fingerprints
-    dividing: UsageCollector
+    set_ups: Sequence[SetUpPayments]
 
 
 def checked_learning(spec: LearnSpec, *, may_spend: bool = True) -> CheckedLearning:
@@ -84,16 +84,17 @@ def checked_learning(spec: LearnSpec, *, may_spend: bool = True) -> CheckedLearn
     env_name = plan_env(spec.env, spec.env_args, measuring=True).name
     path = new_run_path(f"learn-{env_name.rpartition(':')[2]}") if spec.out is None else Path(spec.out).expanduser()
     spec = _completed(spec, path)
-    fingerprints, dividing = Fingerprints(path), UsageCollector(None if may_spend else RefusingMeter())
-    with in_context(CallContext(dividing)):
+    fingerprints, dividing = Fingerprints(path), SetUpPayments()
+    with in_context(CallContext(dividing.meter(may_spend=may_spend))):
         division = divide(spec)
     learners = learners_of(spec, division.recipe)
     _check(spec, division, learners)
     specs = _template_specs(spec, path, division, learners)
     templates = {name: prepare(each, may_spend=may_spend, fingerprints=fingerprints) for name, each in specs.items()}
-    _require_unseen_tasks(spec, path, division, learners)
+    overlap_checks = _require_unseen_tasks(spec, path, division, learners, may_spend=may_spend)
+    set_ups = [dividing, *(each.set_up for each in (*templates.values(), *overlap_checks))]
     record = _new_record(spec, env_name, division, learners, templates)
-    return CheckedLearning(spec, path, division, learners, templates, record, fingerprints, dividing)
+    return CheckedLearning(spec, path, division, learners, templates, record, fingerprints, set_ups)
 
 
 def _completed(spec: LearnSpec, path: Path) -> LearnSpec:
@@ -123,22 +124,27 @@ def _check(spec: LearnSpec, division: Division, learners: Sequence[Learner]) -> 
         _warn(f"{len(division.test.tasks)} test tasks are too few to show a gain. That takes at least {needed}.", 6)
 
 
-def _require_unseen_tasks(spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner]) -> None:
-    """Refuses validation and test tasks that a given skill or a given run has already learnt from."""
+def _require_unseen_tasks(
+    spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner], *, may_spend: bool
+) -> list[PreparedRun]:
+    """Refuses validation and test tasks that a given skill or run has learnt from. Returns the runs that it checked."""
     given = [each for learner in learners for each in learner.strategies if isinstance(each, Skill)]
     trials = spec.train.trials if isinstance(spec.train, Run) else ()
     seen = [*sources_of(trials).values(), *(source for skill in given for source in skill.sources.values())]
     if not seen:
-        return
+        return []
     sources = {str(number): source for number, source in enumerate(seen)}  # Trials of two runs may share an id.
     arms = {"skill": Arm(strategy=with_history(Skill(), sources=sources))}
+    checked = []
     for name, tasks in (("validation", division.validation), ("test", division.test)):
         folder = validation_folder(training_folder(path, 0), Skill())
-        if count := prepare(first_attempt_spec(spec, arms, tasks, folder, seed=spec.seed)).manifest.lesson_overlap:
+        checked.append(prepare(first_attempt_spec(spec, arms, tasks, folder, seed=spec.seed), may_spend=may_spend))
+        if count := checked[-1].manifest.lesson_overlap:
             raise ConfigError(
                 f"The run or skill that you gave has seen {count['skill']} of the {name} tasks, so the figures would "
                 f"flatter. Give other tasks as {name}."
             )
+    return checked
 
 
 def _template_specs(spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner]) -> dict[str, RunSpec]:
@@ -179,15 +185,6 @@ def _open_folder(path: Path, cleanup: contextlib.ExitStack) -> None:
         raise RunFolderError(
             f"Cannot write to {path}: {error.strerror}. Choose a folder that you can write to."
         ) from None
-
-
-def _record_set_up(stages: Stages, dividing: UsageCollector) -> None:
-    """Records what making the env and the roles has cost."""
-    meter = stages.meter(stages.path, "set-up", TESTED_AGENT)
-    for usage in dividing.spent:
-        meter.charge(usage)
-    for template in stages.templates.values():
-        template.set_up_meter.hand_over_to(meter)
 
 
 def _learned(stages: Stages, learners: Sequence[Learner]) -> Learned:

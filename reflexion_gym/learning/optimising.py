@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from reflexion_gym.core.call_context import CallContext, at_work
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.evaluation.analysis.run import results_of
 from reflexion_gym.evaluation.records.records import Job, without_calls
-from reflexion_gym.evaluation.running.account import Unfinished
+from reflexion_gym.evaluation.running.ledger import Unfinished
 from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import Learner, first_attempt_spec, most_training_trials
 from reflexion_gym.learning.record import Checkpoint
@@ -47,7 +48,7 @@ class OptimiserTraining:
         (optimiser,) = self._learner.strategies
         assert isinstance(optimiser, Optimiser)
         try:
-            with self._meter.counting():
+            with at_work(CallContext(self._meter)):
                 optimiser.optimise(self)
         except Unfinished:
             yield from self._candidates
@@ -99,4 +100,5 @@ class OptimiserTraining:
         return solution
 
     def tokens_spent(self) -> int:
-        return self._meter.tokens + sum(self._tokens.values())
+        own = sum(reply.usage.total_tokens for reply in self._meter.replies if reply.usage)
+        return own + sum(self._tokens.values())

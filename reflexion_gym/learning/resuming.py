@@ -10,8 +10,8 @@ from typing import Any
 from reflexion_gym.core.errors import RunFolderError
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.analysis.run import Run, results_of
-from reflexion_gym.evaluation.evaluate import PreparedRun
 from reflexion_gym.evaluation.records.manifest import TRIALS
+from reflexion_gym.evaluation.running.preparing import PreparedRun
 from reflexion_gym.learning.division import Division, TaskSet
 from reflexion_gym.learning.learners import Learner
 from reflexion_gym.learning.record import Record

@@ -9,18 +9,19 @@ import contextlib
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
+from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.fingerprints import Fingerprints
+from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.analysis.run import Run, results_of
-from reflexion_gym.evaluation.evaluate import PreparedRun, play_run, prepare
-from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.reply_cache import ReplyCache
-from reflexion_gym.evaluation.running.account import Account, BetweenRunsMeter, Unfinished
-from reflexion_gym.evaluation.running.ledger import Budget, BudgetSpent
+from reflexion_gym.evaluation.evaluate import PlayedRun, play_run
+from reflexion_gym.evaluation.records.reply_cache import ReplyFiles
+from reflexion_gym.evaluation.running.ledger import SET_UP, BudgetUsedUp, FolderLedger, Unfinished
+from reflexion_gym.evaluation.running.preparing import PreparedRun, SetUpPayments, Stage, StrategiesByRepeat, prepare
+from reflexion_gym.evaluation.running.streams import Training
 from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
 from reflexion_gym.evaluation.settings import RunSpec
 from reflexion_gym.learning.division import Division
@@ -52,29 +53,41 @@ class Stages:
         self.templates = templates
         self._fingerprints = fingerprints
         self._solutions_given: set[str] = set()
-        self._account = Account(path, Budget(spec.max_cost, spec.max_tokens_total))
+        self._ledger = FolderLedger(path, Budget(spec.max_cost, spec.max_tokens_total))
 
-    def prepare(self, spec: RunSpec, learner: str = TESTED_AGENT) -> PreparedRun:
-        """Returns one of its runs. The user's code is as it was at the start, though earlier runs have used it."""
-        prepared = prepare(spec)
-        self._use_first_fingerprints(prepared.manifest, learner)
-        private = (*prepared.plan.private_paths, str(self.path.resolve()))
-        return prepared._replace(plan=replace(prepared.plan, fingerprints=self._fingerprints, private_paths=private))
+    def prepare(
+        self,
+        spec: RunSpec,
+        learner: str = TESTED_AGENT,
+        *,
+        training: Training | None = None,
+        strategies_by_repeat: Mapping[str, StrategiesByRepeat] | None = None,
+        uncompared_arms: Collection[str] = (),
+        has_all_tasks: bool = False,
+    ) -> PreparedRun:
+        """Returns a run of this learner, or of the agent that is tested. `Stage` describes the other arguments."""
+        stage = Stage(
+            learn_folder=self.path.resolve(),
+            first_code=self.record.code[learner],
+            training=training or Training(),
+            strategies_by_repeat=strategies_by_repeat or {},
+            uncompared_arms=uncompared_arms,
+            has_all_tasks=has_all_tasks,
+        )
+        return prepare(spec, fingerprints=self._fingerprints, stage=stage)
 
-    def play(self, prepared: PreparedRun, title: str, only: Collection[str] | None = None) -> Run:
-        """Returns the run once these tasks, or all, have had their turn. It raises `Unfinished` if they have not."""
-        is_quiet = only is not None and not only
-        if not is_quiet:
+    def play(self, prepared: PreparedRun, title: str, only: Collection[str] | None = None) -> PlayedRun:
+        """Plays `only` these tasks of the run, or all. It raises `Unfinished` if the budget ends first."""
+        if only is None or only:
             self.save()  # Only now, so that a resume which is refused leaves the record as it was.
             self.say(title)
-        spec = replace(prepared.spec, progress=prepared.spec.progress and not is_quiet)
         try:
-            run, ledger = play_run(prepared._replace(spec=spec), self._account.left_for(prepared.path), only)
+            played = play_run(prepared, self._ledger.left_for(prepared.path), only)
         finally:
-            self._account.read_again(prepared.path)
-        if isinstance(ledger.stop_reason, BudgetSpent):
-            raise self._account.spent_budget()
-        return run
+            self._ledger.read_again(prepared.path)
+        if played.budget_stop:
+            raise BudgetUsedUp
+        return played
 
     def settle(
         self, prepared: PreparedRun, title: str, task_ids: Collection[str], *, may_lose_all: bool = False
@@ -85,9 +98,9 @@ class Stages:
         """
         stage = f"{self.name_of(prepared.path)}#{text_hash(repr(list(task_ids)))[:8]}"
         if stage in self.record.settled:
-            return self.play(prepared, title, only=())
+            return self.play(prepared, title, only=()).run
         wanted = set(task_ids)
-        run = self.play(prepared, title, wanted)
+        run = self.play(prepared, title, wanted).run
         errors = [error for error in results_of(run).errors.values() if error.job.task_id in wanted]
         outages = [error for error in errors if error.kind == "outage"]
         is_broken = len(errors) == len(wanted) > 1 and not may_lose_all
@@ -117,12 +130,15 @@ class Stages:
         self._solutions_given.update(task_ids)
         self.record.solutions = len(self._solutions_given)
 
-    def meter(self, folder: Path, work: str, learner: str) -> BetweenRunsMeter:
+    def meter(self, folder: Path, work: str, learner: str) -> Meter:
         """Returns the meter for a learner's work outside a run, whose payments go into that folder."""
-        manifest = self.templates[learner].manifest.model_copy(update={"cache_folders": [str(self.spec.cache_dir)]})
-        self._use_first_fingerprints(manifest, learner)
-        cache = ReplyCache(self.path, manifest)
-        return BetweenRunsMeter(self._account, folder, f"{self.name_of(folder)}/{work}", cache, self._fingerprints)
+        name = f"{self.name_of(folder)}/{work}"
+        return self._ledger.meter(folder, name, self._reply_files(learner), self._fingerprints)
+
+    def record_set_up(self, payments: SetUpPayments) -> None:
+        """Records what making the env and the roles cost before the folder was open."""
+        files = self._reply_files(TESTED_AGENT)
+        payments.hand_over(lambda payment, reply: self._ledger.pay(payment, reply, self.path, files, SET_UP))
 
     def seed_of(self, repeat: int) -> int:
         return self.spec.seed if repeat == 0 else int(text_hash(f"{self.spec.seed}/training/{repeat}")[:7], 16)
@@ -149,12 +165,8 @@ class Stages:
             with contextlib.suppress(OSError):  # A closed pipe must not end the run.
                 print(message, file=sys.stderr, flush=True)
 
-    def _use_first_fingerprints(self, manifest: Manifest, learner: str) -> None:
-        known = self.record.code[learner]
-        manifest.editions = [
-            each.model_copy(update={"fingerprints": known.get(each.part, each.fingerprints)})
-            for each in manifest.editions
-        ]
+    def _reply_files(self, learner: str) -> ReplyFiles:
+        return ReplyFiles([Path(str(self.spec.cache_dir))], self.record.code[learner].values())
 
 
 def training_folder(path: Path, repeat: int) -> Path:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from reflexion_gym.core.budget import Spending
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.analysis.scores import Figures, usage_of
 from reflexion_gym.evaluation.records.manifest import MANIFEST
-from reflexion_gym.evaluation.records.spending import Spending
-from reflexion_gym.evaluation.running.account import spending_by_folder
+from reflexion_gym.evaluation.records.spending import spending_by_folder
 from reflexion_gym.learning.final_test import NO_MEMORY, PLACEBO, SKILL
 from reflexion_gym.learning.finding import finding, summary_text
 from reflexion_gym.learning.record import Record

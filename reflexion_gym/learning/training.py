@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from reflexion_gym.core.call_context import CallContext, at_work
 from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged_chain
 from reflexion_gym.core.naming import in_seeded_order
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.manifest import stream_id
 from reflexion_gym.evaluation.records.records import Job, RunTrial, without_calls
-from reflexion_gym.evaluation.running.account import Unfinished
+from reflexion_gym.evaluation.running.ledger import Unfinished
 from reflexion_gym.evaluation.running.streams import Training
 from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
 from reflexion_gym.learning.division import Task
@@ -118,12 +118,11 @@ class StreamTraining:
         stages, learner = self._stages, self._learner
         tasks, seed = stages.division.train.keeping(stretch.tasks), stages.seed_of(self._repeat)
         spec = training_spec(stages.spec, learner, tasks, self._folder_of(stretch), seed=seed, epoch=stretch.epoch)
-        prepared = stages.prepare(spec, learner.name)
-        prepared.manifest.earlier_trials = len(self._kept)
+        prepared = stages.prepare(spec, learner.name, training=training)
         first = self._trained_on - len(stretch.tasks) + 1
         all_tasks = len(stages.division.train.tasks) * stages.spec.epochs
         title = f"Training {learner.name}, on tasks {first} to {self._trained_on} of {all_tasks}."
-        return stages.settle(prepared._replace(plan=replace(prepared.plan, training=training)), title, tasks.ids)
+        return stages.settle(prepared, title, tasks.ids)
 
     def _frozen(self, entries: Sequence[LoggedTrial], stretch: _Stretch) -> Skill:
         """Writes the notes that no task was left to read, and returns the skill."""
@@ -141,7 +140,7 @@ class StreamTraining:
         )
         folder = self._folder_of(stretch)
         meter = self._stages.meter(folder.parent, folder.name, self._learner.name)
-        with meter.counting():
+        with at_work(CallContext(meter)):
             self._write_notes(loop, self._stages.name_of(folder))
             return loop.freeze()
 

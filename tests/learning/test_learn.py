@@ -296,7 +296,7 @@ def test_other_mistakes_name_their_cause(tmp_path):
         evaluate(make_env, model=Spy(), out=tmp_path / "b")
     with pytest.raises(RunFolderError, match="a folder of its own"):
         learn_codes(next((tmp_path / "b").rglob("stretch-1")))
-    (tmp_path / "b" / "learn.json").write_text('{"format": 2}')
+    (tmp_path / "b" / "learn.json").write_text('{"format": 99}')
     with pytest.raises(DataError, match="Upgrade"):
         learn_codes(tmp_path / "b")
 

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.metering import RefusingMeter, WouldSpend
+from reflexion_gym.core.metering import Meter, WouldSpend, refuse_to_spend
 from reflexion_gym.evaluation.analysis.notes import cautions
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.analysis.scores import Figures
 from reflexion_gym.evaluation.dry_runs.first_prompt import first_prompt
 from reflexion_gym.evaluation.dry_runs.pilot import no_projection, projection
-from reflexion_gym.evaluation.evaluate import PreparedRun, prepare
 from reflexion_gym.evaluation.records.folder import stored_manifest
 from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import Manifest
 from reflexion_gym.evaluation.records.resuming import continued
+from reflexion_gym.evaluation.running.preparing import PreparedRun, prepare
 from reflexion_gym.evaluation.settings import RunSpec
 
 _NO_PILOT = (
@@ -27,7 +27,7 @@ _NO_PILOT = (
 
 
 def plan_of_run(spec: RunSpec, pilot: Path | None) -> Figures:
-    """The pilot is by default the run in `out`, which the planned one would resume."""
+    """Returns what the run would do and cost. The `pilot` is a small earlier run, by default the one in `out`."""
     with at_no_cost():
         prepared = prepare(spec, may_spend=False)
     path, manifest = prepared.path, prepared.manifest
@@ -51,8 +51,9 @@ def plan_of_run(spec: RunSpec, pilot: Path | None) -> Figures:
 
 @contextlib.contextmanager
 def at_no_cost() -> Iterator[None]:
+    """Turns a call of a model within the block into an error."""
     try:
-        with in_context(CallContext(RefusingMeter())):
+        with in_context(CallContext(Meter(may_spend=refuse_to_spend))):
             yield
     except WouldSpend:
         raise ConfigError(
@@ -75,7 +76,7 @@ def planned_arms(manifest: Manifest) -> Sequence[Figures]:
 
 
 def longest_first_prompt(prepared: PreparedRun) -> Figures:
-    """Arms differ at first only in a skill that they were given, which the longest prompt shows."""
+    """Returns the longest of the arms' first prompts. They differ only by a skill, so that one shows the most."""
     prompts = {arm.name: first_prompt(prepared, arm) for arm in prepared.plan.arms}
     return {
         "task_id": prepared.manifest.order(0)[0],

@@ -1,4 +1,4 @@
-"""Model replies on disk, so that a resumed trial pays for nothing twice.
+"""`ReplyFiles`: model replies on disk, so that a resumed trial pays for nothing twice.
 
 They are plain files, one per job, since databases and locks misbehave on network file systems.
 """
@@ -8,11 +8,11 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.reply_cache import ANY_MODEL, Replies, StoredReply
 from reflexion_gym.core.trial_json import JsonObject, as_object, usage_in
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.evaluation.records.calls import reply_details, reply_details_in
@@ -23,53 +23,51 @@ from reflexion_gym.plumbing.files.journal import encode_line
 _FORMAT = "v1"
 
 
-class StoredReply(NamedTuple):
-    """A paid reply. `model` is the fingerprint of a user's own model, and `None` for any other."""
+class ReplyFiles:
+    """The folders in which replies are stored.
 
-    key: str
-    model: str | None
-    completion: Completion
-    started: str | None
-    seconds: float
-    body: Mapping[str, Any] | None = None  # as in `OpenCall`
+    Args:
+        folders: New replies go into the first, and all are read.
+        same_models: Groups of fingerprints that the user has declared to be one model, with `assume_same`.
+        lacks_fingerprints: Whether the run began in format 1 or 2, which stored a reply without its model's
+            fingerprint. Only such a run may use those replies for a model of the user's own.
+    """
 
-
-class Replies(dict[tuple[str, str | None], StoredReply]):
-    """The stored replies of one job, by key and model."""
-
-    trust_unmarked = False  # Formats 1 and 2 stored no fingerprint, so only their own runs may use such a reply.
-
-    def find(self, key: str, model: str | None) -> StoredReply | None:
-        if (key, model) not in self and self.trust_unmarked:
-            return self.get((key, None))
-        return self.get((key, model))
-
-
-class ReplyCache:
-    """A run's cache folders. It writes to the first, and reads from all."""
-
-    def __init__(self, run_folder: Path, manifest: Manifest) -> None:
-        self._folders = [run_folder / folder / _FORMAT for folder in manifest.cache_folders]
-        self._trust_unmarked = manifest.first_format < 3
-        self._same_models: dict[str | None, Sequence[str | None]] = {
-            fingerprint: version.fingerprints for version in manifest.editions for fingerprint in version.fingerprints
-        }
+    def __init__(
+        self, folders: Iterable[Path], same_models: Iterable[Sequence[str]], *, lacks_fingerprints: bool = False
+    ) -> None:
+        self._folders = [folder / _FORMAT for folder in folders]
+        self._same_models: dict[str | None, Sequence[str]] = {each: group for group in same_models for each in group}
+        if lacks_fingerprints:
+            self._same_models[None] = [ANY_MODEL]
 
     def create(self) -> None:
         self._folders[0].mkdir(parents=True, exist_ok=True)
 
     def load(self, job: Job) -> Replies:
-        replies = Replies()
-        replies.trust_unmarked = self._trust_unmarked
+        replies: Replies = {}
         for folder in self._folders:
             for reply in _replies_in(_file_of(job, folder)):
-                for model in self._same_models.get(reply.model) or [reply.model]:
+                replies[reply.key, reply.model] = reply
+                for model in self._same_models.get(reply.model, ()):
                     replies[reply.key, model] = reply
         return replies
 
     def store(self, job: Job, reply: StoredReply) -> None:
         with open(_file_of(job, self._folders[0]), "ab") as file:
-            file.write(b"\n" + encode_line(_to_json(reply)))  # The first newline ends any torn line.
+            file.write(b"\n" + encode_line(_to_json(reply)))  # The first newline ends a line that a crash cut short.
+
+
+def reply_files_of(run_folder: Path, manifest: Manifest) -> ReplyFiles:
+    """Returns the folders in which this run stores its replies."""
+    return ReplyFiles(
+        (run_folder / folder for folder in manifest.cache_folders),
+        (version.fingerprints for version in manifest.editions),
+        lacks_fingerprints=manifest.first_format < 3,
+    )
+
+
+ReplyCache = reply_files_of  # It goes once folder.py uses the new name.
 
 
 def _file_of(job: Job, folder: Path) -> str:
@@ -84,7 +82,7 @@ def _replies_in(path: str) -> list[StoredReply]:
         return []
     replies = []
     for line in lines:
-        with contextlib.suppress(ValueError, LookupError, TypeError):  # A torn line is just a miss.
+        with contextlib.suppress(ValueError, LookupError, TypeError):  # A line that was cut short is skipped.
             replies.append(_from_json(json.loads(line)))
     return replies
 

@@ -42,10 +42,14 @@ class UnknownOutcomeError(ReflexionError):
 
 
 class Replayer:
-    """The memory, the usage and the times of a trial stay as they were recorded.
+    """Plays stored trials again. Their memory, usage and times stay as they were recorded.
 
-    A regrade has a `payer` for the new check's own calls, and takes the stored actions.
-    Otherwise a built-in agent reads its stored replies again, and nothing is paid.
+    Args:
+        manifest: That of the stored run.
+        plan: How to make the env.
+        success: The user's test of success, if the run had one.
+        payer: For a regrade, the meter of the new check's calls. The stored actions are then taken as they are.
+            Without it, a built-in agent reads its stored replies again, and nothing is paid.
     """
 
     def __init__(self, manifest: Manifest, plan: EnvPlan, success: SuccessTest | None, payer: Meter | None) -> None:
@@ -61,15 +65,15 @@ class Replayer:
             discard_trial(self.env)
 
     def played_again(self, stored: RunTrial, first: RunTrial) -> RunTrial:
-        """Returns the trial without a new verdict. `first` opens its chain, and has the calls made once per task."""
+        """Returns the trial without a new verdict. `first` is its task's first trial, with the calls made once."""
         calls = [*_calls_of("env", stored), *(_calls_of("env", first) if first is not stored else ())]
-        meter = StoredCalls(calls, self._payer)
+        replies = StoredCalls(calls, self._payer)
         try:
-            with meter.answering():
-                trial = self._played(stored, meter)
+            with replies.answering():
+                trial = self._played(stored, replies)
         finally:
             discard_trial(self.env)
-        if meter.has_missed:  # An env may have caught the error.
+        if replies.has_missed:  # An env may have caught the error.
             raise UnknownOutcomeError(MISSING)
         return with_outcome_of(trial, stored)
 
@@ -80,7 +84,7 @@ class Replayer:
         name = _EVALUATORS_THAT_READ_THE_ENV.get(self._manifest.arms[trial.arm].evaluator.name)
         return trial if name is None else changed(trial, verdict=build_role("evaluator", name, None)(trial))
 
-    def _played(self, stored: RunTrial, meter: StoredCalls) -> Trial:
+    def _played(self, stored: RunTrial, replies: StoredCalls) -> Trial:
         env = self.env
         observation, info = task_source(env).open(stored.task_id, seed_of(self._manifest.seed, stored.job, 0), {})
         if observation != stored.observation:
@@ -90,7 +94,7 @@ class Replayer:
         episode, ended = Episode(changed(stored, steps=(), verdict=None)), list[Trial]()
 
         def take(action: str) -> tuple[str, Info, bool]:
-            with meter.answering():
+            with replies.answering():
                 observation, _, _, _, info = result = take_step(env, action)
             if trial := episode.stepped(action, result, self._success):
                 ended.append(trial)
@@ -101,7 +105,7 @@ class Replayer:
         return ended[0] if ended else episode.stopped(end_trial(env), self._success)
 
     def _with_its_diff_graded(self, stored: RunTrial) -> Trial:
-        """A program's work is known only by its diff, and a command's output differs from one time to the next."""
+        """Grades a workspace trial by its diff alone, since its commands would print something else each time."""
         if stored.end_reason in UNJUDGED_ENDS:
             return stored
         *earlier, last = stored.steps
@@ -111,7 +115,7 @@ class Replayer:
 
     def _agent(self, stored: RunTrial) -> Role:
         agent, calls = self._manifest.arms[stored.arm].agent, stored.calls
-        # How a cut-off reply was read rests on more than its text.
+        # A reply that was cut off cannot be read again from its text alone.
         has_replies = calls is not None and not any(call.cut_off for call in calls)
         if agent.name in MODEL_AGENTS and agent.model and has_replies and self._payer is None:
             return build_role("agent", agent.name, stand_in_for(agent.model))

@@ -1,12 +1,12 @@
-"""What to refuse, or warn of, before a run spends anything."""
+"""Checks of a run's settings, which raise an error or warn before anything is spent."""
 
 from __future__ import annotations
 
 import warnings
 
+from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.running.ledger import Budget
 from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import Role
@@ -98,7 +98,7 @@ def count_workers(plan: Plan, roles: BuiltRoles, asked: int | None, cluster_cpus
 
 
 def workers_within_open_files(workers: int) -> int:
-    """Returns as many of the workers as can each have a connection and a file open."""
+    """Returns the number of workers, lowered if the limit on open files is too low for them."""
     most = max(1, (free_descriptors() - _DESCRIPTORS_KEPT_FREE) // _DESCRIPTORS_PER_WORKER)
     if workers > most:
         _warn(f"The limit on open files allows {most} workers, not {workers}. For more, raise it with `ulimit -n`.", 8)

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Protocol
 
-from reflexion_gym.evaluation.running.ledger import BudgetSpent, Ledger, Stopped
 from reflexion_gym.evaluation.running.schedule import Schedule, Work
+from reflexion_gym.evaluation.running.stopping import Stopped, StopSignal
 
 # Time for calls in flight to land in the cache. SLURM kills 30 s after its SIGTERM.
 _GRACE_SECONDS = 20
@@ -32,10 +32,10 @@ def run_jobs(
     schedule: Schedule,
     make_runner: Callable[[], JobRunner],
     workers: int,
-    ledger: Ledger,
+    stop_signal: StopSignal,
     on_tick: Callable[[int], None],
 ) -> None:
-    """Returns when all are done or the ledger says stop. `on_tick` gets the number of finished jobs."""
+    """Returns when all jobs are done or the run has stopped. `on_tick` gets the number of finished jobs."""
 
     def work_through_schedule() -> None:
         try:
@@ -45,7 +45,7 @@ def run_jobs(
         except Stopped:
             pass
         except BaseException as error:  # noqa: BLE001
-            ledger.stop(error)
+            stop_signal.stop(error)
 
     # Daemon threads, so that a call that hangs cannot keep the process from ending.
     # Each gets the caller's context variables, so that a tracer's spans keep their parent.
@@ -54,7 +54,7 @@ def run_jobs(
         for _ in range(workers)
     ]
     deadline = float("inf")
-    with _stopping_on_signals(ledger) as signals:
+    with _stopping_on_signals(stop_signal) as signals:
         try:
             for thread in threads:
                 thread.start()
@@ -62,10 +62,10 @@ def run_jobs(
                 while thread.is_alive() and time.monotonic() < deadline and len(signals) < 2:
                     thread.join(_POLL_SECONDS)
                     on_tick(schedule.finished)
-                    if signals or not isinstance(ledger.stop_reason, BudgetSpent | None):
+                    if signals or stop_signal.error is not None:
                         deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         finally:
-            ledger.close()
+            stop_signal.close()
     on_tick(schedule.finished)
     if signals:
         raise _as_exception(signals[0])
@@ -76,13 +76,13 @@ def _as_exception(number: int) -> BaseException:
 
 
 @contextlib.contextmanager
-def _stopping_on_signals(ledger: Ledger) -> Iterator[list[int]]:
+def _stopping_on_signals(stop_signal: StopSignal) -> Iterator[list[int]]:
     received: list[int] = []
 
     def handle(number: int, frame: FrameType | None) -> None:
         received.append(number)
         if len(received) == 1:
-            ledger.stop(_as_exception(number))
+            stop_signal.stop(_as_exception(number))
             with contextlib.suppress(RuntimeError):  # The signal may have come in the middle of a print.
                 print("Stopping once the calls in flight are saved. Ctrl-C stops at once.", file=sys.stderr)
 

@@ -1,4 +1,4 @@
-"""Finding strategies whose memory lives outside their past, and so leaks between tasks, repeats and arms."""
+"""Finding strategies that keep state outside their `Past`, which then leaks between tasks, repeats and arms."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from reflexion_gym.core.trial import Trial
 from reflexion_gym.evaluation.records.manifest import Manifest
 from reflexion_gym.evaluation.records.records import Job
 from reflexion_gym.evaluation.running.arms import ArmPlan
-from reflexion_gym.evaluation.running.ledger import Ledger, Stopped
 from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
-from reflexion_gym.evaluation.running.role_meter import CallsInFlight, CallSite, JobAccount, RoleMeter
+from reflexion_gym.evaluation.running.role_calls import ArmJob, CallsInFlight, CallSite, RoleCalls
+from reflexion_gym.evaluation.running.shared_state import SharedState
+from reflexion_gym.evaluation.running.stopping import Stopped
 from reflexion_gym.loop.building import build_loop
 
 
-def leaking_arms(plan: Plan, roles: BuiltRoles, manifest: Manifest, ledger: Ledger) -> list[str]:
-    """Returns the arms that would now tell the run's very first trial something else, though its past is as empty.
+def leaking_arms(plan: Plan, roles: BuiltRoles, manifest: Manifest, shared: SharedState) -> list[str]:
+    """Recalls the memory of the run's first trial again, and returns the arms for which it has changed.
 
     It spends nothing, since a recall that depends only on its past finds its model's replies in the cache.
     """
@@ -25,19 +26,19 @@ def leaking_arms(plan: Plan, roles: BuiltRoles, manifest: Manifest, ledger: Ledg
     versions = Counter(version.arm for version in manifest.editions if version.part == "strategy")
     leaking = []
     for arm in plan.arms:
-        history = ledger.history(arm.name, job) if versions[arm.name] == 1 else []
+        history = shared.journal.history(arm.name, job) if versions[arm.name] == 1 else []
         if history:
-            memories = _recalled_anew(plan, arm, roles, ledger, history[0])
+            memories = _recalled_anew(plan, arm, roles, shared, history[0])
             if memories and memories != _memories_of(history[0]):
                 leaking.append(arm.name)
     return leaking
 
 
-def _recalled_anew(plan: Plan, arm: ArmPlan, roles: BuiltRoles, ledger: Ledger, first: Trial) -> list[str]:
+def _recalled_anew(plan: Plan, arm: ArmPlan, roles: BuiltRoles, shared: SharedState, first: Trial) -> list[str]:
     job, cache_only = Job(first.task_id, 0), CallsInFlight()
-    cache_only.given_up = True
-    account = JobAccount(ledger, arm.name, job, ledger.replies(job), plan.fingerprints, cache_only)
-    meter = RoleMeter(account, CallSite(plan.seed, plan.arms_that_open_alike[arm.name][0], 1, "reflector"))
+    cache_only.abandoned = True
+    arm_job = ArmJob(shared, arm.name, job, shared.journal.replies(job), plan.fingerprints, cache_only)
+    calls = RoleCalls(arm_job, CallSite(plan.seed, plan.arms_that_open_alike[arm.name][0], 1, "reflector"))
     loop = build_loop(
         arm.strategies_in(0),
         plan.rules(arm),
@@ -48,7 +49,7 @@ def _recalled_anew(plan: Plan, arm: ArmPlan, roles: BuiltRoles, ledger: Ledger, 
         name_trial=lambda task_id, number: first.id,
     )
     try:
-        with meter.counting():
+        with calls.counting():
             episode = loop.begin(first.task_id, first.observation, {"instructions": first.instructions}, first.context)
     except (Exception, Stopped):  # noqa: BLE001 (An outage shows no leak, and must not cost the run its result.)
         return []

@@ -1,24 +1,26 @@
 """Workers on a Ray cluster.
 
-Each one is a plain `Worker` whose ledger calls travel back to the driver. So the run folder keeps its one writer,
-the budget is exact, no shared file system is needed, and a worker that dies loses only its call in flight.
+Each one is a plain `Worker` whose calls to the `SharedState` travel back to the driver. So the run folder has one
+writer, the budget is exact, no shared file system is needed, and a worker that dies loses only its call in flight.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import logging
+import operator
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, missing_extra
 from reflexion_gym.core.secrets import redact
-from reflexion_gym.evaluation.running.ledger import Ledger
 from reflexion_gym.evaluation.running.plan import Plan
 from reflexion_gym.evaluation.running.schedule import Work
+from reflexion_gym.evaluation.running.shared_state import SharedState
 from reflexion_gym.evaluation.running.worker import Worker
 
 _DEATHS_PER_JOB = 3
@@ -47,8 +49,8 @@ def ray_cluster() -> Iterator[int]:
 class RayRunner:
     """The driver's end of one remote worker."""
 
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
-        self._plan, self._ledger = plan, ledger
+    def __init__(self, plan: Plan, shared: SharedState) -> None:
+        self._plan, self._shared = plan, shared
         self._actor: Any = None
 
     def run(self, work: Work) -> None:
@@ -56,13 +58,13 @@ class RayRunner:
 
         for _ in range(_DEATHS_PER_JOB):
             try:
-                return self._converse(work)
+                return self._run_remotely(work)
             except ray.exceptions.RayActorError as error:
                 details = redact(str(error))
                 self.close()
-                self._ledger.sleep(0)
+                self._shared.signal.raise_if_stopped()
         for arm, job in itertools.product(self._plan.arms, work.jobs):
-            self._ledger.record_error(arm.name, job, f"Its Ray worker died {_DEATHS_PER_JOB} times.", details)
+            self._shared.journal.record_error(arm.name, job, f"Its Ray worker died {_DEATHS_PER_JOB} times.", details)
         return None
 
     def close(self) -> None:
@@ -72,7 +74,7 @@ class RayRunner:
         if actor is not None and ray.is_initialized():
             ray.kill(actor)
 
-    def _converse(self, work: Work) -> None:
+    def _run_remotely(self, work: Work) -> None:
         import ray
 
         if self._actor is None:
@@ -86,26 +88,26 @@ class RayRunner:
             self._actor = ray.remote(_RemoteWorker).options(num_cpus=0, scheduling_strategy="SPREAD").remote(plan)
         method, arguments = ray.get(self._actor.begin.remote(work))
         while method is not None:
-            answer = _outcome(getattr(self._ledger, method), *arguments)
+            answer = _outcome(operator.attrgetter(method)(self._shared), *arguments)
             method, arguments = ray.get(self._actor.resume.remote(answer))
         _unwrap(arguments)
 
 
 class _RemoteWorker:
-    """Plays a job in a thread, and hands each of its ledger calls to the driver."""
+    """Plays a job in a thread, and hands each of its calls to the shared state over to the driver."""
 
     def __init__(self, plan: bytes) -> None:
         self._plan = plan
-        self._ledger = _RemoteLedger()
+        self._line = _LineToDriver()
         self._worker: Worker | None = None
 
     def begin(self, work: Work) -> Any:
-        threading.Thread(target=lambda: self._ledger.calls.put((None, _outcome(self._play, work))), daemon=True).start()
-        return self._ledger.calls.get()
+        threading.Thread(target=lambda: self._line.calls.put((None, _outcome(self._play, work))), daemon=True).start()
+        return self._line.calls.get()
 
     def resume(self, answer: tuple[Any, BaseException | None]) -> Any:
-        self._ledger.answers.put(answer)
-        return self._ledger.calls.get()
+        self._line.answers.put(answer)
+        return self._line.calls.get()
 
     def _play(self, work: Work) -> None:
         import ray
@@ -115,25 +117,34 @@ class _RemoteWorker:
                 plan = ray.cloudpickle.loads(self._plan)
             except ModuleNotFoundError as error:
                 raise ConfigError(f"A Ray worker cannot import {error.name}. Install it on every node.") from None
-            self._worker = Worker(plan, cast(Ledger, self._ledger))
+            parts: list[Any] = [_RemotePart(name, self._line) for name in SharedState._fields]
+            self._worker = Worker(plan, SharedState(*parts))
         self._worker.run(work)
 
 
-class _RemoteLedger:
-    """Stands in for the ledger in a remote worker. Each call waits for the driver's answer."""
+class _LineToDriver:
+    """Carries the calls of a remote worker, one at a time, and the driver's answers."""
 
     def __init__(self) -> None:
         self.calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._one_at_a_time = threading.Lock()
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            with self._one_at_a_time:
-                self.calls.put((method, arguments))
-                return _unwrap(self.answers.get())
+    def call(self, method: str, *arguments: Any) -> Any:
+        with self._one_at_a_time:
+            self.calls.put((method, arguments))
+            return _unwrap(self.answers.get())
 
-        return call
+
+class _RemotePart:
+    """Stands in for one part of the shared state in a remote worker. Each of its methods runs in the driver."""
+
+    def __init__(self, name: str, line: _LineToDriver) -> None:
+        self._name = name
+        self._line = line
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._line.call, f"{self._name}.{method}")
 
 
 def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[Any, BaseException | None]:

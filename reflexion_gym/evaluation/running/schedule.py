@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from reflexion_gym.evaluation.records.manifest import Manifest
 from reflexion_gym.evaluation.records.records import Job
-from reflexion_gym.evaluation.running.ledger import Ledger
+from reflexion_gym.evaluation.running.shared_state import SharedState
 
 _POLL_SECONDS = 0.1
 
 
 class Work(NamedTuple):
-    """An order to play one job, or with `is_notes` to write the notes that a batch of jobs is about to read.
+    """Tells a worker to play one job, or with `is_notes` to write the notes that a batch of jobs is about to read.
 
     `earlier_tasks` is how many tasks of the stream came in earlier batches. Streams before `oldest_stream` are done.
     """
@@ -52,10 +52,10 @@ class Schedule:
     """
 
     def __init__(
-        self, manifest: Manifest, ledger: Ledger, *, has_closing_notes: bool, only: Collection[str] | None = None
+        self, manifest: Manifest, shared: SharedState, *, has_closing_notes: bool, only: Collection[str] | None = None
     ) -> None:
-        jobs = [job for job in ledger.open_jobs(list(manifest.arms)) if only is None or job.task_id in only]
-        in_streams = set(ledger.open_jobs(manifest.stream_arms)).intersection(jobs)
+        jobs = [job for job in shared.journal.open_jobs(list(manifest.arms)) if only is None or job.task_id in only]
+        in_streams = set(shared.journal.open_jobs(manifest.stream_arms)).intersection(jobs)
         independent = [Work([job]) for job in jobs if job not in in_streams]
         self._queues = [
             _WorkQueue(repeat, _batches(manifest, repeat, in_streams, has_closing_notes))
@@ -67,7 +67,7 @@ class Schedule:
         if independent:
             self._queues.append(_WorkQueue(manifest.repeats, iter([independent])))
         self._changed = threading.Condition()
-        self._ledger = ledger
+        self._signal = shared.signal
 
     def take_work(self) -> Iterator[Work]:
         """Yields work for one thread, which must finish each piece before it asks for the next.
@@ -91,7 +91,7 @@ class Schedule:
     def _take(self) -> tuple[_WorkQueue, Work] | None:
         with self._changed:
             while self._queues:
-                self._ledger.sleep(0)
+                self._signal.raise_if_stopped()
                 for queue in self._queues:
                     if queue.ready:
                         queue.running += 1

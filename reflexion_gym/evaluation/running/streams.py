@@ -11,15 +11,18 @@ from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, logge
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.evaluation.records.records import RunTrial, without_calls
 from reflexion_gym.evaluation.running.arms import ArmPlan
-from reflexion_gym.evaluation.running.ledger import Ledger
+from reflexion_gym.evaluation.running.journal import RunJournal
 
 _TASKS_PER_READ = 200
 
 
 class Training(NamedTuple):
-    """What makes a run a stretch of `learn`. By default it is none.
+    """How a training run of `learn` goes on from the runs before it. The defaults are those of any other run.
 
-    Its stream goes on from the `earlier` trials, under the id `stream`, and learners are shown these `solutions`.
+    Args:
+        earlier: The trials that its stream begins with.
+        solutions: The solutions that learners are shown, by task id.
+        stream: The id that the stream keeps from run to run.
     """
 
     earlier: Sequence[LoggedTrial] = ()
@@ -57,20 +60,20 @@ class Streams:
         self._lock = threading.Lock()
 
     def first(
-        self, tasks: int, arm: ArmPlan, repeat: int, ledger: Ledger, training: Training, rules: Rules
+        self, tasks: int, arm: ArmPlan, repeat: int, journal: RunJournal, training: Training, rules: Rules
     ) -> LogPrefix:
-        """Returns the trials of the stream's first so many tasks. Their closing notes must have had their turn."""
+        """Returns the trials of the stream's first `tasks` tasks, once their closing notes are written or failed."""
         with self._lock:
             if (arm.name, repeat) not in self._streams:
                 self._streams[arm.name, repeat] = _Stream(training.earlier)
             stream = self._streams[arm.name, repeat]
             for start in range(len(stream.ends) - 1, tasks, _TASKS_PER_READ):
-                for _, trials in ledger.stream(arm.name, repeat, start, min(tasks, start + _TASKS_PER_READ)):
+                for _, trials in journal.stream(arm.name, repeat, start, min(tasks, start + _TASKS_PER_READ)):
                     stream.add_task(training.with_solution(trials, rules), arm.closing_note_writers)
             return LogPrefix(stream.log, stream.ends[tasks])
 
     def forget_before(self, repeat: int) -> None:
-        """Lets go of the streams of earlier repeats, which are finished."""
+        """Frees the streams of earlier repeats, which are finished."""
         with self._lock:
             self._streams = {key: stream for key, stream in self._streams.items() if key[1] >= repeat}
 

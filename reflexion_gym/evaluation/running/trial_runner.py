@@ -1,4 +1,4 @@
-"""`TrialRunner`: one env and one set of roles, on which trial after trial is played with every role under a meter."""
+"""`TrialRunner`: plays trial after trial with one env and one set of roles, and counts the calls of each role."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ import gymnasium as gym
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.log import LogPrefix
-from reflexion_gym.core.metering import UsageCollector
+from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.core.reply_cache import ReplyCache
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.trial import Trial, changed
 from reflexion_gym.core.usage import FREE, Usage, total_usage
@@ -24,9 +25,9 @@ from reflexion_gym.evaluation.records.error_records import BrokenAttempt
 from reflexion_gym.evaluation.records.manifest import stream_id
 from reflexion_gym.evaluation.records.records import Job, RunNote, RunTrial, run_trial_id, without_calls
 from reflexion_gym.evaluation.running.arms import ArmPlan
-from reflexion_gym.evaluation.running.ledger import Ledger
 from reflexion_gym.evaluation.running.plan import Plan
-from reflexion_gym.evaluation.running.role_meter import CallsInFlight, CallSite, JobAccount, RoleMeter
+from reflexion_gym.evaluation.running.role_calls import ArmJob, CallsInFlight, CallSite, RoleCalls
+from reflexion_gym.evaluation.running.shared_state import SharedState
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
@@ -37,31 +38,28 @@ from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 _PLAYING_ROLES = ("agent", "env")
 
 
-class AttemptUnderWay(NamedTuple):
+class OpenAttempt(NamedTuple):
     """An attempt that its agent has begun and not finished."""
 
     opening: Trial
-    agent: RoleMeter
+    agent: RoleCalls
 
     def broken_off(self) -> BrokenAttempt:
         return BrokenAttempt.after(list(self.agent.calls), self.agent.usage_in_mid_turn)
 
 
 class TrialRunner:
-    """Plays the trials and writes the notes of one worker. After an error, `under_way` is the attempt that it ended."""
+    """Plays the trials and writes the notes of one worker. After an error, `open_attempt` is the one that broke off."""
 
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+    def __init__(self, plan: Plan, shared: SharedState) -> None:
         self._plan = plan
         self._env: gym.Env[str, str] | None = None
         self.in_flight = CallsInFlight()
-        self.under_way: AttemptUnderWay | None = None
+        self.open_attempt: OpenAttempt | None = None
         role_plans = {(arm.name, kind): role for arm in plan.arms for kind, role in arm.roles.items()}
         self._models = {key: private_copy(role.model) for key, role in role_plans.items() if role.model}
-        building = UsageCollector()
-        with in_context(CallContext(building)):
+        with in_context(CallContext(Meter(pay=shared.ledger.pay))):
             self._roles = {key: replace(role, model=self._models.get(key)).build() for key, role in role_plans.items()}
-        for usage in building.spent:
-            ledger.paid(usage)
 
     def close_env(self) -> None:
         env, self._env = self._env, None
@@ -84,25 +82,27 @@ class TrialRunner:
             stream=self._plan.training.stream or stream_id(self._plan.run_id, arm.name, job.repeat),
         )
 
-    def next_trial(self, loop: TrialLoop, arm: ArmPlan, account: JobAccount, firsts: Sequence[RunTrial]) -> RunTrial:
+    def next_trial(self, loop: TrialLoop, arm: ArmPlan, arm_job: ArmJob, firsts: Sequence[RunTrial]) -> RunTrial:
         """Returns the job's next trial, judged. `firsts` are other arms' first attempts, one of which it may share."""
-        number = len(loop.history.chain(account.job.task_id)) + 1
-        attempt = account.ledger.unjudged(arm.name, account.job, number)
+        number = len(loop.history.chain(arm_job.job.task_id)) + 1
+        attempt = arm_job.shared.journal.unjudged(arm.name, arm_job.job, number)
         if attempt is None and firsts:
-            attempt = self._shared_first(loop, account, firsts)
+            attempt = self._shared_first(loop, arm_job, firsts)
         if attempt is None:
-            attempt = self._play(loop, arm, account, number)
-        return self._judge(loop, account, attempt)
+            attempt = self._play(loop, arm, arm_job, number)
+        return self._judge(loop, arm_job, attempt)
 
-    def write_closing_note(self, due: DueNote, account: JobAccount) -> None:
-        """Records a note for the later tasks of a stream. One that a retry was about to read serves as well."""
-        account.may_go_on()
+    def write_closing_note(self, due: DueNote, arm_job: ArmJob) -> None:
+        """Records a note for the later tasks of a stream. If one was already written for a retry, it is reused."""
+        arm_job.may_go_on()
         number, name = due.trial.number, due.strategy.name
-        written = account.ledger.notes_for_retry(account.arm, account.job).get(name)
+        written = arm_job.shared.journal.notes_for_retry(arm_job.arm, arm_job.job).get(name)
         if written is None:
-            written = _write_note(due, account, self._meter(account, number + 1, "reflector", f"{account.arm}/{name}"))
-        self.require_known_usage(account.arm, "strategy", written.usage)
-        account.ledger.record_note(written._replace(note=written.note._replace(is_closing=True)))
+            written = _write_note(
+                due, arm_job, self._calls_of(arm_job, number + 1, "reflector", f"{arm_job.arm}/{name}")
+            )
+        self.require_known_usage(arm_job.arm, "strategy", written.usage)
+        arm_job.shared.journal.record_note(written._replace(note=written.note._replace(is_closing=True)))
 
     def require_known_usage(self, arm: str, role: str, usage: Usage | None) -> None:
         if usage is None and self._plan.tokens_per_task:
@@ -112,115 +112,117 @@ class TrialRunner:
                 "the attribute uses_model = False."
             )
 
-    def own_opening(self, loop: TrialLoop, account: JobAccount, other: Trial) -> tuple[Trial, RoleMeter]:
-        """Returns how this arm's first trial opens, given another arm's, and the meter of its strategies' calls."""
-        meter = self._meter(account, 1, "reflector")
-        with meter.counting():
+    def own_opening(self, loop: TrialLoop, arm_job: ArmJob, other: Trial) -> tuple[Trial, RoleCalls]:
+        """Returns how this arm's first trial opens, given another arm's, and its strategies' calls."""
+        counted = self._calls_of(arm_job, 1, "reflector")
+        with counted.counting():
             info = {"instructions": other.instructions}
-            return loop.begin(other.task_id, other.observation, info, other.context).opening, meter
+            return loop.begin(other.task_id, other.observation, info, other.context).opening, counted
 
-    def _shared_first(self, loop: TrialLoop, account: JobAccount, firsts: Sequence[RunTrial]) -> RunTrial | None:
+    def _shared_first(self, loop: TrialLoop, arm_job: ArmJob, firsts: Sequence[RunTrial]) -> RunTrial | None:
         """Returns another arm's first attempt as this arm's, if it was told just what this arm would tell it."""
-        opening, meter = self.own_opening(loop, account, firsts[0])
+        opening, counted = self.own_opening(loop, arm_job, firsts[0])
         first = next((each for each in firsts if each.memory == opening.memory), None)
         if first is None:
             return None
         usage = {role: each for role, each in first.usage.items() if role != "notes"}
         calls = first.calls
         if calls is not None:
-            calls = (*meter.calls, *(call for call in calls if call.role in _PLAYING_ROLES))
+            calls = (*counted.calls, *(call for call in calls if call.role in _PLAYING_ROLES))
         return replace(
             first,
             id=opening.id,
-            arm=account.arm,
+            arm=arm_job.arm,
             shared=True,
             verdict=None,
             recalls=opening.recalls,
             closing_notes={},
-            usage={**usage, "reflector": meter.usage},
+            usage={**usage, "reflector": counted.usage},
             calls=calls,
         )
 
-    def _play(self, loop: TrialLoop, arm: ArmPlan, account: JobAccount, number: int) -> RunTrial:
-        account.may_go_on()
-        job, start = account.job, time.monotonic()
-        meters = {kind: self._meter(account, number, kind) for kind in ("reflector", *_PLAYING_ROLES)}
-        with meters["env"].counting():
+    def _play(self, loop: TrialLoop, arm: ArmPlan, arm_job: ArmJob, number: int) -> RunTrial:
+        arm_job.may_go_on()
+        job, start = arm_job.job, time.monotonic()
+        by_role = {kind: self._calls_of(arm_job, number, kind) for kind in ("reflector", *_PLAYING_ROLES)}
+        with by_role["env"].counting():
             env = self._open_env()
             observation, info = task_source(env).open(job.task_id, seed_of(self._plan.seed, job, 0), {})
         seconds = time.monotonic() - start
-        notes = self._notes_for(loop, account, number, meters["reflector"].used_keys)
+        notes = self._notes_for(loop, arm_job, number, by_role["reflector"].cache)
         start = time.monotonic()
-        with meters["reflector"].counting():
+        with by_role["reflector"].counting():
             episode = loop.begin(job.task_id, observation, info, context_of(env))
 
         agent = self._roles[arm.name, "agent"]
         hints = {"seed": seed_of(self._plan.seed, job, number), "temperature": arm.temperature(number)}
-        steps = _MeteredSteps(env, episode, hints, self._plan.success, meters, account, agent.owns_loop)
+        steps = _MeteredSteps(env, episode, hints, self._plan.success, by_role, arm_job, agent.owns_loop)
         attempt = Attempt(episode.prompt, episode.info(info) | hints, tools_of(env), steps.take, **workplace_of(env))
-        self.under_way = AttemptUnderWay(episode.opening, meters["agent"])
-        with meters["agent"].counting():
-            play_out(agent, attempt, meters["agent"].end_turn)
+        self.open_attempt = OpenAttempt(episode.opening, by_role["agent"])
+        with by_role["agent"].counting():
+            play_out(agent, attempt, by_role["agent"].end_turn)
         trial = steps.trial or steps.stop()
-        if not self.in_flight.given_up:  # An attempt that ended too late has still ended in an error.
-            self.under_way = None
+        if not self.in_flight.abandoned:  # If it ended after its time limit, the worker records it as an error.
+            self.open_attempt = None
 
-        usage = {"agent": meters["agent"].usage, "evaluator": FREE}
-        usage["reflector"] = total_usage([*(note.usage for note in notes), meters["reflector"].usage])
-        if meters["env"].spent:
-            usage["env"] = meters["env"].usage
+        usage = {"agent": by_role["agent"].usage, "evaluator": FREE}
+        usage["reflector"] = total_usage([*(note.usage for note in notes), by_role["reflector"].usage])
+        if by_role["env"].meter.used:
+            usage["env"] = by_role["env"].usage
         seconds += time.monotonic() - start
-        seconds += sum(note.seconds for note in notes) + sum(meter.cached_seconds for meter in meters.values())
+        seconds += sum(note.seconds for note in notes) + sum(
+            counted.meter.cached_seconds for counted in by_role.values()
+        )
         return RunTrial(
             **vars(trial),
             arm=arm.name,
             repeat=job.repeat,
             usage=usage,
             seconds=seconds,
-            calls=tuple(call for meter in meters.values() for call in meter.calls),
+            calls=tuple(call for counted in by_role.values() for call in counted.calls),
         )
 
-    def _notes_for(self, loop: TrialLoop, account: JobAccount, number: int, used_keys: set[str]) -> list[RunNote]:
+    def _notes_for(self, loop: TrialLoop, arm_job: ArmJob, number: int, cache: ReplyCache) -> list[RunNote]:
         """Returns the notes that this trial is about to read. They are recorded before it is played."""
-        due_notes = loop.notes_due(account.job.task_id)
-        stored = account.ledger.notes_for_retry(account.arm, account.job) if due_notes else {}
+        due_notes = loop.notes_due(arm_job.job.task_id)
+        stored = arm_job.shared.journal.notes_for_retry(arm_job.arm, arm_job.job) if due_notes else {}
         notes = []
         for due in due_notes:
-            meter = self._meter(account, number, "reflector", used_keys=used_keys)
-            notes.append(stored.get(due.strategy.name) or _write_note(due, account, meter))
-            self.require_known_usage(account.arm, "reflector", notes[-1].usage)
+            counted = self._calls_of(arm_job, number, "reflector", cache=cache)
+            notes.append(stored.get(due.strategy.name) or _write_note(due, arm_job, counted))
+            self.require_known_usage(arm_job.arm, "reflector", notes[-1].usage)
             loop.keep_note(due, notes[-1].note)
         for written in notes:
             if written.note.strategy not in stored:
-                account.ledger.record_note(written)
+                arm_job.shared.journal.record_note(written)
         return notes
 
-    def _judge(self, loop: TrialLoop, account: JobAccount, attempt: RunTrial) -> RunTrial:
-        meter, start = self._meter(account, attempt.number, "evaluator"), time.monotonic()
+    def _judge(self, loop: TrialLoop, arm_job: ArmJob, attempt: RunTrial) -> RunTrial:
+        counted, start = self._calls_of(arm_job, attempt.number, "evaluator"), time.monotonic()
         try:
-            with meter.counting():
-                verdict = meter.end_turn(loop.judge(without_calls(attempt))).verdict
+            with counted.counting():
+                verdict = counted.end_turn(loop.judge(without_calls(attempt))).verdict
         except BaseException:
-            account.ledger.keep_unjudged(attempt)
+            arm_job.shared.journal.record_unjudged(attempt)
             raise
         return changed(
             attempt,
             verdict=verdict,
-            usage={**attempt.usage, "evaluator": meter.usage},
-            seconds=round(attempt.seconds + time.monotonic() - start + meter.cached_seconds, 4),
-            calls=None if attempt.calls is None else (*attempt.calls, *meter.calls),
+            usage={**attempt.usage, "evaluator": counted.usage},
+            seconds=round(attempt.seconds + time.monotonic() - start + counted.meter.cached_seconds, 4),
+            calls=None if attempt.calls is None else (*attempt.calls, *counted.calls),
         )
 
-    def _meter(
-        self, account: JobAccount, number: int, kind: str, owner: str | None = None, used_keys: set[str] | None = None
-    ) -> RoleMeter:
-        """Returns a new meter. Arms that can share a first attempt share its cached replies too."""
+    def _calls_of(
+        self, arm_job: ArmJob, number: int, kind: str, owner: str | None = None, cache: ReplyCache | None = None
+    ) -> RoleCalls:
+        """Returns a new record of a role's calls. Arms that can share a first attempt share its cached replies too."""
         if owner is None:
             is_shared = number == 1 and kind != "evaluator"
-            owner = self._plan.arms_that_open_alike[account.arm][0] if is_shared else account.arm
+            owner = self._plan.arms_that_open_alike[arm_job.arm][0] if is_shared else arm_job.arm
         site = CallSite(self._plan.seed, owner, number, kind)
-        key = account.arm, kind
-        return RoleMeter(account, site, self._roles.get(key), self._models.get(key), used_keys)
+        key = arm_job.arm, kind
+        return RoleCalls(arm_job, site, self._roles.get(key), self._models.get(key), cache)
 
     def _open_env(self) -> gym.Env[str, str]:
         if self._env is None:
@@ -238,8 +240,8 @@ class _MeteredSteps:
         episode: Episode,
         hints: Info,
         success: SuccessTest | None,
-        meters: dict[str, RoleMeter],
-        account: JobAccount,
+        by_role: dict[str, RoleCalls],
+        arm_job: ArmJob,
         agent_owns_loop: bool,
     ) -> None:
         self.trial: Trial | None = None
@@ -247,22 +249,22 @@ class _MeteredSteps:
         self._episode = episode
         self._hints = hints
         self._success = success
-        self._meters = meters
-        self._account = account
+        self._by_role = by_role
+        self._arm_job = arm_job
         self._agent_owns_loop = agent_owns_loop
 
     def take(self, action: str) -> tuple[str, Info, bool]:
-        action = self._meters["agent"].account_for(action)
-        if self._agent_owns_loop or self._account.in_flight.given_up:  # It may pay for a model that we do not see.
-            self._account.may_go_on()
-        with self._meters["env"].counting():
+        action = self._by_role["agent"].count_action(action)
+        if self._agent_owns_loop or self._arm_job.in_flight.abandoned:  # It may pay for a model that we do not see.
+            self._arm_job.may_go_on()
+        with self._by_role["env"].counting():
             observation, _, _, _, info = result = take_step(self._env, action)
             self.trial = self._episode.stepped(action, result, self._success)
         return observation, self._episode.info(info) | self._hints, self.trial is not None
 
     def stop(self) -> Trial:
         """Returns the trial of an agent that stopped before the end."""
-        with self._meters["env"].counting():
+        with self._by_role["env"].counting():
             return self._episode.stopped(end_trial(self._env), self._success)
 
 
@@ -271,12 +273,12 @@ def seed_of(seed: int, job: Job, number: int) -> int:
     return int(text_hash(f"{seed}/{job.task_id}/{job.repeat}/{number}")[:7], 16)
 
 
-def _write_note(due: DueNote, account: JobAccount, meter: RoleMeter) -> RunNote:
+def _write_note(due: DueNote, arm_job: ArmJob, counted: RoleCalls) -> RunNote:
     start = time.monotonic()
-    with meter.counting():
+    with counted.counting():
         note = due.write()
-        note = note._replace(text=str(meter.end_turn(note.text)))
-    if note.text and due.strategy.may_hide_usage and not meter.spent:
-        meter.lose_count()
-    seconds = round(time.monotonic() - start + meter.cached_seconds, 4)
-    return RunNote(note, account.arm, account.job, due.trial.number, meter.usage, seconds, tuple(meter.calls))
+        note = note._replace(text=str(counted.end_turn(note.text)))
+    if note.text and due.strategy.may_hide_usage and not counted.meter.used:
+        counted.meter.lose_count()
+    seconds = round(time.monotonic() - start + counted.meter.cached_seconds, 4)
+    return RunNote(note, arm_job.arm, arm_job.job, due.trial.number, counted.usage, seconds, tuple(counted.calls))
