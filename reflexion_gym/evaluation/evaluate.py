@@ -52,11 +52,13 @@ class PlayedRun(NamedTuple):
         run: The run as it is now.
         budget_stop: Which limit of the budget stopped it, if one did.
         errors: How many trials ended in an error this time.
+        refused_tasks: The tasks whose error was a prompt that the model turned down, and would turn down again.
     """
 
     run: Run
     budget_stop: str | None
     errors: int
+    refused_tasks: Collection[str]
 
 
 def play_and_warn(prepared: PreparedRun, budget: Budget) -> Run:
@@ -90,7 +92,7 @@ def play_run(prepared: PreparedRun, budget: Budget, only: Collection[str] | None
             folder.manifest.stopped_by_budget = True
             folder.save_manifest()
     run = run_with_index(path, folder.index, {arm.name: arm.strategies for arm in plan.arms})
-    return PlayedRun(run, budget_stop, progress.errors)
+    return PlayedRun(run, budget_stop, progress.errors, journal.refused_tasks)
 
 
 def _execute(

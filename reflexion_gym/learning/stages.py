@@ -27,7 +27,7 @@ from reflexion_gym.evaluation.settings import RunSpec
 from reflexion_gym.learning.division import Division
 from reflexion_gym.learning.record import Checkpoint, Record, write_record
 from reflexion_gym.learning.settings import LearnSpec
-from reflexion_gym.models.faults import is_outage
+from reflexion_gym.models.faults import may_work_later
 
 TESTED_AGENT = ""  # stands where a learner's name does
 
@@ -92,25 +92,40 @@ class Stages:
     def settle(
         self, prepared: PreparedRun, title: str, task_ids: Collection[str], *, may_lose_all: bool = False
     ) -> Run:
-        """Plays these tasks once and for all. A few errors are left as they are, since later stages build on it.
+        """Plays these tasks once. A resume does not retry their errors, since later stages build on the result.
 
-        With `may_lose_all`, errors of the agent on every task are a result too, as when a skill is too long for it.
+        Args:
+            prepared: The run that has the tasks.
+            title: What the user is told.
+            task_ids: The tasks to play.
+            may_lose_all: Whether an error of the agent on every task is a result too, as when a skill breaks it.
+
+        Raises:
+            Unfinished: Too many tasks ended in an error that a resume might not meet.
         """
         stage = f"{self.name_of(prepared.path)}#{text_hash(repr(list(task_ids)))[:8]}"
         if stage in self.record.settled:
             return self.play(prepared, title, only=()).run
         wanted = set(task_ids)
-        run = self.play(prepared, title, wanted).run
-        errors = [error for error in results_of(run).errors.values() if error.job.task_id in wanted]
-        outages = [error for error in errors if error.kind == "outage"]
-        is_broken = len(errors) == len(wanted) > 1 and not may_lose_all
+        played = self.play(prepared, title, wanted)
+        errors = [error for error in results_of(played.run).errors.values() if error.job.task_id in wanted]
+        refused = wanted.intersection(played.refused_tasks)
+        outages = [error for error in errors if error.kind == "outage" and error.job.task_id not in refused]
+        # If the very first stage is refused on every task, the model's settings are at fault, and not the prompts.
+        is_only_refused = refused == wanted and bool(self.record.settled)
+        is_broken = len(errors) == len(wanted) > 1 and not may_lose_all and not is_only_refused
         if is_broken or len(outages) > max(1, _MOST_OUTAGES * len(wanted)):
             raise Unfinished(
                 f"{len(errors)} of {len(wanted)} tasks in {self.name_of(prepared.path)} ended in an error, such as: "
                 f"{(outages or errors)[-1].message} Mend that, and resume to go on."
             )
+        self.record.settled |= {self._refusal_mark(prepared, task_id): 0 for task_id in sorted(refused)}
         self.mark_settled(stage, len(errors))
-        return run
+        return played.run
+
+    def was_refused(self, prepared: PreparedRun, task_id: str) -> bool:
+        """Returns whether the model turned down a prompt of this task, when `settle` played it."""
+        return self._refusal_mark(prepared, task_id) in self.record.settled
 
     def mark_settled(self, stage: str, errors: int) -> None:
         self.record.settled[stage] = errors
@@ -120,7 +135,7 @@ class Stages:
         """Notes an error of a learner's own work, so that the others go on. It raises one that concerns them all."""
         raise_if_fatal(error)
         message = message_of(error)
-        if is_outage(error):
+        if may_work_later(error):
             raise Unfinished(f"{learner} met an outage: {message} Resume to go on.") from None
         self.record.failures[learner] = message
         warnings.warn(f"{learner} failed, and learn goes on without that: {message}", ReflexionWarning, stacklevel=1)
@@ -164,6 +179,9 @@ class Stages:
         if self.spec.progress:
             with contextlib.suppress(OSError):  # A closed pipe must not end the run.
                 print(message, file=sys.stderr, flush=True)
+
+    def _refusal_mark(self, prepared: PreparedRun, task_id: str) -> str:
+        return f"{self.name_of(prepared.path)}#refused/{task_id}"
 
     def _reply_files(self, learner: str) -> ReplyFiles:
         return ReplyFiles([Path(str(self.spec.cache_dir))], self.record.code[learner].values())

@@ -23,7 +23,7 @@ from reflexion_gym.learning.stages import Stages
 from reflexion_gym.learning.validating import Candidate, Validation, Validator, best_of
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.trial_loop import TrialLoop
-from reflexion_gym.models.faults import is_outage
+from reflexion_gym.models.faults import may_work_later
 from reflexion_gym.strategies.skills.skill import Skill, SkillTooLong
 
 _MOST_FAILED_NOTES = 1  # in a stretch, through outages
@@ -155,7 +155,7 @@ class StreamTraining:
                 note = note if stage in self._stages.record.settled else due.write()
             except Exception as error:  # noqa: BLE001
                 raise_if_fatal(error)
-                outages += is_outage(error)
+                outages += may_work_later(error)
                 if outages > _MOST_FAILED_NOTES:
                     raise Unfinished(f"Notes could not be written: {message_of(error)} Resume to go on.") from None
                 failed.append(stage)

@@ -93,7 +93,8 @@ class Validator:
             for task_id in look:
                 key = "skill", Job(task_id, 0)
                 chain = results.index.chain(*key)
-                if key in results.past_errors.thrown_away:  # The agent lost its first attempt to an error.
+                # The agent lost its first attempt to an error of its own, or to a prompt that will always be refused.
+                if key in results.past_errors.thrown_away or stages.was_refused(prepared, task_id):
                     solved[task_id] = False
                 elif chain or results.errors[key].kind == "lost":
                     solved[task_id] = bool(chain) and chain[0].success

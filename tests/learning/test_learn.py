@@ -19,6 +19,7 @@ from reflexion_gym import (
     learn,
     load_run,
 )
+from reflexion_gym.core.errors import RefusedPromptError
 from reflexion_gym.report.learning import learning_view
 from reflexion_gym.strategies import Examples, Gepa
 from tests.learning.world import ALL_CODES, CODES, Fixed, Spy, check, env_of, learn_codes, make_env, rows
@@ -186,6 +187,56 @@ def test_a_task_that_always_fails_blocks_nothing_and_is_reported(tmp_path):
     assert any("ended in an error during training and validation" in note for note in learned.summary()["notes"])
     model = Spy()
     assert learn_codes(tmp_path, model).summary() == learned.summary() and not model.prompts
+
+
+def refusing(*marks):
+    def refuse(prompt, number):
+        if any(mark in prompt for mark in marks):
+            raise RefusedPromptError("The server blocked this prompt.")
+
+    return Spy(refuse)
+
+
+@pytest.mark.parametrize("batch", [4, 12], ids=["within a stretch", "after a stretch"])
+def test_notes_that_are_always_refused_stop_nothing(batch, tmp_path):
+    arms = {"insights": "insights", "all": Fixed({0: ALL_CODES})}
+    learned = learn_codes(tmp_path, refusing("<right>"), arms=arms, batch=batch)
+    assert learned.helps and learned.summary()["chosen"][0]["learner"] == "all"
+    assert any("ended in an error during training and validation" in note for note in learned.summary()["notes"])
+    model = Spy()
+    assert learn_codes(tmp_path, model, arms=arms, batch=batch).summary() == learned.summary() and not model.prompts
+
+
+def test_a_learner_whose_own_prompt_is_always_refused_stops_no_other(tmp_path):
+    class Summarising(Fixed):
+        uses_model = True
+
+        def freeze(self, past):
+            return Skill(self.model([{"role": "user", "content": "Sum it up."}]).text)
+
+    arms = {"refused": Summarising({0: ""}), "all": Fixed({0: ALL_CODES})}
+    with pytest.warns(ReflexionWarning, match="refused failed"):
+        learned = learn_codes(tmp_path, refusing("Sum it up."), arms=arms, max_trials=1)
+    assert learned.helps and fates(learned)[:2] == ["failed", "failed"]
+
+
+def test_a_task_on_which_a_skill_is_refused_counts_as_unsolved_also_after_a_resume(tmp_path):
+    def refuse(prompt, number):
+        if "Rude." in prompt and re.findall(r"code of the (\w+)", prompt)[-1] != "otter":
+            raise RefusedPromptError("The server blocked this prompt.")
+
+    arms = {"rude": Fixed({0: f"Rude.\n{ALL_CODES}"}), "polite": Fixed({0: ALL_CODES})}
+    for model in (Spy(refuse), Spy()):
+        summary = learn_codes(tmp_path, model, arms=arms, max_trials=1, checkpoints=1).summary()
+        assert [(each["solved"], each["of"]) for each in summary["checkpoints"][1:]] == [(3, 12), (12, 12)]
+        assert summary["helps"] and summary["chosen"][0]["learner"] == "polite"
+
+
+def test_a_model_that_refuses_everything_stops_it_and_changes_nothing(tmp_path):
+    with pytest.warns(ReflexionWarning, match="8 of 8 tasks .* blocked"):
+        assert not learn_codes(tmp_path, refusing("")).summary()["finished"]
+    learned = learn_codes(tmp_path)
+    assert learned.helps and not any("error" in note for note in learned.summary()["notes"])
 
 
 def test_with_repeats_the_training_is_the_unit(tmp_path):

@@ -45,6 +45,7 @@ class RunJournal:
         self._may_warn_of_openings = not self._manifest.wording_varies
         self._order = functools.cache(self._manifest.order)
         self._failed: set[tuple[str, Job]] = set()  # since this start of the run
+        self.refused_tasks: set[str] = set()  # of those, the tasks whose error was a refused prompt
         self._noted: dict[tuple[str, int], int] = {}  # by arm and repeat
 
     def open_jobs(self, arms: Sequence[str]) -> list[Job]:
@@ -129,6 +130,10 @@ class RunJournal:
         self._write(lambda: self._folder.errors.append(error.as_json()))
         self._failed.add((arm, job))
         self._progress.add_error(arm)
+
+    def mark_refused(self, job: Job) -> None:
+        """Notes that the job's error was a prompt that the model turned down, so that a resume would meet it again."""
+        self.refused_tasks.add(job.task_id)
 
     def _write(self, writing: Callable[[], T]) -> T:
         if self._signal.is_closed:

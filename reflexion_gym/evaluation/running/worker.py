@@ -9,7 +9,14 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from reflexion_gym.core.errors import ConfigError, FatalModelError, MissingExtraError, ReflexionError, RunFolderError
+from reflexion_gym.core.errors import (
+    ConfigError,
+    ContextOverflowError,
+    FatalModelError,
+    MissingExtraError,
+    ReflexionError,
+    RunFolderError,
+)
 from reflexion_gym.core.reply_cache import Replies
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.secrets import redact
@@ -23,7 +30,7 @@ from reflexion_gym.evaluation.running.schedule import Work
 from reflexion_gym.evaluation.running.shared_state import SharedState
 from reflexion_gym.evaluation.running.trial_runner import TrialRunner
 from reflexion_gym.loop.trial_loop import TrialLoop
-from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage
+from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage, may_work_later
 from reflexion_gym.plumbing.processes.visibility import keep_private
 from reflexion_gym.plumbing.timed_thread import Overdue, TimedThread
 
@@ -149,6 +156,8 @@ class Worker:
             self._runner.in_flight.wait_until_none()
             details = redact(traceback.format_exc())
             self._record_error(arm, jobs, message, details, may_be_the_agents=not is_outage(error))
+            for job in jobs if _is_refused_prompt(error) else ():
+                self._journal.mark_refused(job)
             self._within(_LONGEST_WAIT_SECONDS, self._runner.close_env)  # The env may be in any state now.
 
     def _record_error(
@@ -192,6 +201,10 @@ def raise_if_fatal(error: BaseException) -> None:
         raise error
     if is_fatal_sdk_error(error):
         raise FatalModelError(f"{message_of(error)} Fix the key, quota or model name, then resume.") from None
+
+
+def _is_refused_prompt(error: BaseException) -> bool:
+    return isinstance(error, ContextOverflowError) or (is_outage(error) and not may_work_later(error))
 
 
 def _wait_for_its_own_request(thread: TimedThread) -> None:
