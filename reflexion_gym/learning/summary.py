@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from reflexion_gym.core.budget import Spending
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.analysis.scores import Figures, usage_of
-from reflexion_gym.evaluation.records.manifest import MANIFEST
+from reflexion_gym.evaluation.records.manifest import MANIFEST, CodeVersion, read_manifest
 from reflexion_gym.evaluation.records.spending import spending_by_folder
 from reflexion_gym.learning.final_test import NO_MEMORY, PLACEBO, SKILL
 from reflexion_gym.learning.finding import finding, summary_text
@@ -54,7 +55,7 @@ def learning_summary(path: Path, record: Record) -> LearningSummary:
         test_folder=record.test if run else None,
         uses_of_test=sum(not each.is_empty for each in record.tests),
         paid=_paid(path, of_test),
-        notes=[*_notes(record), *(of_test["notes"] if of_test else ())],
+        notes=[*_notes(record), *_changed_prompts(path), *(of_test["notes"] if of_test else ())],
     )
     summary["finding"] = finding(summary)
     return summary
@@ -148,3 +149,24 @@ def _notes(record: Record) -> Iterator[str]:
         yield f"{learner} failed, and learn went on without that: {message}"
     for learner in record.solutions_met_again:
         yield f"{learner} tried its texts on training tasks whose solutions it had read. No other task's were shown."
+
+
+def _changed_prompts(path: Path) -> Iterator[str]:
+    """Yields a note for each built-in prompt that changed between two starts.
+
+    A resume opens every earlier run again, so each run that used the old prompt has both versions in its manifest.
+    """
+    trials_before = Counter[str]()  # by part
+    for file in sorted(path.glob(f"training-*/*/*/{MANIFEST}")):
+        versions: dict[tuple[str | None, str], list[CodeVersion]] = {}
+        for version in read_manifest(file.parent).editions:
+            if version.is_a_prompt:
+                versions.setdefault((version.arm, version.part), []).append(version)
+        for (_, part), (*earlier, latest) in versions.items():
+            if earlier:
+                trials_before[part] += latest.since
+    for part, trials in trials_before.items():
+        yield (
+            f"The {part} changed after {trials} trials of training and validation that ran with an earlier one. "
+            "To learn with one version only, start again in a new folder."
+        )

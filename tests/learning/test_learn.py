@@ -1,4 +1,5 @@
 import json
+import pydoc
 import re
 import warnings
 
@@ -131,6 +132,27 @@ def test_a_resume_refuses_what_would_not_fit_before_it_pays(change, named, tmp_p
         learn_codes(tmp_path, model, **change)
     assert learning_view(tmp_path).summary == first.summary()
     assert learn_codes(tmp_path, model).summary() == first.summary() and not model.prompts
+
+
+@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
+@pytest.mark.parametrize(
+    ("prompt", "part"), [("reflector.GENERAL_PROMPT", "reflector"), ("Insights.prompt", "strategy")]
+)
+def test_a_learn_goes_on_after_a_built_in_prompt_changed_and_says_so(prompt, part, tmp_path, monkeypatch):
+    stopped = learn_codes(tmp_path, max_cost=0.0225).summary()
+    assert not stopped["finished"] and not any("changed" in note for note in stopped["notes"])
+    played = {file: file.read_bytes() for file in tmp_path.rglob("trials.jsonl")}
+    trained = sum(len(load_run(folder).trials) for folder in tmp_path.glob("training-1/learner-*/stretch-*"))
+
+    where = f"reflexion_gym.strategies.{prompt}"
+    monkeypatch.setattr(where, f"Take care. {pydoc.locate(where)}")
+    model = Spy()
+    learned = learn_codes(tmp_path, model)
+    assert learned.helps and any("Take care." in each for each in model.prompts)
+    assert all(file.read_bytes().startswith(trials) for file, trials in played.items())
+    (note,) = [note for note in learned.summary()["notes"] if "changed" in note]
+    assert note.startswith(f"The {part}'s prompt changed after {trained} trials") and note in str(learned.summary())
+    assert learn_codes(tmp_path).summary() == learned.summary() == learning_view(tmp_path).summary
 
 
 def test_code_that_its_own_use_changes_is_no_edit(tmp_path):
