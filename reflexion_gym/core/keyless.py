@@ -1,4 +1,4 @@
-"""Building a `Model` without its key, for work that will call none."""
+"""Building a `Model` without its API key, for work that calls no model, such as a dry run."""
 
 from __future__ import annotations
 

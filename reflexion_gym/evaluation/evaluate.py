@@ -36,11 +36,61 @@ from reflexion_gym.evaluation.settings import RunSpec
 def evaluate(spec: RunSpec) -> Run:
     """Runs every arm on every task, writes each trial to `out` as it ends, and returns the `Run`.
 
-    Call it as `evaluate(env, **settings)`. docs/evaluation.md describes every setting.
+    Call it as `evaluate(env, **settings)`. A setting that you leave out comes from the env's recipe, if it has one.
 
-    The same call with the same `out` resumes. A task that fails with an error is recorded apart and the others
-    go on. A spent budget ends the run early, with a warning. Ctrl-C, SIGTERM and fatal model errors are raised
-    once the calls in flight are saved.
+    The same call with the same `out` resumes. If a task ends in an error, that is recorded and the other tasks go on.
+    A spent budget ends the run early, with a warning. Ctrl-C and SIGTERM end it once the calls in flight are saved.
+
+    Args:
+        env: The env: an id such as `"Reflexion-AlfWorld-v0"`, a short name such as `"alfworld"`, `"module:attribute"`,
+            or a function that makes it. Each worker makes its own.
+        agent: The agent: a name, a class, a function of `(observation, info)`, or an object with `play(attempt)`. It
+            may be async. By default the env's recipe chooses. An instance gets one worker unless you set `workers`.
+        agent_factory: A function that makes one agent for each worker, in place of `agent`. It is given the model if it
+            takes one.
+        model: The model of all roles: a `Model`, a name such as `"openai:NAME"`, or a function of the messages.
+        models: Other models for single roles, by the keys `agent`, `evaluator`, `reflector` and `env`.
+        arms: What to compare: a list of strategies or their names, or a dict of `Arm` by name. By default they are the
+            recipe's strategy and `retry`.
+        max_trials: The most trials that a task gets. By default the recipe says, and there is no such limit with
+            `tokens_per_task`.
+        tokens_per_task: How many tokens each arm may spend on a task. A trial that ends past that is paid for, but does
+            not count.
+        repeats: How often each task is run from scratch.
+        batch: How many tasks run at a time with the same memory, in an arm whose memory carries across tasks.
+        seed: Seeds the order of tasks, the envs and agents without a model. It does not make a model deterministic.
+        limit: How many tasks to run, from the first on. By default all. An env without task ids needs it.
+        shuffle: Whether to take the tasks in a seeded order, so that `limit` gives a fair sample.
+        task_ids: The ids of the tasks to run, in place of all the env's.
+        env_args: Arguments for the env, such as `split` or `data`.
+        agent_args: Arguments for an agent that is given by its name or its class.
+        evaluator: What decides whether a trial has passed: a name, `"module:attribute"`, or a function of the trial. By
+            default the recipe chooses.
+        reflector: What writes the reflection after a failed trial, given like `evaluator`.
+        window: How many of the latest reflections the agent sees.
+        skill: A `Skill` or its path, to test against `retry`. If you name `arms`, each gets a twin with the skill.
+        stop_on_loop: Whether to end a trial that keeps repeating an action. By default the recipe says.
+        success: For an env that does not report success, a function of the last `(observation, reward, info)` that
+            does.
+        workers: How many tasks run at the same time. By default 8 if a role uses a model, and on Ray one for each CPU.
+        executor: Where the workers run: `"threads"` or `"ray"`.
+        out: The run folder, by default a new one under `runs/`. If it holds a run, that run is resumed.
+        cache_dir: Where to keep the model's replies, by default in `out`. Several runs can share one.
+        max_cost: The budget in US dollars, counted over all resumes. Calls that are in flight may exceed it.
+        max_tokens_total: The budget in tokens, counted like `max_cost`.
+        trial_timeout: After how many seconds a trial is recorded as an error. By default there is no limit.
+        on_trial: A function that is called with each trial once it is saved, one call at a time. If it raises, the run
+            warns and goes on.
+        progress: Whether to show progress on standard error.
+        assume_same: On a resume, says that code which you have edited since still behaves the same.
+
+    Returns:
+        The run, also if the budget ended it early.
+
+    Raises:
+        ConfigError: A setting cannot be used.
+        RunFolderError: `out` is in use, cannot be written, or holds a run with other settings.
+        FatalModelError: No call to a model can work, as with a wrong key. The run can be resumed.
     """
     return play_and_warn(prepare(spec), Budget(spec.max_cost, spec.max_tokens_total))
 

@@ -25,7 +25,15 @@ _MOST_DIVIDED_FOR_VALIDATION = 100
 
 
 class Task(NamedTuple):
-    """A task. Its copies share the hash `content`, a run keeps `fingerprint`, and `opening` is that of its text."""
+    """A task of the user's env.
+
+    Args:
+        id: Its id.
+        content: A hash that its copies under other ids share.
+        fingerprint: The hash by which a run knows it.
+        solution: A right answer, if the env has one.
+        opening: A hash of the text that the agent sees first.
+    """
 
     id: str
     content: str
@@ -54,7 +62,7 @@ class TaskSet(NamedTuple):
 
 
 class Division(NamedTuple):
-    """The three sets, which share no task. Only training tasks have solutions. `copies_left_out` were in two sets."""
+    """The three sets, which share no task. `copies_left_out` counts the tasks that we removed to ensure that."""
 
     train: TaskSet
     validation: TaskSet
@@ -70,14 +78,14 @@ class Division(NamedTuple):
 
 
 def divide(spec: LearnSpec) -> Division:
-    """Returns the sets that the user named, then the env's splits of those names, and else a seeded division."""
-    catalogue = _Catalogue(spec)
+    """Returns the three sets. Each is the one that the user named, else the env's split, else drawn by the seed."""
+    finder = _TaskFinder(spec)
     chosen = {name: getattr(spec, name) for name in _SHARES if getattr(spec, name) is not None}
-    sets = {name: catalogue.chosen(choice) for name, choice in chosen.items()}
+    sets = {name: finder.chosen(choice) for name, choice in chosen.items()}
     _require_no_shared_task(sets)
     if spec.task_ids is None:
-        sets |= _usual_splits(catalogue, sets)
-    sets |= _divided(spec, catalogue, sets)
+        sets |= _usual_splits(finder, sets)
+    sets |= _divided(spec, finder, sets)
 
     test = sets["test"]
     validation = sets["validation"].without([test])
@@ -92,10 +100,10 @@ def divide(spec: LearnSpec) -> Division:
     validation, test = (
         each.keeping(task._replace(solution=None) for task in each.tasks) for each in (validation, test)
     )
-    return Division(train, validation, test, left_out, catalogue.recipe)
+    return Division(train, validation, test, left_out, finder.recipe)
 
 
-class _Catalogue:
+class _TaskFinder:
     """Finds the tasks of the user's env, in any of its splits."""
 
     def __init__(self, spec: LearnSpec) -> None:
@@ -132,7 +140,7 @@ class _Catalogue:
             try:
                 return self._listed(self._arguments | {"split": split}, None)
             except DataNotFoundError:
-                if name != "validation" and "data" not in self._arguments:  # It has that split, once it is downloaded.
+                if name != "validation" and "data" not in self._arguments:  # The split exists, but is not downloaded.
                     raise
             except (ValueError, LookupError, TypeError, OSError):  # This is how envs say that they have no such split.
                 continue
@@ -209,26 +217,26 @@ def _require_no_shared_task(sets: Mapping[str, TaskSet]) -> None:
             )
 
 
-def _usual_splits(catalogue: _Catalogue, given: Mapping[str, TaskSet]) -> dict[str, TaskSet]:
-    found = {name: split for name in _SHARES if name not in given and (split := catalogue.usual_split(name))}
+def _usual_splits(finder: _TaskFinder, given: Mapping[str, TaskSet]) -> dict[str, TaskSet]:
+    found = {name: split for name in _SHARES if name not in given and (split := finder.usual_split(name))}
     for name, split in list(found.items()):
-        if any(_shared_tasks(split, each) for each in given.values()) and split.tasks == catalogue.usual.tasks:
+        if any(_shared_tasks(split, each) for each in given.values()) and split.tasks == finder.usual.tasks:
             del found[name]  # It is only another name for all the tasks that the user has picked from.
     validation = found.pop("validation", None)
     if len(found) == 2 and _shared_tasks(*found.values()):
         return {}  # The env gives the same tasks for any split.
     if validation and not any(_shared_tasks(validation, other) for other in found.values()):
-        found["validation"] = validation  # Else the env has taken that name for one of the others.
+        found["validation"] = validation  # Otherwise it is only another name for train or test.
     free = {name: split.without(given.values()) for name, split in found.items()}
     return {name: split for name, split in free.items() if split.tasks}
 
 
-def _divided(spec: LearnSpec, catalogue: _Catalogue, sets: Mapping[str, TaskSet]) -> dict[str, TaskSet]:
+def _divided(spec: LearnSpec, finder: _TaskFinder, sets: Mapping[str, TaskSet]) -> dict[str, TaskSet]:
     """Returns the sets that are lacking. They come from tasks that are still free, or else from those for training."""
     lacking = [name for name in _SHARES if name not in sets]
     if not lacking:
         return {}
-    free = catalogue.usual.without(sets.values())
+    free = finder.usual.without(sets.values())
     if isinstance(spec.train, Run) or "train" in lacking:
         return _in_shares(free, lacking, spec.seed)
     if isinstance(spec.train, list) and len(free.tasks) >= len(lacking):

@@ -18,19 +18,20 @@ _NO_LEARNING_PILOT = "There is no pilot, so nothing is projected. Learn once wit
 
 
 def plan_of_learning(spec: LearnSpec, pilot: Path | None) -> Figures:
+    """Returns what `learn` would do and cost. The `pilot` is a small earlier one, by default the one in `out`."""
     with at_no_cost():
         checked = checked_learning(spec, may_spend=False)
     path, record = checked.path, checked.record
     if holds_learning(path):
         continued_learning(read_record(path), record, path, checked.learners, assume_same=spec.assume_same)
         pilot = pilot or path
-    learners = [checked.templates[learner.name].manifest for learner in checked.learners]
+    learners = [checked.sample_runs[learner.name].manifest for learner in checked.learners]
     return {
         "env": record.env,
         "tasks": {name: getattr(checked.division, name).ids for name in record.sizes},
         "repeats": record.repeats,
         "arms": [arm for manifest in learners for arm in planned_arms(manifest)],
-        "first_prompt": longest_first_prompt(checked.templates[TESTED_AGENT]),
+        "first_prompt": longest_first_prompt(checked.sample_runs[TESTED_AGENT]),
         "cautions": [],
         "projection": learning_projection(pilot, record) if pilot else no_projection(_NO_LEARNING_PILOT),
     }

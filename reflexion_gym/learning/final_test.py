@@ -1,4 +1,4 @@
-"""The one meeting of the chosen skill with the test tasks, beside no memory and beside a placebo."""
+"""The test: the chosen skill, no memory and a placebo each get one attempt at the test tasks."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def play_test(stages: Stages, chosen: Sequence[Candidate]) -> None:
 
 
 def _test_of(record: Record, chosen: Sequence[Candidate]) -> Test:
-    """Returns the test of just these skills. Other skills get a new one, which is counted."""
+    """Returns the earlier test of these skills, or else adds a new one, as a further use of the test tasks."""
     digests = [key_of(each.skill, each.checkpoint.learner) for each in chosen]
     for test in record.tests:
         if test.skills == digests:

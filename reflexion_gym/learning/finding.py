@@ -26,7 +26,7 @@ def finding(summary: Figures) -> str:
             *_errors(summary),
         ]
         return "\n".join(sentences)
-    return "\n".join([_verdict(summary), _placebo(summary), _changes(summary), _cost(summary), *_reservations(summary)])
+    return "\n".join([_verdict(summary), _placebo(summary), _changes(summary), _cost(summary), *_caveats(summary)])
 
 
 def summary_text(summary: Figures) -> str:
@@ -115,7 +115,7 @@ def _cost(summary: Figures) -> str:
     return f"{learning} The skill {'adds' if added >= 0 else 'saves'} {abs(added):,} tokens for each task."
 
 
-def _reservations(summary: Figures) -> Iterator[str]:
+def _caveats(summary: Figures) -> Iterator[str]:
     if summary["solutions"]:
         yield f"The learners had the solutions of {summary['solutions']} training tasks, and of no other task."
     if summary["familiar_openings"]:

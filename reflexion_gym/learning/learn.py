@@ -45,17 +45,74 @@ _MOST_VALIDATIONS = 10_000
 def learn(spec: LearnSpec) -> Learned:
     """Learns a skill on training tasks, chooses on validation tasks, and tests the winner once on others.
 
-    Call it as `learn(env, **settings)`, with the settings of `evaluate`. docs/learning.md describes those that it adds.
-    Each arm is a learner. The result holds the skill, and says whether it helps.
+    Call it as `learn(env, **settings)`. The same call with the same `out` resumes, and may add learners and repeats.
+    A spent budget or an outage ends it early, with a warning.
 
-    The same call with the same `out` resumes. A spent budget or an outage ends it early, with a warning.
+    Args:
+        env: The env: an id such as `"Reflexion-AlfWorld-v0"`, a short name such as `"alfworld"`, `"module:attribute"`,
+            or a function that makes it. Each worker makes its own.
+        train: The tasks to learn from: a split's name, a list of task ids, or a `Run` or its folder, whose trials are
+            then read and not played again. By default the env's split `train`, or else two fifths of its tasks.
+        validation: The tasks on which the skill is chosen: a split's name or a list of task ids. By default the env's
+            split of that name, or else at most 100 tasks that the seed sets aside.
+        test: The tasks on which the chosen skill is tested once: a split's name or a list of task ids. By default the
+            env's split `test`, or else tasks that the other two sets do not have.
+        epochs: How often a learner goes through the training tasks.
+        checkpoints: How often in an epoch a learner's memory is tried on the validation tasks. If the tasks since the
+            last checkpoint have made it worse, they are undone.
+        agent: The agent: a name, a class, a function of `(observation, info)`, or an object with `play(attempt)`. It
+            may be async. By default the env's recipe chooses. An instance gets one worker unless you set `workers`.
+        agent_factory: A function that makes one agent for each worker, in place of `agent`. It is given the model if it
+            takes one.
+        model: The model of all roles: a `Model`, a name such as `"openai:NAME"`, or a function of the messages.
+        models: Other models for single roles, by the keys `agent`, `evaluator`, `reflector` and `env`.
+        arms: The learners: a list of strategies whose memory carries across tasks, or a dict of `Arm` by name. By
+            default `examples`, `insights`, `insights+examples` and `history`, or without a model the first and the
+            last.
+        max_trials: The most trials that a training task gets, by default 2. Validation and the test give a task one.
+        tokens_per_task: How many tokens a learner may spend on a training task.
+        repeats: How often to train from scratch. With 1 the finding is about one skill, and from 6 on about the method.
+        batch: How many training tasks run at a time with the same memory.
+        seed: Seeds the division and the order of tasks, the envs and agents without a model.
+        limit: The most tasks in each of the three sets, drawn by the seed.
+        shuffle: Has no effect, since `learn` always takes its tasks in a seeded order.
+        task_ids: The tasks to divide into the three sets, in place of the env's own splits.
+        env_args: Arguments for the env, such as `split` or `data`.
+        agent_args: Arguments for an agent that is given by its name or its class.
+        evaluator: What decides whether a training trial has passed: a name, `"module:attribute"`, or a function of the
+            trial. Validation and the test always use the env's own check.
+        reflector: What writes the reflection after a failed training trial, given like `evaluator`.
+        window: How many of the latest reflections the agent sees.
+        skill: Is refused, since `learn` begins without a memory. To go on from a skill, give it to an `Arm`.
+        stop_on_loop: Whether to end a trial that keeps repeating an action. By default the recipe says.
+        success: For an env that does not report success, a function of the last `(observation, reward, info)` that
+            does.
+        workers: How many tasks run at the same time. By default 8 if a role uses a model, and on Ray one for each CPU.
+        executor: Where the workers run: `"threads"` or `"ray"`.
+        out: The folder, by default a new one under `runs/`. If it holds a `learn`, that one is resumed.
+        cache_dir: Where to keep the model's replies, by default in `out`. Several runs can share one.
+        max_cost: The budget in US dollars for training, validation and the test together, counted over all resumes.
+        max_tokens_total: The budget in tokens, counted like `max_cost`.
+        trial_timeout: After how many seconds a trial is recorded as an error. By default there is no limit.
+        on_trial: A function that is called with each trial once it is saved, one call at a time. If it raises, the run
+            warns and goes on.
+        progress: Whether to show progress on standard error.
+        assume_same: On a resume, says that code which you have edited since still behaves the same.
+
+    Returns:
+        The chosen skill, and whether the test shows that it helps.
+
+    Raises:
+        ConfigError: A setting cannot be used, or a task is in two of the three sets.
+        RunFolderError: `out` is in use, cannot be written, or holds a `learn` with other settings or other code.
+        FatalModelError: No call to a model can work, as with a wrong key. It can be resumed.
     """
-    spec, path, division, learners, templates, record, fingerprints, set_ups = checked_learning(spec)
+    spec, path, division, learners, sample_runs, record, fingerprints, set_ups = checked_learning(spec)
     with contextlib.ExitStack() as cleanup:
         _open_folder(path, cleanup)
         if holds_learning(path):
             record = continued(read_record(path), record, path, learners, assume_same=spec.assume_same)
-        stages = Stages(spec, path, division, record, templates, fingerprints)
+        stages = Stages(spec, path, division, record, sample_runs, fingerprints)
         if not holds_learning(path):
             stages.save()
         cleanup.callback(fingerprints.close)
@@ -73,31 +130,31 @@ class CheckedLearning(NamedTuple):
     path: Path
     division: Division
     learners: Sequence[Learner]
-    templates: dict[str, PreparedRun]
+    sample_runs: dict[str, PreparedRun]
     record: Record
     fingerprints: Fingerprints
     set_ups: Sequence[SetUpPayments]
 
 
 def checked_learning(spec: LearnSpec, *, may_spend: bool = True) -> CheckedLearning:
-    """Without `may_spend`, it raises `WouldSpend` if making the env or a role needs a reply from a `Model`."""
+    """Checks all settings. Without `may_spend`, it raises `WouldSpend` if making the env or a role calls a `Model`."""
     env_name = plan_env(spec.env, spec.env_args, measuring=True).name
     path = new_run_path(f"learn-{env_name.rpartition(':')[2]}") if spec.out is None else Path(spec.out).expanduser()
-    spec = _completed(spec, path)
+    spec = _with_shared_cache(spec, path)
     fingerprints, dividing = Fingerprints(path), SetUpPayments()
     with in_context(CallContext(dividing.meter(may_spend=may_spend))):
         division = divide(spec)
     learners = learners_of(spec, division.recipe)
     _check(spec, division, learners)
-    specs = _template_specs(spec, path, division, learners)
-    templates = {name: prepare(each, may_spend=may_spend, fingerprints=fingerprints) for name, each in specs.items()}
+    specs = _sample_specs(spec, path, division, learners)
+    sample_runs = {name: prepare(each, may_spend=may_spend, fingerprints=fingerprints) for name, each in specs.items()}
     overlap_checks = _require_unseen_tasks(spec, path, division, learners, may_spend=may_spend)
-    set_ups = [dividing, *(each.set_up for each in (*templates.values(), *overlap_checks))]
-    record = _new_record(spec, env_name, division, learners, templates)
-    return CheckedLearning(spec, path, division, learners, templates, record, fingerprints, set_ups)
+    set_ups = [dividing, *(each.set_up for each in (*sample_runs.values(), *overlap_checks))]
+    record = _new_record(spec, env_name, division, learners, sample_runs)
+    return CheckedLearning(spec, path, division, learners, sample_runs, record, fingerprints, set_ups)
 
 
-def _completed(spec: LearnSpec, path: Path) -> LearnSpec:
+def _with_shared_cache(spec: LearnSpec, path: Path) -> LearnSpec:
     """Returns the settings with the cache that all its runs share."""
     if (path / MANIFEST).exists():
         raise RunFolderError(f"{path} holds a run, and learn needs a folder of its own. Choose another out folder.")
@@ -147,8 +204,8 @@ def _require_unseen_tasks(
     return checked
 
 
-def _template_specs(spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner]) -> dict[str, RunSpec]:
-    """Returns a small run of the tested agent and of each learner. So a mistake is refused before anything is paid."""
+def _sample_specs(spec: LearnSpec, path: Path, division: Division, learners: Sequence[Learner]) -> dict[str, RunSpec]:
+    """Returns a run of one task for each learner and for the tested agent. They are only prepared, to find mistakes."""
     training, empty = training_folder(path, 0), Skill()
     tasks = division.validation.keeping(division.validation.tasks[:1])
     folder = validation_folder(training, empty)
@@ -161,13 +218,13 @@ def _template_specs(spec: LearnSpec, path: Path, division: Division, learners: S
 
 
 def _new_record(
-    spec: LearnSpec, env: str, division: Division, learners: Sequence[Learner], templates: dict[str, PreparedRun]
+    spec: LearnSpec, env: str, division: Division, learners: Sequence[Learner], sample_runs: dict[str, PreparedRun]
 ) -> Record:
     return Record(
         id=secrets.token_hex(8),
         env=env,
         settings=fixed_settings(spec, division),
-        code=code_of(templates),
+        code=code_of(sample_runs),
         learners=[learner.name for learner in learners],
         repeats=spec.repeats,
         sizes={name: len(getattr(division, name).tasks) for name in ("train", "validation", "test")},

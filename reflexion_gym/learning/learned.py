@@ -15,10 +15,16 @@ _EVIDENCE = ("helps", "finding", "env", "models", "repeats", "test")
 class Learned:
     """The result of `learn`.
 
-    - `skill` is the one that did best on the validation tasks. It is empty if none did better than no memory.
-    - `helps` is true only if the test showed a gain.
-    - `run` is the test as a `Run`, with the arms `skill`, `no-memory` and `placebo`. It is `None` until that begins.
-    - `path` is the folder.
+    Args:
+        path: The folder of the `learn`.
+        skill: The skill that it chose.
+        summary: Its figures.
+
+    Attributes:
+        skill: The skill that did best on the validation tasks. It is empty if none did better than no memory.
+        helps: Whether the test showed a gain. It is false while the test is unfinished.
+        run: The test as a `Run`, with the arms `skill`, `no-memory` and `placebo`. It is `None` until that begins.
+        path: The folder of the `learn`.
     """
 
     def __init__(self, path: Path, skill: Skill, summary: LearningSummary) -> None:
@@ -29,7 +35,7 @@ class Learned:
         self._summary = summary
 
     def summary(self) -> LearningSummary:
-        """Every figure, as plain data. `str()` gives the checkpoints, the cost and the finding."""
+        """Returns every figure, as plain data. `str()` of that gives the checkpoints, the cost and the finding."""
         return self._summary
 
     def __repr__(self) -> str:
@@ -37,5 +43,5 @@ class Learned:
 
 
 def evidence_in(summary: LearningSummary) -> dict[str, Any]:
-    """Returns what a skill keeps of its test."""
+    """Returns the part of the summary that is stored with the skill, as its evidence."""
     return {name: summary[name] for name in _EVIDENCE}

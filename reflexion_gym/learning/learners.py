@@ -46,7 +46,7 @@ class Learner(NamedTuple):
 
     @property
     def folder_name(self) -> str:
-        """Its name, or something like it that no other has on any file system."""
+        """A folder name that resembles its name, and differs from every other learner's on any file system."""
         plain = re.sub(r"[^a-z0-9+_-]+", "-", self.name.lower())[:_LONGEST_FOLDER_NAME].strip("-")
         return f"learner-{plain}" if plain == self.name else f"learner-{plain}-{text_hash(self.name)[:6]}"
 
@@ -71,7 +71,7 @@ def training_spec(
 def first_attempt_spec(
     spec: LearnSpec, arms: Mapping[str, Arm], tasks: TaskSet, out: Path, *, seed: int, repeats: int = 1
 ) -> RunSpec:
-    """Returns the settings for a validation or a test, which count one attempt, by the truth."""
+    """Returns the settings for a validation or a test, in which a task gets one attempt and the env's own check."""
     return spec.of_stage(
         arms=arms,
         env_args=tasks.env_args,
@@ -115,7 +115,7 @@ def _learner(name: str, arm: Arm, spec: LearnSpec, recipe: Recipe) -> Learner:
 
 
 def _gets_reflections(strategies: Sequence[Strategy], arm: Arm, spec: LearnSpec, recipe: Recipe) -> bool:
-    """Returns whether the env's usual strategy is to inform the arm's retries."""
+    """Returns whether the arm also gets the env's usual strategy, so that its retries see a reflection."""
     has_retries = (arm.max_trials or most_training_trials(spec)) > 1
     can_reflect = _has_model(spec, arm) or (arm.reflector or spec.reflector or recipe.reflector) != "llm"
     lacks_own = all(each.scope != "task" for each in strategies)

@@ -21,11 +21,11 @@ from reflexion_gym.strategies.skills.skill import MAX_CHARACTERS, Skill, with_hi
 
 
 class OptimiserTraining:
-    """One optimiser in one repeat. It is the `Practice` that the optimiser gets."""
+    """The training of one optimiser in one repeat. The optimiser gets this object as its `Practice`."""
 
     def __init__(self, stages: Stages, learner: Learner, repeat: int, validator: Validator) -> None:
         spec, division = stages.spec, stages.division
-        (arm,) = stages.templates[learner.name].plan.arms
+        (arm,) = stages.sample_runs[learner.name].plan.arms
         self.model = arm.strategy_model
         self.seed = stages.seed_of(repeat)
         self.train_ids: Sequence[str] = division.train.ids
@@ -65,7 +65,7 @@ class OptimiserTraining:
         folder = self._folder / f"try-{text_hash(repr([skill.fingerprint, tasks.ids]))}"
         spec = first_attempt_spec(stages.spec, {"skill": Arm(strategy=skill)}, tasks, folder, seed=self.seed)
         title = f"Training {self._learner.name}, on {len(tasks.ids)} tasks that it chose."
-        index = results_of(stages.settle(stages.prepare(spec), title, tasks.ids)).index
+        index = results_of(stages.play_once(stages.prepare(spec), title, tasks.ids)).index
         self._tokens[folder.name] = sum(entry.known_tokens for entry in index.entries)
         chains = (index.chain("skill", Job(task_id, 0)) for task_id in task_ids)
         trials: list[Trial | None] = [without_calls(index.read(chain[0])) if chain else None for chain in chains]

@@ -15,8 +15,8 @@ from reflexion_gym.evaluation.records.manifest import MANIFEST
 from reflexion_gym.learning.record import Record, holds_learning, read_record
 from reflexion_gym.learning.summary import learning_summary
 
-_GROWTH = 1.5  # how much dearer a longer training may make each stage, as the memories fill
-_LEAST_VALIDATION = 0.5  # the share that is left of it, if more candidates are dropped early
+_GROWTH = 1.5  # how much costlier a longer training may make each stage, as the memories fill
+_LEAST_VALIDATION = 0.5  # the share of the validation's cost that is left if more candidates are dropped early
 _WHY_WIDE = (
     "The range is wide, since the cost depends on which skill wins, and on how many candidates are dropped early. "
     "A learner of your own whose memory has no bound can cost more."
@@ -49,7 +49,7 @@ def learning_projection(folder: Path, planned: Record) -> Figures:
 
 
 def _work(record: Record) -> dict[str, int]:
-    """Returns how many tasks each stage plays at most, in any unit that two of them share."""
+    """Returns a measure of each stage's work, which serves only to compare two `learn`s."""
     sizes, epochs = record.sizes, record.settings["epochs"]
     validations = 1 + len(record.learners) * epochs * min(record.settings["checkpoints"], sizes["train"])
     tasks = {
@@ -67,10 +67,10 @@ def _costs_of_an_attempt(validations: list[Results], unit: str) -> list[float]:
 
 
 def _bounds(scaled: dict[str, float], attempts: list[float], test_tasks: int) -> tuple[float, float]:
-    """Returns the total if the cheapest candidate wins, and if the dearest does, whose placebo costs as much again."""
+    """Returns the totals if the cheapest and the costliest candidate win. A placebo costs as much as its skill."""
     cheapest_test = min(scaled["test"], test_tasks * min(attempts))
-    dearest_test = max(scaled["test"], test_tasks * (min(attempts) + 2 * max(attempts)))
+    costliest_test = max(scaled["test"], test_tasks * (min(attempts) + 2 * max(attempts)))
     return (
         scaled["training"] + _LEAST_VALIDATION * scaled["validation"] + cheapest_test,
-        _GROWTH * (scaled["training"] + scaled["validation"] + dearest_test),
+        _GROWTH * (scaled["training"] + scaled["validation"] + costliest_test),
     )

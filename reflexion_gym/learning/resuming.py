@@ -22,7 +22,7 @@ _FIXED = ("seed", "epochs", "checkpoints", "batch", "max_trials", "tokens_per_ta
 
 
 def fixed_settings(spec: LearnSpec, division: Division) -> dict[str, Any]:
-    """Returns the settings on which the order of all stages rests."""
+    """Returns the settings that a resume may not change, since they decide which stages there are."""
     settings = {name: getattr(spec, name) for name in _FIXED}
     settings |= {name: _described(getattr(division, name)) for name in ("train", "validation", "test")}
     settings["solutions"] = text_hash(json.dumps([task.solution for task in division.train.tasks]))[:8]
@@ -32,18 +32,18 @@ def fixed_settings(spec: LearnSpec, division: Division) -> dict[str, Any]:
     return settings
 
 
-def code_of(templates: Mapping[str, PreparedRun]) -> dict[str, dict[str, list[str]]]:
-    """Returns the fingerprints of the user's code, by learner and part. Each run follows its own prompts."""
+def code_of(sample_runs: Mapping[str, PreparedRun]) -> dict[str, dict[str, list[str]]]:
+    """Returns the fingerprints of the user's code, by learner and part. Prompts are left out, as they may change."""
     code = {
         name: {each.part: each.fingerprints for each in run.manifest.editions if not each.is_a_prompt}
-        for name, run in templates.items()
+        for name, run in sample_runs.items()
     }
     code[TESTED_AGENT].pop("strategy", None)  # That is whichever skill is tried.
     return code
 
 
 def continued(old: Record, new: Record, path: Path, learners: Sequence[Learner], *, assume_same: bool) -> Record:
-    """Returns the record for resuming `old` as `new`. It raises if what has been played would not fit it."""
+    """Returns the record for resuming `old` as `new`. It raises if a change would spoil what has been played."""
     if not _has_played(path, "**"):  # Until then, a mistyped command can simply be corrected.
         return new
     changes = [

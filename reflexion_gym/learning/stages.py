@@ -1,6 +1,7 @@
 """`Stages`: plays the runs of one `learn`.
 
-A resume goes through the same stages again. Each finds its work done, so the same decisions follow at no cost.
+A stage is one such run, or a part of its tasks. A resume goes through all stages again. Those that are settled play
+nothing, so the same decisions follow at no cost.
 """
 
 from __future__ import annotations
@@ -29,13 +30,22 @@ from reflexion_gym.learning.record import Checkpoint, Record, write_record
 from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.models.faults import may_work_later
 
-TESTED_AGENT = ""  # stands where a learner's name does
+TESTED_AGENT = ""  # takes the place of a learner's name, for the agent that is validated and tested
 
 _MOST_OUTAGES = 0.2  # of a stage's tasks
 
 
 class Stages:
-    """The folder, the record and the budget of one `learn`. `templates` are a checked run of each learner."""
+    """Plays the runs of one `learn` within one budget, and records what is decided.
+
+    Args:
+        spec: The settings.
+        path: The folder.
+        division: The training, validation and test tasks.
+        record: The content of `learn.json`.
+        sample_runs: A prepared run of each learner, by name. It is never played, but has the learner's roles.
+        fingerprints: Those of the user's models, which all runs share.
+    """
 
     def __init__(
         self,
@@ -43,14 +53,14 @@ class Stages:
         path: Path,
         division: Division,
         record: Record,
-        templates: Mapping[str, PreparedRun],
+        sample_runs: Mapping[str, PreparedRun],
         fingerprints: Fingerprints,
     ) -> None:
         self.spec = spec
         self.path = path
         self.division = division
         self.record = record
-        self.templates = templates
+        self.sample_runs = sample_runs
         self._fingerprints = fingerprints
         self._solutions_given: set[str] = set()
         self._ledger = FolderLedger(path, Budget(spec.max_cost, spec.max_tokens_total))
@@ -89,7 +99,7 @@ class Stages:
             raise BudgetUsedUp
         return played
 
-    def settle(
+    def play_once(
         self, prepared: PreparedRun, title: str, task_ids: Collection[str], *, may_lose_all: bool = False
     ) -> Run:
         """Plays these tasks once. A resume does not retry their errors, since later stages build on the result.
@@ -124,7 +134,7 @@ class Stages:
         return played.run
 
     def was_refused(self, prepared: PreparedRun, task_id: str) -> bool:
-        """Returns whether the model turned down a prompt of this task, when `settle` played it."""
+        """Returns whether the model turned down a prompt of this task, when `play_once` played it."""
         return self._refusal_mark(prepared, task_id) in self.record.settled
 
     def mark_settled(self, stage: str, errors: int) -> None:
@@ -132,7 +142,7 @@ class Stages:
         self.save()
 
     def note_failure(self, learner: str, error: Exception) -> None:
-        """Notes an error of a learner's own work, so that the others go on. It raises one that concerns them all."""
+        """Records a learner's error, so that the others can go on. An outage or a fatal error is raised instead."""
         raise_if_fatal(error)
         message = message_of(error)
         if may_work_later(error):

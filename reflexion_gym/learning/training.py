@@ -1,4 +1,4 @@
-"""Training one strategy: a stretch of tasks, then a checkpoint, which keeps that stretch or undoes it."""
+"""Training one strategy. The training tasks are divided into stretches, and a checkpoint keeps or undoes each one."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.faults import may_work_later
 from reflexion_gym.strategies.skills.skill import Skill, SkillTooLong
 
-_MOST_FAILED_NOTES = 1  # in a stretch, through outages
+_MOST_OUTAGES = 1  # among the last notes of a stretch
 
 
 class _Stretch(NamedTuple):
@@ -42,7 +42,7 @@ def stretch_folder(training: Path, learner: Learner, number: int) -> Path:
 
 
 class StreamTraining:
-    """One learner in one repeat."""
+    """The training of one learner in one repeat."""
 
     def __init__(self, stages: Stages, learner: Learner, repeat: int, validator: Validator) -> None:
         self._stages = stages
@@ -122,12 +122,12 @@ class StreamTraining:
         first = self._trained_on - len(stretch.tasks) + 1
         all_tasks = len(stages.division.train.tasks) * stages.spec.epochs
         title = f"Training {learner.name}, on tasks {first} to {self._trained_on} of {all_tasks}."
-        return stages.settle(prepared, title, tasks.ids)
+        return stages.play_once(prepared, title, tasks.ids)
 
     def _frozen(self, entries: Sequence[LoggedTrial], stretch: _Stretch) -> Skill:
-        """Writes the notes that no task was left to read, and returns the skill."""
-        template = self._stages.templates[self._learner.name]
-        (arm,), roles = template.plan.arms, template.roles[self._learner.name]
+        """Writes the notes on the stretch's last tasks, which its run did not need, and returns the skill."""
+        sample = self._stages.sample_runs[self._learner.name]
+        (arm,), roles = sample.plan.arms, sample.roles[self._learner.name]
         loop = build_loop(
             [strategy for strategy in arm.strategies if strategy.scope != "task"],
             Rules(1),
@@ -156,7 +156,7 @@ class StreamTraining:
             except Exception as error:  # noqa: BLE001
                 raise_if_fatal(error)
                 outages += may_work_later(error)
-                if outages > _MOST_FAILED_NOTES:
+                if outages > _MOST_OUTAGES:
                     raise Unfinished(f"Notes could not be written: {message_of(error)} Resume to go on.") from None
                 failed.append(stage)
             self._unread_notes += note.unread_reply is not None

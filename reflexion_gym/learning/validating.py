@@ -19,9 +19,9 @@ from reflexion_gym.strategies.skills.skill import Skill
 # Whether each task was solved. One that an outage left open is missing.
 Solved = dict[str, bool]
 
-_LOOKS = 4
-_FEWEST_PER_LOOK = 8
-_HOPELESS = 1.5  # standard errors behind, before all tasks are played
+_PARTS = 4  # After each part of the validation tasks, a hopeless skill is dropped.
+_FEWEST_TASKS_PER_PART = 8
+_HOPELESS_STANDARD_ERRORS = 1.5
 _FEWEST_HOPELESS_LOSSES = 3
 
 
@@ -46,7 +46,7 @@ class Candidate(NamedTuple):
 
     @property
     def rank(self) -> tuple[float, bool, int, int]:
-        """Orders candidates by score. Of equals no memory wins, then the longest trained, then the shorter."""
+        """Orders candidates by score. In a tie the empty skill wins, then the longest trained, then the shortest."""
         return self.checkpoint.rate, not self.checkpoint.learner, self.checkpoint.trained_on, -len(self.skill.text)
 
 
@@ -55,7 +55,7 @@ def best_of(candidates: Iterable[Candidate]) -> Candidate:
 
 
 def key_of(skill: Skill, learner: str) -> str:
-    """Returns what equal skills share. A skill's digest cannot tell one measure of likeness from another."""
+    """Returns a key that equal skills share. A fingerprint omits `by`, so a skill with one gets its learner's name."""
     has_own_measure = any(pool.by is not None for pool in skill.pools)
     return text_hash(f"{skill.fingerprint}/{learner}") if has_own_measure else skill.fingerprint
 
@@ -70,7 +70,7 @@ class Validator:
     def __init__(self, stages: Stages, repeat: int) -> None:
         self._stages = stages
         self._repeat = repeat
-        self.tokens: dict[str, int] = {}  # that each skill's attempts took, by its digest
+        self.tokens: dict[str, int] = {}  # what each skill's attempts took, by its fingerprint
 
     def validate(self, skill: Skill, learner: str, number: int, rival: Validation | None = None) -> Validation:
         """Returns how the skill does. It is dropped as soon as it is far behind the `rival`."""
@@ -82,15 +82,15 @@ class Validator:
             first_attempt_spec(stages.spec, arms, tasks, folder, seed=stages.seed_of(self._repeat))
         )
         task_ids = tasks.ids
-        step = max(_FEWEST_PER_LOOK, math.ceil(len(task_ids) / _LOOKS))
+        step = max(_FEWEST_TASKS_PER_PART, math.ceil(len(task_ids) / _PARTS))
         solved = Solved()
         for start in range(0, len(task_ids), step):
             if rival is not None and _is_hopeless(solved, rival.solved):
                 return Validation(solved, was_dropped=True)
-            look = task_ids[start : start + step]
-            title = f"Validating {name}, on tasks {start + 1} to {start + len(look)} of {len(task_ids)}."
-            results = results_of(stages.settle(prepared, title, look, may_lose_all=not skill.is_empty))
-            for task_id in look:
+            part = task_ids[start : start + step]
+            title = f"Validating {name}, on tasks {start + 1} to {start + len(part)} of {len(task_ids)}."
+            results = results_of(stages.play_once(prepared, title, part, may_lose_all=not skill.is_empty))
+            for task_id in part:
                 key = "skill", Job(task_id, 0)
                 chain = results.index.chain(*key)
                 # The agent lost its first attempt to an error of its own, or to a prompt that will always be refused.
@@ -110,4 +110,4 @@ def _lead(ours: Solved, theirs: Solved) -> tuple[int, int]:
 
 def _is_hopeless(ours: Solved, theirs: Solved) -> bool:
     lead, differing = _lead(ours, theirs)
-    return -lead >= max(_FEWEST_HOPELESS_LOSSES, _HOPELESS * math.sqrt(differing))
+    return -lead >= max(_FEWEST_HOPELESS_LOSSES, _HOPELESS_STANDARD_ERRORS * math.sqrt(differing))

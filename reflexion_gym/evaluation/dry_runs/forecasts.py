@@ -16,27 +16,27 @@ _SIMULATED_RUNS = 4000
 _GAINS = [step / 200 for step in range(1, 201)]
 
 
-def total_of(costs: Sequence[float], dearest: float, tasks: float) -> Estimate:
-    """Returns what so many new tasks will cost in all, given the costs of two or more.
+def total_of(costs: Sequence[float], costliest: float, tasks: float) -> Estimate:
+    """Returns what this number of new `tasks` will cost in all, given the `costs` of two or more tasks.
 
-    Costs are skewed, so the range is Student's on a log scale. A small pilot may have met no task that takes all its
-    trials, so one that costs `dearest` is added to the spread.
+    Costs are skewed, so the range is a t interval on a log scale. A small pilot may have met no task that takes all its
+    trials, so one that costs `costliest` is added to the spread.
     """
     mean = fmean(costs)
     if not mean or not tasks:
         return Estimate(0, 0, 0)
-    error = stdev([*costs, dearest]) / mean * math.sqrt(1 / len(costs) + 1 / tasks)
+    error = stdev([*costs, costliest]) / mean * math.sqrt(1 / len(costs) + 1 / tasks)
     factor = math.exp(t_quantile(len(costs) - 1) * error)
     return Estimate(mean * tasks, mean * tasks / factor, mean * tasks * factor)
 
 
 def chance_of_a_loss(losses: int, pairs: int) -> float:
-    """Returns how often only the baseline solves a task. A pilot that saw it never has not shown it to be 0."""
+    """Returns how often only the baseline solves a task. It is never 0, since a small pilot cannot show that."""
     return (losses + 0.5) / (pairs + 1)
 
 
 def smallest_gain(loss: float, tasks: int, comparisons: int) -> float | None:
-    """Returns the gain that the sign test finds in four of five runs, if only the baseline solves the share `loss`."""
+    """Returns the smallest gain that the sign test finds in four of five runs. `chance_of_a_loss` gives `loss`."""
     threshold = NormalDist().inv_cdf(1 - LEVEL / comparisons / 2)
 
     def is_found(gain: float) -> bool:

@@ -21,14 +21,14 @@ _FEWEST_TASKS = 5
 
 
 class Costs(NamedTuple):
-    """What each task of a pilot cost in all arms, and what one would that took every trial."""
+    """What each task of a pilot cost in all arms, and what a task that took every trial would cost."""
 
     of_tasks: Sequence[float]
-    dearest: float
+    costliest: float
 
 
 def projection(pilot: Results, planned: Manifest, *, is_resumed: bool) -> Figures:
-    """Returns the planned run's tokens, cost and smallest gains. If it resumes the pilot, that is paid already."""
+    """Returns the planned run's tokens, cost and smallest gains. A resumed pilot's cost is part of the total."""
     done = _finished_jobs(pilot)
     tasks = len({job.task_id for job in done})
     obstacles = list(_differences(pilot.manifest, planned))
@@ -73,7 +73,7 @@ def costs_of(pilot: Results, arms: Sequence[str], unit: str) -> Costs | None:
 
 
 def smallest_gains(pilot: Results, arms: Sequence[str], tasks: int) -> list[Figures]:
-    """Returns, for each comparison, the gain that so many tasks would show in four of five runs, if there is room."""
+    """Returns, for each comparison, the smallest gain that this many tasks would show in four of five runs."""
     pairs = [(a, b) for a, b in planned_pairs(pilot) if a.arm in arms and b.arm in arms]
     gains = []
     for compared in comparisons(pairs):

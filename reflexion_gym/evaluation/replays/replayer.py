@@ -78,7 +78,7 @@ class Replayer:
         return with_outcome_of(trial, stored)
 
     def judged(self, trial: RunTrial) -> RunTrial:
-        """Returns the trial with a new verdict, if that follows from the env. A model's or a user's verdict stays."""
+        """Returns the trial with a new verdict if its evaluator only reads the env. Any other's verdict stays."""
         if trial.end_reason in UNJUDGED_ENDS:
             return changed(trial, verdict=verdict_without_an_answer(trial))
         name = _EVALUATORS_THAT_READ_THE_ENV.get(self._manifest.arms[trial.arm].evaluator.name)
