@@ -35,7 +35,7 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
-    """A value is JSON where it can be, and else text."""
+    """Returns the NAME=VALUE pairs of a flag. A value is read as JSON where it can be, and else as text."""
     parsed = {}
     for pair in pairs or ():
         name, equals, value = pair.partition("=")

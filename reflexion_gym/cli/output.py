@@ -28,12 +28,12 @@ def say(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """Model and task text must not be able to steer the terminal."""
+    """Returns the text without control codes, so that a model or a task cannot steer the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def print_summary(run: Run, *, as_json: bool) -> int:
-    """Returns the exit status that goes with it."""
+    """Prints the run's summary, and returns the exit status that goes with it."""
     summary = run.summary()
     print(json.dumps(summary, indent=1) if as_json else printable(str(summary)))
     return exit_status(summary)

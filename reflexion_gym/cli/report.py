@@ -48,7 +48,7 @@ def add_learning_report(folder: Path) -> None:
 
 
 def add_report(runs: list[Run], folder: Path, learning: LearningView | None = None) -> None:
-    """After a run, whose results are safe whether or not this works."""
+    """Writes the report after a run. The results are already saved, so a failure here loses nothing."""
     try:
         write_report(runs, folder / FILE_NAME, learning=learning)
     except DataError as error:

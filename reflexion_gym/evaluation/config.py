@@ -1,4 +1,7 @@
-"""Config files and flags, which name models and their settings where `evaluate` takes built ones."""
+"""Reading config files and flags, and turning them into the arguments of `evaluate`.
+
+They describe a model by its name and settings, so the `Model` objects are built here.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,7 @@ from reflexion_gym.evaluation.running.validation import Count, Number, Whole, va
 from reflexion_gym.evaluation.settings import Flag, RunSpec
 from reflexion_gym.models.model import Model
 from reflexion_gym.plumbing.files.text import read_text
+from reflexion_gym.registry.strategies import RESERVED_NAMES
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -79,6 +83,7 @@ class CommandSpec(_ModelOptions, RunSpec):
 
 
 def read_config(path: Path, kind: type[CommandSpec] = CommandSpec) -> Table:
+    """Returns the checked settings of a TOML file. `kind` is the class that says which settings there are."""
     try:
         settings: Table = tomllib.loads(read_text(path, max_bytes=_MAX_BYTES))
         if settings.pop("format", _FORMAT) != _FORMAT:
@@ -89,37 +94,64 @@ def read_config(path: Path, kind: type[CommandSpec] = CommandSpec) -> Table:
         raise ConfigError(f"{path} is not valid TOML: {error}. Correct it there.") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    settings = _upgraded(settings, path)
-    check_config({name: value for name, value in settings.items() if name != "sweep"}, str(path), kind)
+    if "sweep" in settings:  # Its keys name the folders of its runs, so only each run's settings are upgraded.
+        check_config({name: value for name, value in settings.items() if name != "sweep"}, str(path), kind)
+        return settings
+    settings = _upgraded(settings)
+    check_config(settings, str(path), kind)
     return settings
 
 
-def _upgraded(settings: Table, path: Path) -> Table:
-    """Returns the settings without the two keys that only release 0.1 had, in its arms and its sweep too."""
+def _upgraded(settings: Table) -> Table:
+    """Returns one run's settings without the two keys that only release 0.1 had, `prompt_version` and `lessons`."""
     upgraded = dict(settings)
     if upgraded.pop("prompt_version", _LAST_PROMPT_VERSION) != _LAST_PROMPT_VERSION:
-        message = f"{path} asks for earlier prompts, and this version has only its own. Remove prompt_version."
+        message = "The config asks for earlier prompts, and this version has only its own, which it will use."
         warnings.warn(message, ReflexionWarning, stacklevel=1)
-    if "lessons" in upgraded:
-        if "skill" in upgraded:
-            raise ConfigError(f"{path} sets both lessons and skill. Lessons are a skill now, so give each to an arm.")
-        upgraded["skill"] = upgraded.pop("lessons")
+    if "lessons" in upgraded and "skill" in upgraded:
+        upgraded["arms"] = _arms_with_both(upgraded.get("arms"), upgraded.pop("lessons"), upgraded.pop("skill"))
     if isinstance(arms := upgraded.get("arms"), dict):
-        upgraded["arms"] = {name: _upgraded(arm, path) if isinstance(arm, dict) else arm for name, arm in arms.items()}
-    if isinstance(sweep := upgraded.get("sweep"), dict):
-        upgraded["sweep"] = _upgraded(sweep, path)
-    return upgraded
+        upgraded["arms"] = {
+            name: _with_lessons_as_a_skill(arm) if isinstance(arm, dict) else arm for name, arm in arms.items()
+        }
+    return _with_lessons_as_a_skill(upgraded)
+
+
+def _with_lessons_as_a_skill(table: Table) -> Table:
+    if "lessons" not in table:
+        return table
+    skill = [table["lessons"], table["skill"]] if "skill" in table else table["lessons"]
+    return {name: value for name, value in table.items() if name != "lessons"} | {"skill": skill}
+
+
+def _arms_with_both(given: Any, lessons: Any, skill: Any) -> Table:
+    """Returns the arms that release 0.1 ran for a config with both keys: each with and without either."""
+    listed = given if isinstance(given, list) else [given]
+    named = given if isinstance(given, dict) else {str(name): name for name in listed}
+    arms = {name: arm if isinstance(arm, dict) else {"strategy": arm} for name, arm in named.items()}
+    additions = {"skill": skill, "lessons": lessons}
+    if given is None:
+        arms = {"skill": {"strategy": "retry", "skill": additions.pop("skill")}, "retry": {}}
+    for key, path in additions.items():
+        for name, arm in list(arms.items()):
+            strategy = {"strategy": name} if name in RESERVED_NAMES else {}
+            if key not in arm:
+                arms.setdefault(f"{name}+{key}", strategy | arm | {key: path, "baseline": name})
+    return arms
 
 
 def check_config(settings: Table, source: str, kind: type[CommandSpec] = CommandSpec) -> None:
+    """Raises if a setting is unknown or of the wrong type. The message begins with `source`."""
     try:
-        validated(kind, _with_models(settings, lambda table, where: validated(_ModelTable, table, where).spec))
+        upgraded = _upgraded(settings)
+        validated(kind, _with_models(upgraded, lambda table, where: validated(_ModelTable, table, where).spec))
     except ConfigError as error:
         raise ConfigError(f"{source}: {error}") from None
 
 
 def overridden(file: Table, flags: Table) -> Table:
     """Returns the file's settings with the flags on top. `--arm` picks among the file's arms, or names a strategy."""
+    file = _upgraded(file)
     merged = file | flags
     for table in ("env_args", "agent_args", "models"):
         merged[table] = {}
@@ -160,7 +192,7 @@ def evaluate_arguments(settings: Table) -> Table:
 
 
 def _with_models(table: Any, convert: Callable[[Table, str], Any], where: str = "") -> Any:
-    """Returns the table with each model converted. What has the wrong shape stays, for validation to name."""
+    """Returns the table with each model converted. A value of the wrong type stays, so that validation names it."""
 
     def model(name: str, value: Any) -> Any:
         return convert(_as_table(value), where + name) if isinstance(value, str | dict) else value

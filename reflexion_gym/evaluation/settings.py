@@ -1,4 +1,20 @@
-"""`RunSpec`: every setting of a run. A field is an argument of `evaluate`, a config key and, with `Flag`, a flag."""
+"""`RunSpec` and `Arm`: every setting of a run.
+
+To add a setting, add a field with a default to `RunSpec`. That makes it an argument of `evaluate` and `learn` and a key
+of config files, checked against its type. With a `Flag` in its annotation, it is also a flag of both commands.
+Then go through these places, and change those that apply:
+
+- If an arm can have its own value, add it to `Arm` too, and to `ArmPlan` and `_default_arm` in running/arms.py.
+- If workers need it, add it to `Plan` and `plan_run` in running/plan.py.
+- If it can change results, record it: add it to `Manifest` or `ArmRecord` in records/manifest.py, with the default that
+  holds for stored runs, and fill it in running/describing.py. Then say in records/resuming.py whether a resume may
+  change it, and in `_FIXED` in learning/resuming.py if a resumed `learn` may not. If two arms can differ in it, add
+  it to `_settings` in analysis/baselines.py, so that their comparison says so.
+- Describe it under `Args:` of `evaluate` and in docs/evaluation.md, and in docs/run-format.md if it is recorded.
+  tests/public_surface.txt lists every argument and flag.
+
+A setting that only `learn` has goes into learning/settings.py, and one that only configs and flags have into config.py.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +35,14 @@ from reflexion_gym.strategies.strategy import Strategy
 
 @dataclass(frozen=True)
 class Flag:
-    """The command-line flag of a setting. A `list` is repeatable, and so is a `dict`, which takes NAME=VALUE."""
+    """Makes a setting a flag of the command line.
+
+    Args:
+        kind: The type of its value. A `list` flag can be repeated, and so can a `dict` flag, which takes NAME=VALUE.
+        help: What `--help` says about it.
+        metavar: What `--help` calls its value.
+        name: The flag, if it is not the setting's name with hyphens.
+    """
 
     kind: Any
     help: str
@@ -84,14 +107,26 @@ _BY_NAME = Flag(str, "A name that `reflexion-gym list` shows, or module:attribut
 
 @dataclass(frozen=True, kw_only=True)
 class Arm:
-    """One configuration in a comparison. What is unset comes from `evaluate`'s arguments, then from the recipe.
+    """One configuration in a comparison.
 
-    `strategy` is a name, a `Strategy` or a list of them. `warming` is `retry` at a temperature that keeps rising.
-    `models` maps a role (`agent`, `evaluator`, `reflector`) to its model, and `model` serves the rest.
-    `skill` is a `Skill`, or its path, that is shown before what the strategy recalls.
-    `max_trials` is the arm's own limit, and `baseline` names the arm that it is compared with.
-    `select` says which attempt counts where there is no oracle: the `last`, the `best` by the verdict's score, or
-    the one that wins a `vote` among the answers.
+    A setting that you leave out comes from the arguments of `evaluate`, and else from the env's recipe.
+
+    Args:
+        strategy: What the agent is told before a trial: a strategy's name, a `Strategy`, or a list of them.
+            The name `warming` means plain retries at a temperature that rises with each trial.
+        window: How many of the latest reflections the agent sees.
+        agent: The agent: a name, a class, a callable, or an object with `play(attempt)`.
+        agent_args: Arguments for an agent that is given as a name or a class.
+        evaluator: What decides whether a trial has passed: a name or a callable.
+        reflector: What writes a note on a failed trial: a name or a callable.
+        reflector_prompt: Your own instructions for the built-in reflector.
+        model: The model of every role that `models` does not name.
+        models: Other models for some roles, under the keys `agent`, `evaluator` and `reflector`.
+        skill: A `Skill` or its path, or a list of those. The agent reads it before what the strategy recalls.
+        max_trials: The most trials that a task gets in this arm.
+        baseline: The name of the arm that this one is compared with. By default it is the retry arm most like it.
+        select: Which attempt counts if the evaluator does not know the truth: the `last`, the `best` by the
+            evaluator's score, or the one whose answer wins a `vote`. By default it is the last.
     """
 
     strategy: Any = None
@@ -141,7 +176,7 @@ class RunSpec:
     ] = None
     evaluator: Annotated[Choice | None, _BY_NAME] = None
     reflector: Annotated[Choice | None, _BY_NAME] = None
-    window: Annotated[Count | None, Flag(int, "How many reflections the agent reads.")] = None
+    window: Annotated[Count | None, Flag(int, "How many of the latest reflections the agent sees.")] = None
     skill: Annotated[
         SkillChoice,
         Flag(str, "Test this skill, a folder or a Markdown file: against retry, or on top of each --arm.", "PATH"),

@@ -1,4 +1,4 @@
-"""`learn.json`: what a `learn` is, and what it has decided."""
+"""`Record`: the content of `learn.json`, which holds the settings of a `learn` and what it has decided."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.evaluation.records.manifest import LEARNING
+from reflexion_gym.evaluation.records.migrations import with_moved_names
 from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.plumbing.files.writing import saving
 
@@ -20,7 +21,7 @@ Fate = Literal["kept", "undone", "dropped", "too long", "failed", "tried"]
 
 
 class Checkpoint(BaseModel):
-    """One candidate with its validation score. That of the empty skill has no learner, and the number 0."""
+    """One candidate skill with its validation score. That of the empty skill has no learner, and the number 0."""
 
     repeat: int
     learner: str
@@ -71,7 +72,7 @@ class Record(BaseModel):
     stopped: str | None = None  # why it is unfinished, if that is known
 
     def add(self, checkpoint: Checkpoint) -> None:
-        """Adds a checkpoint, or replaces that of an earlier sitting."""
+        """Adds a checkpoint, or replaces the one that stood in its place before a resume."""
         place = checkpoint.repeat, checkpoint.learner, checkpoint.number
         for position, each in enumerate(self.checkpoints):
             if (each.repeat, each.learner, each.number) == place:
@@ -91,10 +92,16 @@ def read_record(folder: Path) -> Record:
         stored = json.loads(text)
         version = int(stored["format"])
         if version <= FORMAT:
-            return Record.model_validate(stored)
+            return Record.model_validate(_from_format_1(stored) if version == 1 else stored)
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(f"{path} is damaged ({error!r:.80}). Restore it, or use another folder.") from None
     raise DataError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade reflexion_gym.")
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had a `prompt_version`, and named an env of ours by the module that it was in then."""
+    settings = {name: value for name, value in stored["settings"].items() if name != "prompt_version"}
+    return {**stored, "env": with_moved_names(stored["env"]), "settings": settings}
 
 
 def write_record(folder: Path, record: Record) -> None:

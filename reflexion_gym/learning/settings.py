@@ -1,4 +1,4 @@
-"""`LearnSpec`: every setting of `learn`."""
+"""`LearnSpec`: every setting of `learn`. evaluation/settings.py says how to add one."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class LearnSpec(LearnSettings, RunSpec):
             raise ConfigError("The trials of a run can be read only once. Drop epochs.")
 
     def of_stage(self, **changes: Any) -> RunSpec:
-        """Returns the settings of one of its runs."""
+        """Returns the settings for one of the runs that a `learn` is made of, with these changes."""
         shared = {field.name: getattr(self, field.name) for field in fields(RunSpec)}
         shared |= {"limit": None, "shuffle": False, "repeats": 1, **changes}
         return RunSpec(**shared)

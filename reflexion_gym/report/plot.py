@@ -90,7 +90,7 @@ def _panels(runs: Sequence[ShownRun]) -> Iterator[_Panel]:
 
 
 def _caveats(shown: ShownRun) -> Iterator[str]:
-    """A figure travels without its report, so it carries its own."""
+    """Returns the cautions to print on the figure, since it will be shown without its report."""
     summary, manifest = shown.summary, results_of(shown.run).manifest
     if not summary["finished"]:
         counted = min(arm["of"] for arm in summary["arms"].values())
@@ -142,7 +142,7 @@ def _draw_panel(axes: Any, panel: _Panel) -> None:
 
 
 def _draw_curve(axes: Any, curve: Curve, shift: float, *, every_interval: bool) -> tuple[float, float]:
-    """Gives the place where it ends."""
+    """Draws one curve, and returns the place where it ends."""
     xs, rates = [point.x + shift for point in curve.points], [100 * point.rate for point in curve.points]
     for point in curve.points if every_interval else curve.points[-1:]:
         axes.vlines(point.x + shift, 100 * point.low, 100 * point.high, color=curve.style.colour, alpha=0.4)

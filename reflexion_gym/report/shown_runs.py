@@ -39,7 +39,7 @@ def shown_runs(runs: Sequence[Run], *, paper: bool = False) -> list[ShownRun]:
 
 
 def joint_curves(runs: Sequence[ShownRun]) -> list[Curve]:
-    """Those of several runs on one pair of axes, which is fair only if they have finished the same tasks."""
+    """Returns several runs' curves for one chart, which is fair only if the runs have finished the same tasks."""
     manifests = [results_of(each.run).manifest for each in runs]
     settings = {(manifest.env.name, frozenset(manifest.tasks.items())) for manifest in manifests}
     if len(runs) == 1 or len(settings) > 1 or any(each.paper or not each.summary["finished"] for each in runs):

@@ -21,14 +21,14 @@ _CHANGES = {"+ ": "Adds", "- ": "Removes"}
 def cells(results: Results, arm: str, job: Job) -> str:
     """Returns a letter for each trial, and one more for an error."""
     chain = results.index.chain(arm, job)
-    counted = results.rules[arm].counted(chain[: results.horizon])
+    counted = results.rules[arm].counted(chain[: results.common_trials])
     is_judged = results.is_judged(arm)
     letters = "".join(_CELLS[each.success, each.passed if is_judged else each.success] for each in counted)
     return letters.ljust(len(chain), _PAST_THE_LIMIT) + (_ERROR_CELL if (arm, job) in results.errors else "")
 
 
 class StoryTeller:
-    """Tells the tasks of one arm in one repeat. Those of a stream must come in its order."""
+    """Builds the story of each task of one arm in one repeat. The tasks of a stream must be given in its order."""
 
     def __init__(self, results: Results, arm: str) -> None:
         self._results = results
@@ -141,7 +141,7 @@ def _step(step: Step, *, is_code: bool) -> dict[str, Any]:
 
 
 def _diff(before: str, after: str) -> list[str]:
-    """Every line, behind a space, a minus or a plus."""
+    """Returns every line with a space, a minus or a plus in front, as a diff does."""
     old, new = before.strip("\n").splitlines(), after.strip("\n").splitlines()
     changes = [] if old == new else list(difflib.unified_diff(old, new, n=len(old) + len(new), lineterm=""))[3:]
     return changes or [f" {line}" for line in new]

@@ -77,7 +77,7 @@ def _searchable(text: str) -> str:
 def _tags(results: Results, job: Job, by_arm: Mapping[str, list[RunTrial]]) -> dict[str, int]:
     """Returns the filters that the row belongs to, each with the position of the first arm that it is true of."""
     tags: dict[str, int] = {}
-    conditions = [_conditions(results, arm, job, chain[: results.horizon]) for arm, chain in by_arm.items()]
+    conditions = [_conditions(results, arm, job, chain[: results.common_trials]) for arm, chain in by_arm.items()]
     for position, of_arm in enumerate(conditions):
         for tag, holds in of_arm.items():
             if holds:
@@ -89,8 +89,8 @@ def _tags(results: Results, job: Job, by_arm: Mapping[str, list[RunTrial]]) -> d
 
 def _conditions(results: Results, arm: str, job: Job, trials: Sequence[RunTrial]) -> dict[str, bool]:
     """Returns, by filter, whether it is true of one arm's trials."""
-    entries = results.index.chain(arm, job)[: results.horizon]
-    has_ended = results.is_over(arm, job) or len(entries) == results.horizon
+    entries = results.index.chain(arm, job)[: results.common_trials]
+    has_ended = results.is_over(arm, job) or len(entries) == results.common_trials
     judged = trials if results.is_judged(arm) else ()
     return {
         "fixed": _was_fixed(results.rules[arm], entries, trials),
@@ -113,6 +113,6 @@ def _was_fixed(rules: Rules, entries: Chain, trials: Sequence[RunTrial]) -> bool
 
 
 def _gist(opening: str) -> str:
-    """The request itself, which may stand after paragraphs, a room or a signature."""
+    """Returns the request within an opening, which may also have paragraphs, a room or a signature around it."""
     lead_in = _REQUEST.match(opening)
     return " ".join(opening[lead_in.end() if lead_in else 0 :].split())[:_GIST_CHARACTERS]

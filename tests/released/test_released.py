@@ -1,15 +1,19 @@
 """The two promises, checked against what the released commits wrote."""
 
+import functools
 import json
 import re
 import shutil
 import sys
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from reflexion_gym import (
+    Arm,
+    FunctionEnv,
     ReflexionWarning,
     ScriptedModel,
     Skill,
@@ -19,6 +23,7 @@ from reflexion_gym import (
 from reflexion_gym.evaluation.config import read_config
 from reflexion_gym.evaluation.replays.again import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
+from reflexion_gym.evaluation.sweep import combinations
 from reflexion_gym.report.page import write_report
 from tests.conftest import ROOT, cli
 from tests.released import scenarios
@@ -46,6 +51,47 @@ def test_every_released_name_flag_and_parameter_is_still_there_unless_the_change
         assert today[name][: len(positional)] == positional, name
 
 
+def assert_only_new_trials_were_paid_for(before, after, calls):
+    """The model got exactly the calls that the new trials record as bought since, whatever their prompts say."""
+    old, new = list(before.trials), list(after.trials[len(before.trials) :])
+    assert list(after.trials[: len(old)]) == old
+    since = max((json.loads(line).get("started") or "" for line in cached_lines(before)), default="")
+    bought = {}
+    for trial in new:
+        for position, call in enumerate(trial.calls or ()):
+            if (call.started or "") > since and not (trial.shared and call.role == "agent"):
+                # The tests that a model writes for a task are bought once, and serve all its arms and trials.
+                is_for_the_task = "unit tests" in call.messages[0]["content"]
+                bought[trial.job if is_for_the_task else (trial.id, position)] = call.messages
+    sent = Counter(scenarios.digest(call["messages"]) for call in calls)
+    recorded = Counter(map(scenarios.digest, bought.values()))
+    # An attempt of format 2 that still waited for its judge has no list of calls, so that one call is not recorded.
+    arms = after.config["arms"]
+    late_verdicts = sum(trial.calls is None and arms[trial.arm]["evaluator"]["name"] == "judge" for trial in new)
+    to_the_judge = {scenarios.digest(call["messages"]) for call in calls if "Verdict: PASS" in str(call["messages"])}
+    assert recorded <= sent and (sent - recorded).total() == late_verdicts and (sent - recorded).keys() <= to_the_judge
+    # A new trial must not hide the price of an old one: it adds one note to those of its parent, and no more.
+    by_id = {trial.id: trial for trial in after.trials}
+    for trial in (each for each in new if each.parent):
+        earlier = by_id[trial.parent].reflections
+        assert trial.reflections[: len(earlier)] == earlier and len(trial.reflections) <= len(earlier) + 1
+        if arms[trial.arm].get("scope") != "run":
+            assert sum(call.role == "reflector" for call in trial.calls or ()) <= 1
+
+
+def cached_lines(run):
+    return [line for file in run.path.glob("cache/*/*.jsonl") for line in file.read_text().splitlines() if line]
+
+
+def edited_copy(sample, folder, edit):
+    """A copy of a released run, with the `run.json` that the release wrote for other settings."""
+    shutil.copytree(HERE / sample, folder)
+    manifest = json.loads((folder / "run.json").read_text())
+    edit(manifest)
+    (folder / "run.json").write_text(json.dumps(manifest))
+    return folder
+
+
 @pytest.mark.filterwarnings("error:(?!The strategy playbook|The .*s prompt changed):reflexion_gym.ReflexionWarning")
 @pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
 @pytest.mark.usefixtures("sandbox")
@@ -53,7 +99,7 @@ def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, t
     name, folder = stored.name.partition("-")[0], shutil.copytree(stored, tmp_path / "run")
     if sys.version_info[:2] != (3, 11):  # Fingerprints of code differ from those of the Python that wrote these runs.
         warnings.filterwarnings("ignore", "The (env|check) changed")
-    before, paid = load_run(folder), len((stored / "spending.jsonl").read_text().splitlines())
+    before, paid = load_run(stored), len((stored / "spending.jsonl").read_text().splitlines())
     assert before.summary()["finished"] == ("unfinished" not in stored.name)
     write_report([before], tmp_path / "report.html")
     whole, all_calls = scenarios.run(name, tmp_path / "whole")
@@ -64,7 +110,8 @@ def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, t
     # Formats 1 to 3 began with other prompts for the reflector and the playbook.
     assert not changes or stored.parent.name != "format-4"
     assert changes or stored.name not in ("guess-finished", "streams-unfinished") or stored.parent.name == "format-4"
-    assert len(calls) <= len(all_calls) - sum(not each.shared for each in before.trials)
+    assert_only_new_trials_were_paid_for(before, resumed, calls)
+    assert len((folder / "spending.jsonl").read_text().splitlines()) == paid + len(calls)
     assert not calls or "unfinished" in stored.name
     if stored.parent.name == "format-4":
         assert calls == all_calls[paid:]
@@ -73,7 +120,10 @@ def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, t
         assert resumed.summary()["finding"] == whole.summary()["finding"]
     assert (folder / "trials.jsonl").read_bytes().startswith((stored / "trials.jsonl").read_bytes())
     more = {"repeats": 2} if name == "streams" else {"max_trials": 3}
-    assert scenarios.run(name, folder, **more)[0].summary()["finished"]
+    resumed = load_run(shutil.copytree(folder, tmp_path / "resumed"))
+    longer, calls = scenarios.run(name, folder, **more)
+    assert longer.summary()["finished"]
+    assert_only_new_trials_were_paid_for(resumed, longer, calls)
 
 
 @pytest.mark.parametrize("name", ["guess", "sums"])
@@ -143,6 +193,77 @@ def test_an_unfinished_run_with_lessons_goes_on_with_them_as_a_skill(tmp_path):
     assert f"The strategy changed after {len(before.trials)} trials" in str(run.summary())
 
 
+@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
+def test_a_run_whose_lessons_were_not_recorded_resumes_and_still_says_so(tmp_path):
+    folder = edited_copy(
+        "format-1/guess-unfinished", tmp_path / "run", lambda m: m["arms"]["warming"].update(lessons="1")
+    )
+    arms = {name: name for name in scenarios.STRATEGIES} | {"warming": Arm(strategy="warming", skill=Skill("Say 1."))}
+    run, _ = scenarios.run("guess", folder, arms=arms)
+    assert run.summary()["finished"]
+    with pytest.warns(ReflexionWarning, match="did not record the lessons that warming read"):
+        run.export(tmp_path / "trials.csv", format="csv")
+
+
+@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
+def test_an_arm_that_had_both_lessons_and_a_skill_resumes(tmp_path):
+    def give_retry_a_skill(manifest):
+        manifest["arms"]["retry"]["strategy"] = manifest["arms"]["retry+lessons"]["strategy"] = "skill"
+
+    folder = edited_copy("format-4/lessons/run", tmp_path / "run", give_retry_a_skill)
+    arms = {"reflexion": "reflexion", "retry": Arm(skill=Skill("Say 1."))}
+    run, _ = scenarios.run("guess", folder, arms=arms, skill=HERE / "format-4" / "lessons" / "lessons.md")
+    last = [trial for trial in run.trials if trial.arm == "retry+lessons"][-1]
+    assert run.summary()["finished"] and last.memory.index("Riddle 1 is easy.") < last.memory.index("Say 1.")
+
+
+@pytest.mark.parametrize("lessons", [None, "1"])
+@pytest.mark.parametrize(("version", "marks"), [(3, ["260944", "b60a4c"]), (4, ["1e33a6", "5a9050"])])
+def test_the_memory_of_a_released_stream_becomes_the_skill_that_the_release_made(version, marks, lessons, tmp_path):
+    sample = f"format-{version}/streams-finished"
+    run = load_run(edited_copy(sample, tmp_path / "run", lambda m: m["arms"]["playbook"].update(lessons=lessons)))
+    items = run.skill("playbook").items
+    assert [item.text for item in items] == [f"Lesson {mark}." for mark in marks]
+    assert replay(run, tmp_path / "replay", EnvChoice(allow_code=True)).skill("playbook").items == items
+
+
+def make_sums(kind):
+    return kind(data=[{"question": f"{n} + {2 - n}?"} for n in range(3)], check=scenarios.is_two)
+
+
+@pytest.mark.filterwarnings("ignore:The (env|check) changed")
+def test_a_partial_that_holds_a_moved_class_is_still_the_same_env(tmp_path):
+    name = f"{__name__}:make_sums#07cd432a"  # as release 0.1 named it
+    folder = edited_copy("format-4/sums-unfinished", tmp_path / "run", lambda m: m["env"].update(name=name))
+    for max_trials in (2, 3):
+        settings = {"model": scenarios.RUNS["sums"][1](), "max_trials": max_trials, "progress": False}
+        assert evaluate(functools.partial(make_sums, FunctionEnv), out=folder, **settings).summary()["finished"]
+
+
+@pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
+def test_a_released_sweep_keeps_the_names_of_its_folders():
+    Path("old.toml").write_text('[sweep]\nlessons = ["a.md", "b.md"]\nprompt_version = [1]')
+    runs = combinations(read_config(Path("old.toml")), {})
+    assert {name: each["skill"] for name, each in runs.items()} == {
+        "lessons=a.md,prompt_version=1": "a.md",
+        "lessons=b.md,prompt_version=1": "b.md",
+    }
+
+
+def test_a_config_with_both_lessons_and_a_skill_runs_the_arms_that_it_ran():
+    Path("skill.md").write_text("Say 1.")
+    shutil.copy(HERE / "format-4" / "lessons" / "lessons.md", ".")
+    Path("old.toml").write_text('arms = ["retry"]\nlessons = "lessons.md"\nskill = "skill.md"\nmax_trials = 1')
+    cli("run", "tests.toys:GuessEnv", "--config", "old.toml", "--agent", "tests.toys:guesser", "--out", "new")
+    told = {trial.arm: ("Lessons" in trial.memory, "Say 1." in trial.memory) for trial in load_run("new").trials}
+    assert told == {
+        "retry": (False, False),
+        "retry+skill": (False, True),
+        "retry+lessons": (True, False),
+        "retry+skill+lessons": (True, True),
+    }
+
+
 @pytest.mark.parametrize("version", [3, 4])
 def test_released_lessons_open_with_their_origins(version):
     skill = Skill.load(HERE / f"format-{version}" / "lessons.md")
@@ -167,7 +288,11 @@ def test_released_configs_open():
 @pytest.mark.usefixtures("sandbox")
 def test_a_released_run_replays_to_the_same_figures(stored, tmp_path):
     run, env = load_run(stored), scenarios.RUNS["classes"][0] if "classes" in stored.name else None
-    assert replay(run, tmp_path / "replay", EnvChoice(env, allow_code=True)).summary()["arms"] == run.summary()["arms"]
+    replayed = replay(run, tmp_path / "replay", EnvChoice(env, allow_code=True))
+    assert replayed.summary()["arms"] == run.summary()["arms"]
+    assert [(each.memory, each.recalls) for each in replayed.trials] == [
+        (each.memory, each.recalls) for each in run.trials
+    ]
 
 
 @pytest.mark.parametrize("name", ["finished", "unfinished"])

@@ -11,9 +11,9 @@ _MEASURE = "the measure"
 
 
 def baselines(results: Results) -> dict[str, str]:
-    """An arm's baseline is the one that it names, or else the retry arm most like it.
+    """Returns the baseline of each arm: the one that it names, or else the retry arm most like it.
 
-    Without a retry arm it is the first arm. A retry arm that is another's baseline has none of its own.
+    Without a retry arm, the first arm is the baseline. A retry arm that is a baseline has none of its own.
     """
     arms = {name: arm for name, arm in results.manifest.arms.items() if arm.is_compared}
     chosen = {name: arm.baseline for name, arm in arms.items() if arm.baseline in arms}
@@ -36,7 +36,7 @@ def baselines(results: Results) -> dict[str, str]:
 
 
 def other_differences(a: Side, b: Side, at_trial: int | None = None) -> Iterator[str]:
-    """What differs apart from the memory, which is what a comparison is meant to test."""
+    """Yields what else the two arms differ in. A comparison tests the memory only if nothing else does."""
     ours, theirs = _settings(a, at_trial), _settings(b, at_trial)
     for name in ours:
         if ours[name] != theirs[name] or _has_other_code(a, b, name.removeprefix("the ")):
@@ -48,7 +48,7 @@ def other_differences(a: Side, b: Side, at_trial: int | None = None) -> Iterator
 def _settings(side: Side, at_trial: int | None) -> dict[str, Any]:
     manifest, rules = side.results.manifest, side.results.rules[side.arm]
     arm = manifest.arms[side.arm]
-    at_trial = at_trial or side.results.horizon
+    at_trial = at_trial or side.results.common_trials
     sampling = {key: value for key, value in (arm.agent.model or {}).items() if key != "name"}
     return {
         _MEASURE: arm.measure if at_trial != 1 else "pass@1",
@@ -67,7 +67,7 @@ def _settings(side: Side, at_trial: int | None) -> dict[str, Any]:
 
 
 def _has_other_code(a: Side, b: Side, part: str) -> bool:
-    """Two functions of one name may differ. Older formats cannot tell."""
+    """Returns whether the fingerprints show that two arms' functions differ, even if they have the same name."""
     ours, theirs = (
         {
             fingerprint

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.baselines import other_differences
-from reflexion_gym.evaluation.analysis.given_away import answers_in_memory
+from reflexion_gym.evaluation.analysis.copied_answers import answers_in_memory
 from reflexion_gym.evaluation.analysis.results import Side
 from reflexion_gym.evaluation.analysis.scores import Figures, by_stream, by_unit, usage_of
 from reflexion_gym.evaluation.records.records import Job
@@ -16,7 +16,7 @@ _UNTESTED = dict.fromkeys(("difference", "difference_range", "interval", "p_valu
 
 
 def comparisons(pairs: Sequence[tuple[Side, Side]], at_trial: int | None = None) -> list[Figures]:
-    """Each first side minus the second, with Holm's correction for their number."""
+    """Returns the figures of each pair, as its first side minus its second, with Holm's correction for their number."""
     compared = [_comparison(a, b, at_trial) for a, b in pairs]
     tested = [each for each in compared if each["p_value"] is not None]
     for each, corrected in zip(tested, statistics.holm([each["p_value"] for each in tested]), strict=True):
@@ -27,7 +27,7 @@ def comparisons(pairs: Sequence[tuple[Side, Side]], at_trial: int | None = None)
 
 
 def unplanned_comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
-    """It was picked from all pairs of the run's arms, so it is corrected for their number."""
+    """Returns a comparison that the user picked afterwards. It is corrected for all pairs of the run's arms."""
     compared, arms = _comparison(a, b, at_trial), len(a.results.rules)
     pairs = max(1, arms * (arms - 1) // 2)
     if compared["p_value"] is not None:
@@ -94,7 +94,7 @@ def _correct(compared: Figures, p_value: float, number: int) -> None:
 
 
 def _count_streams(compared: Figures, comparisons: int) -> None:
-    """Adds how many streams a winner takes among so many comparisons, and whether this one has too few."""
+    """Adds how many streams it takes to name a winner among so many comparisons, and whether this has too few."""
     needed = None if compared["streams"] is None else statistics.streams_needed(comparisons)
     compared["streams_needed"] = needed
     compared["too_few_streams"] = needed is not None and compared["streams"] < needed and not compared["different"]

@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import IO, Any
 
 from reflexion_gym.core.errors import DataError, ReflexionWarning, unknown_name
+from reflexion_gym.core.roles import Message
 from reflexion_gym.core.usage import total_usage
-from reflexion_gym.evaluation.analysis.chats import Chat, observed_chat, recorded_chats
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.records.folder import require_no_run_file
+from reflexion_gym.evaluation.records.migrations import rebuilt_chats
 from reflexion_gym.evaluation.records.records import RunTrial, arms_usage
+from reflexion_gym.models.messages import assistant_message
 from reflexion_gym.plumbing.files.journal import encode_line
 from reflexion_gym.plumbing.files.writing import saving
+from reflexion_gym.replies.replies import own_reasoning
 
 FORMATS = ("sft", "dpo", "csv")
 # In pandas' names. Each type can also hold a value that is unknown.
@@ -43,6 +46,8 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+@\uff1d\uff0b\uff0d\uff20-]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _NOTHING = {"sft": "no successful trial", "dpo": "no task with both a failed and a successful trial", "csv": "no trial"}
 
+Chat = list[Message]
+
 
 def export_trials(results: Results, arm: str | None, path: Path, format: str, memory: str) -> int:
     for kind, choice, known in (("format", format, FORMATS), ("memory", memory, _MEMORY_CHOICES)):
@@ -51,8 +56,10 @@ def export_trials(results: Results, arm: str | None, path: Path, format: str, me
     require_no_run_file(path)
     if results.manifest.imported and format != "csv":
         raise DataError("An imported run does not have its model's own calls to train on. Export it as csv.")
-    if memory == "keep" and any(each.memory_is_incomplete for each in results.manifest.arms.values()):
-        warnings.warn("Format 1 did not record lessons, so the export lacks them.", ReflexionWarning, stacklevel=3)
+    incomplete = [name for name in results.manifest.quirks.arms_with_incomplete_memory if arm in (None, name)]
+    if memory == "keep" and incomplete:
+        message = f"The run did not record the lessons that {', '.join(incomplete)} read, so the export lacks them."
+        warnings.warn(message, ReflexionWarning, stacklevel=3)
     exporter = _Exporter(results, arm, keep_memory=memory == "keep")
     # Excel reads UTF-8 only after a byte order mark.
     with saving(path, encoding="utf-8-sig" if format == "csv" else "utf-8") as file:
@@ -99,7 +106,7 @@ class _Exporter:
                 yield {"messages": chat, **_tools(trial), "task_id": trial.task_id}
 
     def pairs(self) -> Iterator[dict[str, Any]]:
-        """Each success against the failure that it followed, or else another failure on the same opening."""
+        """Yields each success with the failure that it followed, or else with another failure on the same opening."""
         for trials in self._by_task:
             for won in (trial for trial in trials if trial.success):
                 lost = [each for each in trials if not each.success and each.observation == won.observation]
@@ -125,10 +132,11 @@ class _Exporter:
         }
 
     def _recorded(self, trial: RunTrial) -> list[Chat]:
-        return recorded_chats(trial, self._arms[trial.arm].agent.name, keep_memory=self._keep_memory)
+        agent, keep = self._arms[trial.arm].agent.name, self._keep_memory
+        return _recorded_chats(trial, keep_memory=keep) or rebuilt_chats(trial, agent, keep_memory=keep)
 
     def _observed(self, trial: RunTrial) -> Chat:
-        return observed_chat(trial, keep_memory=self._keep_memory)
+        return _observed_chat(trial, keep_memory=self._keep_memory)
 
 
 def _tools(trial: RunTrial) -> dict[str, Any]:
@@ -137,12 +145,12 @@ def _tools(trial: RunTrial) -> dict[str, Any]:
 
 
 def _prompt_length(trial: RunTrial) -> int:
-    """The agent's first call is the prompt, with any worked examples that it holds."""
+    """Returns how many messages the prompt has: those of the agent's first call, with any worked examples."""
     return next((len(call.messages) for call in trial.calls or () if call.role == "agent"), 2)
 
 
 def _write_distinct(file: IO[str], rows: Iterable[Mapping[str, Any]]) -> int:
-    """Arms share their first trials, which must not count twice."""
+    """Writes each row once, since arms share their first trials, and returns how many it wrote."""
     seen: set[bytes] = set()
     for row in rows:
         # Tokenisers refuse half a character.
@@ -163,7 +171,41 @@ def write_csv(file: IO[str], rows: Iterable[Mapping[str, Any]]) -> int:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
+    """Returns the value for a CSV cell. Text that a spreadsheet would run as a formula gets a quote in front."""
     if not isinstance(value, str):
         return value
     return "'" * bool(_FORMULA.match(value)) + value.replace("\0", "\ufffd")
+
+
+def _recorded_chats(trial: RunTrial, *, keep_memory: bool) -> list[Chat]:
+    """Returns each chat that the agent had with a `Model`, or none if the memory should go and is not found."""
+    calls = [call for call in trial.calls or () if call.role == "agent"]
+    chats = [
+        [*call.messages, assistant_message(own_reasoning(call.reply), call.tool_calls)]
+        for position, call in enumerate(calls)
+        if not any(_continues(later.messages, call.messages) for later in calls[position + 1 :])
+    ]
+    if keep_memory or not (memory := trial.memory.strip()):
+        return chats
+    stripped = [[_without(memory, message) for message in chat] for chat in chats]
+    return stripped if all(new != old for new, old in zip(stripped, chats, strict=True)) else []
+
+
+def _observed_chat(trial: RunTrial, *, keep_memory: bool) -> Chat:
+    """What the agent was shown and what it did, for where its own messages are not at hand."""
+    chat = [{"role": "system", "content": trial.instructions}] if trial.instructions else []
+    chat.append({"role": "user", "content": (trial.memory if keep_memory else "") + trial.observation})
+    for step in trial.steps:
+        chat.append({"role": "assistant", "content": step.action})
+        chat.append({"role": "user", "content": f"Observation: {step.observation}"})
+    return chat[:-1]
+
+
+def _continues(later: tuple[Message, ...], earlier: tuple[Message, ...]) -> bool:
+    return later[: len(earlier)] == earlier and any(each["role"] == "assistant" for each in later[len(earlier) :])
+
+
+def _without(memory: str, message: Message) -> Message:
+    if not isinstance(text := message.get("content"), str):
+        return message
+    return {**message, "content": text.replace(f"{memory}\n\n", "").replace(memory, "")}

@@ -55,7 +55,7 @@ def _difference(figures: Figures) -> str:
 
 
 def _scale(figures: Figures) -> int:
-    """Returns of how many a difference is stated: the tasks if all have the same repeats, and else all pairs."""
+    """Returns the N in "3 more of N": the tasks if all have the same repeats, and else all pairs of outcomes."""
     return int(figures["tasks"] if figures["repeats"] else figures["pairs"])
 
 
@@ -101,7 +101,7 @@ def _setting(measure: str, max_trials: Sequence[int | None], tokens: int | None)
 
 
 def _bound(value: float, whole: bool) -> str:
-    """A bound that is not 0 never reads as 0."""
+    """Returns the bound of an interval as text. One that is not 0 is never rounded to 0."""
     return _number(round(value) if whole and round(value) else value)
 
 

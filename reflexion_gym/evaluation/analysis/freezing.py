@@ -38,7 +38,7 @@ def frozen_stream(results: Results, arm: str, repeat: int, tasks: int | None, st
         model=_no_call,
         window=record.window or 1,
         earlier=TrialLog(entries).so_far(),
-        stream=stream_id(manifest.run_id, arm, repeat),
+        stream=stream_id(manifest.id, arm, repeat),
     )
     return loop.freeze()
 
@@ -59,12 +59,14 @@ def strategies_of_arm(
     problem = ConfigError(
         f"The folder does not hold the code and settings of {arm}'s strategy. Give them again, as strategy=."
     )
+    versions = [each for each in results.manifest.editions if (each.arm, each.part) == (arm, "strategy")]
+    latest = versions[-1] if versions else None
+    names = "+".join(latest.strategies) if latest and latest.strategies else record.strategy
     try:
-        by_name = strategies_of(record.strategy.replace(":", ""))  # No name in a folder may import anything.
+        by_name = strategies_of(names.replace(":", ""))  # No name in a folder may import anything.
     except ConfigError:
         raise problem from None
-    versions = [each for each in results.manifest.editions if (each.arm, each.part) == (arm, "strategy")]
-    if results.manifest.first_format > 3 and versions and Fingerprints().of(by_name) not in versions[-1].fingerprints:
+    if latest and not latest.includes_model and Fingerprints().of(by_name) not in latest.fingerprints:
         raise problem
     return by_name
 

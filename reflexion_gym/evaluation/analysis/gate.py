@@ -21,7 +21,7 @@ _WHOLE = 60  # Shares of a task's repeats become whole numbers for the exact tes
 
 
 class Shown(NamedTuple):
-    """Whether the new side is shown to be no worse. If not, about so many tasks would show it, or none would."""
+    """Whether the new side is shown to be no worse, and about how many tasks that takes, if any number would do."""
 
     is_no_worse: bool
     tasks_needed: int | None

@@ -1,4 +1,4 @@
-"""What a reader must know beside a run's figures."""
+"""The cautions that stand beside a run's figures, which the summary lists as its `notes`."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def notes(
             f"All figures are on the {counted} of {results.jobs_per_arm} that every arm has finished. They stop at the "
             "first unfinished task, since easy tasks finish early."
         )
-    if results.horizon and results.horizon != manifest.max_trials:
-        yield f"All figures but the curves are at trial {results.horizon}, the last that every arm has."
+    if results.common_trials and results.common_trials != manifest.max_trials:
+        yield f"All figures but the curves are at trial {results.common_trials}, the last that every arm has."
     for name, arm in arms.items():
         yield from _error_notes(results, name, arm)
         yield from _arm_notes(results, name, arm)
@@ -169,7 +169,7 @@ def _misreadings(results: Results, name: str, arm: Figures) -> Iterator[str]:
 
 
 def cautions(manifest: Manifest, trials: int) -> Iterator[str]:
-    """What may make the figures of a run with so many trials mean less than they seem to."""
+    """Yields the reasons to doubt the figures of a run with so many trials: edited code, leaks and known tasks."""
     later = (b for a, b in itertools.pairwise(manifest.editions) if (a.arm, a.part) == (b.arm, b.part))
     for part, since in dict.fromkeys((each.part, each.since) for each in later):
         when = f"after {since} trials" if since else "between resumes"

@@ -1,4 +1,4 @@
-"""`PastErrors`: a run's errors, and what resumes have made of them."""
+"""`PastErrors`: a run's errors, sorted by whether a resume has mended them."""
 
 from __future__ import annotations
 
@@ -8,18 +8,23 @@ from collections import Counter, defaultdict
 from reflexion_gym.core.usage import FREE, Usage
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.index import Index
-from reflexion_gym.evaluation.records.manifest import ERRORS
 from reflexion_gym.evaluation.records.records import Job
-from reflexion_gym.plumbing.files.journal import read_journal
 
 ArmJob = tuple[str, Job]
 
 
 class PastErrors:
-    """An error is `open` until the trial that it prevented exists, and from then on `mended`.
+    """A run's errors, and what the attempts cost that they broke off.
 
-    A resume takes an attempt up again if its replies are in the cache. Any other is played anew. If the agent had lost
-    it, that is a second chance, and `thrown_away` has the number of its trial. `spent` is what broken attempts cost.
+    A resume goes on with a broken attempt if its replies are in the cache, and else plays it anew. If the error may
+    have been the agent's own fault, playing anew is a second chance, which figures must not count as a plain success.
+
+    Attributes:
+        arms: The arms that have met any error.
+        open: The errors whose trial does not exist yet.
+        mended: For each arm, how many errors were followed by their trial.
+        thrown_away: The numbers of the trials that were such a second chance.
+        spent: The usage of the broken attempts that is in no trial.
     """
 
     def __init__(self, index: Index) -> None:
@@ -31,7 +36,7 @@ class PastErrors:
         self.thrown_away: dict[ArmJob, list[int]] = defaultdict(list)
         self.spent: dict[ArmJob, list[Usage | None]] = defaultdict(list)
         manifest = index.manifest
-        for _, error in read_journal(index.path.with_name(ERRORS), ErrorRecord.from_json):
+        for error in index.read_errors():
             if error.arm in manifest.arms and error.job.task_id in manifest.tasks:
                 self._add(error)
         for key, error in self.open.items():

@@ -24,7 +24,14 @@ _NO_EVALUATOR = ("none", "reflexion_gym.loop.evaluators.none:NoEvaluator")
 
 
 class Results:
-    """The trials and errors of a run. `jobs` are those that its figures count."""
+    """The trials and errors of a run, from which all its figures are worked out.
+
+    Attributes:
+        jobs: The tasks and repeats that the figures count, which are those that every arm has finished.
+        errors: The errors that no resume has mended, by arm and job.
+        common_trials: For an imported run, the most trials that every arm has. Its figures count only those.
+        units: For each task, the first one with the same content. Statistics take all copies of a task as one.
+    """
 
     def __init__(self, index: Index) -> None:
         self.index = index
@@ -33,8 +40,7 @@ class Results:
         self.jobs_per_arm = sum(map(manifest.repeats_of, manifest.tasks))
         self.past_errors = PastErrors(index)
         self.errors = self.past_errors.open
-        # Another tool may have given its arms different numbers of trials. Figures are at the last that all have.
-        self.horizon = min(rules.max_trials or 1 for rules in self.rules.values()) if manifest.imported else None
+        self.common_trials = min(rules.max_trials or 1 for rules in self.rules.values()) if manifest.imported else None
         self.jobs = list(self._ended_in_all_arms())
         self.units = _units_of(manifest)
 
@@ -47,13 +53,13 @@ class Results:
         return self.rules[arm].is_over(self.index.chain(arm, job))
 
     def chains(self, arm: str) -> dict[Job, Chain]:
-        """Of the jobs that count, with all trials that were paid for."""
-        return {job: self.index.chain(arm, job)[: self.horizon] for job in self.jobs}
+        """Returns the arm's trials on each job that counts, including those beyond `tokens_per_task`."""
+        return {job: self.index.chain(arm, job)[: self.common_trials] for job in self.jobs}
 
     def outcomes(self, arm: str, *, trials: int | None = None, tokens: int | None = None) -> Outcomes:
         """Returns each job's outcome at the end, or after so many trials or tokens."""
         rules, outcomes = self.rules[arm], Outcomes()
-        trials = trials or self.horizon
+        trials = trials or self.common_trials
         for job in self.jobs:
             chain = self.index.chain(arm, job)
             seen = _cut(chain, trials, tokens)
@@ -86,8 +92,8 @@ class Results:
         return self.is_stream(arm) or self.manifest.arms[arm].trained_per_repeat
 
     def limit(self, arm: str) -> int | None:
-        """The trials after which the arm's figures are taken."""
-        return self.horizon or self.rules[arm].max_trials
+        """Returns how many trials of a task the arm's figures count, or `None` if only tokens end a task."""
+        return self.common_trials or self.rules[arm].max_trials
 
     def last_trial(self, arm: str) -> int:
         """Returns where the arm's curve ends: at its limit or, if that is far or unset, at its longest task."""
@@ -97,7 +103,7 @@ class Results:
         return max((len(rules.counted(chain)) for chain in self.chains(arm).values()), default=0) or 1
 
     def trials_on(self, task_id: str, arm: str | None = None) -> TaskTrials:
-        """In every repeat and arm, or in one arm. Only they are read from disk."""
+        """Reads the whole trials of one task from disk, in every repeat, and in every arm or only in `arm`."""
         return {
             (repeat, name): list(map(self.index.read, self.index.chain(name, Job(task_id, repeat))))
             for repeat in range(self.manifest.repeats_of(task_id))
@@ -114,7 +120,7 @@ class Results:
         return Side(self, arm, label or arm)
 
     def _ended_in_all_arms(self) -> Iterable[Job]:
-        """Up to the first job that is still open in any arm. Later ones ended early by being easy."""
+        """Yields the jobs up to the first that is unfinished in any arm. Later ones may have ended by being easy."""
         for repeat in range(self.manifest.repeats):
             for job in (Job(task_id, repeat) for task_id in self.manifest.order(repeat)):
                 if repeat >= self.manifest.repeats_of(job.task_id):
@@ -137,7 +143,7 @@ def _cut(chain: Chain, trials: int | None, tokens: int | None) -> Chain:
 
 
 def _with_losses(chain: Chain, lost: Sequence[int]) -> Chain:
-    """Returns the chain as if the attempts thrown away before these trials had been failures, at any cost."""
+    """Returns the chain with a failure put in front of each of these trials, for the attempt that was thrown away."""
     failure = chain[0]._replace(
         passed=False, success=False, end_reason="gave-up", verdict_score=None, ballot=None, known_tokens=sys.maxsize
     )

@@ -26,7 +26,17 @@ from reflexion_gym.strategies.strategy import Strategy
 
 
 class Run:
-    """The results in a run folder, as they are when first asked for. `config` is the content of `run.json`."""
+    """The results in a run folder, whether the run is finished or not.
+
+    The trials are read when you first ask for a result. To see those that were added since, load the run again.
+
+    Args:
+        path: The run folder.
+
+    Attributes:
+        path: The run folder.
+        config: The content of `run.json`, which docs/run-format.md describes.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -46,13 +56,16 @@ class Run:
 
     @property
     def errors(self) -> list[dict[str, Any]]:
-        """The errors that no resume has mended yet."""
+        """The errors that still keep a task from its next trial, as in `errors.jsonl`. A resume retries them."""
         return [error.as_json() for error in self._results.errors.values()]
 
     def curve(self, *, by: Literal["trial", "tokens", "position"] = "trial") -> dict[str, list[Figures]]:
-        """For each arm, the share of tasks solved by each trial, or within each token budget per task.
+        """Returns the share of tasks that each arm solved, as a list of points for each arm.
 
-        By `position` it is the share solved at the first attempt, along the streams of a run that has them.
+        Args:
+            by: What the points are spread over. With `trial`, a point counts the tasks solved by that trial. With
+                `tokens`, it counts those solved within so many tokens. With `position`, it counts the first attempts
+                that succeeded in one part of the task order, and needs an arm whose memory carries across tasks.
         """
         if by == "position":
             return scores.position_curves(self._results)
@@ -63,10 +76,18 @@ class Run:
         return {arm: scores.trial_curve(self._results, arm) for arm in self._manifest.arms}
 
     def compare(self, a: str, b: str, *, trials: int | None = None) -> Figures:
-        """The paired difference of `a` minus `b`, with its interval, its p-value and a sentence that says it.
+        """Compares two arms on the same tasks.
 
-        A pair that the summary compares is corrected as it is there, and any other for all pairs of arms.
-        `trials` compares the arms after so many trials, such as 1 for the first attempt.
+        The p-value is corrected for the comparisons in the summary if this is one of them, and else for all pairs of
+        the run's arms.
+
+        Args:
+            a: The name of one arm.
+            b: The name of the arm that it is compared with.
+            trials: Counts only so many trials of each task, such as 1 for the first attempt. By default all count.
+
+        Returns:
+            The `difference` of `a` minus `b`, its `interval`, its `p_value`, the counts, and a `sentence` in words.
         """
         trials = None if trials is None else require_count("trials", trials)
         sides, planned = (self._results.side(a), self._results.side(b)), planned_pairs(self._results)
@@ -76,26 +97,40 @@ class Run:
         return with_sentence(compared)
 
     def pass_hat(self, arm: str, k: int) -> float:
-        """pass^k: the chance that k repeats of a task all succeed. The summary has it with its interval."""
+        """Returns pass^k, the chance that k repeats of a task all succeed. The summary also has its interval.
+
+        Args:
+            arm: The arm's name.
+            k: How many repeats must succeed. The run needs at least so many.
+        """
         return float(pass_hat(self._results, self._results.side(arm).arm, require_count("k", k))["rate"])
 
     def summary(self) -> Summary:
-        """Every figure of the run. Each arm is compared with its baseline, by default the retry arm most like it."""
+        """Returns every figure of the run as plain data. Print it to see the tables and the finding.
+
+        Each arm is compared with its baseline, which by default is the retry arm most like it.
+        """
         return summaries([self._results])[0]
 
     def skill(
         self, arm: str, repeat: int = 0, tasks: int | None = None, *, strategy: StrategyLike | None = None
     ) -> Skill:
-        """The memory of an arm with scope `run`, frozen after so many tasks of that repeat, or at its end.
+        """Returns what an arm has learnt across tasks, as a `Skill`.
 
-        It calls no model, so it has only the notes that the run wrote. `strategy` is the arm's, and is needed only
-        for a run that was loaded from its folder, if the strategy is your own or has settings.
+        No model is called, so the skill holds only notes that the run wrote.
+
+        Args:
+            arm: The name of an arm whose memory carries across tasks, such as `insights`.
+            repeat: The repeat whose memory is taken, counted from 0.
+            tasks: Takes the memory as it was after so many tasks. By default it is taken at the end.
+            strategy: The arm's strategy. Give it if you loaded the run from its folder and the strategy is your own
+                or has settings, since the folder holds only its name.
         """
         strategies = strategies_of_arm(self._results, arm, strategy, self._strategies.get(arm))
         return frozen_stream(self._results, arm, repeat, tasks, strategies)
 
     def to_pandas(self) -> Any:
-        """One row for each trial, with the columns of the CSV export. It needs the extra `pandas`."""
+        """Returns a `DataFrame` with a row for each trial, as in the CSV export. It needs the extra `pandas`."""
         try:
             import pandas
         except ImportError as error:
@@ -104,12 +139,20 @@ class Run:
         return pandas.DataFrame(rows, columns=list(COLUMN_TYPES), dtype=object).astype(COLUMN_TYPES)
 
     def export(self, path: str | os.PathLike[str], *, format: str, memory: str = "keep", arm: str | None = None) -> int:
-        """Writes `sft` or `dpo` chats, or a `csv` of all trials, and returns how many rows. `memory` may be `strip`."""
+        """Writes the trials to a file, as training data or as a table, and returns the number of rows.
+
+        Args:
+            path: The file to write.
+            format: `sft` for the chats of successful trials, `dpo` for pairs of a success and a failure on one task,
+                or `csv` for a table of all trials.
+            memory: `keep` leaves the memory in the prompts, and `strip` takes it out.
+            arm: Exports only this arm. By default all are exported.
+        """
         return export_trials(self._results, arm, Path(path).expanduser(), format, memory)
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        from reflexion_gym.evaluation.charts.notebook import notebook_html  # Only a notebook needs Jinja here.
+        from reflexion_gym.evaluation.charts.templates import notebook_html  # Only a notebook needs Jinja here.
 
         return notebook_html(self.summary())
 
@@ -118,14 +161,25 @@ class Run:
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
-    """Opens a run folder, also while a run is writing to it."""
+    """Opens a run folder, even while a run is writing to it.
+
+    Args:
+        path: The folder that was given as `out`.
+    """
     return Run(path)
 
 
 def compare_runs(a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str]) -> dict[str, Figures]:
-    """Each arm of `a` minus the arm of that name in `b`, on the tasks that both runs have finished.
+    """Compares each arm of one run with the arm of that name in another, on the tasks that both have finished.
 
-    The figures are those of `Run.compare`, by arm. Two runs of one arm each are compared whatever its names.
+    If each run has only one arm, those two are compared whatever their names are.
+
+    Args:
+        a: A run, or its folder.
+        b: The run that it is compared with, or its folder.
+
+    Returns:
+        For each of those arms of `a`, the figures that `Run.compare` gives, as `a` minus `b`.
     """
     pairs = paired_arms(*(run if isinstance(run, Run) else Run(run) for run in (a, b)))
     return {one.arm: with_sentence(figures) for (one, _), figures in zip(pairs, comparisons(pairs), strict=True)}
@@ -147,7 +201,7 @@ def paired_arms(*runs: Run) -> list[tuple[Side, Side]]:
 
 
 def load_runs(paths: Sequence[Path]) -> list[Run]:
-    """A path may also be a folder of runs, such as a sweep's."""
+    """Opens each run. A path may also be a folder of runs, such as that of a sweep."""
     folders = []
     for path in paths:
         inner = [] if (path / MANIFEST).exists() else sorted(path.glob(f"*/{MANIFEST}"))
@@ -156,7 +210,7 @@ def load_runs(paths: Sequence[Path]) -> list[Run]:
 
 
 def run_names(runs: Sequence[Run]) -> list[str]:
-    """Folder names, and no more of a path than tells them apart, since results are for sharing."""
+    """Returns the runs' folder names. Results get shared, so a parent folder is added only to tell two apart."""
     paths = [run.path.resolve() for run in runs]
     names = [path.name for path in paths]
     return [f"{path.parent.name}/{path.name}" if names.count(path.name) > 1 else path.name for path in paths]
@@ -172,7 +226,7 @@ def results_of(run: Run) -> Results:
 
 
 def run_with_index(path: Path, index: Index, strategies: Mapping[str, Sequence[Strategy]]) -> Run:
-    """For a run that this process has just written, and need not read again."""
+    """Returns the `Run` that this process has just written, without reading its trials again."""
     run = Run(path)
     run._results = Results(index)
     run._strategies = strategies

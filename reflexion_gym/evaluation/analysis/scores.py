@@ -10,7 +10,7 @@ from typing import Any
 
 from reflexion_gym.core.usage import Usage, total_usage
 from reflexion_gym.evaluation.analysis import statistics
-from reflexion_gym.evaluation.analysis.given_away import answers_in_memory
+from reflexion_gym.evaluation.analysis.copied_answers import answers_in_memory
 from reflexion_gym.evaluation.analysis.results import Outcomes, Results
 from reflexion_gym.evaluation.records.index import Chain
 from reflexion_gym.evaluation.records.records import Job
@@ -22,13 +22,13 @@ _NOT_IMPORTED = ("actions", "empty_actions", "not_understood", "cut_off", "secon
 
 
 def trial_curve(results: Results, arm: str) -> list[Figures]:
-    """The share of tasks solved by each trial."""
+    """Returns the share of tasks that the arm had solved by each trial."""
     numbers = range(1, results.last_trial(arm) + 1) if results.jobs else ()
     return [{"trial": number, **_solved(results, arm, results.outcomes(arm, trials=number))} for number in numbers]
 
 
 def position_curves(results: Results) -> dict[str, list[Figures]]:
-    """The share of first attempts that succeeded, for each stretch of the streams. Without streams there is none."""
+    """Returns the share of first attempts that succeeded in each fifth of the streams. Other runs have no points."""
     manifest = results.manifest
     if not manifest.stream_arms:
         return {arm: [] for arm in manifest.arms}
@@ -47,22 +47,27 @@ def position_curves(results: Results) -> dict[str, list[Figures]]:
 
 
 def token_curves(results: Results) -> dict[str, list[Figures]]:
-    """The same at token budgets per task, each arm within its reach. An arm with unknown usage has no curve."""
-    reaches = {arm: _reach(results, arm) for arm in results.rules if usage_of(results.chains(arm).values())}
+    """Returns the share of tasks that each arm solved within several token budgets per task.
+
+    A curve ends at the largest budget that is fair to its arm. An arm with unknown usage has no curve.
+    """
+    fair_budgets = {
+        arm: _largest_fair_budget(results, arm) for arm in results.rules if usage_of(results.chains(arm).values())
+    }
     running = (
         itertools.accumulate(entry.known_tokens for entry in chain)
-        for arm in reaches
+        for arm in fair_budgets
         for chain in results.chains(arm).values()
     )
-    farthest = max(reaches.values(), default=0)
+    farthest = max(fair_budgets.values(), default=0)
     totals = sorted(total for total in itertools.chain.from_iterable(running) if total <= farthest)
     spread = {totals[(len(totals) - 1) * step // _TOKEN_BUDGETS] for step in range(1, _TOKEN_BUDGETS + 1) if totals}
-    budgets = sorted({*spread, *map(int, filter(math.isfinite, reaches.values()))} - {0}) if results.jobs else []
+    budgets = sorted({*spread, *map(int, filter(math.isfinite, fair_budgets.values()))} - {0}) if results.jobs else []
     return {
         arm: [
             {"tokens": budget, **_solved(results, arm, results.outcomes(arm, tokens=budget))}
             for budget in budgets
-            if budget <= reaches.get(arm, 0)
+            if budget <= fair_budgets.get(arm, 0)
         ]
         for arm in results.rules
     }
@@ -143,8 +148,8 @@ def usage_of(chains: Iterable[Chain]) -> Usage | None:
     return total_usage(entry.usage for chain in chains for entry in chain)
 
 
-def _reach(results: Results, arm: str) -> float:
-    """The largest budget that the arm was free to spend on every task. Past it, some task had run out of trials."""
+def _largest_fair_budget(results: Results, arm: str) -> float:
+    """Returns the largest budget that the arm could spend on every task. Beyond it, some task ran out of trials."""
     rules = results.rules[arm]
     stopped = [
         sum(entry.known_tokens for entry in chain)
@@ -155,7 +160,7 @@ def _reach(results: Results, arm: str) -> float:
 
 
 def _solved(results: Results, arm: str, outcomes: Outcomes) -> Figures:
-    """An outcome that an error has left `unknown` is in `of` and not in `solved`, so it never raises the rate."""
+    """Returns the counts and the rate. An `unknown` outcome counts as unsolved, so an error never raises the rate."""
     worst = {job: solved is True for job, solved in outcomes.items()}
     best = {job: solved is not False for job, solved in outcomes.items()}
     by_task = [by_unit(values, results.units) for values in (worst, best)]
@@ -170,7 +175,7 @@ def _solved(results: Results, arm: str, outcomes: Outcomes) -> Figures:
 
 
 def _fixes(results: Results, arm: str) -> list[Figures]:
-    """For each later trial: of the true failures that it retried, or was kept from by an error, how many it fixed."""
+    """Returns, for each trial from the second on, how many failures it fixed. A retry lost to an error fixed none."""
     figures = []
     thrown_away = results.past_errors.thrown_away
     chains = {job: results.rules[arm].counted(results.index.chain(arm, job)) for job in results.jobs}

@@ -102,13 +102,13 @@ def _typical_size(clusters: Clusters) -> float:
 
 
 def rate_with_unknowns(worst: Clusters, best: Clusters) -> Estimate:
-    """Unknown outcomes are failures in `worst`, which gives the figure, and successes in `best`."""
+    """Returns the rate with unknown outcomes as failures (`worst`). Its interval also covers them as successes."""
     estimate = rate(worst)
     return estimate if worst == best else estimate._replace(high=max(estimate.high, rate(best).high))
 
 
 def difference_with_unknowns(worst: Clusters, best: Clusters) -> tuple[Estimate, float]:
-    """What holds whichever way the unknown outcomes would have gone. The figure is the one nearest to no difference."""
+    """Returns what holds however the unknown outcomes would have gone. Its value is the one nearest to 0."""
     least, p_least = paired_difference(worst)
     most, p_most = (least, p_least) if worst == best else paired_difference(best)
     value = min(max(least.value, 0.0), most.value)
@@ -127,13 +127,13 @@ def across_streams(worst: Clusters, best: Clusters) -> tuple[float, float]:
 
 
 def rate_in_streams(by_task: Estimate, worst: Clusters, best: Clusters) -> Estimate:
-    """The interval must hold for other tasks and for other orders. These clusters are the streams."""
+    """Widens the interval so that it also holds for other orders of the tasks. Here each cluster is a stream."""
     low, high = across_streams(worst, best)
     return Estimate(by_task.value, max(0.0, min(by_task.low, low)), min(1.0, max(by_task.high, high)))
 
 
 def difference_in_streams(by_task: tuple[Estimate, float], worst: Clusters, best: Clusters) -> tuple[Estimate, float]:
-    """A difference must show with the task as the unit, and with the stream. These clusters are the streams."""
+    """Returns a difference that must show both between tasks and between streams. Each cluster is a stream."""
     (value, task_low, task_high), p_value = by_task
     low, high = across_streams(worst, best)
     p_value = max(p_value, *(sign_flip_p_value([total for total, _ in each]) for each in (worst, best)))
@@ -141,7 +141,7 @@ def difference_in_streams(by_task: tuple[Estimate, float], worst: Clusters, best
 
 
 def streams_needed(comparisons: int) -> int:
-    """The fewest with which the exact test can find a difference, which it then does only if all of them agree."""
+    """Returns the fewest streams with which the exact test can find a difference. All of them must then agree."""
     return math.floor(math.log2(2 * max(comparisons, 1) / LEVEL)) + 1
 
 
@@ -151,12 +151,12 @@ def rarest_seen(streams: int) -> float:
 
 
 def fitted_to(estimate: Estimate, p_value: float) -> Estimate:
-    """An interval must not exclude 0 where the test finds no difference."""
+    """Widens the interval to include 0 if the test finds no difference, so that the two never disagree."""
     return estimate if p_value < LEVEL else Estimate(estimate.value, min(estimate.low, 0.0), max(estimate.high, 0.0))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected so that the chance of any false finding among them all is that of one."""
+    """Returns the p-values, raised so that the chance of any false finding among them is that of a single test."""
     order = np.argsort(p_values)
     corrected = np.empty(len(p_values))
     corrected[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(p_values), 0, -1))
@@ -164,7 +164,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def sign_flip_p_value(differences: Sequence[int]) -> float:
-    """How often a sum is as far from 0 as this one if each task is as likely to favour either arm."""
+    """Returns the chance of a sum as far from 0 as this one, if each task is as likely to favour either arm."""
     sizes, observed = [abs(each) for each in differences if each], abs(sum(differences))
     if sum(sizes) > _LARGEST_EXACT_TEST and len(sizes) > _FEWEST_FOR_NORMAL:
         return math.erfc(observed / math.sqrt(2 * sum(size**2 for size in sizes)))

@@ -30,7 +30,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         return [[label.format(value), *map(cell_at(value), arms.values())] for value in values]
 
     def values_of(curve: str, key: str, rows: int) -> list[int]:
-        """About so many, and always each arm's last."""
+        """Returns about so many of the curves' points to show, and always each arm's last."""
         values = sorted({point[key] for arm in arms.values() for point in arm[curve]})
         lasts = (arm[curve][-1][key] for arm in arms.values() if arm[curve])
         return sorted({*values[:: -max(1, len(values) // rows)], *lasts})
@@ -97,7 +97,7 @@ def _repeated_answers(arms: Iterable[Mapping[str, Any]]) -> list[list[str]]:
 
 
 def has_retries(summary: Mapping[str, Any]) -> bool:
-    """Without any, a curve by tokens shows only how long the prompts were."""
+    """Returns whether the run allows retries. If not, a curve by tokens shows only how long the prompts were."""
     return bool(summary["max_trials"] > 1 or summary["tokens_per_task"])
 
 

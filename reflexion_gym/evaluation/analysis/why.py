@@ -13,7 +13,10 @@ _TASKS_IN_TEXT = 5
 
 
 def why(results: Results, arm: str, baseline: str | None) -> Figures:
-    """`repeated` of the `retries` after a true failure gave an answer again that had failed on the task."""
+    """Returns how often the arm repeated a failed answer, which tasks it fixed or broke, and what it recalled most.
+
+    `retries` counts the trials after a true failure, and `repeated` those that gave an answer that had already failed.
+    """
     retries = repeated = 0
     for chain in results.chains(arm).values():
         for position, entry in enumerate(chain):

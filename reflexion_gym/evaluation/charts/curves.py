@@ -61,7 +61,7 @@ def extent(curves: Sequence[Curve]) -> tuple[float, float, float]:
 
 
 def reaches_end(curve: Curve, curves: Sequence[Curve]) -> bool:
-    """Only such a curve gets a line to its label, which for any other would look like a plateau."""
+    """Returns whether the curve runs to the end of the axis. For a shorter one, a line to its label would mislead."""
     return all(curve.points[-1].x >= other.points[-1].x for other in curves)
 
 

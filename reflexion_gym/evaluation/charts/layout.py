@@ -34,7 +34,7 @@ _SIZES = (_Size("wide", 540, 7, 26), _Size("narrow", 330, 4, 13))
 
 
 def chart(curves: Sequence[Curve], by: Axis) -> dict[str, Any] | None:
-    """In two sizes, since a chart that merely shrinks cannot be read on a phone."""
+    """Returns the chart in two sizes, since one that merely shrinks cannot be read on a phone."""
     if not curves:
         return None
     names, measure = labels(curves)
@@ -102,7 +102,7 @@ def _layout(curves: Sequence[Curve], by: Axis, size: _Size) -> dict[str, Any]:
 
 
 def _shortened(name: str, most: int) -> str:
-    """In the middle, since names tend to differ at one end. The legend has them whole."""
+    """Returns the name with its middle cut out, since names tend to differ at one end. The legend has them whole."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
 
 

@@ -39,7 +39,7 @@ class Style(NamedTuple):
 
 
 def style(number: int) -> Style:
-    """Past the eighth, the colours come again with other dashes and markers."""
+    """Returns the look of the nth curve. After the eighth, the colours come again with other dashes and markers."""
     turn, place = divmod(number, len(COLOURS))
     dashes, marker = _DASHES[(place + 2 * turn) % len(_DASHES)], _MARKERS[(place + turn) % len(_MARKERS)]
     return Style(f"s{place}", COLOURS[place][0], dashes, *marker)
@@ -50,7 +50,7 @@ def paper_style(number: int) -> Style:
 
 
 def styles_by_arm(arms_by_run: Sequence[Sequence[str]]) -> list[dict[str, Style]]:
-    """Every arm of every run has its own. Where they are too many for that, arms of one name share one."""
+    """Returns a style for each arm of each run. If there are too many, arms of the same name share one."""
     keys = [[(number, arm) for arm in arms] for number, arms in enumerate(arms_by_run)]
     if sum(map(len, keys)) > len(COLOURS):
         keys = [[(0, arm) for arm in arms] for arms in arms_by_run]

@@ -9,17 +9,28 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Message, ToolSchema
-from reflexion_gym.core.trial_json import JsonObject, as_object
+from reflexion_gym.core.trial_json import JsonObject, as_object, usage_in
 from reflexion_gym.core.usage import Completion, ToolCall, Usage
 
 _CALLS_COMPARED = 4  # An agent may keep several chats going.
 
 
 class ModelCall(NamedTuple):
-    """One call of a `Model`: what was sent, the reply as the model wrote it, and what it cost.
+    """One call of a `Model`, as a run recorded it. What the run did not record is `None`.
 
-    `sampling` holds the settings that were asked for, apart from the `tools`. `started` and `seconds` are those of the
-    paid call, also where its reply came from the cache. What format 3 did not record is `None`.
+    Args:
+        role: Who made it: `agent`, `evaluator`, `reflector` or `env`.
+        messages: The messages that were sent.
+        reply: The reply, as the model wrote it.
+        tool_calls: The tools that the reply calls.
+        cut_off: Whether the reply ended at the token limit.
+        tools: The tools that the model was offered.
+        model: The model's name.
+        sampling: The other settings that were asked for, such as the temperature.
+        usage: Its tokens and its cost.
+        started: When it was sent, in ISO 8601. For a reply from the cache, this is when it was paid for.
+        seconds: How long the paid call took.
+        reasoning: The reasoning that the provider returned beside the reply.
     """
 
     role: str
@@ -65,9 +76,8 @@ def pack(calls: Sequence[ModelCall]) -> list[JsonObject]:
         if call.tools != (calls[position - 1].tools if position else ()):
             row["tools"] = list(call.tools)
         row |= {"reply": call.reply, **reply_details(call)}
-        if call.model is not None:
-            row |= {"model": call.model, "sampling": call.sampling, "usage": as_object(call.usage)}
-            row |= {"started": call.started, "seconds": call.seconds}
+        row |= {"model": call.model, "sampling": call.sampling, "usage": as_object(call.usage)}
+        row |= {"started": call.started, "seconds": call.seconds}
         rows.append(row)
     return rows
 
@@ -86,11 +96,11 @@ def unpack(rows: Sequence[JsonObject]) -> tuple[ModelCall, ...]:
             messages=(*earlier[:kept], *new),
             reply=row["reply"],
             tools=tuple(row.get("tools", calls[-1].tools if calls else ())),
-            model=row.get("model"),
-            sampling=row.get("sampling"),
-            usage=Usage(**row["usage"]) if row.get("usage") else None,
-            started=row.get("started"),
-            seconds=row.get("seconds"),
+            model=row["model"],
+            sampling=row["sampling"],
+            usage=usage_in(row),
+            started=row["started"],
+            seconds=row["seconds"],
             **reply_details_in(row),
         )
         calls.append(call)

@@ -16,7 +16,7 @@ ErrorKind = Literal["outage", "lost"]
 
 
 class BrokenAttempt(NamedTuple):
-    """What an attempt had spent when an error ended it, and a mark of the replies that its agent had got."""
+    """An attempt that an error ended: what it had spent, and the number and a hash of the replies to its agent."""
 
     usage: Usage | None = FREE
     replies: int = 0
@@ -52,18 +52,16 @@ class ErrorRecord(NamedTuple):
 
     @classmethod
     def from_json(cls, row: JsonObject) -> ErrorRecord:
-        """Returns the record of a line. Formats 1 to 3 did not say what kind of error it was, or what it cost."""
-        usage = usage_in(row) if "usage" in row else FREE
         return cls(
             row["arm"],
             Job(row["task_id"], row["repeat"]),
             int(row["number"]),
-            row.get("time", ""),
-            row.get("message", ""),
-            row.get("traceback", ""),
-            row.get("kind", "outage"),
-            BrokenAttempt(usage, row.get("replies", 0), row.get("replies_hash", "")),
-            row.get("sitting", 0),
+            row["time"],
+            row["message"],
+            row["traceback"],
+            row["kind"],
+            BrokenAttempt(usage_in(row), row["replies"], row["replies_hash"]),
+            row["sitting"],
         )
 
 

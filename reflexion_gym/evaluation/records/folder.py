@@ -26,11 +26,11 @@ from reflexion_gym.evaluation.records.manifest import (
     read_manifest,
     write_manifest,
 )
-from reflexion_gym.evaluation.records.records import RunTrial, from_json
+from reflexion_gym.evaluation.records.records import RunTrial
 from reflexion_gym.evaluation.records.reply_cache import ReplyCache
 from reflexion_gym.evaluation.records.resuming import continued
 from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES, is_out_of_descriptors
-from reflexion_gym.plumbing.files.journal import Journal, read_journal
+from reflexion_gym.plumbing.files.journal import Journal
 from reflexion_gym.plumbing.files.locks import InUse, sole_use
 
 T = TypeVar("T")
@@ -69,7 +69,10 @@ class RunFolder:
                 self._spare_descriptors.append(os.open(os.devnull, os.O_RDONLY))
 
     def write(self, writing: Callable[[], T], on_failure: Callable[[RunFolderError], None]) -> T:
-        """Returns what `writing` does. A failure stops the run, but the write gets a second try in the reserve."""
+        """Returns the result of `writing`.
+
+        If it fails, `on_failure` stops the run. The reserved space is then freed, and `writing` gets one more try.
+        """
         try:
             return writing()
         except OSError as error:
@@ -83,7 +86,7 @@ class RunFolder:
                 raise problem from None
 
     def save_manifest(self) -> None:
-        """Writes what the run has found out about itself, if the disk allows it."""
+        """Saves changes to the manifest, such as that a budget stopped the run. A failure is ignored."""
         with contextlib.suppress(OSError):
             write_manifest(self.path, self.manifest)
 
@@ -121,8 +124,7 @@ def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_s
             lock_folder(path, cleanup)
             old = stored_manifest(path)
             index = Index(path, old or manifest)
-            unjudged = (trial for _, trial in read_journal(path / UNJUDGED, from_json))
-            attempts = [trial for trial in unjudged if trial.number > len(index.chain(trial.arm, trial.job))]
+            attempts = index.read_unjudged()
             if old:
                 manifest = continued(old, manifest, index, attempts, path, assume_same=assume_same)
             sitting = Sitting(trials=len(index.entries), tasks=len(manifest.tasks), repeats=manifest.repeats)

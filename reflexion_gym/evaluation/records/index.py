@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import DataError
+from reflexion_gym.core.trial_json import JsonObject
 from reflexion_gym.core.usage import FREE, Usage, total_usage
 from reflexion_gym.evaluation.records.calls import ModelCall
-from reflexion_gym.evaluation.records.manifest import NOTES, TRIALS, Manifest
-from reflexion_gym.evaluation.records.migrations import with_memory
-from reflexion_gym.evaluation.records.records import Job, RunNote, RunTrial, arms_usage, from_json, note_from_json
+from reflexion_gym.evaluation.records.error_records import ErrorRecord
+from reflexion_gym.evaluation.records.manifest import ERRORS, NOTES, TRIALS, UNJUDGED, Manifest
+from reflexion_gym.evaluation.records.migrations import LineUpgrader
+from reflexion_gym.evaluation.records.records import Job, RunNote, RunTrial, arms_usage
 from reflexion_gym.plumbing.files.journal import read_journal, read_line
 from reflexion_gym.replies.mentions import answer_in_memory
 
@@ -22,7 +24,7 @@ _LONGEST_ITEM = 200
 
 
 class Entry(NamedTuple):
-    """The few numbers of one trial that figures need, and where `trials.jsonl` has the rest."""
+    """The few numbers of one trial that figures need, and its place in `trials.jsonl`, which has the rest."""
 
     offset: int
     offset_before: int | None  # of the trial before it on the same task
@@ -70,7 +72,7 @@ class _NoteLine(NamedTuple):
 
 
 class Index:
-    """The entries of a run's trials, by arm and job. It reads a whole trial or note from disk when asked."""
+    """The entries of a run's trials, by arm and job. It reads whole trials, notes and errors from disk when asked."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.path = folder.resolve() / TRIALS
@@ -82,14 +84,15 @@ class Index:
         self.unread_replies: dict[str, dict[tuple[int, str], str]] = defaultdict(dict)  # by arm, trial and strategy
         self._notes_path = self.path.with_name(NOTES)
         self._notes: dict[int, list[_NoteLine]] = {}  # by the offset of their trial
-        for offset, trial in read_journal(self.path, from_json):
+        self._upgrader = LineUpgrader(manifest)
+        for offset, trial in read_journal(self.path, self._trial_of):
             if trial.arm not in manifest.arms or trial.number != len(self.chain(trial.arm, trial.job)) + 1:
                 raise DataError(
                     f"{self.path} has trial {trial.number} of {trial.task_id} (arm {trial.arm}, repeat "
                     f"{trial.repeat}) out of sequence. Restore the file, or delete that task's lines and resume."
                 )
             self.add(offset, trial)
-        for offset, note in read_journal(self._notes_path, note_from_json):
+        for offset, note in read_journal(self._notes_path, self._upgrader.note):
             self.add_note(offset, note)
 
     def add(self, offset: int, trial: RunTrial) -> Chain:
@@ -129,7 +132,7 @@ class Index:
         return chain
 
     def add_note(self, offset: int, record: RunNote) -> None:
-        """Adds a note. A closing one is charged to its trial, and any other is in the usage of the retry."""
+        """Adds a note. A closing note's cost is added to its trial. Any other's is in the retry's usage already."""
         chain = self.chains[record.arm].get(record.job, [])
         if not 0 < record.number <= len(chain):  # A run under way may have added both since we read its trials.
             return
@@ -153,12 +156,32 @@ class Index:
 
     def read(self, entry: Entry) -> RunTrial:
         """Returns the whole trial, with its notes."""
-        trial = from_json(read_line(self.path, entry.offset))
-        if trial.calls is not None or self.manifest.imported:
-            return self.with_notes(entry, trial)
-        before = None if entry.offset_before is None else from_json(read_line(self.path, entry.offset_before))
-        arm = self.manifest.arms[trial.arm]
-        return with_memory(trial, before, arm.strategy, arm.window)
+        return self.with_notes(entry, self.read_without_notes(entry))
+
+    def read_without_notes(self, entry: Entry) -> RunTrial:
+        """Returns only what `trials.jsonl` holds of the trial."""
+        return self._trial_of(read_line(self.path, entry.offset))
+
+    def read_unjudged(self) -> list[RunTrial]:
+        """Returns the attempts that still wait for a verdict."""
+        attempts = (trial for _, trial in read_journal(self.path.with_name(UNJUDGED), self._trial_of))
+        return [trial for trial in attempts if trial.number > len(self.chain(trial.arm, trial.job))]
+
+    def read_notes(self) -> Iterator[RunNote]:
+        return (note for _, note in read_journal(self._notes_path, self._upgrader.note))
+
+    def read_errors(self) -> Iterator[ErrorRecord]:
+        return (error for _, error in read_journal(self.path.with_name(ERRORS), self._upgrader.error))
+
+    def _trial_of(self, row: JsonObject) -> RunTrial:
+        return self._upgrader.trial(row, self._trial_before)
+
+    def _trial_before(self, trial: RunTrial) -> RunTrial | None:
+        chain = self.chain(trial.arm, trial.job)
+        if not 1 < trial.number <= len(chain) + 1:
+            return None
+        # Only its steps and its verdict are wanted, so its own predecessor is not read.
+        return self._upgrader.trial(read_line(self.path, chain[trial.number - 2].offset), lambda _: None)
 
     def with_notes(self, entry: Entry, trial: RunTrial) -> RunTrial:
         """Returns the trial with its closing notes, and with their calls and those of the notes written for it."""
@@ -178,7 +201,7 @@ class Index:
         lines = self._notes.get(trial_offset, ()) if trial_offset is not None else ()
         latest = {line.strategy: line for line in lines}
         return {
-            strategy: note_from_json(read_line(self._notes_path, line.offset))
+            strategy: self._upgrader.note(read_line(self._notes_path, line.offset))
             for strategy, line in latest.items()
             if line.is_closing == closing
         }

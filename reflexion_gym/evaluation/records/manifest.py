@@ -1,4 +1,4 @@
-"""`run.json`: what a run is."""
+"""`Manifest`: the content of `run.json`, which holds a run's settings. The names of its other files are here too."""
 
 from __future__ import annotations
 
@@ -54,7 +54,6 @@ class ArmRecord(BaseModel):
     scope: Literal["task", "run"] = "task"
     trained_per_repeat: bool = False  # whether each repeat has the skill of its own training
     is_compared: bool = True  # false for a control that only stands beside the comparison
-    memory_is_incomplete: bool = False  # whether its trials were told more than their records hold
 
     @property
     def roles(self) -> dict[str, RoleRecord]:
@@ -72,12 +71,14 @@ class EnvRecord(BaseModel):
 
 
 class CodeVersion(BaseModel):
-    """One version of a user's code and settings, in use from the run's trial `since` on, counted from 0."""
+    """One version of a part of the code, such as an agent or a prompt. `since` counts the trials before it."""
 
     arm: str | None
     part: str
     fingerprints: list[str]  # several, once the user has said that they are the same
     since: int
+    includes_model: bool = False  # whether a strategy's fingerprint covers its model, which no folder can rebuild
+    strategies: list[str] | None = None  # the names of those that it covers, if that is not all of the arm's
 
     @property
     def role(self) -> str:
@@ -97,12 +98,20 @@ class Sitting(BaseModel):
     repeats: int
 
 
+class Quirks(BaseModel):
+    """What is unusual about a run that an earlier release began. It stays true after every resume."""
+
+    replies_lack_fingerprints: bool = False  # so a cached reply without one may serve the user's own model
+    task_seeds_begin_at_seed: bool = False  # for an env without task ids
+    arms_with_incomplete_memory: list[str] = []  # Their first trials were told more than the records hold.
+
+
 class Manifest(BaseModel):
     """The content of `run.json`. docs/run-format.md describes each field."""
 
     format: int
     first_format: int
-    id: str = ""
+    id: str
     created: str
     versions: dict[str, str]
     resumed_with: dict[str, str] | None = None
@@ -132,6 +141,7 @@ class Manifest(BaseModel):
     leaking_arms: list[str] = []
     cache_folders: list[str] = []
     stopped_by_budget: bool = False  # until the next resume
+    quirks: Quirks = Quirks()
 
     def rules(self, arm: str) -> Rules:
         own = self.arms[arm]
@@ -148,7 +158,7 @@ class Manifest(BaseModel):
 
     @property
     def twins(self) -> dict[str, str]:
-        """The names of the arms that `skill=` added, by the names of the arms that they copy."""
+        """For each arm, the name of its twin: the copy that `skill=` added, which is also shown the skill."""
         return {
             arm.baseline: name
             for name, arm in self.arms.items()
@@ -164,8 +174,7 @@ class Manifest(BaseModel):
 
     @property
     def run_id(self) -> str:
-        """An id that tells this run from others. Formats 1 to 3 have only the time at which they began."""
-        return self.id or self.created
+        return self.id
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
@@ -177,7 +186,7 @@ def stream_id(run_id: str, arm: str, repeat: int) -> str:
 
 
 def storable(value: Any) -> Any:
-    """Returns a setting in JSON's types, without keys and without what may move before a resume."""
+    """Returns a setting as JSON data. Secrets are hidden, and paths and addresses, which may change, are left out."""
     if isinstance(value, Mapping):
         return {
             str(name): HIDDEN if isinstance(item, str) and is_secret_name(str(name)) else storable(item)

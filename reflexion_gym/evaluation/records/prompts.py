@@ -1,4 +1,4 @@
-"""Prompts as parts of a run's code. When one changes, the run goes on, and its summary says from which trial."""
+"""Fingerprints of a run's prompts. When one changes, the run goes on, and its summary says from which trial."""
 
 from __future__ import annotations
 

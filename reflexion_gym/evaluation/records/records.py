@@ -35,12 +35,16 @@ def place_in_chain(arm: str, job: Job, number: int) -> JsonObject:
 
 @dataclass(frozen=True, kw_only=True)
 class RunTrial(Trial):
-    """A `Trial` with its place in a run.
+    """A `Trial` as a run recorded it. It has these fields beside those of any trial.
 
-    `usage` is by role. The reflector's includes the notes that were written for this trial, and `notes` is that of
-    its `closing_notes`.
-    `shared` marks a first attempt that was played for another arm. It is charged to both.
-    `calls` are those of any `Model`, or `None` in a trial of a format that did not record them.
+    Args:
+        arm: The name of its arm.
+        repeat: Its repeat, counted from 0.
+        usage: The tokens and the cost by role, or `None` where they are unknown. The reflector's are for the notes
+            that this trial read, and those under `notes` are for its `closing_notes`.
+        shared: Whether it is a first attempt that was played for another arm. It is charged to both arms.
+        seconds: How long it took.
+        calls: Every call of a `Model`, or `None` if the run did not record them.
     """
 
     arm: str
@@ -71,7 +75,7 @@ def paid_usage(trial: RunTrial) -> list[Usage | None]:
 
 
 def without_calls(trial: RunTrial) -> RunTrial:
-    """Returns the trial as roles may see it, since the prompt of an env's own grader may hold the answer."""
+    """Returns the trial as roles may see it. The calls go, since those of an env's own grader may hold the answer."""
     return changed(trial, calls=()) if trial.calls else trial
 
 
@@ -100,9 +104,7 @@ def to_json(trial: RunTrial) -> JsonObject:
 def from_json(row: JsonObject) -> RunTrial:
     fields = trial_fields(row)
     fields["usage"] = {role: usage and Usage(**usage) for role, usage in row["usage"].items()}
-    fields["calls"] = None if row.get("calls") is None else unpack(row["calls"])
-    if not row.get("id"):  # Formats 1 to 3 have none.
-        fields |= place_in_chain(row["arm"], Job(row["task_id"], row["repeat"]), row["number"])
+    fields["calls"] = None if row["calls"] is None else unpack(row["calls"])
     return RunTrial(**fields)
 
 
@@ -129,8 +131,8 @@ def note_from_json(row: JsonObject) -> RunNote:
         run_trial_id(arm, job, number),
         row["strategy"],
         row["note"],
-        is_reflection=row.get("reflection", False),
-        is_closing=row.get("closing", True),  # Format 3 kept only closing notes in this form.
-        unread_reply=row.get("unread_reply"),
+        is_reflection=row["reflection"],
+        is_closing=row["closing"],
+        unread_reply=row["unread_reply"],
     )
     return RunNote(note, arm, job, number, usage_in(row), float(row["seconds"]), unpack(row["calls"]))

@@ -1,4 +1,4 @@
-"""Which changes a resume may make: it may add to a run, and take back only what never produced a trial."""
+"""Checking the settings of a resume. It may add to a run, and may change only what no recorded trial rests on."""
 
 from __future__ import annotations
 
@@ -9,23 +9,23 @@ from typing import Any, NamedTuple
 from reflexion_gym.core.errors import RunFolderError
 from reflexion_gym.core.usage import FREE
 from reflexion_gym.evaluation.records.index import Index
-from reflexion_gym.evaluation.records.manifest import CodeVersion, Manifest, Sitting
-from reflexion_gym.evaluation.records.migrations import as_format_2_recorded
+from reflexion_gym.evaluation.records.manifest import CodeVersion, Manifest
+from reflexion_gym.evaluation.records.migrations import as_recorded_by
 from reflexion_gym.evaluation.records.prompts import ENVS_PROMPT
 from reflexion_gym.evaluation.records.records import Job, RunTrial
 
 _MOST_DIFFERENCES_SHOWN = 12
 
 
-class _Word(str):
+class _Unquoted(str):
     """A value that a message shows as it is, without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-_PRESENT = _Word("present")
-_MISSING = _Word("missing")
+_PRESENT = _Unquoted("present")
+_MISSING = _Unquoted("missing")
 
 
 class Difference(NamedTuple):
@@ -54,7 +54,7 @@ class _Longest(NamedTuple):
 
 
 class _Recorded:
-    """The arms, roles, tasks and repeats that a run's trials and notes rest on."""
+    """The arms, roles, tasks and repeats that have trials or notes, and that a resume must therefore keep."""
 
     def __init__(self, index: Index, unjudged: Sequence[RunTrial]) -> None:
         self.trials = len(index.entries)
@@ -84,9 +84,8 @@ def continued(
 ) -> Manifest:
     """Returns the manifest for resuming `old` as `new`. Raises with a diff if recorded trials would not fit it."""
     recorded = _Recorded(index, unjudged)
-    kept: dict[str, Any] = {"first_format": old.first_format, "editions": [], "id": old.run_id}
-    # Formats 1 to 3 kept no sittings, so all of theirs stand as one.
-    kept["sittings"] = old.sittings or [Sitting(trials=0, tasks=len(old.tasks), repeats=old.repeats)]
+    kept: dict[str, Any] = {"first_format": old.first_format, "id": old.id, "sittings": old.sittings, "editions": []}
+    kept["quirks"] = old.quirks
     for current in new.editions:
         kept["editions"] += _versions_of_part(old, current, recorded, assume_same)
     if not recorded.tasks:  # Until then, a mistyped command can simply be corrected.
@@ -132,18 +131,17 @@ def _versions_of_part(old: Manifest, current: CodeVersion, recorded: _Recorded, 
 
 def _merged(versions: Sequence[CodeVersion]) -> CodeVersion:
     same = dict.fromkeys(fingerprint for each in versions for fingerprint in each.fingerprints)
-    return versions[0].model_copy(update={"fingerprints": list(same)})
+    return versions[-1].model_copy(update={"fingerprints": list(same), "since": versions[0].since})
 
 
 def _conflicts(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[Difference]:
-    before, after = _compared_settings(old), _compared_settings(new)
-    if old.format < 3:
-        after["env"]["arguments"] = as_format_2_recorded(after["env"]["arguments"])
-        after["arms"] = {name: as_format_2_recorded(arm) for name, arm in after["arms"].items()}
+    before, after = _compared_settings(old), as_recorded_by(old, _compared_settings(new))
     for key in ("env", "seed"):
         yield from _differences((key,), before[key], after[key])
     if not old.can_resume:
-        yield Difference(("its trials",), _Word("imported" if old.imported else "another run's"), _Word("played here"))
+        yield Difference(
+            ("its trials",), _Unquoted("imported" if old.imported else "another run's"), _Unquoted("played here")
+        )
     yield from _lowered_limits(old, new, recorded)
     yield from _changed_streams(old, new, recorded)
     if new.repeats < recorded.repeats:
@@ -185,11 +183,11 @@ def _changed_tasks(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterato
         if task_id not in new.tasks:
             yield Difference((f"task {task_id}",), _PRESENT, _MISSING)
         elif new.tasks[task_id] != digest_before:
-            yield Difference((f"task {task_id}",), _Word(f"data {digest_before}"), _Word(new.tasks[task_id]))
+            yield Difference((f"task {task_id}",), _Unquoted(f"data {digest_before}"), _Unquoted(new.tasks[task_id]))
 
 
 def _changed_streams(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[Difference]:
-    """Yields what would belong in the past of tasks that have been played without it, such as more tasks or trials."""
+    """Yields the changes that a stream forbids. More tasks or trials would alter what played tasks had to recall."""
     for arm in old.stream_arms:
         if arm not in recorded.longest or arm not in new.arms:
             continue

@@ -15,9 +15,9 @@ from reflexion_gym.core.naming import callable_name
 from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.envs.task_sources import task_source
 from reflexion_gym.evaluation.analysis.run import Run, results_of
-from reflexion_gym.evaluation.records.index import Entry, Index
+from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import Manifest, storable
-from reflexion_gym.evaluation.records.records import Job, RunTrial, from_json
+from reflexion_gym.evaluation.records.records import Job, RunTrial
 from reflexion_gym.evaluation.replays.new_run import NewRun
 from reflexion_gym.evaluation.replays.purchases import Purchases
 from reflexion_gym.evaluation.replays.replayer import Replayer, with_outcome_of
@@ -27,7 +27,6 @@ from reflexion_gym.evaluation.running.plan import EnvFactory, EnvPlan
 from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
 from reflexion_gym.loop.episode import SuccessTest
 from reflexion_gym.models.faults import may_work_later
-from reflexion_gym.plumbing.files.journal import read_line
 from reflexion_gym.plumbing.files.writing import new_folder
 from reflexion_gym.plumbing.processes.visibility import keep_private
 
@@ -45,13 +44,21 @@ def regrade(
     max_cost: float | None = None,
     max_tokens_total: int | None = None,
 ) -> Run:
-    """Has another check grade a run's stored actions, and returns the new run in `out`. The agent is not called.
+    """Grades a run's stored actions with another check, and returns the result as a new run.
 
-    The check comes with `env`, or with `env_args` or `success` for the run's own env. Where the new verdict calls for
-    a trial that was never played, the outcome is unknown. `allow_code` lets code run that only the run names.
+    The agent is not called. If a new verdict calls for a trial that was never played, that task's outcome is unknown.
+    If a budget or an outage of the check's model stops it, no run is written. Call it again with the same `out`, and
+    it goes on without paying for any reply again.
 
-    `max_cost` and `max_tokens_total` bound the calls of a check that asks a model. A regrade that a budget or that
-    model's outage stops writes no run, and pays for no reply again when it is repeated with the same `out`.
+    Args:
+        run: The run, or its folder. It is not changed.
+        out: The folder for the new run.
+        env: The env that has the new check, as a name or a function that makes it. By default it is the run's own.
+        env_args: Arguments for the env, such as another `check`. They take the place of the stored ones.
+        success: A function of `(observation, reward, info)` that says whether a trial succeeded.
+        allow_code: Whether code that only the run folder names may be imported and run. Set it if you trust the folder.
+        max_cost: The most US dollars that the check may spend on its model.
+        max_tokens_total: The most tokens that the check may spend on its model.
     """
     budget = Budget(
         None if max_cost is None else require_dollars("max_cost", max_cost),
@@ -60,16 +67,16 @@ def regrade(
     run, folder = run if isinstance(run, Run) else Run(run), Path(out).expanduser()
     purchases = Purchases(folder, results_of(run).index.manifest, budget)
     with purchases.kept_unless_finished():
-        return _again(run, folder, EnvChoice(env, env_args, success, allow_code), purchases)
+        return _play_into_new_run(run, folder, EnvChoice(env, env_args, success, allow_code), purchases)
 
 
 def replay(run: Run, out: Path, choice: EnvChoice) -> Run:
     """Plays the run again from its stored replies, and returns the new run in `out`. It pays for nothing."""
-    return _again(run, out, choice, None)
+    return _play_into_new_run(run, out, choice, None)
 
 
-def _again(run: Run, out: Path, choice: EnvChoice, purchases: Purchases | None) -> Run:
-    """Only a regrade has `purchases`."""
+def _play_into_new_run(run: Run, out: Path, choice: EnvChoice, purchases: Purchases | None) -> Run:
+    """Plays the stored trials into a new run. A regrade has `purchases`, and a replay, which pays nothing, has none."""
     index = results_of(run).index
     old = index.manifest
     if old.imported:
@@ -85,15 +92,15 @@ def _again(run: Run, out: Path, choice: EnvChoice, purchases: Purchases | None) 
         _require_its_tasks(replayer, old)
         new = NewRun(index, folder, cleanup)
         changes = _play_all(index, replayer, new)
-        manifest = old.model_copy(update={"id": secrets.token_hex(8), "made_from": old.run_id})
+        manifest = old.model_copy(update={"id": secrets.token_hex(8), "made_from": old.id})
         if purchases:
             manifest = _of_a_regrade(manifest, plan, success, replayer, changes)
         new.finish(manifest, purchases.payments() if purchases else [])
     return Run(out)
 
 
-class _Tally(NamedTuple):
-    """What the rules read of a trial, and whether its truth has changed."""
+class _PlayedTrial(NamedTuple):
+    """The fields of a new trial that tell whether its task is over, and whether its `success` has changed."""
 
     passed: bool
     known_tokens: int
@@ -101,18 +108,18 @@ class _Tally(NamedTuple):
 
 
 class _Changes(NamedTuple):
-    """How many trials have another truth than before, and how many outcomes have become unknown."""
+    """How many trials have another `success` than before, and how many outcomes have become unknown."""
 
     trials: int
     unknown: int
 
 
 def _play_all(index: Index, replayer: Replayer, new: NewRun) -> _Changes:
-    chains: dict[tuple[str, Job], list[_Tally]] = defaultdict(list)
+    chains: dict[tuple[str, Job], list[_PlayedTrial]] = defaultdict(list)
     unknown: dict[tuple[str, Job], str] = {}
     firsts: dict[Job, list[RunTrial]] = defaultdict(list)  # of the jobs that some arm has yet to begin
     for position, entry in enumerate(index.entries):
-        stored = _as_stored(index, entry)
+        stored = index.read_without_notes(entry)
         key = stored.arm, stored.job
         if key in unknown or index.manifest.rules(stored.arm).is_over(chains[key]):
             continue
@@ -124,7 +131,7 @@ def _play_all(index: Index, replayer: Replayer, new: NewRun) -> _Changes:
             unknown[key] = message_of(error)
             continue
         new.add_trial(position, trial)
-        chains[key].append(_Tally(trial.passed, trial.known_tokens, trial.success != stored.success))
+        chains[key].append(_PlayedTrial(trial.passed, trial.known_tokens, trial.success != stored.success))
     if not any(chains.values()):
         raise DataError(f"No trial can be played again. {next(iter(unknown.values()))}")
     for (arm, job), chain in chains.items():
@@ -137,7 +144,7 @@ def _play_all(index: Index, replayer: Replayer, new: NewRun) -> _Changes:
 
 
 def _raise_if_worth_repeating(error: Exception, stored: RunTrial) -> None:
-    """The new run cannot be resumed, so an outage would leave the outcome unknown for good."""
+    """Raises after an outage, which would else leave the outcome unknown for good: the new run cannot be resumed."""
     # A ServiceError may come every time, as from a scorer that cannot read its grader's stored reply.
     if may_work_later(error) and not isinstance(error, ServiceError):
         raise ModelError(
@@ -149,7 +156,7 @@ def _raise_if_worth_repeating(error: Exception, stored: RunTrial) -> None:
 def _played(index: Index, replayer: Replayer, stored: RunTrial, firsts: dict[Job, list[RunTrial]]) -> RunTrial:
     """Returns the trial played again. A first attempt that arms share is graded once, so that they still agree."""
     if stored.number > 1:
-        return replayer.played_again(stored, _as_stored(index, index.chain(stored.arm, stored.job)[0]))
+        return replayer.played_again(stored, index.read_without_notes(index.chain(stored.arm, stored.job)[0]))
     others = firsts[stored.job]
     twin = next((each for each in others if stored.shared and _actions(each) == _actions(stored)), None)
     trial = with_outcome_of(twin, stored) if twin else replayer.played_again(stored, stored)
@@ -161,12 +168,6 @@ def _played(index: Index, replayer: Replayer, stored: RunTrial, firsts: dict[Job
 
 def _actions(trial: RunTrial) -> list[tuple[str, str]]:
     return [(step.action, step.diff) for step in trial.steps]
-
-
-def _as_stored(index: Index, entry: Entry) -> RunTrial:
-    """Returns the trial without the notes that stand in their own file. Older formats get their memory."""
-    trial = from_json(read_line(index.path, entry.offset))
-    return index.read(entry) if trial.calls is None else trial
 
 
 def _require_its_tasks(replayer: Replayer, manifest: Manifest) -> None:

@@ -17,17 +17,16 @@ from reflexion_gym.evaluation.records.records import (
     Job,
     RunNote,
     RunTrial,
-    note_from_json,
     note_to_json,
     paid_usage,
     to_json,
 )
 from reflexion_gym.evaluation.records.spending import Payment
-from reflexion_gym.plumbing.files.journal import Journal, read_journal, write_journal
+from reflexion_gym.plumbing.files.journal import Journal, write_journal
 
 
 class NewRun:
-    """Takes the trials in the order of the old run, with gaps where one is left out."""
+    """Writes the new folder. Trials must be added in the old run's order, and some may be left out."""
 
     def __init__(self, old: Index, folder: Path, cleanup: contextlib.ExitStack) -> None:
         self._old = old
@@ -51,9 +50,9 @@ class NewRun:
 
     def finish(self, manifest: Manifest, newly_paid: Sequence[Payment]) -> None:
         """Writes the rest. The manifest comes last, so that half a folder is never taken for a run."""
-        notes = [note for _, note in read_journal(self._source / NOTES, note_from_json) if self._keeps(note)]
+        notes = [note for note in self._old.read_notes() if self._keeps(note)]
         write_journal(self._folder / NOTES, map(note_to_json, notes))
-        errors = [error for _, error in read_journal(self._source / ERRORS, ErrorRecord.from_json)]
+        errors = self._old.read_errors()
         write_journal(self._folder / ERRORS, (error.as_json() for error in (*errors, *self._errors)))
         if len(self._positions) == len(self._old.entries) and (self._source / SPENDING).exists():
             shutil.copyfile(self._source / SPENDING, self._folder / SPENDING)
@@ -68,9 +67,10 @@ class NewRun:
         write_manifest(self._folder, manifest.model_copy(update=changes))
 
     def _keeps(self, note: RunNote) -> bool:
-        """A note for a retry goes with that retry."""
+        """Returns whether the new run has this note. One that was written for a retry is left out with that retry."""
         kept, had = self._lengths.get((note.arm, note.job), 0), len(self._old.chain(note.arm, note.job))
         return note.number < kept or kept == had
 
     def _kept_of(self, first_trials: int) -> int:
+        """Returns how many of the old run's first so many trials the new run has."""
         return bisect.bisect_left(self._positions, first_trials)

@@ -1,4 +1,4 @@
-"""The env that a run's records describe, built without running code that only the run names."""
+"""Building a stored run's env again. Code that only the run folder names is not run unless the user allows it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from reflexion_gym.registry.loading import load_attribute
 
 _FUNCTION_ENV = ("reflexion_gym:FunctionEnv", callable_name(FunctionEnv))
 # The arguments of our envs that choose a program or an address, or that loosen a confinement.
-_POWERFUL = ("check", "confine", "download", "game", "launcher", "network", "nouns", "readable", "source", "task")
+_NEED_TRUST = ("check", "confine", "download", "game", "launcher", "network", "nouns", "readable", "source", "task")
 
 
 class EnvChoice(NamedTuple):
@@ -40,7 +40,7 @@ def env_of(manifest: Manifest, choice: EnvChoice) -> EnvPlan:
     if plan.name != name:
         stored = {key: stored[key] for key in ("split", "data", "model", *manifest.selection) if key in stored}
     stored = {key: value for key, value in stored.items() if key not in given and _is_wanted(plan, key, value)}
-    for key in stored.keys() & _POWERFUL if plan.creator is not FunctionEnv else ():
+    for key in stored.keys() & _NEED_TRUST if plan.creator is not FunctionEnv else ():
         is_default = key in plan.parameters and stored[key] == plan.parameters[key].default
         if not is_default and not choice.allow_code:
             raise _refusal(f"{key}={stored[key]!r:.200} for its env", f"give {key} yourself with --env-arg (env_args=)")
@@ -60,7 +60,7 @@ def success_of(manifest: Manifest, choice: EnvChoice) -> SuccessTest | None:
 
 
 def _is_wanted(plan: EnvPlan, key: str, value: object) -> bool:
-    """A run records the split and the data even where a function that makes the env had set them."""
+    """Returns whether to pass a stored argument. A run also records those that the env's factory sets by itself."""
     if value is None or (key, value) == ("split", "auto") or key in getattr(plan.creator, "keywords", {}):
         return False
     takes_any = any(each.kind is inspect.Parameter.VAR_KEYWORD for each in plan.parameters.values())

@@ -1,4 +1,4 @@
-"""Arms with nothing left unset."""
+"""Resolving the arms that a user gives, with all their defaults, into `ArmPlan`s."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.registry.strategies import RESERVED_NAMES, strategy_factories
 from reflexion_gym.strategies.named import name_of, strategies_of, wants_reflector
-from reflexion_gym.strategies.skills.skill import as_skill
+from reflexion_gym.strategies.skills.skill import Skill, as_skill
 from reflexion_gym.strategies.strategy import Strategy, spans_tasks, writes_notes
 
 # An arm may name one of these in the place of a strategy. It is `retry`, with this rise in temperature for each trial.
@@ -68,9 +68,9 @@ class ArmPlan:
 
 
 def plan_arms(spec: RunSpec, recipe: Recipe, twins: Mapping[str, str]) -> list[ArmPlan]:
-    """Returns the run's arms. With a `skill`, each arm that has none gets a twin that has it.
+    """Returns the run's arms. With a `skill`, each arm that has none gets a twin: a copy that is also shown the skill.
 
-    `twins` has the names of the twins in the run that is resumed, by the names of their arms.
+    `twins` maps each arm of a run that is resumed to its twin, so that the twins keep their names.
     """
     defaults = _default_arm(spec, recipe)
     given = _given_arms(spec, recipe, twins)
@@ -92,10 +92,17 @@ def _given_arms(spec: RunSpec, recipe: Recipe, twins: Mapping[str, str]) -> Mapp
         return {"skill": Arm(strategy=skill), "retry": Arm()}
     arms = dict(given)
     for name, arm in given.items():
-        if arm.skill is None:
-            twin = replace(arm, skill=skill, baseline=name, strategy=_strategy_of(name, arm))
+        if arm.skill is None or name in twins:
+            twin = replace(arm, skill=[skill, *skills_of(arm)], baseline=name, strategy=_strategy_of(name, arm))
             arms.setdefault(twins.get(name, f"{name}+skill"), twin)
     return arms
+
+
+def skills_of(arm: Arm) -> list[Skill]:
+    """Returns the skills that the arm shows in front of what its strategy recalls."""
+    if arm.skill is None:
+        return []
+    return list(map(as_skill, arm.skill if isinstance(arm.skill, list) else [arm.skill]))
 
 
 def _strategy_of(name: str, arm: Arm) -> Any:
@@ -115,7 +122,7 @@ def _default_arm(spec: RunSpec, recipe: Recipe) -> Arm:
 def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
     merged = _with_defaults(name, arm, defaults)
     rise = _TEMPERATURE_RISES.get(merged.strategy, 0.0) if isinstance(merged.strategy, str) else 0.0
-    skills = [] if merged.skill is None else [as_skill(merged.skill)]
+    skills = skills_of(merged)
     strategies = strategies_of(skills if rise else [*skills, merged.strategy])
 
     def model_of(kind: str) -> Model | None:

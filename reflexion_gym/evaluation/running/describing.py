@@ -1,4 +1,4 @@
-"""The manifest of a plan."""
+"""Building a run's `Manifest` from its `Plan`: the settings, and the fingerprints of the user's code and tasks."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from reflexion_gym.evaluation.records.manifest import (
     Manifest,
     storable,
 )
-from reflexion_gym.evaluation.records.migrations import format_2_fingerprint
+from reflexion_gym.evaluation.records.migrations import former_check_fingerprints, former_strategy_fingerprints, name_in
 from reflexion_gym.evaluation.records.prompts import prompt_versions
 from reflexion_gym.evaluation.running.arms import ArmPlan, asks_for_model
 from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
@@ -67,7 +67,8 @@ def describe_run(
     samples = any(task_id.startswith("sample/") for task_id in task_ids)
     caveat = getattr(base, "caveat", "") or ("These are sample tasks, not a benchmark." if samples else "")
     instructions = _instructions_hash(env, next(iter(old.tasks if old else task_ids)))
-    arms = {arm.name: _describe_arm(arm, roles[arm.name], recipe_for(env).end_reveals_success) for arm in plan.arms}
+    is_oracle = recipe_for(env).end_reveals_success
+    arms = {arm.name: _describe_arm(arm, roles[arm.name], is_oracle, old) for arm in plan.arms}
     prompts = prompt_versions(
         plan.env.name,
         instructions,
@@ -81,10 +82,10 @@ def describe_run(
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         versions=dict(_versions()),
         env=EnvRecord(
-            name=plan.env.name,
+            name=name_in(old, plan.env.name, plan.env.source),
             arguments=storable(arguments),
             stop_on_loop=plan.stop_on_loop,
-            success=plan.success and callable_name(plan.success),
+            success=plan.success and name_in(old, callable_name(plan.success), plan.success),
             data=storable(os.path.basename(unhashed) if unhashed and is_path else unhashed),
         ),
         selection=storable({name: value for name, value in given.items() if name in selection}),
@@ -121,10 +122,10 @@ def _may_call_an_unseen_model(env: object, plan: Plan) -> bool:
     return not has_ours and (bool(declared) or isinstance(env, ConversationEnv))
 
 
-def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool) -> ArmRecord:
+def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool, old: Manifest | None) -> ArmRecord:
     described = {
         kind: {
-            "name": arm.roles[kind].name,
+            "name": name_in(old, arm.roles[kind].name, arm.roles[kind].source),
             "arguments": arm.roles[kind].arguments,
             "model": role.model and role.model.identity,
             "prompt_hash": None if role.prompt is None else text_hash(role.prompt),
@@ -146,10 +147,9 @@ def _describe_arm(arm: ArmPlan, roles: Mapping[str, Role], oracle_env: bool) -> 
 def _code_versions(
     plan: Plan, roles: BuiltRoles, env: object, check: object, old: Manifest | None
 ) -> list[CodeVersion]:
-    """Returns the fingerprints of the user's code. A part that an older format knew by another digest has both."""
+    """Returns the fingerprints of the user's code."""
     versions = []
     of = plan.fingerprints.of
-    old_format = old.format if old else FORMAT
 
     def add(arm: str | None, part: str, *fingerprints: str) -> None:
         versions.append(CodeVersion(arm=arm, part=part, fingerprints=list(fingerprints), since=0))
@@ -158,11 +158,11 @@ def _code_versions(
     if plan.env.model and callable(plan.env.model.spec):
         add(None, "env's model", plan.fingerprints.of_model(plan.env.model.spec))
     if check is not None:
-        add(None, "check", of(check), *([format_2_fingerprint(check)] if old_format < 3 else []))
+        add(None, "check", of(check), *former_check_fingerprints(old, check))
     for arm in plan.arms:
         if arm.strategies:
-            with_model = [of((*arm.strategies, arm.strategy_model))] if old_format == 3 else []
-            add(arm.name, "strategy", of(arm.strategies), *with_model)
+            former = former_strategy_fingerprints(old, arm.strategies, arm.strategy_model, of)
+            add(arm.name, "strategy", of(arm.strategies), *former)
         reflector = roles[arm.name].get("reflector")
         is_reflectors_model = reflector is not None and reflector.model == arm.strategy_model
         if asks_for_model(arm.strategies) and not is_reflectors_model:

@@ -86,11 +86,11 @@ class Plan:
 
     @functools.cached_property
     def arms_that_open_alike(self) -> dict[str, list[str]]:
-        """For each arm, those with which it can share a first attempt. The first of them leads."""
+        """For each arm, those with which it can share a first attempt. The first of them plays it."""
         return {arm.name: [other.name for other in self.arms if other.opens_like(arm)] for arm in self.arms}
 
     def rules(self, arm: ArmPlan) -> Rules:
-        """Returns the rules for when a task is over. Which trial counts is the manifest's to say."""
+        """Returns the rules for when a task is over. `Manifest.rules` also says which trial counts."""
         return Rules(arm.max_trials or self.max_trials, tokens=self.tokens_per_task)
 
 
@@ -124,7 +124,7 @@ def plan_run(
 
 
 def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, measuring: bool) -> EnvPlan:
-    """Returns how to make the env. When `measuring`, it asks for the recipe's split, so no sample stands in for it."""
+    """Returns how to make the env. With `measuring`, the default split is the benchmark's, and never the samples."""
     arguments = dict(arguments or {})
     source = _env_source(env)
     if isinstance(source, EnvSpec):
@@ -170,7 +170,7 @@ def choose_tasks(env: gym.Env[str, str], spec: RunSpec, old: Manifest | None) ->
         raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit= (--limit).")
     _require_few_enough(spec.limit, spec.repeats)
     first = spec.seed * _MOST_JOBS % _SEEDS  # so that the runs of two seeds share no task
-    if old is not None and seeded_task_id(spec.seed) in old.tasks:  # Formats 1 to 3 began at the seed itself.
+    if old is not None and old.quirks.task_seeds_begin_at_seed:
         first = spec.seed
     return [seeded_task_id(first + number) for number in range(spec.limit)]
 

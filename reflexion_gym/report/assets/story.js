@@ -129,7 +129,7 @@ function codeParts(trial, number) {
   return [titled("", title, diff(trial.code)), whole];
 }
 
-// Each call is stored as its difference from an earlier one, as in store/calls.py.
+// Each call is stored as its difference from an earlier one, as in evaluation/records/calls.py.
 function wholeCalls(rows) {
   const calls = [];
   for (const row of rows) {

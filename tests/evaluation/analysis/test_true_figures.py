@@ -219,6 +219,8 @@ def test_two_seeds_share_no_task_and_a_released_run_keeps_its_own(tmp_path):
     assert not set(tasks("a", 0)) & set(tasks("b", 1))
     for file in (tmp_path / "b").glob("*.json*"):
         file.write_text(re.sub(r"seed/1000(\d{3})", lambda found: f"seed/{int(found[1]) + 1}", file.read_text()))
+    (manifest := tmp_path / "b" / "run.json").write_text(manifest.read_text().replace('format": 5', 'format": 3'))
+    assert tasks("b", 1, limit=21) == [f"seed/{number}" for number in range(1, 22)]
     assert tasks("b", 1, limit=21) == [f"seed/{number}" for number in range(1, 22)]
 
 

@@ -39,7 +39,7 @@ def import_runs(
 
 
 def _sources(paths: Sequence[Path], scratch: Path) -> dict[str, list[Path]]:
-    """By study. Tables and arms' folders that are named directly make one, and other folders are searched."""
+    """Returns the sources of each study. Tables and arms' folders that are named directly make one study together."""
     for path in (path for path in paths if not path.exists()):
         raise DataNotFoundError(f"{path} does not exist. Check the path.")
     direct = [path for path in paths if (paper_files(path) if path.is_dir() else not is_archive(path))]
@@ -72,7 +72,7 @@ def _search(path: Path, scratch: Path) -> Iterator[tuple[str, list[Path]]]:
 
 
 def _has_outcomes(path: Path) -> bool:
-    """Tools also keep their settings as JSON."""
+    """Returns whether the file holds outcomes. Tools also keep their settings as JSON."""
     try:
         return kind_of(path) not in ("atif", "other")
     except DataError as error:
@@ -81,7 +81,7 @@ def _has_outcomes(path: Path) -> bool:
 
 
 def _outcomes(sources: Sequence[Path], scorer: str | None) -> Iterator[Outcome]:
-    """A log of Inspect is named after its model. A second one of that model is named after its file."""
+    """Reads the outcomes. The arm of an Inspect log is named after its model or, if that is taken, after its file."""
     models: set[str] = set()
     for source in sources:
         outcomes = list(paper_outcomes(source) if source.is_dir() else outcomes_in(source, scorer))

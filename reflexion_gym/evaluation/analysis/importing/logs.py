@@ -38,7 +38,7 @@ def kind_of(path: Path) -> Kind:
 
 
 def _kind_and_first_record(path: Path) -> tuple[Kind, Row]:
-    """A log of Inspect is one large record, which is worth parsing only once."""
+    """Returns the kind of file, and its first record, so that a large log of Inspect is parsed only once."""
     suffix = Path(path.name.removesuffix(".gz")).suffix.lower()
     if suffix not in JSON_SUFFIXES:
         return "eval" if suffix == ".eval" else "table", Row()
@@ -82,7 +82,7 @@ def arm_of(path: Path) -> str:
 
 
 def _tau_bench_outcomes(path: Path) -> Iterator[Outcome]:
-    """Its `trial` is a repeat. It gives a crash the reward 0, which is no outcome."""
+    """Reads tau-bench's log. What it calls a `trial` is a repeat, and a crash, which it rewards with 0, is an error."""
     for row in read_rows(path):
         score, info = _score(row, "reward"), row.get("info")
         yield Outcome(

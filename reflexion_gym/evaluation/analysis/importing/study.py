@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import itertools
 import re
+import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,6 +15,7 @@ from reflexion_gym.core.trial import Verdict
 from reflexion_gym.core.trial_json import JsonObject
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.evaluation.analysis.importing.sources import Outcome
+from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.manifest import (
     ERRORS,
     FORMAT,
@@ -83,10 +85,9 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
         trials += played
         # A tool may have dropped the tasks on which it crashed, so leaving them out could flatter.
         if not (played and played[-1].passed) and len(played) < limits[arm]:
-            where = {"arm": arm, "repeat": position, "task_id": task_id, "number": len(played) + 1}
             lacking = f"The source has no trial {len(played) + 1} of this task."
             message = next((outcome.error for outcome in chain if outcome.error), lacking)
-            errors.append({**where, "time": created, "message": message, "traceback": ""})
+            errors.append(ErrorRecord(arm, Job(task_id, position), len(played) + 1, created, message, "").as_json())
     records = {
         arm: ArmRecord(
             **dict.fromkeys(("agent", "evaluator"), _UNKNOWN_ROLE),  # type: ignore[arg-type]
@@ -101,6 +102,7 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
     manifest = Manifest(
         format=FORMAT,
         first_format=FORMAT,
+        id=secrets.token_hex(8),
         created=created,
         versions={},
         imported=True,
@@ -132,7 +134,7 @@ def _repeats_by_task(chains: Chains) -> dict[str, list[str]]:
 
 
 def _chains(outcomes: Iterable[Outcome]) -> Chains:
-    """Each in order. An arm's trials may count from 0 or from 1."""
+    """Returns the outcomes of each arm, task and repeat, in order. An arm's trials may count from 0 or from 1."""
     chains: Chains = {}
     firsts: dict[str, int] = {}
     for outcome in outcomes:
@@ -152,7 +154,7 @@ def _chains(outcomes: Iterable[Outcome]) -> Chains:
 
 
 def _add_reflections(chains: Chains) -> None:
-    """A row's note is the one that its trial read, unless first trials have one. Then it was written after it."""
+    """Gives each trial the notes that it read. If first trials have a note, notes were written after their trials."""
     is_written_after = any(chain[0].note for chain in chains.values())
     for chain in (chain for chain in chains.values() if any(outcome.note for outcome in chain)):
         notes = [outcome.note for outcome in chain]
@@ -173,7 +175,7 @@ def _evident_measure(chains: Chains) -> Measure:
 
 
 def _limits(chains: Chains, arms: Sequence[str]) -> dict[str, int]:
-    """An arm's longest chain, or the longest of all for an arm that solved every task."""
+    """Returns each arm's limit on trials: the most that it has, or the most of any arm if it solved every task."""
     own = {arm: [chain for (name, *_), chain in chains.items() if name == arm] for arm in arms}
     longest = max(map(len, chains.values()))
     return {arm: longest if all(c[-1].success for c in own[arm]) else max(map(len, own[arm])) for arm in arms}
