@@ -98,9 +98,8 @@ class TrialRunner:
         number, name = due.trial.number, due.strategy.name
         written = arm_job.shared.journal.notes_for_retry(arm_job.arm, arm_job.job).get(name)
         if written is None:
-            written = _write_note(
-                due, arm_job, self._calls_of(arm_job, number + 1, "reflector", f"{arm_job.arm}/{name}")
-            )
+            counted = self._calls_of(arm_job, number + 1, "reflector", f"{arm_job.arm}/{name}")
+            written = _write_note(due, arm_job, counted)
         self.require_known_usage(arm_job.arm, "strategy", written.usage)
         arm_job.shared.journal.record_note(written._replace(note=written.note._replace(is_closing=True)))
 
@@ -170,9 +169,8 @@ class TrialRunner:
         if by_role["env"].meter.used:
             usage["env"] = by_role["env"].usage
         seconds += time.monotonic() - start
-        seconds += sum(note.seconds for note in notes) + sum(
-            counted.meter.cached_seconds for counted in by_role.values()
-        )
+        seconds += sum(note.seconds for note in notes)
+        seconds += sum(counted.meter.cached_seconds for counted in by_role.values())
         return RunTrial(
             **vars(trial),
             arm=arm.name,
