@@ -12,7 +12,7 @@ import pytest
 import reflexion_gym
 from reflexion_gym import MissingExtraError, Model, ReflexionWarning
 from reflexion_gym.testing import check_task_env
-from tests.conftest import cli
+from tests.conftest import cli_process
 from tests.toys import play, run_guess
 
 ENV = "Reflexion-AlfWorld-v0"
@@ -52,8 +52,8 @@ def test_the_searching_envs_play(name):
 
 
 def test_the_demo_runs():
-    assert "reflexion solved" in cli("demo", "--out", "demo").stdout
-    assert 'pip install ".[plot]"' in cli("report", "demo", "--plot", "a.png", status=2).stderr
+    assert "reflexion solved" in cli_process("demo", "--out", "demo").stdout
+    assert 'pip install ".[plot]"' in cli_process("report", "demo", "--plot", "a.png", status=2).stderr
 
 
 def test_missing_extras_name_their_install_command(tmp_path):

@@ -1,15 +1,19 @@
+import io
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks.chat_server import serving
 from reflexion_gym import ConfigError
+from reflexion_gym.cli.main import main
 from reflexion_gym.envs.code.sandbox.host import require_sandbox
 from reflexion_gym.plumbing.files.archives import unpack
 from reflexion_gym.plumbing.net import backoff
@@ -139,8 +143,30 @@ def command(*arguments):
     return [sys.executable, "-m", "reflexion_gym", *map(str, arguments)]
 
 
-def cli(*arguments, status=0, **options):
-    result = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=180, **options)
+def cli(*arguments, status=0):
+    """Runs a command in this process, which saves the second that Python takes to start and import the package."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch.multiple(sys, argv=["reflexion-gym", *map(str, arguments)], path=[*sys.path]),
+        mock.patch.multiple(sys, stdin=io.StringIO(), stdout=out, stderr=err),
+        warnings.catch_warnings(),
+    ):
+        warnings.resetwarnings()
+        warnings.simplefilter("ignore", DeprecationWarning)  # as outside pytest
+        warnings.simplefilter("ignore", ResourceWarning)
+        try:
+            main()
+        except SystemExit as leaving:
+            code = leaving.code or 0
+    return _checked(subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue()), status)
+
+
+def cli_process(*arguments, status=0, **options):
+    """Runs a command in a process of its own, for a test of what that process is given or imports."""
+    return _checked(subprocess.run(command(*arguments), capture_output=True, text=True, timeout=180, **options), status)
+
+
+def _checked(result, status):
     assert "Traceback" not in result.stderr, result.stderr
     assert result.returncode == status, result.stdout + result.stderr
     return result

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.chat_server import Response, completion, tool_calls
 from reflexion_gym import load_run
-from tests.conftest import ROOT, cli
+from tests.conftest import ROOT, cli_process
 from tests.envs.test_tools import as_call
 
 EXAMPLES = ROOT / "examples"
@@ -62,7 +62,7 @@ def test_a_frameworks_tool_calls_and_tokens_are_seen(module, server, monkeypatch
     }.items():
         monkeypatch.setenv(name, value)
     options = ["--model", "openai:m", "--arm", "reflexion", "--max-trials", 2, "--limit", 1, "--out", "run"]
-    cli("run", "sql_shop:make_env", "--agent", f"{module}:agent", *options)
+    cli_process("run", "sql_shop:make_env", "--agent", f"{module}:agent", *options)
     (reflecting,) = (str(request) for request in server.requests if "tools" not in request)
     assert "SELECT COUNT(*) FROM orders" in reflecting
     assert "1500" in reflecting
@@ -93,7 +93,7 @@ def test_a_framework_fails_through_tools_and_wins_with_the_reflection(module, en
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{EXAMPLES}")
     options = ["--split", "sample", "--model", "openai:m", "--arm", "reflexion", "--limit", 1, "--out", "run"]
-    cli("run", env, "--agent", f"{module}:Player", *options)
+    cli_process("run", env, "--agent", f"{module}:Player", *options)
     first, second = load_run("run").trials
     assert (first.success, second.success, second.reflections) == (False, True, ("Try the other way.",))
     assert [step.understood for step in first.steps] == ([True] * 4 if env == "alfworld" else [False, False, True])
@@ -105,10 +105,10 @@ def test_the_plugin_installs_and_runs(tmp_path, monkeypatch, server):
     python("-m", "pip", "install", "--quiet", "--no-build-isolation", "--target", tmp_path, EXAMPLES / "plugin")
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path}")
     own = ["--agent", "shuffler", "--evaluator", "dictionary", "--arm", "last-attempt", "--arm", "retry"]
-    assert "(pass@1)" in cli("run", "anagrams", *own).stdout
-    cli("run", "anagrams", "--model", "openai:m", "--base-url", server.url, "--limit", 1)
+    assert "(pass@1)" in cli_process("run", "anagrams", *own).stdout
+    cli_process("run", "anagrams", "--model", "openai:m", "--base-url", server.url, "--limit", 1)
     assert server.requests
-    assert "Did you mean 'shuffler'" in cli("run", "anagrams", "--agent", "shufler", status=2).stderr
+    assert "Did you mean 'shuffler'" in cli_process("run", "anagrams", "--agent", "shufler", status=2).stderr
     python("-c", "import gymnasium, reflexion_gym.testing as t; t.check_task_env(gymnasium.make('Anagrams-v0'))")
     python(
         "-W", "error", "-c", "import reflexion_anagrams, reflexion_gym.registry.envs as e; e.find_env_id('anagrams')"

@@ -9,7 +9,7 @@ import gymnasium as gym
 import pytest
 
 from reflexion_gym import load_run
-from tests.conftest import cli, command
+from tests.conftest import cli, cli_process, command
 from tests.toys import hashed_reply, run_guess
 
 SAMPLE = ("alfworld", "--split", "sample")
@@ -147,9 +147,9 @@ def test_play_asks_for_a_note_between_trials():
     env.reset()
     plan = env.unwrapped.solution()
     typed = "\n".join(["?", "??", *["look"] * len(plan), "be quicker", *plan])
-    output = cli("play", *SAMPLE, "--env-arg", f"max_steps={len(plan)}", input=typed).stdout
+    output = cli_process("play", *SAMPLE, "--env-arg", f"max_steps={len(plan)}", input=typed).stdout
     assert all(part in output for part in ("Example 1", "inventory\nlook", "FAILED", "- be quicker", "PASSED"))
-    assert "Your task is to" in cli("play", *SAMPLE, input="").stdout
+    assert "Your task is to" in cli_process("play", *SAMPLE, input="").stdout
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import requests
 
 import reflexion_gym.integrations.openenv as ours
 from reflexion_gym import ConfigError
-from tests.conftest import cli, command, script_in
+from tests.conftest import cli_process, command, script_in
 from tests.toys import GuessEnv
 
 GenericEnvClient = pytest.importorskip("openenv").GenericEnvClient
@@ -112,6 +112,6 @@ def test_a_client_that_is_killed_frees_its_env():
 
 def test_what_cannot_be_served_is_refused(closed_url):
     taken = closed_url.rpartition(":")[2].removesuffix("/v1")
-    assert "Choose another --host or --port" in cli("serve", WATCHED, "--port", taken, status=2).stderr
+    assert "Choose another --host or --port" in cli_process("serve", WATCHED, "--port", taken, status=2).stderr
     with pytest.raises(ConfigError, match="--trust-clients"):
         ours.serve(type("Trusting", (GuessEnv,), {"trusts_actions": True}))

@@ -24,7 +24,7 @@ from reflexion_gym import (
     load_run,
 )
 from reflexion_gym.plumbing.files.journal import Journal
-from tests.conftest import cli, command
+from tests.conftest import cli, cli_process, command
 from tests.toys import GuessEnv, comparable, guesser, hashed_reply, run_guess
 
 WORKERS = 3
@@ -114,7 +114,7 @@ def test_a_second_writer_is_noticed_where_locks_fail(tmp_path):
 def test_a_file_that_cannot_grow_stops_the_run_and_repeats_no_call(server, tmp_path):
     expected, calls = undisturbed(server, tmp_path)
     options = arguments(server, tmp_path / "full")
-    full = cli(*options, status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)))
+    full = cli_process(*options, status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)))
     assert "Free some space" in full.stderr
     assert (tmp_path / "full" / "trials.jsonl").read_text().endswith("}\n")
     cli(*options)

@@ -29,7 +29,7 @@ from reflexion_gym import (
     Verdict,
     evaluate,
 )
-from tests.conftest import cli
+from tests.conftest import cli_process
 from tests.toys import GuessEnv, run_guess
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -117,7 +117,7 @@ def test_an_edited_agent_is_named_until_the_user_says_that_it_is_the_same(tmp_pa
         (tmp_path / "mine.py").write_text(AGENT.format(comment=comment))
         (tmp_path / "wording.py").write_text(f"def digit(): return {digit!r}")
         own = ["--agent", "mine:Agent", "--arm", "retry", "--max-trials", 1, "--limit", limit, "--out", "run"]
-        result = cli("run", "tests.toys:GuessEnv", *own, *flags, cwd=tmp_path)
+        result = cli_process("run", "tests.toys:GuessEnv", *own, *flags, cwd=tmp_path)
         return "The agent changed after 2 trials" in result.stdout
 
     with pytest.MonkeyPatch.context() as patch:
