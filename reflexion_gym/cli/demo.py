@@ -14,7 +14,8 @@ from reflexion_gym.cli.output import TASK_ERRORS, printable, resumable, say
 from reflexion_gym.cli.report import add_learning_report, add_report
 from reflexion_gym.cli.story import story
 from reflexion_gym.evaluation.analysis.run import Run, results_of
-from reflexion_gym.evaluation.evaluate import evaluate, new_run_path
+from reflexion_gym.evaluation.evaluate import evaluate
+from reflexion_gym.evaluation.running.preparing import new_run_path
 from reflexion_gym.learning.learn import learn
 from reflexion_gym.learning.record import SKILL_FOLDER
 from reflexion_gym.models.model import Model

@@ -14,7 +14,7 @@ from reflexion_gym.cli import options
 from reflexion_gym.cli.output import say
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.evaluation.config import Table
-from reflexion_gym.evaluation.evaluate import new_run_path
+from reflexion_gym.evaluation.running.preparing import new_run_path
 from reflexion_gym.evaluation.settings import Flag
 
 OptionalEnv = Annotated[str | None, typer.Argument(metavar="ENV", help="An id, its short name, or module:attribute.")]

@@ -185,20 +185,3 @@ class Meter:
     def _add_used(self, usage: Usage | None) -> None:
         self.spent.append(usage)
         self.used.append(usage)
-
-
-# These three go once their last importers make a `Meter` themselves.
-TallyingMeter = Meter
-
-
-def RefusingMeter() -> Meter:
-    return Meter(may_spend=refuse_to_spend)
-
-
-class UsageCollector(Meter):
-    def __init__(self, outer: Meter | None = None) -> None:
-        self._allowing = outer or Meter()
-        super().__init__(may_spend=self._allowing.may_spend)
-
-    def charge_unanswered(self, assumed: Usage | None) -> None:
-        self._allowing.charge_unanswered(assumed)

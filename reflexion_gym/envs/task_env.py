@@ -26,9 +26,10 @@ from reflexion_gym.core.errors import (
     unknown_name,
 )
 from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.reply_cache import Replies
 from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.core.spaces import TextSpace
-from reflexion_gym.envs.opening_replies import OpeningReplies, same_replies_each_time
+from reflexion_gym.envs.opening_replies import same_replies_each_time
 from reflexion_gym.envs.tools import NOT_RUN, BadCall, checked_call, only_the_first, tools_by_key
 from reflexion_gym.replies.replies import labelled_action, labelled_lines, spoken
 from reflexion_gym.replies.statements import Dialect, restated_command, turn_of
@@ -146,7 +147,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         self._steps = 0
         self._running = False
         self._transcript: list[str] = []
-        self._opening_replies: OpeningReplies = {}
+        self._opening_replies: Replies = {}
         tools_by_key(self.tool_schemas)
 
     @abstractmethod

@@ -21,7 +21,6 @@ from reflexion_gym.evaluation.running.journal import RunJournal
 from reflexion_gym.evaluation.running.leaks import leaking_arms
 from reflexion_gym.evaluation.running.ledger import Ledger
 from reflexion_gym.evaluation.running.preparing import PreparedRun, prepare
-from reflexion_gym.evaluation.running.preparing import new_run_path as new_run_path
 from reflexion_gym.evaluation.running.progress import Progress, guarded_callback, progress_display
 from reflexion_gym.evaluation.running.ray_executor import RayRunner, ray_cluster
 from reflexion_gym.evaluation.running.schedule import Schedule

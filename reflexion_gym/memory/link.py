@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.core.log import LoggedTrial, Note, new_trial_id
 from reflexion_gym.core.secrets import redact
@@ -16,7 +17,7 @@ from reflexion_gym.core.trial import Trial, changed
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.memory import chains, control, recording
 from reflexion_gym.memory.items import Recalled
-from reflexion_gym.memory.noting import Limits, NoteWriter
+from reflexion_gym.memory.noting import NoteWriter
 from reflexion_gym.memory.past import StoredPast, stream_of
 from reflexion_gym.memory.rows import DEFAULT_NAMESPACE, namespace_id
 from reflexion_gym.memory.store import MemoryStore
@@ -82,7 +83,7 @@ class StoreLink:
         writer = NoteWriter(self._database, by_name, self._key, self._store._review, blind=blind or bool(self._memory))
         try:
             if writer.count_due():
-                writer.write(Limits(_MOST_NOTES_UNASKED), most_failures=1)
+                writer.write(_MOST_NOTES_UNASKED, Budget(), most_failures=1)
             error = writer.last_error
         except Exception as raised:  # noqa: BLE001
             error = raised

@@ -8,12 +8,13 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from reflexion_gym.core.budget import Budget, Payment, Spending
 from reflexion_gym.core.call_context import CallContext, at_work, current_context
-from reflexion_gym.core.errors import ConfigError, ServiceError
+from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.log import LoggedTrial, Note, new_trial_id
-from reflexion_gym.core.metering import TallyingMeter
+from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Reply, Usage, total_usage, whole_usage
 from reflexion_gym.loop.bound_strategy import BoundStrategy
@@ -43,12 +44,6 @@ class NotesWritten:
     stopped_by_budget: bool
 
 
-class Limits(NamedTuple):
-    notes: int | None = None
-    dollars: float | None = None
-    tokens: int | None = None
-
-
 class NoteWriter:
     def __init__(
         self,
@@ -70,33 +65,31 @@ class NoteWriter:
         self._due = "state = :due AND strategy = :strategy" + (" AND namespace = :namespace" if namespace else "")
         self._values = {"due": DUE, "namespace": namespace}
 
-    def write(self, limits: Limits, most_failures: int = _MOST_FAILURES_RUNNING) -> NotesWritten:
+    def write(
+        self, most_notes: int | None, budget: Budget, most_failures: int = _MOST_FAILURES_RUNNING
+    ) -> NotesWritten:
         """Writes notes until a limit is reached, or so many have failed in a row."""
         written = failed = running = 0
         with self._renewing_claims():
-            while running < most_failures and written != limits.notes and not self._has_spent(limits):
+            while running < most_failures and written != most_notes and not self._has_spent(budget):
                 if (entry := self._claimed()) is None:
                     break
                 outcome = self._write_one(entry)
                 written, failed = written + (outcome is True), failed + (outcome is False)
                 running = running + 1 if outcome is False else 0
         due = self.count_due()
-        return NotesWritten(written, failed, due, total_usage(self._spent), bool(due) and self._has_spent(limits))
+        return NotesWritten(written, failed, due, total_usage(self._spent), bool(due) and self._has_spent(budget))
 
     def count_due(self) -> int:
         with self._database.reading() as db:
             sql = f"SELECT COUNT(*) FROM memory_entries WHERE {self._due}"
             return sum(db.first(sql, **self._values, strategy=name)[0] for name in self._strategies)
 
-    def _has_spent(self, limits: Limits) -> bool:
-        usage = total_usage(self._spent)
-        if (limits.tokens and usage is None) or (limits.dollars and (usage is None or usage.cost is None)):
-            raise ConfigError("A note came without its usage or its price, so the budget cannot be kept. Use limit=.")
-        if usage is None:
-            return False
-        return usage.total_tokens >= (limits.tokens or float("inf")) or (usage.cost or 0) >= (
-            limits.dollars or float("inf")
-        )
+    def _has_spent(self, budget: Budget) -> bool:
+        payment, spending = Payment(total_usage(self._spent)), Spending()
+        budget.require_countable(payment)
+        spending.add(payment)
+        return budget.why_spent(spending) is not None
 
     def _claimed(self) -> Any:
         """Returns the next entry that is due and free, once it is ours. One that failed comes last, and once."""
@@ -128,7 +121,7 @@ class NoteWriter:
         strategy, trial = self._strategies[entry.strategy], trial_in(row)
         past = StoredPast(self._database, namespace, strategy, trial.observation, blind=self._blind)
         context = current_context()
-        meter, note = TallyingMeter(context.meter), None
+        meter, note = Meter(context.meter), None
         try:
             with at_work(CallContext(meter, context.pacer)):
                 note = strategy.note(LoggedTrial(trial).seen_by(strategy.name, self._blind), past)

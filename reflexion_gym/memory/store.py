@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ConfigError, require_count, require_dollars, require_flag, unknown_name
 from reflexion_gym.core.log import new_trial_id
 from reflexion_gym.core.naming import text_hash, time_now
@@ -22,7 +23,7 @@ from reflexion_gym.memory.database import Database, NotADatabase
 from reflexion_gym.memory.evidence import MemorySummary
 from reflexion_gym.memory.holdout import Holdout, require_share
 from reflexion_gym.memory.items import Item, Recalled, item_of, marked_as_data
-from reflexion_gym.memory.noting import Limits, NotesWritten, NoteWriter
+from reflexion_gym.memory.noting import NotesWritten, NoteWriter
 from reflexion_gym.memory.past import StoredPast, entries_of
 from reflexion_gym.memory.rows import DEFAULT_NAMESPACE, Namespace, locked_trial, namespace_id, namespace_now
 from reflexion_gym.memory.schema import PENDING, READY, SET_ASIDE
@@ -177,11 +178,12 @@ class MemoryStore:
             retry: Whether to add the notes that were set aside.
         """
         key = None if namespace is None else namespace_id(namespace)
-        limits = Limits(_count_or_none("limit", limit), max_cost, _count_or_none("max_tokens_total", max_tokens_total))
+        most_notes = _count_or_none("limit", limit)
+        budget = Budget(max_cost, _count_or_none("max_tokens_total", max_tokens_total))
         writers = self._writers(max_cost)
         with self._database.writing() as db:
             control.add_to_what_is_due(db, writers.values(), key, require_count("backlog", backlog, 0), retry)
-        return NoteWriter(self._database, writers, key, self._review).write(limits)
+        return NoteWriter(self._database, writers, key, self._review).write(most_notes, budget)
 
     def items(self, *, namespace: str = DEFAULT_NAMESPACE, search: str = "", state: str = READY) -> list[Item]:
         """Returns the items that can be recalled.

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from reflexion_gym.core.call_context import current_context, in_context
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, require_signature, unknown_name
-from reflexion_gym.core.metering import TallyingMeter
+from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.transcript import format_step
@@ -240,7 +240,7 @@ class _Retries:
     @contextlib.contextmanager
     def counting(self, role: str) -> Iterator[None]:
         context = current_context()
-        meter = TallyingMeter(context.meter)
+        meter = Meter(context.meter)
         try:
             with in_context(replace(context, meter=meter)):
                 yield

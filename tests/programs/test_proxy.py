@@ -23,7 +23,7 @@ from reflexion_gym import (
     Usage,
 )
 from reflexion_gym.core.call_context import CallContext, in_context
-from reflexion_gym.core.metering import UsageCollector
+from reflexion_gym.core.metering import Meter
 from reflexion_gym.models.messages import completion_of, tokens_of
 from reflexion_gym.models.proxy import server as proxy_server
 from reflexion_gym.models.proxy.anthropic import Anthropic
@@ -39,8 +39,8 @@ HELLO = {"model": "mine", "messages": [{"role": "user", "content": "Hello"}]}
 
 
 @contextlib.contextmanager
-def proxying(model, temperature=None, meter_type=UsageCollector):
-    meter = meter_type()
+def proxying(model, temperature=None, **meter_options):
+    meter = Meter(**meter_options)
     with in_context(CallContext(meter)):
         calls = ProgramCalls(model, temperature, None)
         proxy = Proxy(calls)
@@ -182,12 +182,6 @@ def test_a_piece_of_a_stream_arrives_before_the_next_is_sent(server, model):
     assert [turn.completion.text for turn in proxy.calls.turns] == ["ab"] and proxy.spent[0].total_tokens == 7
 
 
-class SlowMeter(UsageCollector):
-    def charge(self, usage):
-        time.sleep(0.1)
-        super().charge(usage)
-
-
 @pytest.mark.parametrize(
     ("path", "stream", "end"),
     [
@@ -200,7 +194,7 @@ class SlowMeter(UsageCollector):
 def test_a_call_is_counted_before_the_program_sees_its_end(server, model, path, stream, end):
     speak_all_three(server, lambda request: "Hi")
     asked = HELLO | {"input": "Hello", "stream": stream}
-    with proxying(model, meter_type=SlowMeter) as proxy:
+    with proxying(model, pay=lambda *payment: time.sleep(0.1)) as proxy:
         headers = {"Authorization": f"Bearer {proxy.token}"}
         with requests.post(f"{proxy.origin}/v1/{path}", json=asked, headers=headers, stream=True) as answer:
             assert any(end in line for line in answer.iter_lines(chunk_size=1))

@@ -27,7 +27,7 @@ from reflexion_gym.evaluation.records.manifest import (
     write_manifest,
 )
 from reflexion_gym.evaluation.records.records import RunTrial
-from reflexion_gym.evaluation.records.reply_cache import ReplyCache
+from reflexion_gym.evaluation.records.reply_cache import reply_files_of
 from reflexion_gym.evaluation.records.resuming import continued
 from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES, is_out_of_descriptors
 from reflexion_gym.plumbing.files.journal import Journal
@@ -54,7 +54,7 @@ class RunFolder:
             cleanup.enter_context(contextlib.closing(Journal(path / name, durable=name != SPENDING)))
             for name in _JOURNALS
         )
-        self.cache = ReplyCache(path, self.manifest)
+        self.cache = reply_files_of(path, self.manifest)
         self.cache.create()
         self._spare_descriptors: list[int] = []
         self._second_try = threading.Lock()

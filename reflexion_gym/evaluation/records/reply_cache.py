@@ -67,9 +67,6 @@ def reply_files_of(run_folder: Path, manifest: Manifest) -> ReplyFiles:
     )
 
 
-ReplyCache = reply_files_of  # It goes once folder.py uses the new name.
-
-
 def _file_of(job: Job, folder: Path) -> str:
     return os.path.join(folder, f"{text_hash(job.task_id)}-{job.repeat}.jsonl")
 

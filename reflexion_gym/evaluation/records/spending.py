@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from reflexion_gym.core.budget import Payment as Payment
-from reflexion_gym.core.budget import Spending
+from reflexion_gym.core.budget import Payment, Spending
 from reflexion_gym.evaluation.records.manifest import SPENDING
 from reflexion_gym.plumbing.files.journal import read_journal
 

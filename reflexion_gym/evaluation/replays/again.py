@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ConfigError, DataError, ModelError, ServiceError, require_count, require_dollars
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
@@ -22,7 +23,6 @@ from reflexion_gym.evaluation.replays.new_run import NewRun
 from reflexion_gym.evaluation.replays.purchases import Purchases
 from reflexion_gym.evaluation.replays.replayer import Replayer, with_outcome_of
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice, env_of, success_of
-from reflexion_gym.evaluation.running.ledger import Budget
 from reflexion_gym.evaluation.running.plan import EnvFactory, EnvPlan
 from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
 from reflexion_gym.loop.episode import SuccessTest

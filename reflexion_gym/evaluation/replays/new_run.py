@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from reflexion_gym.core.budget import Payment
 from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.usage import FREE, Usage
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
@@ -21,7 +22,6 @@ from reflexion_gym.evaluation.records.records import (
     paid_usage,
     to_json,
 )
-from reflexion_gym.evaluation.records.spending import Payment
 from reflexion_gym.plumbing.files.journal import Journal, write_journal
 
 

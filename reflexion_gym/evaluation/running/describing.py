@@ -16,7 +16,7 @@ from typing import Any
 import gymnasium as gym
 
 from reflexion_gym.core.call_context import CallContext, in_context
-from reflexion_gym.core.metering import RefusingMeter, WouldSpend
+from reflexion_gym.core.metering import Meter, WouldSpend, refuse_to_spend
 from reflexion_gym.core.naming import callable_name, text_hash
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.envs.conversation_env import ConversationEnv
@@ -190,7 +190,7 @@ def _instructions_hash(env: gym.Env[str, str], task_id: str) -> dict[str, str]:
 @contextlib.contextmanager
 def _at_no_cost() -> Iterator[None]:
     """Ends the block at its first call of a `Model`, or at an error, which the run itself will report."""
-    with contextlib.suppress(Exception, WouldSpend), in_context(CallContext(RefusingMeter())):
+    with contextlib.suppress(Exception, WouldSpend), in_context(CallContext(Meter(may_spend=refuse_to_spend))):
         yield
 
 

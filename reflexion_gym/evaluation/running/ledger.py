@@ -8,8 +8,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from reflexion_gym.core.budget import Budget as Budget
-from reflexion_gym.core.budget import Payment, Spending
+from reflexion_gym.core.budget import Budget, Payment, Spending
 from reflexion_gym.core.errors import ConfigError, RunFolderError
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter, Request

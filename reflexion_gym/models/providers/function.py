@@ -7,11 +7,12 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reflexion_gym.core.budget import Payment
 from reflexion_gym.core.call_context import CallContext, current_context, in_context
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.metering import UsageCollector
+from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.roles import ChatModel, Message
-from reflexion_gym.core.usage import Completion, whole_usage
+from reflexion_gym.core.usage import Completion, Usage, whole_usage
 from reflexion_gym.models.settings import ModelSettings
 
 
@@ -32,16 +33,24 @@ class FunctionProvider:
     def complete(self, messages: Sequence[Message], sampling: Mapping[str, Any]) -> Completion:
         accepted = {name: value for name, value in sampling.items() if self._accepted is None or name in self._accepted}
         outer = current_context()
-        inner = UsageCollector(outer.meter)  # If it calls a Model in turn, that call counts, and counts once.
+        spent: list[Usage | None] = []  # by the Models that it calls in turn, which counts once, as its own usage
+
+        def hold(payment: Payment, reply: object) -> None:
+            if payment.assumed is None:
+                spent.append(payment.usage)
+            else:
+                outer.meter.charge_unanswered(payment.assumed)
+
+        inner = Meter(pay=hold, may_spend=outer.meter.may_spend, may_go_on=outer.meter.may_go_on)
         try:
             with in_context(CallContext(inner, outer.pacer)):
                 answer = self._function(messages, **accepted)
             if not isinstance(answer, Completion | str):
                 raise ConfigError(f"A model must return a Completion or a str, not {type(answer).__name__}.")
         except BaseException:
-            for usage in inner.spent:
+            for usage in spent:
                 outer.meter.charge(usage)
             raise
         if isinstance(answer, str):
             answer = Completion(str(answer), getattr(answer, "usage", None), cut_off=getattr(answer, "cut_off", False))
-        return dataclasses.replace(answer, usage=self._settings.priced(whole_usage(answer.usage, inner.spent)))
+        return dataclasses.replace(answer, usage=self._settings.priced(whole_usage(answer.usage, spent)))
