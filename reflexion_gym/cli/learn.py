@@ -16,7 +16,7 @@ from reflexion_gym.cli.output import NOT_SAVED, exit_status, printable, resumabl
 from reflexion_gym.cli.report import add_learning_report
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.evaluation.config import CommandSpec, evaluate_arguments, overridden, read_config
-from reflexion_gym.evaluation.running.validation import validated
+from reflexion_gym.evaluation.validation import validated
 from reflexion_gym.learning.dry_run import plan_of_learning
 from reflexion_gym.learning.learn import learn as learn_skill
 from reflexion_gym.learning.record import SKILL_FOLDER

@@ -18,9 +18,9 @@ from reflexion_gym.evaluation.analysis.table import table_text
 from reflexion_gym.evaluation.config import CommandSpec, Table, evaluate_arguments, overridden, read_config
 from reflexion_gym.evaluation.dry_runs.dry_run import plan_of_run
 from reflexion_gym.evaluation.evaluate import evaluate
-from reflexion_gym.evaluation.running.validation import validated
 from reflexion_gym.evaluation.settings import RunSpec
 from reflexion_gym.evaluation.sweep import combinations, run_sweep
+from reflexion_gym.evaluation.validation import validated
 
 _FLAGS = flags_of(CommandSpec)
 

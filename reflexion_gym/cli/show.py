@@ -12,7 +12,7 @@ from reflexion_gym.cli.output import print_summary, printable
 from reflexion_gym.cli.story import story
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.evaluation.analysis.run import load_run, results_of
-from reflexion_gym.evaluation.records.records import Job, RunTrial, to_json
+from reflexion_gym.evaluation.records.trials import Job, RunTrial, to_json
 
 
 def show(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ReflexionWarning
-from reflexion_gym.evaluation.analysis.notes import cautions, leaks
+from reflexion_gym.evaluation.analysis.cautions import cautions, leaks
 from reflexion_gym.evaluation.analysis.run import Run, run_with_index
 from reflexion_gym.evaluation.records.folder import RunFolder, open_folder
 from reflexion_gym.evaluation.records.spending import read_spending
@@ -26,9 +26,9 @@ from reflexion_gym.evaluation.running.ray_executor import RayRunner, ray_cluster
 from reflexion_gym.evaluation.running.schedule import Schedule
 from reflexion_gym.evaluation.running.shared_state import SharedState
 from reflexion_gym.evaluation.running.stopping import StopSignal
-from reflexion_gym.evaluation.running.validation import taking_fields_of
 from reflexion_gym.evaluation.running.worker import Worker
 from reflexion_gym.evaluation.settings import RunSpec
+from reflexion_gym.evaluation.validation import taking_fields_of
 
 
 @taking_fields_of(RunSpec)

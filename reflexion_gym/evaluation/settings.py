@@ -27,7 +27,7 @@ from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainValidator
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.roles import Player
-from reflexion_gym.evaluation.running.validation import Count, Limit, Whole, validated
+from reflexion_gym.evaluation.validation import Count, Limit, Whole, validated
 from reflexion_gym.loop.role import ROLES
 from reflexion_gym.strategies.named import name_of, strategies_of
 from reflexion_gym.strategies.strategy import Strategy

@@ -22,8 +22,8 @@ from reflexion_gym.evaluation.records.folder import lock_folder
 from reflexion_gym.evaluation.records.manifest import MANIFEST
 from reflexion_gym.evaluation.records.spending import read_spending
 from reflexion_gym.evaluation.running.preparing import prepare
-from reflexion_gym.evaluation.running.validation import validated
 from reflexion_gym.evaluation.settings import RunSpec
+from reflexion_gym.evaluation.validation import validated
 
 Key = tuple[str, ...]
 

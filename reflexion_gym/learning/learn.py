@@ -21,8 +21,8 @@ from reflexion_gym.evaluation.running.ledger import Unfinished
 from reflexion_gym.evaluation.running.plan import plan_env
 from reflexion_gym.evaluation.running.preparing import PreparedRun, SetUpPayments, new_run_path, prepare
 from reflexion_gym.evaluation.running.ray_executor import ray_cluster
-from reflexion_gym.evaluation.running.validation import taking_fields_of
 from reflexion_gym.evaluation.settings import Arm, RunSpec
+from reflexion_gym.evaluation.validation import taking_fields_of
 from reflexion_gym.learning.division import Division, divide
 from reflexion_gym.learning.final_test import play_test
 from reflexion_gym.learning.learned import Learned, evidence_in
@@ -196,7 +196,7 @@ def _require_unseen_tasks(
     for name, tasks in (("validation", division.validation), ("test", division.test)):
         folder = validation_folder(training_folder(path, 0), Skill())
         checked.append(prepare(first_attempt_spec(spec, arms, tasks, folder, seed=spec.seed), may_spend=may_spend))
-        if count := checked[-1].manifest.lesson_overlap:
+        if count := checked[-1].manifest.skill_overlap:
             raise ConfigError(
                 f"The run or skill that you gave has seen {count['skill']} of the {name} tasks, so the figures would "
                 f"flatter. Give other tasks as {name}."

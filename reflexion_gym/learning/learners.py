@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.evaluation.running.arms import skills_of
 from reflexion_gym.evaluation.settings import Arm, RunSpec
 from reflexion_gym.learning.division import TaskSet
 from reflexion_gym.learning.settings import LearnSpec
@@ -17,7 +18,7 @@ from reflexion_gym.loop.role import declared_model
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.strategies.named import strategies_of
 from reflexion_gym.strategies.optimiser import Optimiser
-from reflexion_gym.strategies.skills.skill import Skill, as_skill
+from reflexion_gym.strategies.skills.skill import Skill
 from reflexion_gym.strategies.strategy import Strategy, spans_tasks
 
 _USUAL_LEARNERS = ("examples", "insights", "insights+examples", "history")
@@ -94,7 +95,7 @@ def _learner(name: str, arm: Arm, spec: LearnSpec, recipe: Recipe) -> Learner:
         raise ConfigError("An arm of learn needs a name.")
     if arm.baseline is not None or arm.select is not None:
         raise ConfigError(f"The arm {name!r} sets baseline or select, which learn has no use for. Drop that.")
-    skills = [] if arm.skill is None else [as_skill(arm.skill)]
+    skills = skills_of(arm)
     is_only_a_skill = bool(skills) and arm.strategy is None
     strategies = [*skills, *strategies_of([] if is_only_a_skill else name if arm.strategy is None else arm.strategy)]
     if any(isinstance(each, Optimiser) for each in strategies):

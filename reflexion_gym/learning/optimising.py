@@ -8,7 +8,7 @@ from reflexion_gym.core.call_context import CallContext, at_work
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.evaluation.analysis.run import results_of
-from reflexion_gym.evaluation.records.records import Job, without_calls
+from reflexion_gym.evaluation.records.trials import Job, without_calls
 from reflexion_gym.evaluation.running.ledger import Unfinished
 from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import Learner, first_attempt_spec, most_training_trials

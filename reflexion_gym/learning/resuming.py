@@ -28,14 +28,14 @@ def fixed_settings(spec: LearnSpec, division: Division) -> dict[str, Any]:
     settings["solutions"] = text_hash(json.dumps([task.solution for task in division.train.tasks]))[:8]
     if isinstance(spec.train, Run):
         results = results_of(spec.train)
-        settings["train's run"] = f"{results.manifest.run_id} with {len(results.index.entries)} trials"
+        settings["train's run"] = f"{results.manifest.id} with {len(results.index.entries)} trials"
     return settings
 
 
 def code_of(sample_runs: Mapping[str, PreparedRun]) -> dict[str, dict[str, list[str]]]:
     """Returns the fingerprints of the user's code, by learner and part. Prompts are left out, as they may change."""
     code = {
-        name: {each.part: each.fingerprints for each in run.manifest.editions if not each.is_a_prompt}
+        name: {each.part: each.fingerprints for each in run.manifest.code_versions if not each.is_a_prompt}
         for name, run in sample_runs.items()
     }
     code[TESTED_AGENT].pop("strategy", None)  # That is whichever skill is tried.

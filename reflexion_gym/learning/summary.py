@@ -85,7 +85,7 @@ def _test_figures(run: Run, of_test: Figures) -> Figures:
         "better": _task_ids(job for job in with_skill if with_skill[job] and without[job] is False),
         "worse": _task_ids(job for job in with_skill if with_skill[job] is False and without[job]),
         "added_tokens_per_task": _added_tokens(results),
-        "learned_on": results.manifest.lesson_overlap.get(SKILL, 0),  # of the test tasks
+        "learned_on": results.manifest.skill_overlap.get(SKILL, 0),  # of the test tasks
     }
 
 
@@ -159,7 +159,7 @@ def _changed_prompts(path: Path) -> Iterator[str]:
     trials_before = Counter[str]()  # by part
     for file in sorted(path.glob(f"training-*/*/*/{MANIFEST}")):
         versions: dict[tuple[str | None, str], list[CodeVersion]] = {}
-        for version in read_manifest(file.parent).editions:
+        for version in read_manifest(file.parent).code_versions:
             if version.is_a_prompt:
                 versions.setdefault((version.arm, version.part), []).append(version)
         for (_, part), (*earlier, latest) in versions.items():

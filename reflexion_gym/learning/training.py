@@ -12,7 +12,7 @@ from reflexion_gym.core.naming import in_seeded_order
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.manifest import stream_id
-from reflexion_gym.evaluation.records.records import Job, RunTrial, without_calls
+from reflexion_gym.evaluation.records.trials import Job, RunTrial, without_calls
 from reflexion_gym.evaluation.running.ledger import Unfinished
 from reflexion_gym.evaluation.running.streams import Training
 from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal

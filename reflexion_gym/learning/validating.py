@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.analysis.run import results_of
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import first_attempt_spec
 from reflexion_gym.learning.record import Checkpoint

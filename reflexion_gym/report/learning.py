@@ -12,7 +12,7 @@ from reflexion_gym.core.transcript import shortened
 from reflexion_gym.core.trial import MemoryItem, Trial
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.manifest import MANIFEST
-from reflexion_gym.evaluation.records.records import run_trial_id
+from reflexion_gym.evaluation.records.trials import run_trial_id
 from reflexion_gym.learning.finding import fate_of, score_of
 from reflexion_gym.learning.record import SKILL_FOLDER, Checkpoint, Record, read_record
 from reflexion_gym.learning.summary import LearningSummary, learning_summary

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.errors import ConfigError, DataError, missing_extra
-from reflexion_gym.evaluation.analysis.notes import cautions, growth
+from reflexion_gym.evaluation.analysis.cautions import cautions, growth
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.charts import curves as drawing
 from reflexion_gym.evaluation.charts.curves import Axis, Curve

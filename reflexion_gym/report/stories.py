@@ -10,7 +10,7 @@ from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Step
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.records.calls import pack
-from reflexion_gym.evaluation.records.records import Job, RunTrial, arms_usage
+from reflexion_gym.evaluation.records.trials import Job, RunTrial, arms_usage
 
 # By the truth, then the verdict. elements.js gives each letter its look.
 _CELLS = {(True, True): "S", (False, False): "F", (False, True): "P", (True, False): "N"}

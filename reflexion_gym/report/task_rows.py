@@ -12,7 +12,7 @@ from typing import Any
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.records.index import Chain
-from reflexion_gym.evaluation.records.records import Job, RunTrial
+from reflexion_gym.evaluation.records.trials import Job, RunTrial
 from reflexion_gym.report.stories import StoryTeller, cells
 
 _SEARCHED_CHARACTERS = 2000

@@ -32,10 +32,10 @@ from reflexion_gym import (
     regrade,
 )
 from reflexion_gym.envs.tools import tool_schema
-from reflexion_gym.evaluation.analysis.pass_hat import pass_hat
+from reflexion_gym.evaluation.analysis.scores import pass_hat
 from reflexion_gym.evaluation.analysis.table import table_text
-from reflexion_gym.evaluation.records.records import Job
-from reflexion_gym.evaluation.replays.again import replay
+from reflexion_gym.evaluation.records.trials import Job
+from reflexion_gym.evaluation.replays.replaying import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 from reflexion_gym.testing import check_task_env
 from tests.conftest import ROOT, cli

@@ -21,7 +21,7 @@ from reflexion_gym import (
     regrade,
 )
 from reflexion_gym.core.errors import ContextOverflowError
-from reflexion_gym.evaluation.replays.again import replay
+from reflexion_gym.evaluation.replays.replaying import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 from tests.conftest import cli
 from tests.toys import DiceEnv, GuessEnv, guesser, hashed_reply, note, run_guess

@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from reflexion_gym import DataNotFoundError, FunctionEnv
-from reflexion_gym.evaluation.running.validation import validated
+from reflexion_gym.evaluation.validation import validated
 from reflexion_gym.learning.division import divide
 from reflexion_gym.learning.settings import LearnSpec
 from tests.learning.world import check, env_of, make_env, rows

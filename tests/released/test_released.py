@@ -21,7 +21,7 @@ from reflexion_gym import (
     load_run,
 )
 from reflexion_gym.evaluation.config import read_config
-from reflexion_gym.evaluation.replays.again import replay
+from reflexion_gym.evaluation.replays.replaying import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 from reflexion_gym.evaluation.sweep import combinations
 from reflexion_gym.report.page import write_report

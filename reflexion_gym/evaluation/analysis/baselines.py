@@ -71,9 +71,9 @@ def _has_other_code(a: Side, b: Side, part: str) -> bool:
     ours, theirs = (
         {
             fingerprint
-            for edition in side.results.manifest.editions
-            if (edition.arm, edition.part) == (side.arm, part)
-            for fingerprint in edition.fingerprints
+            for version in side.results.manifest.code_versions
+            if (version.arm, version.part) == (side.arm, part)
+            for fingerprint in version.fingerprints
         }
         for side in (a, b)
     )

@@ -10,7 +10,7 @@ from reflexion_gym.evaluation.analysis.baselines import other_differences
 from reflexion_gym.evaluation.analysis.copied_answers import answers_in_memory
 from reflexion_gym.evaluation.analysis.results import Side
 from reflexion_gym.evaluation.analysis.scores import Figures, by_stream, by_unit, usage_of
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 
 _UNTESTED = dict.fromkeys(("difference", "difference_range", "interval", "p_value", "p_corrected"))
 

@@ -18,7 +18,7 @@ from reflexion_gym.core.usage import total_usage
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.records.folder import require_no_run_file
 from reflexion_gym.evaluation.records.migrations import rebuilt_chats
-from reflexion_gym.evaluation.records.records import RunTrial, arms_usage
+from reflexion_gym.evaluation.records.trials import RunTrial, arms_usage
 from reflexion_gym.models.messages import assistant_message
 from reflexion_gym.plumbing.files.journal import encode_line
 from reflexion_gym.plumbing.files.writing import saving

@@ -10,7 +10,7 @@ from reflexion_gym.core.log import LoggedTrial, TrialLog, logged_chain
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.records.manifest import stream_id
-from reflexion_gym.evaluation.records.records import Job, without_calls
+from reflexion_gym.evaluation.records.trials import Job, without_calls
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.strategies.named import StrategyLike, strategies_of
 from reflexion_gym.strategies.skills.skill import Skill
@@ -59,7 +59,7 @@ def strategies_of_arm(
     problem = ConfigError(
         f"The folder does not hold the code and settings of {arm}'s strategy. Give them again, as strategy=."
     )
-    versions = [each for each in results.manifest.editions if (each.arm, each.part) == (arm, "strategy")]
+    versions = [each for each in results.manifest.code_versions if (each.arm, each.part) == (arm, "strategy")]
     latest = versions[-1] if versions else None
     names = "+".join(latest.strategies) if latest and latest.strategies else record.strategy
     try:

@@ -13,7 +13,7 @@ from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.comparisons import comparisons
 from reflexion_gym.evaluation.analysis.results import Outcomes, Side
 from reflexion_gym.evaluation.analysis.scores import Figures, by_stream
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 
 Answer = Literal["no worse", "too few tasks", "worse"]
 

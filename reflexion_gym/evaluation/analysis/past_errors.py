@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from reflexion_gym.core.usage import FREE, Usage
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.index import Index
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 
 ArmJob = tuple[str, Job]
 
@@ -73,7 +73,7 @@ class PastErrors:
         If not, the error struck every attempt alike, as a mistyped name does, and playing them anew favours none.
         """
         entries = self._index.entries
-        later = self._index.manifest.sittings[error.sitting + 1 :]
+        later = self._index.manifest.starts[error.start + 1 :]
         end = entries[later[0].trials].offset if later and later[0].trials < len(entries) else math.inf
         key = error.arm, error.number
         if key not in self._first_offsets:

@@ -12,7 +12,7 @@ from reflexion_gym.core.usage import Usage
 from reflexion_gym.evaluation.analysis.past_errors import PastErrors
 from reflexion_gym.evaluation.records.index import Chain, Index
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.records import Job, RunTrial
+from reflexion_gym.evaluation.records.trials import Job, RunTrial
 
 # One task's trials in order, by repeat and arm.
 TaskTrials = dict[tuple[int, str], list[RunTrial]]

@@ -8,15 +8,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.usage import Usage, total_usage
 from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.copied_answers import answers_in_memory
 from reflexion_gym.evaluation.analysis.results import Outcomes, Results
 from reflexion_gym.evaluation.records.index import Chain
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 
 Figures = dict[str, Any]
 _TOKEN_BUDGETS, _STRETCHES = 20, 5
+_MOST_KS = 8
 _VERDICTS = ("true_passes", "true_fails", "false_passes", "false_fails")
 _NOT_IMPORTED = ("actions", "empty_actions", "not_understood", "cut_off", "seconds", *_VERDICTS)
 
@@ -71,6 +73,32 @@ def token_curves(results: Results) -> dict[str, list[Figures]]:
         ]
         for arm in results.rules
     }
+
+
+def pass_hats(results: Results, arm: str) -> list[Figures]:
+    """Returns pass^k from 2 on, for each small k and for the most repeats that a task has. pass^1 is the arm's rate."""
+    most = max(Counter(job.task_id for job in results.jobs).values(), default=0)
+    return [pass_hat(results, arm, k) for k in range(2, most + 1) if k <= _MOST_KS or k == most]
+
+
+def pass_hat(results: Results, arm: str, k: int) -> Figures:
+    """Returns pass^k (Yao et al., 2024), the chance that k repeats of a task all succeed.
+
+    Only tasks with so many repeats count. A task weighs as much as it has runs, as in the arm's rate.
+    """
+    outcomes = results.outcomes(arm)
+    runs = Counter(job.task_id for job in outcomes)
+    jobs = [job for job in outcomes if runs[job.task_id] >= k]
+    if not jobs:
+        raise ConfigError(f"pass^{k} needs {k} finished repeats of a task. Resume with repeats={k} (--repeats).")
+
+    def clusters(*solved: bool | None) -> statistics.Clusters:
+        wins = Counter(job.task_id for job in jobs if outcomes[job] in solved)
+        chances: Any = {job: math.comb(wins[job.task_id], k) / math.comb(runs[job.task_id], k) for job in jobs}
+        return by_unit(chances, results.units)
+
+    rate, low, high = statistics.rate_with_unknowns(clusters(True), clusters(True, None))
+    return {"k": k, "rate": rate, "interval": [low, high], "tasks": len({job.task_id for job in jobs})}
 
 
 def arm_figures(results: Results, arm: str) -> Figures:

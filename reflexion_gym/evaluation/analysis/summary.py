@@ -8,11 +8,10 @@ from typing import Any
 
 from reflexion_gym.evaluation.analysis import findings, scores
 from reflexion_gym.evaluation.analysis.baselines import baselines
+from reflexion_gym.evaluation.analysis.cautions import notes
 from reflexion_gym.evaluation.analysis.comparisons import comparisons
-from reflexion_gym.evaluation.analysis.notes import notes
-from reflexion_gym.evaluation.analysis.pass_hat import pass_hats
 from reflexion_gym.evaluation.analysis.results import Results, Side
-from reflexion_gym.evaluation.analysis.scores import Figures
+from reflexion_gym.evaluation.analysis.scores import Figures, pass_hats
 from reflexion_gym.evaluation.analysis.summary_text import summary_text
 from reflexion_gym.evaluation.analysis.why import why
 from reflexion_gym.evaluation.records.spending import read_spending

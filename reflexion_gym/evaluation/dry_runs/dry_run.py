@@ -13,15 +13,15 @@ from reflexion_gym.core.metering import Meter, Request, WouldSpend, refuse_to_sp
 from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.envs.endings import discard_trial
 from reflexion_gym.envs.task_sources import context_of, task_source, tools_of
-from reflexion_gym.evaluation.analysis.notes import cautions
+from reflexion_gym.evaluation.analysis.cautions import cautions
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.analysis.scores import Figures
 from reflexion_gym.evaluation.dry_runs.pilot import no_projection, projection
 from reflexion_gym.evaluation.records.folder import stored_manifest
 from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.records import Job
 from reflexion_gym.evaluation.records.resuming import continued
+from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.evaluation.running.arms import ArmPlan
 from reflexion_gym.evaluation.running.preparing import PreparedRun, prepare
 from reflexion_gym.evaluation.running.trial_runner import seed_of

@@ -14,8 +14,8 @@ from reflexion_gym.evaluation.analysis.scores import Figures
 from reflexion_gym.evaluation.analysis.summary import planned_pairs
 from reflexion_gym.evaluation.dry_runs import forecasts
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.records import Job, RunTrial, paid_usage
 from reflexion_gym.evaluation.records.spending import read_spending
+from reflexion_gym.evaluation.records.trials import Job, RunTrial, paid_usage
 
 _FEWEST_TASKS = 5
 

@@ -9,7 +9,7 @@ from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial_json import JsonObject, as_object, usage_in
 from reflexion_gym.core.usage import FREE, Usage
 from reflexion_gym.evaluation.records.calls import ModelCall
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 
 # An attempt is lost if it broke off for a reason that may be the agent's own. Any other error is an outage.
 ErrorKind = Literal["outage", "lost"]
@@ -33,7 +33,7 @@ class BrokenAttempt(NamedTuple):
 
 
 class ErrorRecord(NamedTuple):
-    """An error that kept one arm from its trial `number` on a job. `sitting` counts the run's starts, from 0."""
+    """An error that kept one arm from its trial `number` on a job. `start` is its place in `Manifest.starts`."""
 
     arm: str
     job: Job
@@ -43,11 +43,12 @@ class ErrorRecord(NamedTuple):
     traceback: str
     kind: ErrorKind = "outage"
     attempt: BrokenAttempt = BrokenAttempt()
-    sitting: int = 0
+    start: int = 0
 
     def as_json(self) -> JsonObject:
         row = {**self._asdict(), **self.job._asdict(), **self.attempt._asdict(), "usage": as_object(self.attempt.usage)}
         del row["job"], row["attempt"]
+        row["sitting"] = row.pop("start")
         return row
 
     @classmethod

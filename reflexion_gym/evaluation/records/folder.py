@@ -22,13 +22,13 @@ from reflexion_gym.evaluation.records.manifest import (
     TRIALS,
     UNJUDGED,
     Manifest,
-    Sitting,
+    Start,
     read_manifest,
     write_manifest,
 )
-from reflexion_gym.evaluation.records.records import RunTrial
 from reflexion_gym.evaluation.records.reply_cache import reply_files_of
 from reflexion_gym.evaluation.records.resuming import continued
+from reflexion_gym.evaluation.records.trials import RunTrial
 from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES, is_out_of_descriptors
 from reflexion_gym.plumbing.files.journal import Journal
 from reflexion_gym.plumbing.files.locks import InUse, sole_use
@@ -127,8 +127,8 @@ def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_s
             attempts = index.read_unjudged()
             if old:
                 manifest = continued(old, manifest, index, attempts, path, assume_same=assume_same)
-            sitting = Sitting(trials=len(index.entries), tasks=len(manifest.tasks), repeats=manifest.repeats)
-            manifest.sittings = [*manifest.sittings, sitting]
+            start = Start(trials=len(index.entries), tasks=len(manifest.tasks), repeats=manifest.repeats)
+            manifest.starts = [*manifest.starts, start]
             # Replies in an earlier cache folder stay of use.
             cache = str(cache_dir.expanduser().resolve()) if cache_dir else _CACHE
             manifest.cache_folders = list(dict.fromkeys([cache, *(old.cache_folders if old else ())]))

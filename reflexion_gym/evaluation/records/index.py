@@ -16,7 +16,7 @@ from reflexion_gym.evaluation.records.calls import ModelCall
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.manifest import ERRORS, NOTES, TRIALS, UNJUDGED, Manifest
 from reflexion_gym.evaluation.records.migrations import LineUpgrader
-from reflexion_gym.evaluation.records.records import Job, RunNote, RunTrial, arms_usage
+from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, arms_usage
 from reflexion_gym.plumbing.files.journal import read_journal, read_line
 from reflexion_gym.replies.mentions import answer_in_memory
 

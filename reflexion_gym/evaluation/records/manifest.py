@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError
 from reflexion_gym.core.naming import in_seeded_order, json_stand_in, text_hash
@@ -90,7 +90,7 @@ class CodeVersion(BaseModel):
         return self.part.endswith("'s prompt")
 
 
-class Sitting(BaseModel):
+class Start(BaseModel):
     """One start or resume of a run: the `trials` that it found, and the `tasks` and `repeats` that it was given."""
 
     trials: int
@@ -108,6 +108,8 @@ class Quirks(BaseModel):
 
 class Manifest(BaseModel):
     """The content of `run.json`. docs/run-format.md describes each field."""
+
+    model_config = ConfigDict(populate_by_name=True)  # Three fields have other keys in the file.
 
     format: int
     first_format: int
@@ -129,15 +131,15 @@ class Manifest(BaseModel):
     batch: int = 1
     earlier_trials: int = 0  # that its stream began with, in a stretch of `learn`
     arms: dict[str, ArmRecord]
-    editions: list[CodeVersion]
+    code_versions: list[CodeVersion] = Field(validation_alias="editions", serialization_alias="editions")
     caveat: str
     wording_varies: bool = False
-    lesson_overlap: dict[str, int]
+    skill_overlap: dict[str, int] = Field(validation_alias="lesson_overlap", serialization_alias="lesson_overlap")
     task_count: int
     tasks: dict[str, str | None]
     copies: dict[str, str] = {}  # for a task whose content an earlier one has, that one's id
     fewer_repeats: dict[str, int] = {}  # for an imported task that has not all the repeats, how many it has
-    sittings: list[Sitting] = []
+    starts: list[Start] = Field(default=[], validation_alias="sittings", serialization_alias="sittings")
     leaking_arms: list[str] = []
     cache_folders: list[str] = []
     stopped_by_budget: bool = False  # until the next resume
@@ -172,12 +174,8 @@ class Manifest(BaseModel):
     def repeats_of(self, task_id: str) -> int:
         return self.fewer_repeats.get(task_id, self.repeats)
 
-    @property
-    def run_id(self) -> str:
-        return self.id
-
     def as_json(self) -> dict[str, Any]:
-        return self.model_dump(exclude_unset=True)
+        return self.model_dump(exclude_unset=True, by_alias=True)
 
 
 def stream_id(run_id: str, arm: str, repeat: int) -> str:

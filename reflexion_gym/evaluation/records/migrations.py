@@ -28,7 +28,7 @@ from reflexion_gym.core.usage import FREE
 from reflexion_gym.envs.task_sources import seeded_task_id
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.prompts import prompt_versions
-from reflexion_gym.evaluation.records.records import Job, RunNote, RunTrial, from_json, note_from_json, place_in_chain
+from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, from_json, note_from_json, place_in_chain
 
 if TYPE_CHECKING:  # That module imports this one.
     from reflexion_gym.evaluation.records.manifest import Manifest

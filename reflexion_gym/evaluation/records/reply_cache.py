@@ -17,7 +17,7 @@ from reflexion_gym.core.trial_json import JsonObject, as_object, usage_in
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.evaluation.records.calls import reply_details, reply_details_in
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.plumbing.files.journal import encode_line
 
 _FORMAT = "v1"
@@ -62,8 +62,8 @@ def reply_files_of(run_folder: Path, manifest: Manifest) -> ReplyFiles:
     """Returns the folders in which this run stores its replies."""
     return ReplyFiles(
         (run_folder / folder for folder in manifest.cache_folders),
-        (version.fingerprints for version in manifest.editions),
-        lacks_fingerprints=manifest.first_format < 3,
+        (version.fingerprints for version in manifest.code_versions),
+        lacks_fingerprints=manifest.quirks.replies_lack_fingerprints,
     )
 
 

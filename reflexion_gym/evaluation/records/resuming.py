@@ -12,7 +12,7 @@ from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import CodeVersion, Manifest
 from reflexion_gym.evaluation.records.migrations import as_recorded_by
 from reflexion_gym.evaluation.records.prompts import ENVS_PROMPT
-from reflexion_gym.evaluation.records.records import Job, RunTrial
+from reflexion_gym.evaluation.records.trials import Job, RunTrial
 
 _MOST_DIFFERENCES_SHOWN = 12
 
@@ -84,10 +84,10 @@ def continued(
 ) -> Manifest:
     """Returns the manifest for resuming `old` as `new`. Raises with a diff if recorded trials would not fit it."""
     recorded = _Recorded(index, unjudged)
-    kept: dict[str, Any] = {"first_format": old.first_format, "id": old.id, "sittings": old.sittings, "editions": []}
+    kept: dict[str, Any] = {"first_format": old.first_format, "id": old.id, "starts": old.starts, "code_versions": []}
     kept["quirks"] = old.quirks
-    for current in new.editions:
-        kept["editions"] += _versions_of_part(old, current, recorded, assume_same)
+    for current in new.code_versions:
+        kept["code_versions"] += _versions_of_part(old, current, recorded, assume_same)
     if not recorded.tasks:  # Until then, a mistyped command can simply be corrected.
         return new.model_copy(update=kept)
     refused = [each for each in _conflicts(old, new, recorded) if not (assume_same and each.is_agent_argument)]
@@ -117,7 +117,7 @@ def _refusal(folder: Path, differences: Sequence[Difference]) -> RunFolderError:
 
 def _versions_of_part(old: Manifest, current: CodeVersion, recorded: _Recorded, assume_same: bool) -> list[CodeVersion]:
     """Returns the versions of one part that trials rest on, and then the current one."""
-    earlier = [each for each in old.editions if (each.arm, each.part) == (current.arm, current.part)]
+    earlier = [each for each in old.code_versions if (each.arm, each.part) == (current.arm, current.part)]
     if assume_same:
         return [_merged([*earlier, current])]
     if earlier and set(current.fingerprints) & set(earlier[-1].fingerprints):
@@ -174,7 +174,7 @@ def _is_harmless(difference: Difference, arm: str, recorded: _Recorded) -> bool:
 
 
 def _changed_tasks(old: Manifest, new: Manifest, recorded: _Recorded) -> Iterator[Difference]:
-    are_built_in = any(each.part == ENVS_PROMPT for each in new.editions)  # Then a release may have changed them.
+    are_built_in = any(each.part == ENVS_PROMPT for each in new.code_versions)  # Then a release may have changed them.
     for task_id, digest in () if are_built_in else old.instructions_hash.items():
         yield from _differences(("the env's instructions",), digest, new.instructions_hash.get(task_id, digest))
     for task_id, digest_before in old.tasks.items():

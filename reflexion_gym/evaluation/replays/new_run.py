@@ -14,7 +14,7 @@ from reflexion_gym.core.usage import FREE, Usage
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import ERRORS, FORMAT, NOTES, SPENDING, TRIALS, Manifest, write_manifest
-from reflexion_gym.evaluation.records.records import (
+from reflexion_gym.evaluation.records.trials import (
     Job,
     RunNote,
     RunTrial,
@@ -45,8 +45,8 @@ class NewRun:
 
     def add_error(self, arm: str, job: Job, message: str) -> None:
         number = self._lengths.get((arm, job), 0) + 1
-        sitting = max(0, len(self._old.manifest.sittings) - 1)
-        self._errors.append(ErrorRecord(arm, job, number, time_now(), message, "", sitting=sitting))
+        start = max(0, len(self._old.manifest.starts) - 1)
+        self._errors.append(ErrorRecord(arm, job, number, time_now(), message, "", start=start))
 
     def finish(self, manifest: Manifest, newly_paid: Sequence[Payment]) -> None:
         """Writes the rest. The manifest comes last, so that half a folder is never taken for a run."""
@@ -61,9 +61,11 @@ class NewRun:
             kept = [*self._usages, *(note.usage for note in notes if note.note.is_closing)]
             paid = [*(Payment(usage) for usage in kept if usage not in (None, FREE)), *newly_paid]
         write_journal(self._folder / SPENDING, (payment.as_json() for payment in paid))
-        sittings = [each.model_copy(update={"trials": self._kept_of(each.trials)}) for each in manifest.sittings]
-        editions = [each.model_copy(update={"since": self._kept_of(each.since)}) for each in manifest.editions]
-        changes = {"format": FORMAT, "sittings": sittings, "editions": editions, "cache_folders": []}
+        starts = [each.model_copy(update={"trials": self._kept_of(each.trials)}) for each in manifest.starts]
+        code_versions = [
+            each.model_copy(update={"since": self._kept_of(each.since)}) for each in manifest.code_versions
+        ]
+        changes = {"format": FORMAT, "starts": starts, "code_versions": code_versions, "cache_folders": []}
         write_manifest(self._folder, manifest.model_copy(update=changes))
 
     def _keeps(self, note: RunNote) -> bool:

@@ -37,7 +37,7 @@ class Purchases:
     def __init__(self, out: Path, manifest: Manifest, budget: Budget) -> None:
         self._folder = out.parent / f".{out.name}.regrade"
         keep_private(os.path.abspath(self._folder))
-        files = ReplyFiles([self._folder / "cache"], (version.fingerprints for version in manifest.editions))
+        files = ReplyFiles([self._folder / "cache"], (version.fingerprints for version in manifest.code_versions))
         ledger = FolderLedger(self._folder, budget)
         self.meter = ledger.meter(self._folder, "regrade", files, Fingerprints(), without_fence_codes)
 

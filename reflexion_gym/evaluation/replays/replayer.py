@@ -19,7 +19,7 @@ from reflexion_gym.envs.endings import discard_trial, end_trial, take_step
 from reflexion_gym.envs.task_sources import task_source, tools_of
 from reflexion_gym.evaluation.records.calls import ModelCall
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.records import RunTrial
+from reflexion_gym.evaluation.records.trials import RunTrial
 from reflexion_gym.evaluation.replays.stored_calls import MISSING, StoredCalls, stand_in_for
 from reflexion_gym.evaluation.running.plan import EnvPlan
 from reflexion_gym.evaluation.running.trial_runner import seed_of

@@ -98,13 +98,13 @@ def describe_run(
         repeats=plan.repeats,
         batch=plan.batch,
         arms=arms,
-        editions=[
+        code_versions=[
             *_code_versions(plan, roles, env_source, check_of(base), old),
             *map(CodeVersion.model_validate, prompts),
         ],
         caveat=" ".join(filter(None, [caveat, _UNSEEN_MODEL if _may_call_an_unseen_model(base, plan) else ""])),
         wording_varies=wording_varies(env),
-        lesson_overlap=_lesson_overlap(plan, env, task_ids),
+        skill_overlap=_skill_overlap(plan, env, task_ids),
         task_count=len(getattr(base, "task_ids", task_ids)),
         tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},
         copies=copied_tasks(ours, task_ids) if ours else {},
@@ -194,7 +194,7 @@ def _at_no_cost() -> Iterator[None]:
         yield
 
 
-def _lesson_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str]) -> dict[str, int]:
+def _skill_overlap(plan: Plan, env: gym.Env[str, str], task_ids: Sequence[str]) -> dict[str, int]:
     """Returns, for each arm, how many of the run's tasks its skill was learnt on."""
     skills = {
         arm.name: [each for each in arm.strategies if isinstance(each, Skill) and each.sources] for arm in plan.arms

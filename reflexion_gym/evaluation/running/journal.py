@@ -15,7 +15,7 @@ from reflexion_gym.core.reply_cache import Replies, StoredReply
 from reflexion_gym.evaluation.records.error_records import BrokenAttempt, ErrorKind, ErrorRecord
 from reflexion_gym.evaluation.records.folder import RunFolder
 from reflexion_gym.evaluation.records.index import opens_differently
-from reflexion_gym.evaluation.records.records import Job, RunNote, RunTrial, note_to_json, to_json
+from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, note_to_json, to_json
 from reflexion_gym.evaluation.running.progress import Progress
 from reflexion_gym.evaluation.running.stopping import Stopped, StopSignal
 
@@ -125,8 +125,8 @@ class RunJournal:
         """Records that an error kept the arm from its next trial of the job. `attempt` is the part that was played."""
         if not self.is_open(arm, job):
             return
-        number, sitting = len(self._index.chain(arm, job)) + 1, len(self._manifest.sittings) - 1
-        error = ErrorRecord(arm, job, number, time_now(), message, details, kind, attempt or BrokenAttempt(), sitting)
+        number, start = len(self._index.chain(arm, job)) + 1, len(self._manifest.starts) - 1
+        error = ErrorRecord(arm, job, number, time_now(), message, details, kind, attempt or BrokenAttempt(), start)
         self._write(lambda: self._folder.errors.append(error.as_json()))
         self._failed.add((arm, job))
         self._progress.add_error(arm)

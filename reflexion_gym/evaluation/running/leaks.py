@@ -6,7 +6,7 @@ from collections import Counter
 
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.evaluation.running.arms import ArmPlan
 from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
 from reflexion_gym.evaluation.running.role_calls import ArmJob, CallsInFlight, CallSite, RoleCalls
@@ -23,7 +23,7 @@ def leaking_arms(plan: Plan, roles: BuiltRoles, manifest: Manifest, shared: Shar
     if manifest.earlier_trials:
         return []
     job = Job(manifest.order(0)[0], 0)
-    versions = Counter(version.arm for version in manifest.editions if version.part == "strategy")
+    versions = Counter(version.arm for version in manifest.code_versions if version.part == "strategy")
     leaking = []
     for arm in plan.arms:
         history = shared.journal.history(arm.name, job) if versions[arm.name] == 1 else []

@@ -107,7 +107,7 @@ def prepare(
     set_up = SetUpPayments()
     cache = ReplyCache(reply_files_of(path, old).load(SET_UP) if old else {}, Request.digest, fingerprints)
     with in_context(CallContext(set_up.meter(may_spend=may_spend, cache=cache))), env_plan.make() as env:
-        run_id = old.run_id if old else secrets.token_hex(8)
+        run_id = old.id if old else secrets.token_hex(8)
         plan = plan_run(spec, env_plan, recipe_for(env), fingerprints, run_id, old.twins if old else {})
         plan = replace(_plan_of_stage(plan, stage) if stage else plan, private_paths=private_paths)
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
@@ -139,9 +139,9 @@ def _manifest_of_stage(manifest: Manifest, stage: Stage) -> Manifest:
         arms[name] = arms[name].model_copy(update={"is_compared": False})
     versions = [
         each.model_copy(update={"fingerprints": stage.first_code.get(each.part, each.fingerprints)})
-        for each in manifest.editions
+        for each in manifest.code_versions
     ]
-    fields: dict[str, Any] = {"arms": arms, "editions": versions}
+    fields: dict[str, Any] = {"arms": arms, "code_versions": versions}
     if stage.training.stream is not None:
         fields["earlier_trials"] = len(stage.training.earlier)
     if stage.has_all_tasks:

@@ -21,7 +21,7 @@ from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.evaluation.analysis.summary_text import dollars
 from reflexion_gym.evaluation.records.index import Chain, Index
-from reflexion_gym.evaluation.records.records import Job, RunNote, RunTrial
+from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial
 from reflexion_gym.evaluation.running.stopping import StopSignal
 from reflexion_gym.plumbing.event_loop import wait_for
 

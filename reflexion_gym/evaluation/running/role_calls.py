@@ -16,7 +16,7 @@ from reflexion_gym.core.reply_cache import Replies, ReplyCache, StoredReply
 from reflexion_gym.core.usage import Reply, Usage, marked_if, total_usage, usage_beyond, whole_usage
 from reflexion_gym.evaluation.records.calls import ModelCall, snapshot
 from reflexion_gym.evaluation.records.manifest import storable
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.evaluation.running.shared_state import SharedState
 from reflexion_gym.evaluation.running.stopping import Stopped
 from reflexion_gym.loop.role import Role

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.evaluation.running.shared_state import SharedState
 
 _POLL_SECONDS = 0.1

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.log import LoggedTrial, LogPrefix, Note, TrialLog, logged_chain
 from reflexion_gym.core.rules import Rules
-from reflexion_gym.evaluation.records.records import RunTrial, without_calls
+from reflexion_gym.evaluation.records.trials import RunTrial, without_calls
 from reflexion_gym.evaluation.running.arms import ArmPlan
 from reflexion_gym.evaluation.running.journal import RunJournal
 

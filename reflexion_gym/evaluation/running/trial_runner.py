@@ -23,7 +23,7 @@ from reflexion_gym.envs.endings import discard_trial, end_trial, take_step
 from reflexion_gym.envs.task_sources import context_of, task_source, tools_of, workplace_of
 from reflexion_gym.evaluation.records.error_records import BrokenAttempt
 from reflexion_gym.evaluation.records.manifest import stream_id
-from reflexion_gym.evaluation.records.records import Job, RunNote, RunTrial, run_trial_id, without_calls
+from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, run_trial_id, without_calls
 from reflexion_gym.evaluation.running.arms import ArmPlan
 from reflexion_gym.evaluation.running.plan import Plan
 from reflexion_gym.evaluation.running.role_calls import ArmJob, CallsInFlight, CallSite, RoleCalls

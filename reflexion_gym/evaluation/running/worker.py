@@ -22,7 +22,7 @@ from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.evaluation.records.error_records import BrokenAttempt, ErrorKind
-from reflexion_gym.evaluation.records.records import Job, RunTrial, arms_usage, without_calls
+from reflexion_gym.evaluation.records.trials import Job, RunTrial, arms_usage, without_calls
 from reflexion_gym.evaluation.running.arms import ArmPlan
 from reflexion_gym.evaluation.running.plan import Plan
 from reflexion_gym.evaluation.running.role_calls import ArmJob

@@ -26,7 +26,7 @@ from reflexion_gym.evaluation.records.manifest import (
     RoleRecord,
     write_manifest,
 )
-from reflexion_gym.evaluation.records.records import Job, RunTrial, place_in_chain, to_json
+from reflexion_gym.evaluation.records.trials import Job, RunTrial, place_in_chain, to_json
 from reflexion_gym.plumbing.files.journal import write_journal
 
 Measure = Literal["oracle", "pass@1"]
@@ -115,9 +115,9 @@ def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, ba
         repeats=most_repeats,
         fewer_repeats=fewer_repeats,
         arms=records,
-        editions=[],
+        code_versions=[],
         caveat=f"{_CAVEAT} {note}".strip(),
-        lesson_overlap={},
+        skill_overlap={},
         task_count=len(repeats),
         tasks=dict.fromkeys(repeats),
     )

@@ -11,7 +11,7 @@ from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.analysis.scores import Figures
 from reflexion_gym.evaluation.records.index import opens_differently
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.records import Job
+from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.replies import misreading
 
 
@@ -170,7 +170,7 @@ def _misreadings(results: Results, name: str, arm: Figures) -> Iterator[str]:
 
 def cautions(manifest: Manifest, trials: int) -> Iterator[str]:
     """Yields the reasons to doubt the figures of a run with so many trials: edited code, leaks and known tasks."""
-    later = (b for a, b in itertools.pairwise(manifest.editions) if (a.arm, a.part) == (b.arm, b.part))
+    later = (b for a, b in itertools.pairwise(manifest.code_versions) if (a.arm, a.part) == (b.arm, b.part))
     for part, since in dict.fromkeys((each.part, each.since) for each in later):
         when = f"after {since} trials" if since else "between resumes"
         effect = "the run mixes two versions" if since < trials else "these figures are all of its earlier version"
@@ -179,7 +179,7 @@ def cautions(manifest: Manifest, trials: int) -> Iterator[str]:
             "behaves the same, resume with assume_same=True (--assume-same)."
         )
     yield from leaks(manifest)
-    for name, count in manifest.lesson_overlap.items():
+    for name, count in manifest.skill_overlap.items():
         yield f"The skill of {name} came from {count} of these very tasks, so its figures flatter. Use other tasks."
 
 
@@ -194,10 +194,10 @@ def leaks(manifest: Manifest) -> Iterator[str]:
 
 def growth(manifest: Manifest) -> Iterator[str]:
     """Yields a caution if the run was enlarged after it had given figures."""
-    found_by_the_next = [sitting.trials for sitting in manifest.sittings[1:]]
-    seen = [sitting for sitting, found in zip(manifest.sittings, found_by_the_next, strict=False) if found]
+    found_by_the_next = [start.trials for start in manifest.starts[1:]]
+    seen = [start for start, found in zip(manifest.starts, found_by_the_next, strict=False) if found]
     for name, now in (("tasks", len(manifest.tasks)), ("repeats", manifest.repeats)):
-        first = min((getattr(sitting, name) for sitting in seen), default=now)
+        first = min((getattr(start, name) for start in seen), default=now)
         if first < now:
             yield (
                 f"The run grew from {first} to {now} {name} after it had shown a finding. If that finding decided "

@@ -18,7 +18,7 @@ from reflexion_gym.envs.task_sources import task_source
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import Manifest, storable
-from reflexion_gym.evaluation.records.records import Job, RunTrial
+from reflexion_gym.evaluation.records.trials import Job, RunTrial
 from reflexion_gym.evaluation.replays.new_run import NewRun
 from reflexion_gym.evaluation.replays.purchases import Purchases
 from reflexion_gym.evaluation.replays.replayer import Replayer, with_outcome_of
