@@ -16,7 +16,7 @@ from reflexion_gym import ConfigError
 from reflexion_gym.cli.main import main
 from reflexion_gym.envs.code.sandbox.host import require_sandbox
 from reflexion_gym.plumbing.files.archives import unpack
-from reflexion_gym.plumbing.net import backoff
+from reflexion_gym.plumbing.net import retries as backoff
 from reflexion_gym.plumbing.processes.confinement import Confinement
 
 ROOT = Path(__file__).parent.parent

@@ -11,7 +11,7 @@ from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.replies.cut_off import said_by
 from reflexion_gym.replies.final_answer import final_answer
-from reflexion_gym.replies.replies import split_answer, spoken, stated_answer
+from reflexion_gym.replies.labels import split_answer, spoken, stated_answer
 from reflexion_gym.replies.statements import Dialect, restated_command, turn_of, unwrapped
 from reflexion_gym.replies.tool_markup import as_action
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from reflexion_gym.agents.chat import ChatAgent, answer_alone, picks_out_commands
 from reflexion_gym.core.roles import Info
-from reflexion_gym.replies.replies import labelled_action, split_answer
+from reflexion_gym.replies.labels import labelled_action, split_answer
 from reflexion_gym.replies.statements import Dialect
 
 

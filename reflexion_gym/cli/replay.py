@@ -14,7 +14,7 @@ from reflexion_gym.cli.report import add_report
 from reflexion_gym.core.keyless import without_keys
 from reflexion_gym.evaluation.analysis.run import Run, load_run
 from reflexion_gym.evaluation.replays import replaying as again
-from reflexion_gym.evaluation.replays.purchases import BudgetSpentError
+from reflexion_gym.evaluation.replays.payments import BudgetSpentError
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 
 _Env = Annotated[str | None, typer.Option("--env", metavar="ENV", help="Use this env: an id, or module:attribute.")]

@@ -31,7 +31,7 @@ from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.envs.opening_replies import same_replies_each_time
 from reflexion_gym.envs.tools import NOT_RUN, BadCall, checked_call, only_the_first, tools_by_key
-from reflexion_gym.replies.replies import labelled_action, labelled_lines, spoken
+from reflexion_gym.replies.labels import labelled_action, labelled_lines, spoken
 from reflexion_gym.replies.statements import Dialect, restated_command, turn_of
 from reflexion_gym.replies.tool_markup import Call, calls_in
 

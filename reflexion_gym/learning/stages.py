@@ -19,7 +19,7 @@ from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.evaluate import PlayedRun, play_run
-from reflexion_gym.evaluation.records.reply_cache import ReplyFiles
+from reflexion_gym.evaluation.records.reply_files import ReplyFiles
 from reflexion_gym.evaluation.running.ledger import SET_UP, BudgetUsedUp, FolderLedger, Unfinished
 from reflexion_gym.evaluation.running.preparing import PreparedRun, SetUpPayments, Stage, StrategiesByRepeat, prepare
 from reflexion_gym.evaluation.running.streams import Training

@@ -10,8 +10,8 @@ from reflexion_gym.core.log import LogPrefix
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.loop.bound_strategy import BoundStrategy
-from reflexion_gym.loop.history import History, Store
 from reflexion_gym.loop.role import build_role
+from reflexion_gym.loop.trial_history import History, Store
 from reflexion_gym.loop.trial_loop import TrialLoop, TrialNamer
 from reflexion_gym.strategies.named import wants_reflector
 from reflexion_gym.strategies.strategy import Strategy

@@ -17,8 +17,8 @@ from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded, changed
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.episode import Episode
-from reflexion_gym.loop.history import History
 from reflexion_gym.loop.role import Role
+from reflexion_gym.loop.trial_history import History
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.skills.freezing import sources_of
 from reflexion_gym.strategies.skills.skill import Skill, combined

@@ -16,7 +16,7 @@ from reflexion_gym.core.errors import (
     ServiceError,
 )
 from reflexion_gym.plumbing.files.descriptors import is_out_of_descriptors
-from reflexion_gym.plumbing.net.backoff import retry_after
+from reflexion_gym.plumbing.net.retries import retry_after
 
 Kind = Literal["transient", "unreachable", "descriptors", "quota", "key", "model", "overflow", "blocked", "rejected"]
 

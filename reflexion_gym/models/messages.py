@@ -9,7 +9,7 @@ from typing import Any
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.usage import Completion, ToolCall, Usage
 from reflexion_gym.models.prices import Tokens
-from reflexion_gym.replies.replies import from_last_action
+from reflexion_gym.replies.labels import from_last_action
 
 OUTPUT_ITEMS = "responses_output"  # in a message: the items of the Responses API that it stands for
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length")

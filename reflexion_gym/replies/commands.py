@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from reflexion_gym.replies.replies import labelled_action, plain_lines, without_action_label
+from reflexion_gym.replies.labels import labelled_action, plain_lines, without_action_label
 
 THOUGHT = re.compile(r"(?:thought|think)\s?\d{0,4}\**\s?:", re.IGNORECASE)
 _CLOSERS = {"[": "]", "(": ")"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from reflexion_gym.core.usage import Completion
-from reflexion_gym.replies.replies import LABEL_END, action_label, own_turn
+from reflexion_gym.replies.labels import LABEL_END, action_label, own_turn
 
 _LABELS = "thought|think|reasoning|action|act|command|(?:final )?answer|verdict"
 _LIKE_AN_ANSWER = re.compile(

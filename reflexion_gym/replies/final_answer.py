@@ -15,7 +15,7 @@ from __future__ import annotations
 import bisect
 import re
 
-from reflexion_gym.replies.replies import action_label, answer_labels, outside_tags, stated_answer, value_after
+from reflexion_gym.replies.labels import action_label, answer_labels, outside_tags, stated_answer, value_after
 from reflexion_gym.replies.statements import Dialect, asks_for, restated_command, unwrapped
 from reflexion_gym.replies.structured import boxed, opens_with_json
 

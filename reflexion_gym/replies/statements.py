@@ -20,7 +20,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from reflexion_gym.replies.replies import (
+from reflexion_gym.replies.labels import (
     LABEL_END,
     action_label,
     announces_only,

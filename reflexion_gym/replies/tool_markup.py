@@ -10,8 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.usage import ToolCall
-from reflexion_gym.replies.python_syntax import is_literal, parse
-from reflexion_gym.replies.replies import (
+from reflexion_gym.replies.labels import (
     action_label,
     announces_only,
     outside_tags,
@@ -20,6 +19,7 @@ from reflexion_gym.replies.replies import (
     spoken,
     stated_answer,
 )
+from reflexion_gym.replies.python_syntax import is_literal, parse
 from reflexion_gym.replies.statements import Dialect, restated_command
 from reflexion_gym.replies.structured import json_objects, json_value, opens_with_json
 

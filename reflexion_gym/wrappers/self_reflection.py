@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.error import ResetNeeded
 
-from reflexion_gym.agents.conversation import Conversation
+from reflexion_gym.agents.policy_chat import Conversation
 from reflexion_gym.core.errors import require_action, require_count, require_signature
 from reflexion_gym.core.roles import Evaluator, Info, Message
 from reflexion_gym.core.rules import Rules
@@ -23,7 +23,7 @@ from reflexion_gym.loop.role import build_role
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.registry.roles import find_factory, role_names
-from reflexion_gym.replies.replies import spoken
+from reflexion_gym.replies.labels import spoken
 from reflexion_gym.strategies.named import strategies_of
 from reflexion_gym.strategies.reflector import check_prompt, request_for_note
 from reflexion_gym.strategies.skills.skill import SkillLike, as_skill

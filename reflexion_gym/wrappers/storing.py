@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Union
 
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.loop.history import Store
+from reflexion_gym.loop.trial_history import Store
 from reflexion_gym.strategies.strategy import Strategy
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from reflexion_gym import ConfigError, Reply, TextSpace, Trial, Usage
 from reflexion_gym.core.templates import check_template, fill_template
 from reflexion_gym.core.usage import total_usage
-from reflexion_gym.replies.replies import labelled_action, own_turn
+from reflexion_gym.replies.labels import labelled_action, own_turn
 from tests.toys import GuessEnv
 
 

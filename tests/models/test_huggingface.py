@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from reflexion_gym import ContextOverflowError, FatalModelError, Model
-from reflexion_gym.models.huggingface import _engine
+from reflexion_gym.models.providers.huggingface import _engine
 from tests.toys import run_guess
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"

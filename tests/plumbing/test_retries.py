@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from reflexion_gym.core.call_context import CallContext, Pacer, in_context
-from reflexion_gym.plumbing.net import backoff
-from reflexion_gym.plumbing.net.backoff import RequestChanged, Retries, TryAgain
+from reflexion_gym.plumbing.net import retries as backoff
+from reflexion_gym.plumbing.net.retries import RequestChanged, Retries, TryAgain
 
 
 class RecordingPacer(Pacer):

@@ -1,7 +1,7 @@
 import pytest
 
 from reflexion_gym import DataError
-from reflexion_gym.plumbing.search import store
+from reflexion_gym.plumbing.search import index_cache as store
 from reflexion_gym.plumbing.search.index import SearchIndex, write_index
 from reflexion_gym.plumbing.search.words import search_terms
 

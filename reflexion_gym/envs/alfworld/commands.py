@@ -11,7 +11,7 @@ from reflexion_gym.envs.alfworld.game_file import Grammar
 from reflexion_gym.envs.alfworld.observations import THING
 from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
 from reflexion_gym.envs.tools import tool_schema
-from reflexion_gym.replies.replies import labelled_action, own_turn, plain_lines
+from reflexion_gym.replies.labels import labelled_action, own_turn, plain_lines
 from reflexion_gym.replies.statements import Dialect, in_our_form
 
 _MEANINGS = {"thing": "A thing and its number, such as mug 1.", "place": "A place and its number, such as desk 1."}

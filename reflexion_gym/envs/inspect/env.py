@@ -16,10 +16,10 @@ from reflexion_gym.core.errors import ConfigError, ReflexionWarning, ServiceErro
 from reflexion_gym.core.roles import Message
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Completion, Reply, ToolCall
-from reflexion_gym.envs.checks.inspect_scores import reward_of
 from reflexion_gym.envs.conversation_env import ConversationEnv
 from reflexion_gym.envs.inspect.client import Host, RunningSample, take_host
 from reflexion_gym.envs.inspect.messages import End, ModelCall
+from reflexion_gym.envs.inspect_scores import reward_of
 from reflexion_gym.envs.task_env import Outcome, joined
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.replies.tool_markup import Call, tool_key

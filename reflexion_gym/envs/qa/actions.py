@@ -7,7 +7,7 @@ import re
 from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.replies.commands import THOUGHT, Command, first_command
 from reflexion_gym.replies.final_answer import closing_statement
-from reflexion_gym.replies.replies import labelled_action, labelled_answer, plain_lines
+from reflexion_gym.replies.labels import labelled_action, labelled_answer, plain_lines
 from reflexion_gym.replies.statements import Dialect, in_our_form, unwrapped
 from reflexion_gym.replies.tool_markup import has_call_markup
 

@@ -20,7 +20,7 @@ from reflexion_gym.core.errors import DataNotFoundError
 from reflexion_gym.envs.qa.pages import SIMILAR_TITLES, Hit, Page, split_sentences
 from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.plumbing.search.index import SearchIndex, write_index
-from reflexion_gym.plumbing.search.store import Stored, open_stored
+from reflexion_gym.plumbing.search.index_cache import Stored, open_stored
 from reflexion_gym.plumbing.search.words import search_terms
 
 _TITLES = "titles.json"

@@ -17,7 +17,7 @@ from reflexion_gym.plumbing.files.columns import Row, RowIds
 from reflexion_gym.plumbing.files.fields import Chosen, with_usual_names
 from reflexion_gym.plumbing.files.left_out import LeftOutRows
 from reflexion_gym.plumbing.files.rows import read_rows
-from reflexion_gym.plumbing.search.store import open_stored
+from reflexion_gym.plumbing.search.index_cache import open_stored
 
 _QUESTIONS = "questions.json"
 _LEFT_OUT = "left-out.json"

@@ -18,7 +18,8 @@ from reflexion_gym.core.errors import ConfigError, ServiceError
 from reflexion_gym.core.secrets import server_of
 from reflexion_gym.plumbing.files.locks import InUse, kernel_lock
 from reflexion_gym.plumbing.net.download import is_offline
-from reflexion_gym.plumbing.net.web import LONGEST_WAIT_SECONDS, TryAgain, get, with_retries
+from reflexion_gym.plumbing.net.retries import TryAgain
+from reflexion_gym.plumbing.net.web import LONGEST_WAIT_SECONDS, get, with_retries
 
 Result = TypeVar("Result")
 

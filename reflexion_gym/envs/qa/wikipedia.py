@@ -21,8 +21,7 @@ from reflexion_gym.envs.qa.pages import SIMILAR_TITLES, Hit, Page, split_sentenc
 from reflexion_gym.envs.qa.wiki_site import WikiSite
 from reflexion_gym.plumbing.files.locations import cache_folder
 from reflexion_gym.plumbing.files.writing import replacing
-from reflexion_gym.plumbing.net.backoff import retry_after
-from reflexion_gym.plumbing.net.web import TryAgain
+from reflexion_gym.plumbing.net.retries import TryAgain, retry_after
 
 ENGLISH = "https://en.wikipedia.org"
 _LONGEST_QUERY = 250

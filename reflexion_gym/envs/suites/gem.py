@@ -9,7 +9,7 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, is_for_training, require_gradable_dataset
 from reflexion_gym.envs.task_env import Outcome
-from reflexion_gym.replies.replies import labelled_action
+from reflexion_gym.replies.labels import labelled_action
 from reflexion_gym.replies.statements import Dialect, turn_of
 
 _BOX = "\\boxed{"

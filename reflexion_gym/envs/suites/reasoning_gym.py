@@ -11,7 +11,7 @@ from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, require_gradable_dataset
 from reflexion_gym.envs.task_env import Outcome
-from reflexion_gym.replies.replies import spoken
+from reflexion_gym.replies.labels import spoken
 from reflexion_gym.replies.statements import Dialect
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)

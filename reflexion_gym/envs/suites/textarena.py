@@ -8,7 +8,7 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, require_gradable_game
 from reflexion_gym.envs.task_env import Outcome
-from reflexion_gym.replies.replies import labelled_action
+from reflexion_gym.replies.labels import labelled_action
 from reflexion_gym.replies.statements import Dialect, turn_of
 
 

@@ -17,7 +17,7 @@ from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.plumbing.files.locations import cache_folder
 from reflexion_gym.plumbing.files.writing import create_folder
 from reflexion_gym.plumbing.net.download import file_sha256
-from reflexion_gym.replies.replies import labelled_action, plain_lines
+from reflexion_gym.replies.labels import labelled_action, plain_lines
 from reflexion_gym.replies.statements import Dialect, in_our_form
 
 _GAME_SUFFIX = re.compile(r"\.(?:z[1-8]|tw-pddl)")

@@ -16,7 +16,7 @@ from reflexion_gym.envs.webshop.nouns import simple_nouns
 from reflexion_gym.envs.webshop.products import CatalogueFiles, Product, read_products
 from reflexion_gym.envs.webshop.reward import can_offer, has_attribute, option_meets, type_match
 from reflexion_gym.plumbing.search.index import SearchIndex, write_index
-from reflexion_gym.plumbing.search.store import Stored, open_stored
+from reflexion_gym.plumbing.search.index_cache import Stored, open_stored
 
 RESULTS = 50
 _DIGEST = "digest"

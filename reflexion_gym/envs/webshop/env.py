@@ -22,7 +22,7 @@ from reflexion_gym.envs.webshop.products import CatalogueFiles
 from reflexion_gym.envs.webshop.shop import PAGE_SIZE, EmbeddedShop, Shop
 from reflexion_gym.envs.webshop.tasks import FULL_SPLITS, Goals, ServerGoal, server_goals, shared_goals
 from reflexion_gym.replies.commands import Command, first_command
-from reflexion_gym.replies.replies import labelled_action, plain_lines
+from reflexion_gym.replies.labels import labelled_action, plain_lines
 from reflexion_gym.replies.statements import Dialect, in_our_form
 
 _VERBS = ("search", "click", "think")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from reflexion_gym.envs.tools import tool_schema
-from reflexion_gym.replies.replies import action_label, spoken, value_after
+from reflexion_gym.replies.labels import action_label, spoken, value_after
 from reflexion_gym.replies.tool_markup import has_call_markup
 
 SUBMIT = "submit"

@@ -22,7 +22,7 @@ from reflexion_gym.evaluation.records.trials import RunTrial, arms_usage
 from reflexion_gym.models.messages import assistant_message
 from reflexion_gym.plumbing.files.journal import encode_line
 from reflexion_gym.plumbing.files.writing import saving
-from reflexion_gym.replies.replies import own_reasoning
+from reflexion_gym.replies.labels import own_reasoning
 
 FORMATS = ("sft", "dpo", "csv")
 # In pandas' names. Each type can also hold a value that is unknown.

@@ -26,7 +26,7 @@ from reflexion_gym.evaluation.records.manifest import (
     read_manifest,
     write_manifest,
 )
-from reflexion_gym.evaluation.records.reply_cache import reply_files_of
+from reflexion_gym.evaluation.records.reply_files import reply_files_of
 from reflexion_gym.evaluation.records.resuming import continued
 from reflexion_gym.evaluation.records.trials import RunTrial
 from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES, is_out_of_descriptors

@@ -10,8 +10,8 @@ from reflexion_gym.evaluation.records.manifest import Manifest
 from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import Role
-from reflexion_gym.models.huggingface import BATCH_SIZE
 from reflexion_gym.models.model import Model, has_no_price
+from reflexion_gym.models.providers.huggingface import BATCH_SIZE
 from reflexion_gym.plumbing.files.descriptors import free_descriptors
 
 _DEFAULT_WORKERS = 8

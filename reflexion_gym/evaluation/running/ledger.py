@@ -15,7 +15,7 @@ from reflexion_gym.core.metering import Meter, Request
 from reflexion_gym.core.reply_cache import ReplyCache, StoredReply
 from reflexion_gym.core.usage import FREE
 from reflexion_gym.evaluation.records.manifest import SPENDING
-from reflexion_gym.evaluation.records.reply_cache import ReplyFiles
+from reflexion_gym.evaluation.records.reply_files import ReplyFiles
 from reflexion_gym.evaluation.records.spending import read_spending, spending_by_folder
 from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.evaluation.running.journal import RunJournal

@@ -18,7 +18,7 @@ from reflexion_gym.core.metering import Meter, Pay, Request, refuse_to_spend
 from reflexion_gym.core.reply_cache import ReplyCache, StoredReply
 from reflexion_gym.evaluation.records.folder import stored_manifest
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.reply_cache import reply_files_of
+from reflexion_gym.evaluation.records.reply_files import reply_files_of
 from reflexion_gym.evaluation.running import checks
 from reflexion_gym.evaluation.running.describing import describe_run
 from reflexion_gym.evaluation.running.ledger import SET_UP

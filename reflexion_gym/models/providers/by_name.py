@@ -16,7 +16,7 @@ from reflexion_gym.registry.loading import load_attribute
 _PROVIDERS = {
     "openai": "reflexion_gym.models.providers.openai:OpenAIProvider",
     "ollama": "reflexion_gym.models.providers.ollama:OllamaProvider",
-    "hf": "reflexion_gym.models.huggingface:HuggingFaceProvider",
+    "hf": "reflexion_gym.models.providers.huggingface:HuggingFaceProvider",
     "litellm": "reflexion_gym.models.providers.litellm:LiteLLMProvider",
 }
 # Short forms of litellm:PROVIDER/NAME.

@@ -29,7 +29,7 @@ from reflexion_gym.models.messages import completion_of, is_moderated, tokens_of
 from reflexion_gym.models.prices import Tokens
 from reflexion_gym.models.settings import ModelSettings
 from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES
-from reflexion_gym.plumbing.net.backoff import RequestChanged, Retries, TryAgain
+from reflexion_gym.plumbing.net.retries import RequestChanged, Retries, TryAgain
 from reflexion_gym.plumbing.timed_thread import Overdue, within
 
 T = TypeVar("T")

@@ -22,7 +22,7 @@ from reflexion_gym.models.proxy.exchange import Exchange, ProgramRequest
 from reflexion_gym.models.proxy.protocol import Body, Protocol
 from reflexion_gym.models.proxy.upstream import NoAnswer, Upstream, UpstreamResponse, parsed
 from reflexion_gym.models.settings import ModelSettings
-from reflexion_gym.plumbing.net.backoff import RequestChanged
+from reflexion_gym.plumbing.net.retries import RequestChanged
 
 _LEFT_TO_THE_PROGRAM = ("rejected", "overflow")
 _FREE_PATHS = ("count_tokens", "input_tokens")

@@ -14,7 +14,7 @@ from reflexion_gym.core.errors import DataError, DataNotFoundError
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.plumbing.files.locks import this_host
 from reflexion_gym.plumbing.files.writing import creating
-from reflexion_gym.plumbing.net.backoff import Retries, TryAgain, retry_after
+from reflexion_gym.plumbing.net.retries import Retries, TryAgain, retry_after
 from reflexion_gym.plumbing.net.web import LONGEST_WAIT_SECONDS, PASSING_STATUSES
 
 _CONNECT_SECONDS = 3

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.secrets import server_of
-from reflexion_gym.plumbing.net.backoff import Retries, TryAgain, retry_after
+from reflexion_gym.plumbing.net.retries import Retries, TryAgain, retry_after
 from reflexion_gym.plumbing.timed_thread import Overdue, within
 
 if TYPE_CHECKING:
     import requests
 
-__all__ = ["LONGEST_WAIT_SECONDS", "PASSING_STATUSES", "TryAgain", "get", "with_retries"]
 
 T = TypeVar("T")
 

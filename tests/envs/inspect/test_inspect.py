@@ -28,7 +28,7 @@ from reflexion_gym import (
     regrade,
 )
 from reflexion_gym.agents import ReActAgent, ToolAgent
-from reflexion_gym.envs.checks.inspect_scores import reward_of
+from reflexion_gym.envs.inspect_scores import reward_of
 from reflexion_gym.evaluation.replays.replaying import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 from reflexion_gym.testing import check_task_env

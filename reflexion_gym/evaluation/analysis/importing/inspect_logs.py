@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.errors import DataError, ServiceError, missing_extra
-from reflexion_gym.envs.checks.inspect_scores import reward_of
+from reflexion_gym.envs.inspect_scores import reward_of
 from reflexion_gym.evaluation.analysis.importing.sources import Outcome
 from reflexion_gym.evaluation.analysis.importing.transcripts import transcript_of
 

@@ -12,7 +12,7 @@ from reflexion_gym.core.budget import Budget, Payment
 from reflexion_gym.core.errors import ReflexionError
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.evaluation.records.manifest import Manifest
-from reflexion_gym.evaluation.records.reply_cache import ReplyFiles
+from reflexion_gym.evaluation.records.reply_files import ReplyFiles
 from reflexion_gym.evaluation.records.spending import read_payments, read_spending
 from reflexion_gym.evaluation.replays.stored_calls import without_fence_codes
 from reflexion_gym.evaluation.running.ledger import FolderLedger, Unfinished
