@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reflexion_gym import Completion, FunctionEnv, Usage, learn
-from reflexion_gym.learning.pilot import learning_projection
+from reflexion_gym.learning.dry_run import learning_projection
 from reflexion_gym.learning.record import read_record
 
 PILOT = 20

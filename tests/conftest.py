@@ -16,7 +16,7 @@ from reflexion_gym import ConfigError
 from reflexion_gym.cli.main import main
 from reflexion_gym.envs.code.sandbox.host import require_sandbox
 from reflexion_gym.plumbing.files.archives import unpack
-from reflexion_gym.plumbing.net import retries as backoff
+from reflexion_gym.plumbing.net import retries
 from reflexion_gym.plumbing.processes.confinement import Confinement
 
 ROOT = Path(__file__).parent.parent
@@ -80,7 +80,7 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("MODEL", "openai:m")  # as the manual and the examples expect
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.chdir(home)
-    monkeypatch.setattr(backoff, "_FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_WAIT_SECONDS", 0.001)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import gymnasium as gym
 import typer
 
 import reflexion_gym
-from reflexion_gym import agents, strategies, testing
+from reflexion_gym import agents, envs, registry, strategies, testing, wrappers
 from reflexion_gym.cli.main import app
 from reflexion_gym.envs.vector import make_vector
 from reflexion_gym.registry.loading import load_attribute
@@ -39,6 +39,8 @@ def surface():
     for module in (reflexion_gym, agents, strategies, testing):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for module in (envs, registry, wrappers):
+        yield from (f"{module.__name__}.{name}" for name in sorted(module.__all__))
     for env_id, spec in sorted(gym.registry.items()):
         if env_id.startswith("Reflexion-"):
             yield env_id + signature(load_attribute(spec.entry_point))

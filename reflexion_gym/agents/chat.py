@@ -1,24 +1,23 @@
-"""What `react` and `cot` share: one chat with a model per episode."""
+"""What the built-in agents share: one chat with a model for each episode, and the temperature of a retry."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from reflexion_gym.agents.sampling import temperature_for
 from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.core.usage import Completion, Reply, marked_if
-from reflexion_gym.models.fitting import complete_within_context
-from reflexion_gym.models.model import ModelLike, as_model
-from reflexion_gym.replies.cut_off import said_by
+from reflexion_gym.models.model import ModelLike, as_model, complete_within_context
 from reflexion_gym.replies.final_answer import final_answer
-from reflexion_gym.replies.labels import split_answer, spoken, stated_answer
-from reflexion_gym.replies.statements import Dialect, restated_command, turn_of, unwrapped
+from reflexion_gym.replies.labels import split_answer, spoken, stated_answer, usable_text
+from reflexion_gym.replies.statements import CommandSyntax, restated_command, turn_of, unwrapped
 from reflexion_gym.replies.tool_markup import as_action
 
 _HOW_TO_CALL = (
     'To call a tool, reply with {"name": ..., "arguments": {...}} and nothing else, or with a list of such calls. '
     "The tools are:\n"
 )
+# At 0, a plain retry would only repeat the trial before it, and so be an unfairly weak baseline.
+RETRY_TEMPERATURE = 0.8
 
 
 class ChatAgent(ABC):
@@ -45,7 +44,7 @@ class ChatAgent(ABC):
 
     @classmethod
     @abstractmethod
-    def _action(cls, reply: str, info: Info, dialect: Dialect) -> str:
+    def _action(cls, reply: str, info: Info, dialect: CommandSyntax) -> str:
         """Returns the part of the model's reply that is sent to the env."""
 
     def __call__(self, observation: str, info: Info) -> str:
@@ -77,7 +76,7 @@ class ChatAgent(ABC):
         """Returns the text that the chat keeps of a reply, and the action that is sent to the env."""
         if is_conversation(info):
             return str(reply), str(reply)
-        dialect = Dialect(one_step=cls._one_step, asked=asked)
+        dialect = CommandSyntax(one_step=cls._one_step, asked=asked)
         kept = _own_part(reply, dialect)
         action = cls._action(kept, info, dialect)
         return str(kept), action if isinstance(action, Reply) else str(action)
@@ -127,7 +126,7 @@ def picks_out_commands(info: Info) -> bool:
 
 def reply_in(completion: Completion) -> str:
     """Returns the reply as text. Some servers turn a command into a tool call even if no tool was offered."""
-    return as_action(completion.tool_calls) if completion.tool_calls else said_by(completion)
+    return as_action(completion.tool_calls) if completion.tool_calls else usable_text(completion)
 
 
 def with_gap(task: str, omit: int) -> str:
@@ -135,7 +134,7 @@ def with_gap(task: str, omit: int) -> str:
     return f"{task}\n\n(Your first {omit} steps are not shown.)" if omit else task
 
 
-def answer_alone(reply: str, dialect: Dialect) -> str:
+def answer_alone(reply: str, dialect: CommandSyntax) -> str:
     """Returns only the reply's answer, for an env that does not parse actions. The reasoning is kept as the trace."""
     if dialect.one_step:
         stated = final_answer(reply, dialect)
@@ -149,8 +148,19 @@ def answer_alone(reply: str, dialect: Dialect) -> str:
     return reply if stated == reply else Reply(stated, trace=reply)
 
 
-def _own_part(reply: str, dialect: Dialect) -> str:
+def _own_part(reply: str, dialect: CommandSyntax) -> str:
     """Cuts the reply before any observation that the model made up, unless its only command comes after that."""
     turn, whole = turn_of(reply, dialect), spoken(reply, dialect.asked or "")
-    is_recap = turn != whole and restated_command(turn, Dialect()) is None and restated_command(whole, Dialect())
+    is_recap = (
+        turn != whole and restated_command(turn, CommandSyntax()) is None and restated_command(whole, CommandSyntax())
+    )
     return whole if is_recap else turn
+
+
+def temperature_for(info: Info) -> float | None:
+    """Returns the temperature for this trial, or `None` for the model's default, which the first trial usually has.
+
+    A temperature that the user has set on the model overrides the result.
+    """
+    suggested: float | None = info.get("temperature")
+    return suggested or (RETRY_TEMPERATURE if info.get("trial", 1) > 1 else None)

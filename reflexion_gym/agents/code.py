@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from reflexion_gym.agents.chat import reply_in
-from reflexion_gym.agents.sampling import temperature_for
+from reflexion_gym.agents.chat import reply_in, temperature_for
 from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.core.usage import marked_if
 from reflexion_gym.models.model import ModelLike, as_model

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reflexion_gym.agents.sampling import temperature_for
+from reflexion_gym.agents.chat import temperature_for
 from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError, ReflexionError, ReflexionWarning, require_count, require_seconds
 from reflexion_gym.core.secrets import redact
@@ -24,7 +24,7 @@ from reflexion_gym.models.model import Model, ModelLike, as_model
 from reflexion_gym.models.proxy.calls import ProgramCalls, trace_of
 from reflexion_gym.models.proxy.server import Proxy
 from reflexion_gym.plumbing.processes.confinement import Command, Confinement, Folders, Paths, words_of
-from reflexion_gym.plumbing.processes.running import Ended, run
+from reflexion_gym.plumbing.processes.running import CommandResult, run
 from reflexion_gym.plumbing.processes.scratch import scratch_folder
 from reflexion_gym.plumbing.processes.visibility import search_path
 
@@ -130,7 +130,7 @@ class CommandAgent:
 
     def _run(
         self, task: str, folders: Folders, temperature: float | None, most_calls: int | None
-    ) -> tuple[Ended, ProgramCalls | None]:
+    ) -> tuple[CommandResult, ProgramCalls | None]:
         if self.model is None:
             return self._start(task, folders, None, None), None
         calls = ProgramCalls(self.model, temperature, most_calls)
@@ -142,7 +142,7 @@ class CommandAgent:
             raise calls.last_refusal  # Many programs end as usual after a failed call, which is still no failed trial.
         return ended, calls
 
-    def _start(self, task: str, folders: Folders, proxy: Proxy | None, calls: ProgramCalls | None) -> Ended:
+    def _start(self, task: str, folders: Folders, proxy: Proxy | None, calls: ProgramCalls | None) -> CommandResult:
         (folders.home / _TASK_FILE).write_text(task, encoding="utf-8", errors="replace")
         values = {"task": task.replace("\0", ""), "task_file": str(self._confinement.inside(folders).home / _TASK_FILE)}
         variables = self.variables
@@ -168,7 +168,7 @@ class CommandAgent:
             must_stop=lambda: bool(proxy and calls and (proxy.fault or calls.is_at_its_limit)),
         )
 
-    def _why_it_was_stopped(self, ended: Ended, calls: ProgramCalls | None, most_calls: int | None) -> str:
+    def _why_it_was_stopped(self, ended: CommandResult, calls: ProgramCalls | None, most_calls: int | None) -> str:
         """Returns the limit that it met, if any. A crash is raised."""
         if calls and calls.is_at_its_limit:
             return f"The program was stopped at its limit of {most_calls} model calls."
@@ -191,7 +191,7 @@ def build(model: Model | None, command: Command, **options: Any) -> CommandAgent
     return CommandAgent(command, **options).with_model(model)
 
 
-def _what_it_did(ended: Ended, calls: ProgramCalls | None, is_in_a_workspace: bool) -> str:
+def _what_it_did(ended: CommandResult, calls: ProgramCalls | None, is_in_a_workspace: bool) -> str:
     if calls and calls.turns:
         return trace_of(calls.turns)
     current_context().meter.lose_count()

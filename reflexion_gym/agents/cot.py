@@ -5,7 +5,7 @@ from __future__ import annotations
 from reflexion_gym.agents.chat import ChatAgent, answer_alone, picks_out_commands
 from reflexion_gym.core.roles import Info
 from reflexion_gym.replies.labels import labelled_action, split_answer
-from reflexion_gym.replies.statements import Dialect
+from reflexion_gym.replies.statements import CommandSyntax
 
 
 class CoTAgent(ChatAgent):
@@ -27,7 +27,7 @@ class CoTAgent(ChatAgent):
     prompt = _default_instructions + _first_turn
 
     @classmethod
-    def _action(cls, reply: str, info: Info, dialect: Dialect) -> str:
+    def _action(cls, reply: str, info: Info, dialect: CommandSyntax) -> str:
         if not picks_out_commands(info):
             return answer_alone(reply, dialect)
         reasoning, answer = split_answer(reply)

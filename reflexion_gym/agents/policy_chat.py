@@ -1,4 +1,4 @@
-"""`Conversation`: the chat that a built-in agent would have, for a policy that makes the model calls itself."""
+"""`PolicyChat`: the chat that a built-in agent would have, for a policy that makes the model calls itself."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.core.usage import Reply, marked_if
 
 
-class Conversation:
+class PolicyChat:
     """Builds the messages that a built-in agent would send, and reads replies as that agent would.
 
     Args:

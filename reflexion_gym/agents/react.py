@@ -6,7 +6,7 @@ from reflexion_gym.agents.chat import ChatAgent, answer_alone, picks_out_command
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.usage import Reply
 from reflexion_gym.replies.labels import labelled_action
-from reflexion_gym.replies.statements import Dialect, restated_command
+from reflexion_gym.replies.statements import CommandSyntax, restated_command
 
 
 class ReActAgent(ChatAgent):
@@ -29,7 +29,7 @@ Action: one command"""
     prompt = _default_instructions + _first_turn
 
     @classmethod
-    def _action(cls, reply: str, info: Info, dialect: Dialect) -> str:
+    def _action(cls, reply: str, info: Info, dialect: CommandSyntax) -> str:
         if info.get("unparsed"):
             return answer_alone(reply, dialect)
         command = None if picks_out_commands(info) else restated_command(reply, dialect) or labelled_action(reply)

@@ -6,14 +6,19 @@ import itertools
 import json
 from typing import Any
 
-from reflexion_gym.agents.chat import first_messages, is_conversation, reply_in, step_messages, with_gap
-from reflexion_gym.agents.sampling import temperature_for
+from reflexion_gym.agents.chat import (
+    first_messages,
+    is_conversation,
+    reply_in,
+    step_messages,
+    temperature_for,
+    with_gap,
+)
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Info, Message
 from reflexion_gym.core.usage import Completion, Reply
-from reflexion_gym.models.fitting import complete_within_context
 from reflexion_gym.models.messages import assistant_message, with_reasoning
-from reflexion_gym.models.model import ModelLike, as_model
+from reflexion_gym.models.model import ModelLike, as_model, complete_within_context
 
 _NOT_RUN = "This call was not carried out. Make one call at a time."
 _NO_RESULT = "This call has no result."

@@ -81,7 +81,7 @@ def in_context(context: CallContext) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def at_work(context: CallContext) -> Iterator[None]:
+def in_context_with_threads(context: CallContext) -> Iterator[None]:
     """Uses the context within the block, also in the threads that the block starts."""
     _at_work[context] = _current.get()
     token = _current.set(context)

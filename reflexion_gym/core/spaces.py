@@ -22,6 +22,11 @@ class TextSpace(gym.spaces.Text):
         self.__dict__.update(_template().__dict__)
 
     def contains(self, x: Any) -> bool:
+        """Returns whether the value is a `str`.
+
+        Args:
+            x: Any value.
+        """
         return isinstance(x, str)
 
     @property

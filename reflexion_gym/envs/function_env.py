@@ -21,8 +21,15 @@ from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.roles import Info
 from reflexion_gym.envs.checks.ready import QUESTION_COLUMNS, ReadyCheck, ready_check
 from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv
-from reflexion_gym.plumbing.files.columns import MissingColumnError, Needed, Row, RowIds, column_key
-from reflexion_gym.plumbing.files.left_out import LeftOutRows, reported
+from reflexion_gym.plumbing.files.columns import (
+    LeftOutRows,
+    MissingColumnError,
+    Needed,
+    Row,
+    RowIds,
+    column_key,
+    reported,
+)
 from reflexion_gym.plumbing.files.rows import read_rows
 from reflexion_gym.plumbing.processes.visibility import keep_private
 from reflexion_gym.registry.envs import Recipe

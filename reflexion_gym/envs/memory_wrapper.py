@@ -51,7 +51,7 @@ def open_task(env: gym.Env[str, str], task_id: str, seed: int | None = None) -> 
     return env.reset(seed=seed, options={"task_id": task_id})
 
 
-def require_no_reflexion_inside(env: gym.Env[Any, Any], outer: str) -> None:
+def require_no_memory_wrapper(env: gym.Env[Any, Any], outer: str) -> None:
     if (inner := memory_wrapper_in(env)) is not None:
         name = type(inner).__name__
         raise ConfigError(f"{outer} cannot go around a {name}. Make {name} the outer one.")

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reflexion_gym.core.call_context import at_work, current_context, in_context
+from reflexion_gym.core.call_context import current_context, in_context, in_context_with_threads
 from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.reply_cache import Replies, ReplyCache
 
@@ -23,5 +23,5 @@ def same_replies_each_time(stored: Replies, task_id: str) -> Iterator[None]:
         with in_context(replace(context, meter=Meter(context.meter, cache=cache))):
             yield
     else:
-        with context.task_meter() as meter, at_work(replace(context, meter=meter)):
+        with context.task_meter() as meter, in_context_with_threads(replace(context, meter=meter)):
             yield

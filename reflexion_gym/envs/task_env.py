@@ -32,7 +32,7 @@ from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.envs.opening_replies import same_replies_each_time
 from reflexion_gym.envs.tools import NOT_RUN, BadCall, checked_call, only_the_first, tools_by_key
 from reflexion_gym.replies.labels import labelled_action, labelled_lines, spoken
-from reflexion_gym.replies.statements import Dialect, restated_command, turn_of
+from reflexion_gym.replies.statements import CommandSyntax, restated_command, turn_of
 from reflexion_gym.replies.tool_markup import Call, calls_in
 
 Task = TypeVar("Task")
@@ -197,7 +197,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         Returns:
             The command after `Action:` or in another common format. If there is none, it is the whole text.
         """
-        dialect = Dialect(asked=f"{self.instructions}\n{self._first_observation}")
+        dialect = CommandSyntax(asked=f"{self.instructions}\n{self._first_observation}")
         said = spoken(action, dialect.asked or "")
         if (command := restated_command(said, dialect)) is not None:
             return str(command)

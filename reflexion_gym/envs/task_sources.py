@@ -109,7 +109,7 @@ def tools_of(env: gym.Env[str, str]) -> Sequence[ToolSchema]:
     return getattr(env.unwrapped, "tool_schemas", None) or ()
 
 
-def workplace_of(env: gym.Env[str, str]) -> dict[str, Any]:
+def attempt_settings_of(env: gym.Env[str, str]) -> dict[str, Any]:
     """Returns the `workspace` and the `max_steps` of an `Attempt` in this env."""
     workspace, max_steps = (getattr(env.unwrapped, name, None) for name in ("workspace", "max_steps"))
     return {

@@ -14,7 +14,7 @@ import gymnasium as gym
 
 from reflexion_gym.core.errors import ConfigError, missing_extra, unknown_name
 from reflexion_gym.core.roles import Info, Message, ToolSchema
-from reflexion_gym.envs.memory_wrapper import open_task, require_no_reflexion_inside
+from reflexion_gym.envs.memory_wrapper import open_task, require_no_memory_wrapper
 from reflexion_gym.envs.task_env import use_for_training
 from reflexion_gym.envs.task_sources import first_task_ids, tools_of
 from reflexion_gym.envs.tools import tool_schema
@@ -51,7 +51,7 @@ def with_tools(make_env: EnvFactory, *, limit: int | None = None) -> dict[str, A
         The keyword arguments `environment_factory` and `train_dataset`.
     """
     with make_env() as env:
-        require_no_reflexion_inside(env, "with_tools")
+        require_no_memory_wrapper(env, "with_tools")
         schemas, task_ids = tools_of(env), first_task_ids(env, limit)
     methods = {schema["function"]["name"]: _method(schema, bool(schemas)) for schema in schemas or [_ACT]}
     for name in methods.keys() & {"reset", "get_reward"}:

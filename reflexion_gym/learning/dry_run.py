@@ -1,20 +1,35 @@
-"""A dry run of `learn`: every check, and what it would do, as plain data. It pays and writes nothing."""
+"""A dry run of `learn`: every check, what it would do, and what a pilot says of its cost. It pays and writes nothing.
+
+`benchmarks/learning_plan_calibration.py` checks the projected range.
+"""
 
 from __future__ import annotations
 
 from pathlib import Path
+from statistics import fmean
 
+from reflexion_gym.core.errors import DataError
+from reflexion_gym.evaluation.analysis.results import Results
+from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.analysis.scores import Figures
+from reflexion_gym.evaluation.dry_runs import forecasts
 from reflexion_gym.evaluation.dry_runs.dry_run import at_no_cost, longest_first_prompt, planned_arms
-from reflexion_gym.evaluation.dry_runs.pilot import no_projection
+from reflexion_gym.evaluation.dry_runs.pilot import costs_of, no_projection, smallest_gains
+from reflexion_gym.evaluation.records.manifest import MANIFEST
 from reflexion_gym.learning.learn import checked_learning
-from reflexion_gym.learning.pilot import learning_projection
-from reflexion_gym.learning.record import holds_learning, read_record
+from reflexion_gym.learning.record import Record, holds_learning, read_record
 from reflexion_gym.learning.resuming import continued as continued_learning
 from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT
+from reflexion_gym.learning.summary import learning_summary
 
 _NO_LEARNING_PILOT = "There is no pilot, so nothing is projected. Learn once with --limit 20, and give --pilot."
+_GROWTH = 1.5  # how much costlier a longer training may make each stage, as the memories fill
+_LEAST_VALIDATION = 0.5  # the share of the validation's cost that is left if more candidates are dropped early
+_WHY_WIDE = (
+    "The range is wide, since the cost depends on which skill wins, and on how many candidates are dropped early. "
+    "A learner of your own whose memory has no bound can cost more."
+)
 
 
 def plan_of_learning(spec: LearnSpec, pilot: Path | None) -> Figures:
@@ -35,3 +50,56 @@ def plan_of_learning(spec: LearnSpec, pilot: Path | None) -> Figures:
         "cautions": [],
         "projection": learning_projection(pilot, record) if pilot else no_projection(_NO_LEARNING_PILOT),
     }
+
+
+def learning_projection(folder: Path, planned: Record) -> Figures:
+    if not holds_learning(folder):
+        raise DataError(f"{folder} holds no learn. Give the folder of a small one as --pilot.")
+    pilot = read_record(folder)
+    summary = learning_summary(folder, pilot)
+    if not summary["finished"] or pilot.test is None:
+        return no_projection("The pilot gives no projection, as it is unfinished.")
+    if (pilot.env, pilot.learners) != (planned.env, planned.learners):
+        return no_projection("The pilot gives no projection, as it has another env or other learners.")
+    test, before, after = results_of(Run(folder / pilot.test)), _work(pilot), _work(planned)
+    validations = [results_of(Run(file.parent)) for file in folder.glob(f"*/validation/*/{MANIFEST}")]
+    figures: Figures = {"pilot_tasks": sum(pilot.sizes.values()), "tokens": None, "cost": None}
+    for unit in ("tokens", "cost"):
+        costs, attempts = costs_of(test, list(test.rules), unit), _costs_of_an_attempt(validations, unit)
+        paid = {stage: summary["paid"][stage] for stage in after}
+        if costs and attempts and not any(each["is_lower_bound"] or each[unit] is None for each in paid.values()):
+            scaled = {stage: paid[stage][unit] * after[stage] / before[stage] for stage in after}
+            low, high = _bounds(scaled, attempts, after["test"])
+            chance = forecasts.total_of(*costs, planned.sizes["test"])
+            mean = chance.value or 1
+            figures[unit] = [sum(scaled.values()), low * chance.low / mean, high * chance.high / mean]
+    gains = smallest_gains(test, list(test.rules), planned.sizes["test"])
+    return {**figures, "gains": gains, "remarks": [_WHY_WIDE]}
+
+
+def _work(record: Record) -> dict[str, int]:
+    """Returns a measure of each stage's work, which serves only to compare two `learn`s."""
+    sizes, epochs = record.sizes, record.settings["epochs"]
+    validations = 1 + len(record.learners) * epochs * min(record.settings["checkpoints"], sizes["train"])
+    tasks = {
+        "training": sizes["train"] * epochs,
+        "validation": sizes["validation"] * validations,
+        "test": sizes["test"],
+    }
+    return {stage: number * record.repeats for stage, number in tasks.items()}
+
+
+def _costs_of_an_attempt(validations: list[Results], unit: str) -> list[float]:
+    """Returns the mean cost of an attempt with each candidate, the empty skill among them."""
+    known = filter(None, (costs_of(each, list(each.rules), unit) for each in validations))
+    return [fmean(costs.of_tasks) for costs in known]
+
+
+def _bounds(scaled: dict[str, float], attempts: list[float], test_tasks: int) -> tuple[float, float]:
+    """Returns the totals if the cheapest and the costliest candidate win. A placebo costs as much as its skill."""
+    cheapest_test = min(scaled["test"], test_tasks * min(attempts))
+    costliest_test = max(scaled["test"], test_tasks * (min(attempts) + 2 * max(attempts)))
+    return (
+        scaled["training"] + _LEAST_VALIDATION * scaled["validation"] + cheapest_test,
+        _GROWTH * (scaled["training"] + scaled["validation"] + costliest_test),
+    )

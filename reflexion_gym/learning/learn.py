@@ -35,8 +35,7 @@ from reflexion_gym.learning.stages import TESTED_AGENT, Stages, training_folder
 from reflexion_gym.learning.summary import learning_summary
 from reflexion_gym.learning.training import StreamTraining, stretch_folder
 from reflexion_gym.learning.validating import Candidate, Validator, best_of, validation_folder
-from reflexion_gym.strategies.skills.freezing import sources_of
-from reflexion_gym.strategies.skills.skill import Skill, with_history
+from reflexion_gym.strategies.skills.skill import Skill, sources_of, with_history
 
 _MOST_VALIDATIONS = 10_000
 

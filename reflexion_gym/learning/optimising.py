@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from reflexion_gym.core.call_context import CallContext, at_work
+from reflexion_gym.core.call_context import CallContext, in_context_with_threads
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.evaluation.analysis.run import results_of
@@ -16,8 +16,7 @@ from reflexion_gym.learning.record import Checkpoint
 from reflexion_gym.learning.stages import Stages
 from reflexion_gym.learning.validating import Candidate, Validator
 from reflexion_gym.strategies.optimiser import Optimiser
-from reflexion_gym.strategies.skills.freezing import sources_of
-from reflexion_gym.strategies.skills.skill import MAX_CHARACTERS, Skill, with_history
+from reflexion_gym.strategies.skills.skill import MAX_CHARACTERS, Skill, sources_of, with_history
 
 
 class OptimiserTraining:
@@ -48,7 +47,7 @@ class OptimiserTraining:
         (optimiser,) = self._learner.strategies
         assert isinstance(optimiser, Optimiser)
         try:
-            with at_work(CallContext(self._meter)):
+            with in_context_with_threads(CallContext(self._meter)):
                 optimiser.optimise(self)
         except Unfinished:
             yield from self._candidates

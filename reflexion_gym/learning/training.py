@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from reflexion_gym.core.call_context import CallContext, at_work
+from reflexion_gym.core.call_context import CallContext, in_context_with_threads
 from reflexion_gym.core.log import LoggedTrial, Note, TrialLog, logged_chain
 from reflexion_gym.core.naming import in_seeded_order
 from reflexion_gym.core.rules import Rules
@@ -140,7 +140,7 @@ class StreamTraining:
         )
         folder = self._folder_of(stretch)
         meter = self._stages.meter(folder.parent, folder.name, self._learner.name)
-        with at_work(CallContext(meter)):
+        with in_context_with_threads(CallContext(meter)):
             self._write_notes(loop, self._stages.name_of(folder))
             return loop.freeze()
 

@@ -22,8 +22,7 @@ from reflexion_gym.models.faults import is_fatal_sdk_error
 from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.plumbing.event_loop import wait_for
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.skills.freezing import frozen_by_asking
-from reflexion_gym.strategies.skills.skill import Skill
+from reflexion_gym.strategies.skills.skill import Skill, frozen_by_asking
 from reflexion_gym.strategies.strategy import Recollection, Reflection, Strategy, UnreadReply, spans_tasks, writes_notes
 
 

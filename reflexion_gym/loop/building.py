@@ -11,7 +11,7 @@ from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import build_role
-from reflexion_gym.loop.trial_history import History, Store
+from reflexion_gym.loop.trial_history import Store, TrialHistory
 from reflexion_gym.loop.trial_loop import TrialLoop, TrialNamer
 from reflexion_gym.strategies.named import wants_reflector
 from reflexion_gym.strategies.strategy import Strategy
@@ -46,5 +46,5 @@ def build_loop(
     judging = build_role("evaluator", evaluator, model)
     bound = [BoundStrategy(strategy, reflecting, model, window) for strategy in strategies]
     spans_tasks = any(strategy.spans_tasks for strategy in bound)
-    known = History(history, earlier, store, spans_tasks=spans_tasks, stream=stream)
+    known = TrialHistory(history, earlier, store, spans_tasks=spans_tasks, stream=stream)
     return TrialLoop(bound, judging, rules, known, name_trial, model)

@@ -1,4 +1,4 @@
-"""`History`: the part of the log that one loop knows, and how `reset` may rewind it."""
+"""`TrialHistory`: the trials that one loop knows, and the store that it may keep them in."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Store(Protocol):
         """Lets go of its connections. A later call opens new ones."""
 
 
-class History:
+class TrialHistory:
     """The trials that a loop has recorded or was given. `memory` shows them by task.
 
     `earlier` are trials of other tasks, which come before all of these. With `spans_tasks` false, nobody reads across

@@ -18,10 +18,9 @@ from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded, changed
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.episode import Episode
 from reflexion_gym.loop.role import Role
-from reflexion_gym.loop.trial_history import History
+from reflexion_gym.loop.trial_history import TrialHistory
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.skills.freezing import sources_of
-from reflexion_gym.strategies.skills.skill import Skill, combined
+from reflexion_gym.strategies.skills.skill import Skill, combined, sources_of
 from reflexion_gym.strategies.strategy import Strategy
 
 # Gives the id for a task's trial of that number.
@@ -73,7 +72,7 @@ class TrialLoop:
         strategies: Sequence[BoundStrategy],
         evaluator: Role,
         rules: Rules,
-        history: History,
+        history: TrialHistory,
         name_trial: TrialNamer | None,
         model: Any,
     ) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reflexion_gym.core.budget import Budget, Payment, Spending
-from reflexion_gym.core.call_context import CallContext, at_work, current_context
+from reflexion_gym.core.call_context import CallContext, current_context, in_context_with_threads
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.log import LoggedTrial, Note, new_trial_id
 from reflexion_gym.core.metering import Meter
@@ -123,7 +123,7 @@ class NoteWriter:
         context = current_context()
         meter, note = Meter(context.meter), None
         try:
-            with at_work(CallContext(meter, context.pacer)):
+            with in_context_with_threads(CallContext(meter, context.pacer)):
                 note = strategy.note(LoggedTrial(trial).seen_by(strategy.name, self._blind), past)
         except BaseException as error:
             if not _is_this_notes_fault(error):

@@ -33,8 +33,7 @@ from reflexion_gym.registry.strategies import strategy_factories
 from reflexion_gym.replies.chats import Chat, steps_in, task_in
 from reflexion_gym.strategies.named import StrategyLike, name_of, strategies_of, wants_reflector
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.skills.freezing import sources_of
-from reflexion_gym.strategies.skills.skill import Skill, combined
+from reflexion_gym.strategies.skills.skill import Skill, combined, sources_of
 from reflexion_gym.strategies.strategy import Strategy
 
 _USUAL_STRATEGY = "examples"

@@ -14,8 +14,8 @@ from reflexion_gym.core.errors import (
     ModelError,
     RefusedPromptError,
     ServiceError,
+    is_out_of_descriptors,
 )
-from reflexion_gym.plumbing.files.descriptors import is_out_of_descriptors
 from reflexion_gym.plumbing.net.retries import retry_after
 
 Kind = Literal["transient", "unreachable", "descriptors", "quota", "key", "model", "overflow", "blocked", "rejected"]

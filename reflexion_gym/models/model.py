@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from reflexion_gym.core.call_context import current_context, in_context
-from reflexion_gym.core.errors import ConfigError, ReflexionWarning
+from reflexion_gym.core.errors import ConfigError, ContextOverflowError, ReflexionWarning
 from reflexion_gym.core.metering import Request
 from reflexion_gym.core.naming import callable_name
 from reflexion_gym.core.roles import ChatModel, Message
@@ -201,3 +201,33 @@ def has_no_price(model: Model) -> bool:
 
 def _rebuild(spec: str | ChatModel, settings: ModelSettings) -> Model:
     return Model(spec, **{field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)})
+
+
+def complete_within_context(
+    model: Callable[..., Completion],
+    messages_without: Callable[[int], Sequence[Message]],
+    steps: int,
+    omit: int = 0,
+    **sampling: Any,
+) -> tuple[Completion, int]:
+    """Asks the model, and leaves out the oldest steps for as long as the prompt is too long.
+
+    Half of the remaining steps go at once, so that the prompt's start stays the same, and cached, for many steps.
+
+    Args:
+        model: The model to ask.
+        messages_without: Builds the chat without the given number of oldest steps.
+        steps: How many steps there are.
+        omit: How many steps to leave out from the start.
+        **sampling: Parameters for the model.
+
+    Returns:
+        The reply, and how many steps were left out.
+    """
+    while True:
+        try:
+            return model(messages_without(omit), **sampling), omit
+        except ContextOverflowError:
+            if omit >= steps:
+                raise
+            omit += (steps - omit + 1) // 2

@@ -20,7 +20,7 @@ T = TypeVar("T")
 _NETWORK_MODULE = re.compile(r"(?:socket|ssl|selectors|http|httpcore\d?|httpx\d?|urllib3|grpc)\b")
 
 
-class Overdue(Exception):
+class TimeLimitExceeded(Exception):
     """The work did not end in time. It may still be running."""
 
 
@@ -33,7 +33,7 @@ class TimedThread:
         self._thread.start()
 
     def run(self, work: Callable[[], T], seconds: float) -> T:
-        """Returns the work's result, or raises `Overdue` at the time limit.
+        """Returns the work's result, or raises `TimeLimitExceeded` at the time limit.
 
         Args:
             work: The work. It sees the caller's context variables.
@@ -42,7 +42,7 @@ class TimedThread:
         result = Future[T]()
         self._waiting.put((_in_this_context(work), result))
         if not wait([result], min(seconds, threading.TIMEOUT_MAX)).done:
-            raise Overdue
+            raise TimeLimitExceeded
         return result.result()
 
     def end_with(self, work: Callable[[], object], seconds: float) -> None:
@@ -81,14 +81,14 @@ def _in_this_context(work: Callable[[], T]) -> Callable[[], T]:
 
 
 def within(seconds: float, work: Callable[[], T], grace: float = 0) -> T:
-    """Returns the work's result, or raises `Overdue` at the time limit.
+    """Returns the work's result, or raises `TimeLimitExceeded` at the time limit.
 
     An HTTP client's own timeout cannot do this, since it holds only for each read.
 
     Args:
         seconds: The time limit.
         work: The work. It sees the caller's context variables.
-        grace: How many more seconds late work gets to clean up before `Overdue` is raised.
+        grace: How many more seconds late work gets to clean up before `TimeLimitExceeded` is raised.
     """
     thread = TimedThread()
     try:

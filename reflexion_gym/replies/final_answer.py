@@ -16,7 +16,7 @@ import bisect
 import re
 
 from reflexion_gym.replies.labels import action_label, answer_labels, outside_tags, stated_answer, value_after
-from reflexion_gym.replies.statements import Dialect, asks_for, restated_command, unwrapped
+from reflexion_gym.replies.statements import CommandSyntax, asks_for, restated_command, unwrapped
 from reflexion_gym.replies.structured import boxed, opens_with_json
 
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
@@ -31,7 +31,7 @@ _MOST_LABELS = 20
 _LONGEST_CLOSING = 1500  # A phrase further from the end is part of the reasoning.
 
 
-def final_answer(reply: str, dialect: Dialect) -> str:
+def final_answer(reply: str, dialect: CommandSyntax) -> str:
     """Returns the answer alone, without the reasoning around it.
 
     Args:
@@ -48,7 +48,7 @@ def final_answer(reply: str, dialect: Dialect) -> str:
     return restated_command(reply, dialect) or (stated_answer(reply) if "```" in reply else reply)
 
 
-def closing_statement(reply: str, dialect: Dialect) -> str | None:
+def closing_statement(reply: str, dialect: CommandSyntax) -> str | None:
     """Returns what the last box or "the answer is" gives, if no code follows it.
 
     Args:
@@ -85,7 +85,7 @@ def _after_last_label(reply: str) -> str | None:
     return value_after(inside_a_line).strip()
 
 
-def _bare(answer: str, dialect: Dialect) -> str:
+def _bare(answer: str, dialect: CommandSyntax) -> str:
     """Returns the answer without a sentence around it, the brackets of an option or the marks of a formula."""
     sentence = answer.partition("\n\n")[0]
     if _ANSWER_IS.match(sentence) and "\n" not in sentence:

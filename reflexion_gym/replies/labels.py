@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
+from reflexion_gym.core.usage import Completion
 from reflexion_gym.replies.structured import is_whole_json
 from reflexion_gym.replies.thinking import before_end_token, strip_thinking, without_box_tokens
 
@@ -32,6 +33,14 @@ _FENCE = re.compile(r"```\w*")
 _ANY_TAG = re.compile(r"<(/?)\w{1,30}>")
 _ANNOUNCEMENT = re.compile(r"[ \t]*(?:(?:I|We|Let)(?:'\w+)? |[A-Z]\w*[ \t]*\n)")
 _MOST_RECAPS = 20
+_LABELS = "thought|think|reasoning|action|act|command|(?:final )?answer|verdict"
+_LIKE_AN_ANSWER = re.compile(
+    rf"[\s>#*_`-]{{0,12}}(?:(?:{_LABELS}){LABEL_END}|[<{{\[]|\w+\[|\\boxed)"
+    r"|(?-i:\s*(?:def|import|from|fn|use|class) \w)|(?:.{0,200}\n\s*)?```",
+    re.IGNORECASE,
+)
+_WORDS_OF_DOUBT = re.compile(r"\b(?:okay|alright|hmm+|wait|maybe|perhaps|the user)\b", re.IGNORECASE)
+_LONGEST_BARE_ANSWER = 200
 
 
 class _Cleaned(str):
@@ -261,3 +270,21 @@ def _leads_up_to_it(before_a_fence: str) -> bool:
         return True
     is_a_sentence = _ANNOUNCEMENT.match(first) is not None or len(first.split()) > 3
     return is_a_sentence and not re.search(r"answer is .{1,80}\.\Z", first)
+
+
+def usable_text(completion: Completion) -> str:
+    """Returns a reply's text, or "" if it was cut off and may be only thinking.
+
+    Many chat templates open the thinking block themselves, so a reply that is cut off there has no mark at all. We read
+    a cut-off reply only if its thinking had ended, it begins as an answer does, it goes on to invent an observation
+    without any words of doubt, or it is one short line.
+
+    Args:
+        completion: The model's reply.
+    """
+    text = completion.text.strip()
+    if not completion.cut_off or completion.thought or _LIKE_AN_ANSWER.match(text):
+        return completion.text
+    is_short = len(text) <= _LONGEST_BARE_ANSWER and "\n" not in text
+    plays_on = action_label(text) and own_turn(text) != text and not _WORDS_OF_DOUBT.search(text)
+    return completion.text if is_short or plays_on else ""

@@ -55,7 +55,7 @@ _LONGEST_LINE = 5000
 _DEEPEST = 4
 
 
-class Dialect(NamedTuple):
+class CommandSyntax(NamedTuple):
     """What the reader needs to know about an env's commands.
 
     Args:
@@ -80,7 +80,7 @@ class _Statement(NamedTuple):
     is_answer: bool = False
 
 
-def in_our_form(action: str, dialect: Dialect) -> str:
+def in_our_form(action: str, dialect: CommandSyntax) -> str:
     """Returns the model's own turn. If it states its command in another form, returns `Action:` and that command.
 
     Args:
@@ -91,7 +91,7 @@ def in_our_form(action: str, dialect: Dialect) -> str:
     return turn_of(action, dialect) if command is None else f"Action: {command}"
 
 
-def turn_of(action: str, dialect: Dialect) -> str:
+def turn_of(action: str, dialect: CommandSyntax) -> str:
     """Returns the reply without its thinking, and without the later turns that the model made up.
 
     Args:
@@ -101,7 +101,7 @@ def turn_of(action: str, dialect: Dialect) -> str:
     return (own_reasoning if dialect.one_step else own_turn)(action, dialect.asked or "")
 
 
-def restated_command(action: str, dialect: Dialect) -> str | None:
+def restated_command(action: str, dialect: CommandSyntax) -> str | None:
     """Returns the command if the reply states it in another form than after `Action:`, and else `None`.
 
     Args:
@@ -123,7 +123,7 @@ def restated_command(action: str, dialect: Dialect) -> str | None:
     return dialect.as_answer(stated.text) if stated.is_answer else stated.text
 
 
-def unwrapped(answer: str, dialect: Dialect) -> str:
+def unwrapped(answer: str, dialect: CommandSyntax) -> str:
     """Returns an answer without the tags, box or JSON around it.
 
     Args:
@@ -134,7 +134,7 @@ def unwrapped(answer: str, dialect: Dialect) -> str:
     return answer if inner is None else inner.text
 
 
-def _statement(reply: str, dialect: Dialect) -> _Statement | None:
+def _statement(reply: str, dialect: CommandSyntax) -> _Statement | None:
     if opens_with_json(reply) and (stated := _in_json(reply, dialect)):
         return stated
     first = action_label(reply)
@@ -154,14 +154,14 @@ def _statement(reply: str, dialect: Dialect) -> _Statement | None:
     return stated or _in_json(reply, dialect) or _in_box(reply, dialect) or _after_answer_label(reply, dialect)
 
 
-def _inner(text: str, dialect: Dialect) -> _Statement | None:
+def _inner(text: str, dialect: CommandSyntax) -> _Statement | None:
     for label, is_answer in ((action_label(text), False), (answer_label(text), True)):
         if label and label.start() == 0 and (value := text[label.end() :].strip()):
             return _Statement(value, is_answer)
     return _wrapped(text, dialect)
 
 
-def _wrapped(value: str, dialect: Dialect) -> _Statement | None:
+def _wrapped(value: str, dialect: CommandSyntax) -> _Statement | None:
     """Returns what a value holds, if the value is itself JSON, a tag or a box."""
     if opens_with_json(value):
         return _in_json(value.lstrip(), dialect)
@@ -173,7 +173,7 @@ def _wrapped(value: str, dialect: Dialect) -> _Statement | None:
     return _in_box(paragraph, dialect) if leads_to_a_box else None
 
 
-def _in_json(reply: str, dialect: Dialect) -> _Statement | None:
+def _in_json(reply: str, dialect: CommandSyntax) -> _Statement | None:
     if asks_for(dialect, "json", '{"'):
         return None
     for given in json_objects(reply)[:1]:
@@ -193,7 +193,7 @@ def _in_json(reply: str, dialect: Dialect) -> _Statement | None:
     return None
 
 
-def _tagged(reply: str, dialect: Dialect) -> _Statement | None:
+def _tagged(reply: str, dialect: CommandSyntax) -> _Statement | None:
     known = (*_ACTION_NAMES, *_ANSWER_NAMES, *dialect.verbs)
     names = "|".join(name for name in known if not asks_for(dialect, f"<{name}>")) or "(?!)"
     found = []
@@ -210,7 +210,7 @@ def _tagged(reply: str, dialect: Dialect) -> _Statement | None:
     return answers[-1] if answers and (dialect.one_step or found[0].is_answer) else next(iter(found), None)
 
 
-def _after_other_label(reply: str, dialect: Dialect) -> _Statement | None:
+def _after_other_label(reply: str, dialect: CommandSyntax) -> _Statement | None:
     if any(map(dialect.is_command, plain_lines(reply[:_LONGEST_LINE])[:1])):
         return None
     for label in itertools.islice(_OTHER_LABEL.finditer(reply), _MOST_CANDIDATES):
@@ -227,7 +227,7 @@ def _after_other_label(reply: str, dialect: Dialect) -> _Statement | None:
     return None
 
 
-def _after_answer_label(reply: str, dialect: Dialect) -> _Statement | None:
+def _after_answer_label(reply: str, dialect: CommandSyntax) -> _Statement | None:
     label = answer_label(reply)
     if label is None or dialect.asked is not None:
         return None
@@ -237,7 +237,7 @@ def _after_answer_label(reply: str, dialect: Dialect) -> _Statement | None:
     return _Statement(text, True) if text else None
 
 
-def _in_box(reply: str, dialect: Dialect) -> _Statement | None:
+def _in_box(reply: str, dialect: CommandSyntax) -> _Statement | None:
     if "\\boxed" not in reply or asks_for(dialect, "boxed", "latex") or "```" in reply:
         return None
     if not dialect.one_step:  # Where more steps may follow, a box in a thought is only an idea.
@@ -249,11 +249,11 @@ def _in_box(reply: str, dialect: Dialect) -> _Statement | None:
     return None if text is None else _Statement(text, True)
 
 
-def _has_bare_command(reply: str, dialect: Dialect) -> bool:
+def _has_bare_command(reply: str, dialect: CommandSyntax) -> bool:
     return any(map(dialect.is_command, plain_lines(reply[: 4 * _LONGEST_LINE])))
 
 
-def asks_for(dialect: Dialect, *forms: str) -> bool:
+def asks_for(dialect: CommandSyntax, *forms: str) -> bool:
     """Returns whether the env's prompt mentions one of these forms. A box that is a blank to fill in does not count.
 
     Args:

@@ -20,7 +20,7 @@ from reflexion_gym.replies.labels import (
     stated_answer,
 )
 from reflexion_gym.replies.python_syntax import is_literal, parse
-from reflexion_gym.replies.statements import Dialect, restated_command
+from reflexion_gym.replies.statements import CommandSyntax, restated_command
 from reflexion_gym.replies.structured import json_objects, json_value, opens_with_json
 
 _NAME = r"([\w.-]{1,64})"
@@ -125,7 +125,7 @@ def calls_in(action: str, tools: Collection[str]) -> list[Call]:
             return calls
     elif calls := _marked_up(reply, tools):
         return calls
-    stated = restated_command(said, Dialect())
+    stated = restated_command(said, CommandSyntax())
     if stated is not None or label:
         return _written(stated or "", tools)
     lines = plain_lines(reply) or [""]

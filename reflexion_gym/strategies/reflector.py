@@ -1,4 +1,4 @@
-"""The paper's reflector: a language model reads the failed trial and writes a note."""
+"""The paper's reflector, with its prompts: a language model reads the failed trial and writes a note."""
 
 from __future__ import annotations
 
@@ -6,12 +6,41 @@ from reflexion_gym.core.roles import Message
 from reflexion_gym.core.templates import check_template, fill_template
 from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.models.fitting import complete_within_context
-from reflexion_gym.models.model import ModelLike, as_model
-from reflexion_gym.strategies.reflector_prompts import GENERAL_PROMPT
+from reflexion_gym.models.model import ModelLike, as_model, complete_within_context
 
 _VARIABLES = ("instructions", "task", "reflections", "transcript", "feedback", "trial")
 _EARLIER_REFLECTIONS_SHOWN = 3
+_TRIAL = """\
+<task>
+{task}
+</task>
+
+<your_earlier_notes>
+{reflections}
+</your_earlier_notes>
+
+<your_attempt>
+{transcript}
+</your_attempt>
+
+Result: {feedback}"""
+
+# A small model goes on in whatever form it read last, so the request ends on the note's own form. Asked for its mistake
+# or for what it saw, it makes one up, so here it is asked only for what it was told.
+GENERAL_PROMPT = f"""\
+You attempted a task and did not pass. You will try the same task again from its start, and all that you will \
+keep of this attempt is a note that you write now.
+
+<instructions_you_had>
+{{instructions}}
+</instructions_you_had>
+
+{_TRIAL}
+
+The attempt is over, so take no action now. Write the note as one paragraph of three plain sentences. Begin the \
+first with "I tried", and say exactly what you did or answered. Begin the second with "I was told", and repeat only \
+what the replies and the result above say, without guessing at a cause. Begin the third with "Next time I will", and \
+name one concrete thing that you will do differently. Reply with the note alone."""
 
 
 class LLMReflector:
@@ -68,3 +97,11 @@ def request_for_note(trial: Trial, prompt: str | None, omit: int = 0) -> str:
 
 def has_default_prompt(reflector: LLMReflector) -> bool:
     return reflector.prompt == GENERAL_PROMPT
+
+
+def reflection_prompt(*, setting: str, advice: str) -> str:
+    """Returns a domain's prompt. `setting` stands in for its instructions, which would cost more than the trial."""
+    return (
+        f"{setting} Your attempt did not pass. You will try again from the start, and will keep only the note that "
+        f"you write now.\n\n{_TRIAL}\n\nWrite the note in at most three sentences. {advice} Reply with the note alone."
+    )

@@ -8,7 +8,7 @@ from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Agent, Info, Player
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.envs.memory_wrapper import memory_wrapper_in
-from reflexion_gym.envs.task_sources import tools_of, workplace_of
+from reflexion_gym.envs.task_sources import attempt_settings_of, tools_of
 from reflexion_gym.loop.attempt import Attempt, play_out
 from reflexion_gym.loop.role import Role
 from reflexion_gym.wrappers.reflexion import ReflexionWrapper
@@ -42,7 +42,7 @@ def play(env: gym.Env[str, str], agent: Agent | Player) -> Trial:
 
     observation, info = env.reset()
     try:
-        play_out(role, Attempt(observation, info, tools_of(env), step, **workplace_of(env)))
+        play_out(role, Attempt(observation, info, tools_of(env), step, **attempt_settings_of(env)))
     except BaseException:
         wrapper._end_trial(keep=False)
         raise

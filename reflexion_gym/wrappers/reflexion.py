@@ -28,7 +28,7 @@ from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.spaces import may_be_a_sample
 from reflexion_gym.core.trial import Step, Trial
 from reflexion_gym.envs.endings import discard_trial, end_trial, take_step
-from reflexion_gym.envs.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
+from reflexion_gym.envs.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_memory_wrapper
 from reflexion_gym.envs.task_sources import context_of, task_key, task_source
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
@@ -99,7 +99,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         history = tuple(history)
         given = {name: value for name, value in locals().items() if name not in ("self", "env")}
         self._saved_kwargs = _recorded(given)
-        require_no_reflexion_inside(env, "A second ReflexionWrapper")
+        require_no_memory_wrapper(env, "A second ReflexionWrapper")
         MemoryWrapper.__init__(self, env)
         if success is not None:
             require_signature("success", success, "observation", "reward", "info")

@@ -7,14 +7,14 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.error import ResetNeeded
 
-from reflexion_gym.agents.policy_chat import Conversation
+from reflexion_gym.agents.policy_chat import PolicyChat
 from reflexion_gym.core.errors import require_action, require_count, require_signature
 from reflexion_gym.core.roles import Evaluator, Info, Message
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.spaces import TextSpace
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.envs.endings import take_step
-from reflexion_gym.envs.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_reflexion_inside
+from reflexion_gym.envs.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_memory_wrapper
 from reflexion_gym.envs.task_env import use_for_training
 from reflexion_gym.envs.task_sources import context_of, task_source
 from reflexion_gym.loop.building import build_loop
@@ -76,7 +76,7 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         skill: SkillLike | None = None,
     ) -> None:
         self._saved_kwargs = RecordedArguments({k: v for k, v in locals().items() if k not in ("self", "env")})
-        require_no_reflexion_inside(env, "SelfReflectionWrapper")
+        require_no_memory_wrapper(env, "SelfReflectionWrapper")
         MemoryWrapper.__init__(self, env)
         use_for_training(env)
         self.action_space = TextSpace()
@@ -147,7 +147,7 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         observation, info = self._tasks.open(self._task_id, self._seed, self._options)
         self._episode: Episode = self._loop.begin(self._task_id, observation, info, context_of(self.env))
         self._check_opening(observation, self._loop.memory.trials(self._task_id))
-        self._chat = Conversation(self._agent, self._episode.prompt, self._episode.info(info))
+        self._chat = PolicyChat(self._agent, self._episode.prompt, self._episode.info(info))
         return self._episode.prompt, self._enter_phase("act", self._chat.messages, info)
 
     def _act(self, reply: str) -> tuple[str, float, bool, bool, Info]:

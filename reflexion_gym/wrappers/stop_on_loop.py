@@ -9,7 +9,7 @@ from gymnasium.error import ResetNeeded
 
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.roles import Info
-from reflexion_gym.envs.memory_wrapper import require_no_reflexion_inside
+from reflexion_gym.envs.memory_wrapper import require_no_memory_wrapper
 from reflexion_gym.loop.episode import REPETITION
 
 TOO_MANY_STEPS = "too-many-steps"
@@ -34,7 +34,7 @@ class StopOnLoop(gym.Wrapper[str, str, str, str], gym.utils.RecordConstructorArg
     """
 
     def __init__(self, env: gym.Env[str, str], *, max_repeats: int | None = 3, max_steps: int | None = 30) -> None:
-        require_no_reflexion_inside(env, "StopOnLoop")
+        require_no_memory_wrapper(env, "StopOnLoop")
         gym.utils.RecordConstructorArgs.__init__(self, max_repeats=max_repeats, max_steps=max_steps)
         gym.Wrapper.__init__(self, env)
         self._max_repeats = None if max_repeats is None else require_count("max_repeats", max_repeats)
@@ -44,11 +44,22 @@ class StopOnLoop(gym.Wrapper[str, str, str, str], gym.utils.RecordConstructorArg
         self._stopped = ""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
+        """Begins an episode, and starts counting anew.
+
+        Args:
+            seed: Goes to the env.
+            options: Go to the env.
+        """
         observation, info = self.env.reset(seed=seed, options=options)
         self._steps, self._last, self._stopped = 0, None, ""
         return observation, {"feedback": "", **info, "stopped": ""}
 
     def step(self, action: str) -> tuple[str, SupportsFloat, bool, bool, Info]:
+        """Takes one step, and truncates the episode if that passes a limit.
+
+        Args:
+            action: The agent's text.
+        """
         if self._stopped:
             raise ResetNeeded("The episode was stopped. Call reset() first.")
         observation, reward, terminated, truncated, info = self.env.step(action)

@@ -77,7 +77,8 @@ def test_the_site_builds_with_no_broken_link_and_with_every_docstring():
     pages = {page.name: page.read_text() for page in ROOT.glob("build/site/*.html")}
     assert not re.findall(r'<(?:script|link|img)[^>]*(?:src|href)="https?:', "".join(pages.values()))
     for module in (reflexion_gym, agents, strategies, testing):
-        assert [name for name in module.__all__ if f'id="{module.__name__}.{name}"' not in pages["api.html"]] == []
+        own = set(module.__all__) - set(() if module is reflexion_gym else reflexion_gym.__all__)
+        assert [name for name in own if f'id="{module.__name__}.{name}"' not in pages["api.html"]] == []
     text = html.unescape("".join(pages.values()))
     for spec in (spec for name, spec in gym.registry.items() if name.startswith("Reflexion-")):
         assert load_attribute(spec.entry_point).__doc__.partition(".")[0] in text

@@ -31,7 +31,7 @@ def kill_a_job(folder, host):
 import os, pathlib, socket
 from reflexion_gym.plumbing.files import locks
 socket.gethostname, locks.LEASE_SECONDS = lambda: {host!r}, {locks.LEASE_SECONDS}
-with locks.sole_use(pathlib.Path({str(folder)!r})):
+with locks.exclusive_use(pathlib.Path({str(folder)!r})):
     os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9
@@ -41,7 +41,7 @@ with locks.sole_use(pathlib.Path({str(folder)!r})):
 @pytest.mark.parametrize("flock", [lambda *arguments: None, no_locks])
 def test_a_run_on_another_host_is_noticed(flock, tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", flock)
-    with locks.sole_use(tmp_path):
+    with locks.exclusive_use(tmp_path):
         monkeypatch.setattr(socket, "gethostname", lambda: "other")
         with pytest.raises(RunFolderError, match="Another process"):
             run_guess(tmp_path)
@@ -79,7 +79,7 @@ def test_the_lock_files_of_release_0_1_block_no_resume(tmp_path):
 def test_a_job_that_loses_its_lease_says_so(tmp_path, monkeypatch):
     warned, said = threading.Event(), []
     monkeypatch.setattr(warnings, "showwarning", lambda message, *rest: (said.append(message), warned.set()))
-    with locks.sole_use(tmp_path):
+    with locks.exclusive_use(tmp_path):
         (tmp_path / ".lease").unlink()
         assert warned.wait(30)
     assert isinstance(said[0], ReflexionWarning)

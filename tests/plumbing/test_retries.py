@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from reflexion_gym.core.call_context import CallContext, Pacer, in_context
-from reflexion_gym.plumbing.net import retries as backoff
 from reflexion_gym.plumbing.net.retries import RequestChanged, Retries, TryAgain
 
 
@@ -19,7 +18,7 @@ class RecordingPacer(Pacer):
 
 @pytest.fixture
 def waits(monkeypatch):
-    monkeypatch.setattr(backoff, "_FIRST_WAIT_SECONDS", 1)
+    monkeypatch.setattr("reflexion_gym.plumbing.net.retries._FIRST_WAIT_SECONDS", 1)
     with in_context(CallContext(pacer=(pacer := RecordingPacer()))):
         yield pacer.waits
 

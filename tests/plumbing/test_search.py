@@ -1,19 +1,19 @@
 import pytest
 
 from reflexion_gym import DataError
-from reflexion_gym.plumbing.search import index_cache as store
+from reflexion_gym.plumbing.search import index_cache
 from reflexion_gym.plumbing.search.index import SearchIndex, write_index
 from reflexion_gym.plumbing.search.words import search_terms
 
 
-class Notes(store.Stored):
+class Notes(index_cache.StoredIndex):
     def __init__(self, folder):
         super().__init__(folder)
         self.index = SearchIndex(folder)
 
 
 def notes(path):
-    return store.open_stored(
+    return index_cache.open_index(
         Notes, [path], lambda folder: write_index(folder, ((x, x) for x in path.read_text().split("|")))
     )
 
@@ -34,7 +34,7 @@ def test_a_changed_file_replaces_its_index(tmp_path):
 def test_a_damaged_index_is_named(tmp_path):
     (path := tmp_path / "notes").write_text("red fox")
     folder = notes(path).folder
-    store._opened.clear()
+    index_cache._opened.clear()
     (folder / "documents.jsonl").unlink()
     with pytest.raises(DataError, match=f"{folder.name} is damaged"):
         notes(path)

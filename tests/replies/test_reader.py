@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from reflexion_gym import Completion, FunctionEnv, Model, Outcome, ReflexionWrapper, ScriptedModel, TaskEnv, play
 from reflexion_gym.agents import CoTAgent, ReActAgent
 from reflexion_gym.models.messages import completion_of
-from reflexion_gym.replies.cut_off import said_by
+from reflexion_gym.replies.labels import usable_text
 from reflexion_gym.replies.thinking import before_end_token, strip_thinking
 
 FORMS = [
@@ -253,7 +253,7 @@ def test_a_model_leaves_the_marks_that_its_caller_asked_for():
     ],
 )
 def test_what_is_read_of_a_reply_that_was_cut_off(text, thought, is_read):
-    assert said_by(Completion(text, cut_off=True, thought=thought)) == text * is_read
+    assert usable_text(Completion(text, cut_off=True, thought=thought)) == text * is_read
 
 
 PIECES = [*"{}[]()<>\"'`:\n\\ ", "Action: ", "Act: ", "<action>", "</action>", "<answer>", "\\boxed{", "<tool_call>"]

@@ -134,7 +134,7 @@ def test_an_outage_raises_and_ends_the_episode(part, monkeypatch, request):
     if part == "sandbox":
         request.getfixturevalue("sandbox")
         inner = gym.make("Reflexion-HumanEval-v0", split="sample")
-        monkeypatch.setattr(code_task.Brief, "run", fail)
+        monkeypatch.setattr(code_task.PublicTask, "run", fail)
     if part == "env":
         inner.act = fail
     env = SelfReflectionWrapper(inner, evaluator=fail if part == "evaluator" else None)

@@ -12,7 +12,7 @@ from reflexion_gym.envs.alfworld.observations import THING
 from reflexion_gym.envs.alfworld.wording import PLACE_COMMAND
 from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.replies.labels import labelled_action, own_turn, plain_lines
-from reflexion_gym.replies.statements import Dialect, in_our_form
+from reflexion_gym.replies.statements import CommandSyntax, in_our_form
 
 _MEANINGS = {"thing": "A thing and its number, such as mug 1.", "place": "A place and its number, such as desk 1."}
 # For each tool: its command, and what it does.
@@ -95,4 +95,4 @@ def _tidy(line: str) -> str:
     return _ARTICLE.sub("", plain)
 
 
-_DIALECT = Dialect(lambda line: _COMMAND.fullmatch(_tidy(line)))
+_DIALECT = CommandSyntax(lambda line: _COMMAND.fullmatch(_tidy(line)))

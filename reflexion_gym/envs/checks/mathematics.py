@@ -15,7 +15,7 @@ import sys
 import threading
 
 from reflexion_gym.core.errors import ServiceError, missing_extra
-from reflexion_gym.plumbing.timed_thread import Overdue, within
+from reflexion_gym.plumbing.timed_thread import TimeLimitExceeded, within
 
 _TIMEOUT_SECONDS = 60  # The library's own limit cannot interrupt the calculation of a huge power.
 _SERVE = """
@@ -62,7 +62,7 @@ class _Verifier:
                 print(json.dumps([answer, right]), file=process.stdin, flush=True)
             try:
                 verdict = within(_TIMEOUT_SECONDS, process.stdout.readline)
-            except Overdue:
+            except TimeLimitExceeded:
                 self._end(process)
                 return False
             if not verdict:

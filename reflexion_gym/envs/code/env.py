@@ -16,8 +16,8 @@ from reflexion_gym.envs.code.sources import FILES, MBPP_TEST_IDS
 from reflexion_gym.envs.code.task import SCRIPT, CodeTask
 from reflexion_gym.envs.code.task_files import FIELDS, read_tasks
 from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
+from reflexion_gym.plumbing.files.columns import reported
 from reflexion_gym.plumbing.files.fields import chosen_columns
-from reflexion_gym.plumbing.files.left_out import reported
 from reflexion_gym.plumbing.files.locations import data_folders
 from reflexion_gym.plumbing.net.download import fetch
 

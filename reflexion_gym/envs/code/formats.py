@@ -12,7 +12,7 @@ from typing import Any
 from reflexion_gym.envs.code import evalplus
 from reflexion_gym.envs.code.examples import leetcode_examples, python_examples, rust_examples
 from reflexion_gym.envs.code.io_tests import io_task
-from reflexion_gym.envs.code.task import Brief, CodeTask
+from reflexion_gym.envs.code.task import CodeTask, PublicTask
 from reflexion_gym.envs.code.written_tests import names_bound
 from reflexion_gym.replies.python_syntax import definitions, names_used, parse
 
@@ -85,7 +85,7 @@ def _described(row: RawRow, prompt: str, test: str) -> CodeTask:
     if not name.isidentifier():
         raise ValueError("its tests do not show which function they call, so it needs an entry_point")
     statement = prompt.strip() + f"\nName it `{name}`." * (not re.search(rf"\b{name}\b", prompt))
-    return CodeTask(statement, Brief("python", name, "", "", [name], []), _calling_check(test, name), reference)
+    return CodeTask(statement, PublicTask("python", name, "", "", [name], []), _calling_check(test, name), reference)
 
 
 def _called_and_undefined(test: str) -> list[str]:
@@ -109,7 +109,7 @@ def _python_function(row: RawRow, prompt: str, test: str) -> CodeTask:
     reference = prompt + solution if (solution := _text(row, "canonical_solution", "")) else ""
     owner = _owner_of_method(name, preamble)
     name = f"{owner}().{name}" if owner else name
-    brief = Brief("python", name, prompt, preamble, [owner or name], visible or python_examples(prompt, name))
+    brief = PublicTask("python", name, prompt, preamble, [owner or name], visible or python_examples(prompt, name))
     if "base_input" in row or "def assertion(" in test:
         brief = brief._replace(cpu_seconds=_LONG_TEST_SECONDS)
     if "base_input" in row:
@@ -132,7 +132,7 @@ def _owner_of_method(name: str, preamble: str) -> str:
 def _rust(row: RawRow, prompt: str, test: str) -> CodeTask:
     name, visible = _RUST_STUB.findall(prompt)[0], row.get("visible_tests") or []
     imports = "\n".join(re.findall(r"^use .*;", prompt, re.MULTILINE))
-    brief = Brief("rust", name, prompt, imports, [name], visible or rust_examples(prompt, name))
+    brief = PublicTask("rust", name, prompt, imports, [name], visible or rust_examples(prompt, name))
     solution = _text(row, "canonical_solution", "")
     return CodeTask(_fenced(prompt, "rust"), brief, test or "\n".join(visible), solution, visible_only=not test)
 
@@ -154,7 +154,7 @@ def _mbpp(row: RawRow) -> CodeTask:
     later = re.findall(r"(?<![\w.'\"])(\w+)\.\w+\(", "\n".join(asserts[1:]))
     later_imports = [f"import {name}" for name in later if name in sys.stdlib_module_names and name not in names]
     imports = [*(row.get("test_imports") or ()), *(f"import {module}" for module in modules)]
-    brief = Brief("python", names[0], "", "\n".join(dict.fromkeys(imports)), names, [example])
+    brief = PublicTask("python", names[0], "", "\n".join(dict.fromkeys(imports)), names, [example])
     test = "\n".join([*later_imports, setup, *asserts])
     if "base_input" in row or row.get("test"):
         test = (
@@ -196,7 +196,7 @@ def _leetcode(row: RawRow) -> CodeTask:
     )
     examples = [] if "Node" in stub else leetcode_examples(description, entry_point)
     owner = entry_point.partition("(")[0]
-    brief = Brief(
+    brief = PublicTask(
         "python", entry_point, stub, _text(row, "prompt") + _RESTORE_POW, [owner], examples, _LONG_TEST_SECONDS
     )
     statement = f"{description.strip()}\n\n{_fenced(stub, 'python')}"

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from reflexion_gym.envs.code.task import SCRIPT, Brief, CodeTask
+from reflexion_gym.envs.code.task import SCRIPT, CodeTask, PublicTask
 from reflexion_gym.plumbing.files.fields import structured
 
 COLUMNS = ("test_list", "test", "input_output", "public_tests", "private_tests", "generated_tests")
@@ -64,12 +64,14 @@ def io_task(row: Mapping[str, Any], statement: str) -> CodeTask | None:
     function = named or row.get("entry_point") or next(iter(re.findall(r"^\s*def (?!__)(\w+)", starter, re.M)), None)
     if function is None:
         test = _SCRIPT_TEST.format(script=SCRIPT, cases=_script_cases(cases))
-        return CodeTask(f"{statement.strip()}\n\n{_READS_INPUT}", Brief("python", SCRIPT, "", "", [SCRIPT], []), test)
+        return CodeTask(
+            f"{statement.strip()}\n\n{_READS_INPUT}", PublicTask("python", SCRIPT, "", "", [SCRIPT], []), test
+        )
     owner = "Solution" if re.search(r"^class Solution\b", starter, re.MULTILINE) else None
     entry_point = f"{owner}().{function}" if owner else function
     shown = f"```python\n{starter.strip()}\n```" if starter.strip() else f"Name the function `{function}`."
     test = _FUNCTION_TEST.format(function=entry_point, cases=_function_cases(cases))
-    brief = Brief(
+    brief = PublicTask(
         "python", entry_point, starter.rstrip() and f"{starter.rstrip()}\n", _PREAMBLE, [owner or function], []
     )
     return CodeTask(f"{statement.strip()}\n\n{shown}", brief, test)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from reflexion_gym.envs.code.sandbox import rust_syntax
 from reflexion_gym.envs.code.sandbox.rust_syntax import brace_balance
-from reflexion_gym.envs.code.task import SCRIPT, Brief
+from reflexion_gym.envs.code.task import SCRIPT, PublicTask
 from reflexion_gym.replies import python_syntax
 from reflexion_gym.replies.python_syntax import parse
 from reflexion_gym.replies.structured import json_objects, opens_with_json
@@ -37,7 +37,7 @@ _MOST_BLOCKS = 20
 _MOST_CUTS = 30
 
 
-def program_in(action: str, brief: Brief) -> str:
+def program_in(action: str, brief: PublicTask) -> str:
     reply = action.replace("\r\n", "\n")
     if brief.entry_point == SCRIPT:
         return _script_in(reply)
@@ -74,7 +74,7 @@ def _script_in(reply: str) -> str:
     return next(filter(_parses, reversed(scripts)), scripts[-1])
 
 
-def holds_program(action: str, program: str, brief: Brief) -> bool:
+def holds_program(action: str, program: str, brief: PublicTask) -> bool:
     """Returns whether the reply had any code, right or wrong, and not only prose or thinking."""
     reply = strip_thinking(action)
     if brief.entry_point == SCRIPT:
@@ -105,7 +105,7 @@ def code_blocks(reply: str) -> list[str]:
     return [text for block in blocks if (text := "\n".join(block).strip("\n").rstrip())]
 
 
-def _definition(brief: Brief) -> re.Pattern[str]:
+def _definition(brief: PublicTask) -> re.Pattern[str]:
     keyword = "(?:def|class)" if brief.language == "python" else "fn"
     return re.compile(rf"\b{keyword} +{re.escape(brief.function_name)}\s*[(<:]")
 
@@ -135,7 +135,7 @@ def _assigns(code: str, name: str) -> bool:
     return tree is not None and not python_syntax.returns(tree)
 
 
-def _is_placeholder(code: str, brief: Brief) -> bool:
+def _is_placeholder(code: str, brief: PublicTask) -> bool:
     """Whether the function has only its signature here."""
     if brief.language != "python":
         found = _definition(brief).search(code)
@@ -193,7 +193,7 @@ def _with_helpers(code: str, blocks: Sequence[str], definitions: Callable[[str],
     return code
 
 
-def _as_method(code: str, brief: Brief) -> str:
+def _as_method(code: str, brief: PublicTask) -> str:
     """Adds a class around a plain function `f`, if the tests call it as `Solution().f`."""
     owner, name = brief.names[0], brief.function_name
     if "." not in brief.entry_point or re.search(rf"^class {owner}\b", code, re.MULTILINE):
@@ -204,7 +204,7 @@ def _as_method(code: str, brief: Brief) -> str:
     return f"{code}\n\nclass {owner}:\n    {name} = staticmethod({name})\n"
 
 
-def _python_from_body(body: str, brief: Brief) -> str:
+def _python_from_body(body: str, brief: PublicTask) -> str:
     tree = parse(body)
     if not brief.stub or not body or (tree and python_syntax.only_defines(tree)):
         return body  # It is a whole program that lacks the function. The verdict will say so.
@@ -215,5 +215,5 @@ def _python_from_body(body: str, brief: Brief) -> str:
     return next(filter(_parses, programs), programs[0])
 
 
-def _rust_from_body(body: str, brief: Brief) -> str:
+def _rust_from_body(body: str, brief: PublicTask) -> str:
     return f"{brief.stub.rstrip()}\n{body}\n" + "}\n" * (brace_balance(body) >= 0)

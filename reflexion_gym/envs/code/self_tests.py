@@ -18,7 +18,7 @@ from reflexion_gym.envs.code.sandbox.report import WRONG, Failure, Report
 from reflexion_gym.envs.code.sandbox.rust import compiles
 from reflexion_gym.envs.code.sandbox.rust_checks import parse_checks
 from reflexion_gym.envs.code.sandbox.rust_syntax import bracketed
-from reflexion_gym.envs.code.task import SCRIPT, Brief
+from reflexion_gym.envs.code.task import SCRIPT, PublicTask
 from reflexion_gym.envs.code.written_tests import names_bound, python_tests
 from reflexion_gym.models.model import ModelLike, as_model
 from reflexion_gym.replies.python_syntax import definitions, names_used, parse, top_level
@@ -63,9 +63,9 @@ class SelfTests:
         Args:
             trial: A trial of a programming env. Its last command is the program.
         """
-        if not set(Brief._fields) <= set(trial.context):
+        if not set(PublicTask._fields) <= set(trial.context):
             raise ConfigError("The self-tests evaluator works only on the programming envs. Use another evaluator.")
-        brief = Brief(**{field: trial.context[field] for field in Brief._fields})
+        brief = PublicTask(**{field: trial.context[field] for field in PublicTask._fields})
         form = _FORMS[brief.language].format(brief.entry_point)
         if brief.entry_point == SCRIPT:
             form = _SCRIPT_FORM
@@ -80,7 +80,7 @@ class SelfTests:
         return _verdict(tests, brief.examples, brief.run(trial.steps[-1].command, tests))
 
 
-def valid_tests(reply: str, brief: Brief) -> list[str]:
+def valid_tests(reply: str, brief: PublicTask) -> list[str]:
     """Returns the tests that can be run: first the statement's examples, then those in the reply."""
     written = _python_tests(reply, brief) if brief.language == "python" else _rust_tests(reply, brief)
     new = [test for test in dict.fromkeys(written) if test not in brief.examples]
@@ -92,18 +92,18 @@ def valid_tests(reply: str, brief: Brief) -> list[str]:
     return [test for test in typed if test in brief.examples] + [test for test in typed if test in new][:MAX_TESTS]
 
 
-def _python_tests(reply: str, brief: Brief) -> Iterator[str]:
+def _python_tests(reply: str, brief: PublicTask) -> Iterator[str]:
     return (test for test in python_tests(reply, brief.function_name) if _python_runs(test, brief))
 
 
-def _is_bare_call(test: str, brief: Brief) -> bool:
+def _is_bare_call(test: str, brief: PublicTask) -> bool:
     match top_level(test):
         case [ast.Assert(test=ast.Call(func=function))]:
             return ast.unparse(function) == brief.entry_point
     return False
 
 
-def _python_runs(test: str, brief: Brief) -> bool:
+def _python_runs(test: str, brief: PublicTask) -> bool:
     """Whether it calls the function and needs nothing that is not there."""
     tree = parse(test)
     if tree is None:
@@ -113,7 +113,7 @@ def _python_runs(test: str, brief: Brief) -> bool:
     return f"{brief.entry_point}(" in test.replace(" (", "(") and not placeholder and names_used(tree) <= given
 
 
-def _rust_tests(reply: str, brief: Brief) -> Iterator[str]:
+def _rust_tests(reply: str, brief: PublicTask) -> Iterator[str]:
     for start in re.finditer(r"\bassert(?:_eq|_ne)?!\s*\(", reply):
         if inside := bracketed(reply[: start.start() + 2000], start.start()):
             test = reply[start.start() : inside[1]] + ";"

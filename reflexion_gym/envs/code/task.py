@@ -41,7 +41,7 @@ def {name}(text):
 """
 
 
-class Brief(NamedTuple):
+class PublicTask(NamedTuple):
     """The public part of a task, which an agent or an evaluator may know. A trial holds it as its `context`."""
 
     language: str
@@ -71,7 +71,7 @@ class Brief(NamedTuple):
 
 class CodeTask(NamedTuple):
     statement: str
-    brief: Brief
+    brief: PublicTask
     hidden_test: str
     reference: str = ""  # for checking the grader; it never decides a verdict
     visible_only: bool = False  # whether the hidden test is just the statement's examples

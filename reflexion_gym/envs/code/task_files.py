@@ -12,9 +12,8 @@ from typing import NamedTuple
 from reflexion_gym.core.errors import DataError, ReflexionWarning
 from reflexion_gym.envs.code.formats import task_from
 from reflexion_gym.envs.code.task import CodeTask
-from reflexion_gym.plumbing.files.columns import Row
+from reflexion_gym.plumbing.files.columns import LeftOutRows, Row
 from reflexion_gym.plumbing.files.fields import Chosen, Field, structured, with_usual_names
-from reflexion_gym.plumbing.files.left_out import LeftOutRows
 from reflexion_gym.plumbing.files.rows import read_rows
 from reflexion_gym.plumbing.files.writing import Version, file_version
 

@@ -21,7 +21,7 @@ from inspect_ai.model import ModelAPI, _model, get_model, modelapi
 
 from reflexion_gym.core.usage import Completion
 from reflexion_gym.envs.inspect import translating
-from reflexion_gym.envs.inspect.messages import End, ModelCall, ModelReply, Open, Stop
+from reflexion_gym.envs.inspect.messages import End, ModelReply, Open, RequestedCall, Stop
 
 AGENT, ENV = "reflexion/agent", "reflexion/env"
 _MOST_AT_ONCE = 1024
@@ -43,7 +43,7 @@ class _SampleState:
 class Bridge:
     """Passes the task's model calls to the env, and the replies back. All its methods run on the event loop."""
 
-    def __init__(self, send: Callable[[ModelCall | End], None]) -> None:
+    def __init__(self, send: Callable[[RequestedCall | End], None]) -> None:
         self._send = send
         self._samples: dict[str, Any] = {}
         self._trials: dict[int, _SampleState] = {}
@@ -114,7 +114,7 @@ class Bridge:
         sampling = {"temperature": config.temperature, "max_tokens": config.max_tokens, "stop": config.stop_seqs}
         trial.waiting[number] = answer
         chat, schemas = list(map(translating.as_message, messages)), list(map(translating.as_schema, tools))
-        self._send(ModelCall(trial.number, number, asked_of, chat, known, schemas, sampling))
+        self._send(RequestedCall(trial.number, number, asked_of, chat, known, schemas, sampling))
         output = translating.as_output(await answer, model, f"reply-{number}")
         if asked_of == "agent":
             trial.latest_reply = output.message.id

@@ -22,7 +22,7 @@ from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Completion
-from reflexion_gym.envs.inspect.messages import End, Load, Loaded, ModelCall, ModelReply, Open, Stop
+from reflexion_gym.envs.inspect.messages import End, Load, Loaded, ModelReply, Open, RequestedCall, Stop
 
 # A run and a `learn` close and make their env many times, and a start takes seconds.
 _IDLE_SECONDS = 20
@@ -40,7 +40,7 @@ class Host:
         self.is_closed = False
         self._users = 0
         self._timer: threading.Timer | None = None
-        self._inboxes: dict[int, queue.SimpleQueue[ModelCall | End]] = {}
+        self._inboxes: dict[int, queue.SimpleQueue[RequestedCall | End]] = {}
         self._numbers = itertools.count(1)
         self._sending = threading.Lock()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -133,17 +133,17 @@ class RunningSample:
 
     def __init__(self, host: Host, trial: int) -> None:
         self.trial = trial
-        self.inbox: queue.SimpleQueue[ModelCall | End] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[RequestedCall | End] = queue.SimpleQueue()
         self._host = host
 
-    def next_message(self) -> ModelCall | End:
+    def next_message(self) -> RequestedCall | End:
         """Waits for the task. It raises if the run stops meanwhile."""
         while True:
             with contextlib.suppress(queue.Empty):
                 return self.inbox.get(timeout=_POLL_SECONDS)
             current_context().meter.may_go_on()
 
-    def answer(self, question: ModelCall, completion: Completion) -> None:
+    def answer(self, question: RequestedCall, completion: Completion) -> None:
         self._host.send(ModelReply(self.trial, question.number, completion))
 
     def stop(self, *, is_scored: bool) -> None:

@@ -18,7 +18,7 @@ from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Completion, Reply, ToolCall
 from reflexion_gym.envs.conversation_env import ConversationEnv
 from reflexion_gym.envs.inspect.client import Host, RunningSample, take_host
-from reflexion_gym.envs.inspect.messages import End, ModelCall
+from reflexion_gym.envs.inspect.messages import End, RequestedCall
 from reflexion_gym.envs.inspect_scores import reward_of
 from reflexion_gym.envs.task_env import Outcome, joined
 from reflexion_gym.models.model import ModelLike
@@ -86,7 +86,7 @@ class InspectEnv(ConversationEnv[Sample]):
         self._source, self._scorer = (_portable(task), dict(task_args or {})), scorer
         self._host: Host | None = None
         self._session: RunningSample | None = None
-        self._question: ModelCall | None = None
+        self._question: RequestedCall | None = None
         try:
             super().__init__(model=model, shard=shard, max_steps=max_steps, render_mode=render_mode)
         except BaseException:
@@ -177,11 +177,11 @@ class InspectEnv(ConversationEnv[Sample]):
             self._user_message = joined(_NEW_REQUEST, _as_text(new))
         return Outcome(joined(*self._results, self._user_message))
 
-    def _next(self, *, is_stopping: bool = False) -> ModelCall | End:
+    def _next(self, *, is_stopping: bool = False) -> RequestedCall | End:
         """Returns the task's next model call for the agent, or its end. Calls for the env's model are answered here."""
         assert self._session
         try:
-            while isinstance(message := self._session.next_message(), ModelCall):
+            while isinstance(message := self._session.next_message(), RequestedCall):
                 if is_stopping and message.asked_of != "grader":
                     continue
                 if message.asked_of == "agent":

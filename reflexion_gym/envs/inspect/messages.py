@@ -34,7 +34,7 @@ class Open(NamedTuple):
     sample: str
 
 
-class ModelCall(NamedTuple):
+class RequestedCall(NamedTuple):
     """A model call that the task makes.
 
     `known` is the number of messages up to and including the agent's latest reply, or 0 if that is not among them.

@@ -8,7 +8,7 @@ from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.replies.commands import THOUGHT, Command, first_command
 from reflexion_gym.replies.final_answer import closing_statement
 from reflexion_gym.replies.labels import labelled_action, labelled_answer, plain_lines
-from reflexion_gym.replies.statements import Dialect, in_our_form, unwrapped
+from reflexion_gym.replies.statements import CommandSyntax, in_our_form, unwrapped
 from reflexion_gym.replies.tool_markup import has_call_markup
 
 SEARCH, LOOKUP, FINISH = VERBS = ("Search", "Lookup", "Finish")
@@ -24,7 +24,7 @@ READING_TOOLS = [
 
 def parse_action(action: str, *, only_answers: bool) -> str:
     """Returns the command in the action. With `only_answers`, a bare answer counts as `Finish[answer]`."""
-    dialect = Dialect(_CALL_AFTER_PROSE.search, VERBS, _finish, one_step=only_answers, reads_answer_label=True)
+    dialect = CommandSyntax(_CALL_AFTER_PROSE.search, VERBS, _finish, one_step=only_answers, reads_answer_label=True)
     reply = in_our_form(action, dialect)
     searches = () if only_answers else (SEARCH, LOOKUP)
     call = first_command(reply, (*searches, FINISH, _ANSWER), bare=searches)

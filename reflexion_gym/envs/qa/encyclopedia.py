@@ -20,7 +20,7 @@ from reflexion_gym.core.errors import DataNotFoundError
 from reflexion_gym.envs.qa.pages import SIMILAR_TITLES, Hit, Page, split_sentences
 from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.plumbing.search.index import SearchIndex, write_index
-from reflexion_gym.plumbing.search.index_cache import Stored, open_stored
+from reflexion_gym.plumbing.search.index_cache import StoredIndex, open_index
 from reflexion_gym.plumbing.search.words import search_terms
 
 _TITLES = "titles.json"
@@ -34,7 +34,7 @@ _QUALIFIER = re.compile(r"\s*\([^()]*\)\s*\Z")
 _QUOTES = "\"'\u201c\u201d "
 
 
-class Encyclopedia(Stored):
+class Encyclopedia(StoredIndex):
     """An index of numbered paragraphs, each held as a `Page`. Paragraphs that share a title are shown as one page."""
 
     def __init__(self, folder: Path) -> None:
@@ -142,7 +142,7 @@ def open_text_folder(folder: Path) -> Encyclopedia:
     pages = (
         _file_page(path, "" if names[path.stem] == 1 else f" ({path.relative_to(folder).as_posix()})") for path in files
     )
-    return open_stored(Encyclopedia, [*files, folder], lambda target: write_encyclopedia(target, pages))
+    return open_index(Encyclopedia, [*files, folder], lambda target: write_encyclopedia(target, pages))
 
 
 def _file_page(path: Path, qualifier: str) -> Page:

@@ -14,8 +14,7 @@ from reflexion_gym.envs.qa.actions import FINISH
 from reflexion_gym.envs.qa.env import SAMPLE_FOLDER, QAEnv, open_source, sample_questions
 from reflexion_gym.envs.qa.questions import Question
 from reflexion_gym.envs.task_env import DataPath, benchmark_or_sample, data_path
-from reflexion_gym.plumbing.files.columns import RowIds
-from reflexion_gym.plumbing.files.left_out import LeftOutRows, reported
+from reflexion_gym.plumbing.files.columns import LeftOutRows, RowIds, reported
 from reflexion_gym.plumbing.files.locations import data_folders
 from reflexion_gym.plumbing.files.rows import read_rows
 from reflexion_gym.plumbing.files.writing import Version, file_version

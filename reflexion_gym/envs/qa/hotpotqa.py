@@ -20,8 +20,8 @@ from reflexion_gym.envs.qa.env import QAEnv, open_source, sample_questions
 from reflexion_gym.envs.qa.question_forms import FIELDS
 from reflexion_gym.envs.qa.questions import Question, open_questions
 from reflexion_gym.envs.task_env import DataPath, benchmark_or_sample, data_path
+from reflexion_gym.plumbing.files.columns import reported
 from reflexion_gym.plumbing.files.fields import chosen_columns
-from reflexion_gym.plumbing.files.left_out import reported
 from reflexion_gym.plumbing.files.locations import data_folders, find_files
 from reflexion_gym.plumbing.net.download import RemoteFile, fetch
 

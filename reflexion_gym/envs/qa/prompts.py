@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reflexion_gym.strategies.reflector_prompts import reflection_prompt
+from reflexion_gym.strategies.reflector import reflection_prompt
 
 _TOOLS = """\
 Each turn, reply with one short Thought line and one Action line, then stop. The actions:

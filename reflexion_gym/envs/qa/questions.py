@@ -13,11 +13,10 @@ from reflexion_gym.envs.checks.choices import LETTERS, first_position, options_o
 from reflexion_gym.envs.qa.encyclopedia import Encyclopedia, write_encyclopedia
 from reflexion_gym.envs.qa.pages import Page
 from reflexion_gym.envs.qa.question_forms import FIELDS, answers_of, evidence_of
-from reflexion_gym.plumbing.files.columns import Row, RowIds
+from reflexion_gym.plumbing.files.columns import LeftOutRows, Row, RowIds
 from reflexion_gym.plumbing.files.fields import Chosen, with_usual_names
-from reflexion_gym.plumbing.files.left_out import LeftOutRows
 from reflexion_gym.plumbing.files.rows import read_rows
-from reflexion_gym.plumbing.search.index_cache import open_stored
+from reflexion_gym.plumbing.search.index_cache import open_index
 
 _QUESTIONS = "questions.json"
 _LEFT_OUT = "left-out.json"
@@ -45,7 +44,7 @@ class QuestionSet(Encyclopedia):
 
 
 def open_questions(files: Sequence[Path], chosen: Chosen = ()) -> QuestionSet:
-    return open_stored(QuestionSet, files, lambda folder: _write(folder, files, chosen), variant=[_FORMS_READ, chosen])
+    return open_index(QuestionSet, files, lambda folder: _write(folder, files, chosen), variant=[_FORMS_READ, chosen])
 
 
 def _write(folder: Path, files: Sequence[Path], chosen: Chosen) -> None:

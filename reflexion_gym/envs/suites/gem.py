@@ -10,7 +10,7 @@ from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, is_for_training, require_gradable_dataset
 from reflexion_gym.envs.task_env import Outcome
 from reflexion_gym.replies.labels import labelled_action
-from reflexion_gym.replies.statements import Dialect, turn_of
+from reflexion_gym.replies.statements import CommandSyntax, turn_of
 
 _BOX = "\\boxed{"
 _PUZZLES = "rg:"
@@ -95,7 +95,7 @@ class GEMEnv(SeededSuite):
         return self._hash_of_task(self._seed_of(task)) if is_own_pool else super().fingerprint(task)
 
     def parse(self, action: str) -> str:
-        reply = turn_of(action, Dialect(asked=self._first_observation))
+        reply = turn_of(action, CommandSyntax(asked=self._first_observation))
         if not self._wants_box or (_BOX in reply and _BOX in (labelled_action(reply) or _BOX)):
             return reply
         move = labelled_action(reply) or reply

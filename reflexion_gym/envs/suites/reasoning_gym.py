@@ -12,7 +12,7 @@ from reflexion_gym.core.naming import text_hash
 from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, require_gradable_dataset
 from reflexion_gym.envs.task_env import Outcome
 from reflexion_gym.replies.labels import spoken
-from reflexion_gym.replies.statements import Dialect
+from reflexion_gym.replies.statements import CommandSyntax
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 
@@ -71,7 +71,7 @@ class ReasoningGymEnv(SeededSuite):
         reply = spoken(action)
         if tagged := _TAGGED.findall(reply):
             return str(tagged[-1]).strip()
-        return str(answer_alone(reply, Dialect(one_step=True, asked=self._first_observation)))
+        return str(answer_alone(reply, CommandSyntax(one_step=True, asked=self._first_observation)))
 
     def act(self, command: str) -> Outcome:
         try:

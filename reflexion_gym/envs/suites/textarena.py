@@ -9,7 +9,7 @@ from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.envs.suites.seeded import SeededSuite, final_outcome, require_gradable_game
 from reflexion_gym.envs.task_env import Outcome
 from reflexion_gym.replies.labels import labelled_action
-from reflexion_gym.replies.statements import Dialect, turn_of
+from reflexion_gym.replies.statements import CommandSyntax, turn_of
 
 
 class TextArenaEnv(SeededSuite):
@@ -74,7 +74,7 @@ class TextArenaEnv(SeededSuite):
         return self._random_state.call_seeded(seed, open_game)
 
     def parse(self, action: str) -> str:
-        reply = turn_of(action, Dialect(asked=self._first_observation))
+        reply = turn_of(action, CommandSyntax(asked=self._first_observation))
         move = labelled_action(reply) or reply
         return move if "[" in move or "\n" in move or "[" not in self._first_observation else f"[{move}]"
 

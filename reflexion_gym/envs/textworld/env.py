@@ -18,7 +18,7 @@ from reflexion_gym.plumbing.files.locations import cache_folder
 from reflexion_gym.plumbing.files.writing import create_folder
 from reflexion_gym.plumbing.net.download import file_sha256
 from reflexion_gym.replies.labels import labelled_action, plain_lines
-from reflexion_gym.replies.statements import Dialect, in_our_form
+from reflexion_gym.replies.statements import CommandSyntax, in_our_form
 
 _GAME_SUFFIX = re.compile(r"\.(?:z[1-8]|tw-pddl)")
 _SAMPLE_QUEST_LENGTHS = (2, 3, 5)
@@ -27,7 +27,7 @@ _COMMAND = re.compile(
     r"|dice|prepare|north|south|east|west|[nsewlix])(?: [\w'/-]+){0,9}\.?",
     re.IGNORECASE,
 )
-_DIALECT = Dialect(_COMMAND.fullmatch)
+_DIALECT = CommandSyntax(_COMMAND.fullmatch)
 _TOOLS = [tool_schema("act", "Type one command into the game.", command="Such as: take key from box")]
 _INSTRUCTIONS = """\
 You play a text adventure, whose opening states your goal. Each turn, reply with one short Thought line and one \

@@ -16,13 +16,13 @@ from reflexion_gym.envs.webshop.nouns import simple_nouns
 from reflexion_gym.envs.webshop.products import CatalogueFiles, Product, read_products
 from reflexion_gym.envs.webshop.reward import can_offer, has_attribute, option_meets, type_match
 from reflexion_gym.plumbing.search.index import SearchIndex, write_index
-from reflexion_gym.plumbing.search.index_cache import Stored, open_stored
+from reflexion_gym.plumbing.search.index_cache import StoredIndex, open_index
 
 RESULTS = 50
 _DIGEST = "digest"
 
 
-class Catalogue(Stored):
+class Catalogue(StoredIndex):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._index = SearchIndex(folder)
@@ -40,7 +40,7 @@ class Catalogue(Stored):
         return self._index.search(query, RESULTS, self._asin_ranks)
 
 
-class GoalTable(Stored):
+class GoalTable(StoredIndex):
     """One row per goal, in upstream's order: its product, its number there, and whether a purchase can meet it."""
 
     def __init__(self, folder: Path) -> None:
@@ -49,11 +49,11 @@ class GoalTable(Stored):
 
 
 def open_catalogue(files: CatalogueFiles) -> Catalogue:
-    return open_stored(Catalogue, [path for path in files if path], lambda folder: _write_catalogue(folder, files))
+    return open_index(Catalogue, [path for path in files if path], lambda folder: _write_catalogue(folder, files))
 
 
 def open_goals(catalogue: Catalogue, kind: str) -> GoalTable:
-    return open_stored(
+    return open_index(
         GoalTable, [catalogue.folder / f"{kind}.npy"], lambda folder: _write_goals(folder, catalogue, kind)
     )
 

@@ -23,10 +23,10 @@ from reflexion_gym.envs.webshop.shop import PAGE_SIZE, EmbeddedShop, Shop
 from reflexion_gym.envs.webshop.tasks import FULL_SPLITS, Goals, ServerGoal, server_goals, shared_goals
 from reflexion_gym.replies.commands import Command, first_command
 from reflexion_gym.replies.labels import labelled_action, plain_lines
-from reflexion_gym.replies.statements import Dialect, in_our_form
+from reflexion_gym.replies.statements import CommandSyntax, in_our_form
 
 _VERBS = ("search", "click", "think")
-_DIALECT = Dialect(re.compile(r"\W{0,3}(?:search|click|think) ?\[", re.IGNORECASE).match, ("search", "click"))
+_DIALECT = CommandSyntax(re.compile(r"\W{0,3}(?:search|click|think) ?\[", re.IGNORECASE).match, ("search", "click"))
 _TOOLS = [
     tool_schema("search", "Search the shop. It works only on the search page.", query="The product and its features."),
     tool_schema("click", "Click something that the page shows in [brackets].", label="The text inside the brackets."),

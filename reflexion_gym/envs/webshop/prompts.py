@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from reflexion_gym.envs.webshop.reward import Grade
-from reflexion_gym.strategies.reflector_prompts import reflection_prompt
+from reflexion_gym.strategies.reflector import reflection_prompt
 
 # A small model copies the examples' thoughts. Shown one that rejects a page of results, it rejects them all.
 _INSTRUCTIONS = """\

@@ -13,7 +13,7 @@ from reflexion_gym.envs.workspace.protection import to_be_checked
 from reflexion_gym.envs.workspace.task import TaskFiles, WorkspaceTask
 from reflexion_gym.envs.workspace.trees import Tree, overlaid, write_tree
 from reflexion_gym.plumbing.processes.confinement import Confinement, Folders
-from reflexion_gym.plumbing.processes.running import Ended, run
+from reflexion_gym.plumbing.processes.running import CommandResult, run
 from reflexion_gym.plumbing.processes.scratch import scratch_folder
 from reflexion_gym.plumbing.processes.visibility import search_path
 
@@ -55,7 +55,7 @@ class Shell:
     confinement: Confinement
     seconds: float
 
-    def run(self, command: str, folders: Folders) -> Ended:
+    def run(self, command: str, folders: Folders) -> CommandResult:
         script = folders.home / _SCRIPT  # An argument could hold only 128 KB.
         script.unlink(missing_ok=True)
         script.write_text(command.replace("\0", ""), encoding="utf-8", errors="replace")
@@ -77,7 +77,7 @@ class Shell:
         ):
             raise _cannot_start(check, f"{named[0]} is not on PATH")
 
-    def check(self, task: WorkspaceTask, files: TaskFiles, work: Tree, *, visible: bool = False) -> Ended:
+    def check(self, task: WorkspaceTask, files: TaskFiles, work: Tree, *, visible: bool = False) -> CommandResult:
         """Returns how the task's check, or its visible one, ends on a fresh copy of the work."""
         command, hidden = (str(task.visible_check), {}) if visible else (task.check, files.hidden)
         ended = self._run_on(command, overlaid(to_be_checked(task, files, work), hidden))
@@ -86,14 +86,14 @@ class Shell:
             raise _cannot_start(command, untouched.output.strip()[-_SHOWN_CHARACTERS:] or f"status {untouched.status}")
         return ended
 
-    def _run_on(self, command: str, tree: Tree) -> Ended:
+    def _run_on(self, command: str, tree: Tree) -> CommandResult:
         python = "python3" if self.confinement.launcher else shlex.quote(sys.executable)
         with scratch_folder() as copy, scratch_folder() as home:
             write_tree(tree, copy)
             return self.run(command.replace("{python}", python), Folders(copy, home))
 
 
-def _did_not_start(ended: Ended) -> bool:
+def _did_not_start(ended: CommandResult) -> bool:
     return ended.status in _NOT_STARTED or bool(ended.status and _SIGNS_OF_NO_START.match(ended.output))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from reflexion_gym.plumbing.processes.running import Ended
+from reflexion_gym.plumbing.processes.running import CommandResult
 
 _MOST_CHARACTERS = 3000
 _LONGEST_LINE = 300
@@ -24,7 +24,7 @@ _FAILED_TEST = re.compile(  # as unittest, pytest, cargo and go name one
 _KIND_OF_ERROR = re.compile(r"^(?:E +)?([A-Z]\w{0,40}Error)\b|^error\[(E\d{4})\]", re.MULTILINE)
 
 
-def feedback_on(name: str, ended: Ended, seconds: float, *, may_quote: bool) -> str:
+def feedback_on(name: str, ended: CommandResult, seconds: float, *, may_quote: bool) -> str:
     """Returns what the check said. Without `may_quote`, that is only the names of tests and of errors."""
     if ended.status == 0:
         return f"The {name} passed."

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from reflexion_gym.core.errors import RunFolderError
+from reflexion_gym.core.errors import TOO_MANY_FILES, RunFolderError, is_out_of_descriptors
 from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import (
     ERRORS,
@@ -29,9 +29,8 @@ from reflexion_gym.evaluation.records.manifest import (
 from reflexion_gym.evaluation.records.reply_files import reply_files_of
 from reflexion_gym.evaluation.records.resuming import continued
 from reflexion_gym.evaluation.records.trials import RunTrial
-from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES, is_out_of_descriptors
 from reflexion_gym.plumbing.files.journal import Journal
-from reflexion_gym.plumbing.files.locks import InUse, sole_use
+from reflexion_gym.plumbing.files.locks import InUse, exclusive_use
 
 T = TypeVar("T")
 
@@ -142,7 +141,7 @@ def open_folder(path: Path, manifest: Manifest, cache_dir: Path | None, assume_s
 
 def lock_folder(path: Path, cleanup: contextlib.ExitStack) -> None:
     try:
-        cleanup.enter_context(sole_use(path))
+        cleanup.enter_context(exclusive_use(path))
     except InUse as user:
         raise RunFolderError(f"{user} is running in {path}. Wait for it, or choose another out folder.") from None
 

@@ -1,4 +1,4 @@
-"""`Purchases`: what the new check of a regrade has paid for, kept on disk until the new run is whole."""
+"""`RegradePayments`: what the new check of a regrade has paid for, kept on disk until the new run is whole."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class BudgetSpentError(ReflexionError):
     """A regrade reached its budget, so there is no new run yet."""
 
 
-class Purchases:
+class RegradePayments:
     """The `meter` of a regrade, and the folder that holds its payments and replies.
 
     The folder lies beside `out`, so that the same regrade finds it again. It is made by the first payment.

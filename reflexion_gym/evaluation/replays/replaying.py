@@ -20,7 +20,7 @@ from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import Manifest, storable
 from reflexion_gym.evaluation.records.trials import Job, RunTrial
 from reflexion_gym.evaluation.replays.new_run import NewRun
-from reflexion_gym.evaluation.replays.payments import Purchases
+from reflexion_gym.evaluation.replays.payments import RegradePayments
 from reflexion_gym.evaluation.replays.replayer import Replayer, with_outcome_of
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice, env_of, success_of
 from reflexion_gym.evaluation.running.plan import EnvFactory, EnvPlan
@@ -65,9 +65,9 @@ def regrade(
         None if max_tokens_total is None else require_count("max_tokens_total", max_tokens_total),
     )
     run, folder = run if isinstance(run, Run) else Run(run), Path(out).expanduser()
-    purchases = Purchases(folder, results_of(run).index.manifest, budget)
-    with purchases.kept_unless_finished():
-        return _play_into_new_run(run, folder, EnvChoice(env, env_args, success, allow_code), purchases)
+    payments = RegradePayments(folder, results_of(run).index.manifest, budget)
+    with payments.kept_unless_finished():
+        return _play_into_new_run(run, folder, EnvChoice(env, env_args, success, allow_code), payments)
 
 
 def replay(run: Run, out: Path, choice: EnvChoice) -> Run:
@@ -75,8 +75,8 @@ def replay(run: Run, out: Path, choice: EnvChoice) -> Run:
     return _play_into_new_run(run, out, choice, None)
 
 
-def _play_into_new_run(run: Run, out: Path, choice: EnvChoice, purchases: Purchases | None) -> Run:
-    """Plays the stored trials into a new run. A regrade has `purchases`, and a replay, which pays nothing, has none."""
+def _play_into_new_run(run: Run, out: Path, choice: EnvChoice, payments: RegradePayments | None) -> Run:
+    """Plays the stored trials into a new run. A regrade has `payments`, and a replay, which pays nothing, has none."""
     index = results_of(run).index
     old = index.manifest
     if old.imported:
@@ -87,15 +87,15 @@ def _play_into_new_run(run: Run, out: Path, choice: EnvChoice, purchases: Purcha
     for path in (run.path, out):
         keep_private(os.path.abspath(path))
     with new_folder(out) as folder, contextlib.ExitStack() as cleanup:
-        payer = purchases.meter if purchases else None
+        payer = payments.meter if payments else None
         replayer = cleanup.enter_context(contextlib.closing(Replayer(old, plan, success, payer)))
         _require_its_tasks(replayer, old)
         new = NewRun(index, folder, cleanup)
         changes = _play_all(index, replayer, new)
         manifest = old.model_copy(update={"id": secrets.token_hex(8), "made_from": old.id})
-        if purchases:
+        if payments:
             manifest = _of_a_regrade(manifest, plan, success, replayer, changes)
-        new.finish(manifest, purchases.payments() if purchases else [])
+        new.finish(manifest, payments.payments() if payments else [])
     return Run(out)
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from reflexion_gym.core.call_context import CallContext, at_work
+from reflexion_gym.core.call_context import CallContext, in_context_with_threads
 from reflexion_gym.core.errors import ContextOverflowError
 from reflexion_gym.core.metering import Meter, Request
 from reflexion_gym.core.naming import json_stand_in
@@ -58,7 +58,7 @@ class StoredCalls:
 
     def answering(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which every call of a `Model` comes here."""
-        return at_work(CallContext(self._meter, task_meter=lambda: contextlib.nullcontext(self._meter)))
+        return in_context_with_threads(CallContext(self._meter, task_meter=lambda: contextlib.nullcontext(self._meter)))
 
     def _digest_of(self, request: Request) -> str:
         text = _text_of(request.messages)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from reflexion_gym.agents.sampling import RETRY_TEMPERATURE
+from reflexion_gym.agents.chat import RETRY_TEMPERATURE
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning, require_count, unknown_name
 from reflexion_gym.core.rules import Select
 from reflexion_gym.evaluation.settings import Arm, RunSpec

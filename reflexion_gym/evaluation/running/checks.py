@@ -5,14 +5,13 @@ from __future__ import annotations
 import warnings
 
 from reflexion_gym.core.budget import Budget
-from reflexion_gym.core.errors import ConfigError, ReflexionWarning
+from reflexion_gym.core.errors import ConfigError, ReflexionWarning, free_descriptors
 from reflexion_gym.evaluation.records.manifest import Manifest
 from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import Role
 from reflexion_gym.models.model import Model, has_no_price
 from reflexion_gym.models.providers.huggingface import BATCH_SIZE
-from reflexion_gym.plumbing.files.descriptors import free_descriptors
 
 _DEFAULT_WORKERS = 8
 _DESCRIPTORS_PER_WORKER = 3

@@ -17,7 +17,7 @@ from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.naming import callable_name, in_seeded_order
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.envs.conversation_env import ConversationEnv
-from reflexion_gym.envs.memory_wrapper import require_no_reflexion_inside
+from reflexion_gym.envs.memory_wrapper import require_no_memory_wrapper
 from reflexion_gym.envs.task_sources import seeded_task_id, task_source
 from reflexion_gym.evaluation.records.manifest import Manifest
 from reflexion_gym.evaluation.running.arms import ArmPlan, plan_arms
@@ -59,7 +59,7 @@ class EnvPlan:
         env = gym.make(source, **arguments) if isinstance(source, EnvSpec) else source(**arguments)
         if not isinstance(env, gym.Env):
             raise ConfigError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
-        require_no_reflexion_inside(env, "evaluate runs the trials itself, and so")
+        require_no_memory_wrapper(env, "evaluate runs the trials itself, and so")
         return env
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar, cast
 
 from reflexion_gym.core.budget import Payment
-from reflexion_gym.core.call_context import CallContext, at_work
+from reflexion_gym.core.call_context import CallContext, in_context_with_threads
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter, Request
 from reflexion_gym.core.reply_cache import Replies, ReplyCache, StoredReply
@@ -137,7 +137,9 @@ class RoleCalls:
 
     def counting(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which every call of a `Model` is this role's."""
-        return at_work(CallContext(self.meter, self._arm_job.shared.signal, self._task_meter, self._model))
+        return in_context_with_threads(
+            CallContext(self.meter, self._arm_job.shared.signal, self._task_meter, self._model)
+        )
 
     def end_turn(self, result: T) -> T:
         """Counts the usage that the result of the role's turn reports, and returns the result without it."""

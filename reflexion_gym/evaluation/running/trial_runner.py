@@ -20,7 +20,7 @@ from reflexion_gym.core.roles import Info
 from reflexion_gym.core.trial import Trial, changed
 from reflexion_gym.core.usage import FREE, Usage, total_usage
 from reflexion_gym.envs.endings import discard_trial, end_trial, take_step
-from reflexion_gym.envs.task_sources import context_of, task_source, tools_of, workplace_of
+from reflexion_gym.envs.task_sources import attempt_settings_of, context_of, task_source, tools_of
 from reflexion_gym.evaluation.records.error_records import BrokenAttempt
 from reflexion_gym.evaluation.records.manifest import stream_id
 from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, run_trial_id, without_calls
@@ -156,7 +156,9 @@ class TrialRunner:
         agent = self._roles[arm.name, "agent"]
         hints = {"seed": seed_of(self._plan.seed, job, number), "temperature": arm.temperature(number)}
         steps = _MeteredSteps(env, episode, hints, self._plan.success, by_role, arm_job, agent.owns_loop)
-        attempt = Attempt(episode.prompt, episode.info(info) | hints, tools_of(env), steps.take, **workplace_of(env))
+        attempt = Attempt(
+            episode.prompt, episode.info(info) | hints, tools_of(env), steps.take, **attempt_settings_of(env)
+        )
         self.open_attempt = OpenAttempt(episode.opening, by_role["agent"])
         with by_role["agent"].counting():
             play_out(agent, attempt, by_role["agent"].end_turn)

@@ -32,7 +32,7 @@ from reflexion_gym.evaluation.running.trial_runner import TrialRunner
 from reflexion_gym.loop.trial_loop import TrialLoop
 from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage, may_work_later
 from reflexion_gym.plumbing.processes.visibility import keep_private
-from reflexion_gym.plumbing.timed_thread import Overdue, TimedThread
+from reflexion_gym.plumbing.timed_thread import TimedThread, TimeLimitExceeded
 
 T = TypeVar("T")
 Histories = dict[str, list[RunTrial]]  # by arm
@@ -145,7 +145,7 @@ class Worker:
         """Records an error of the block for these jobs, unless it is one that must stop the run."""
         try:
             yield
-        except Overdue:
+        except TimeLimitExceeded:
             message = f"The trial took more than {self._plan.trial_timeout:g} s. Raise trial_timeout if it needs to."
             self.close(wait=0)
             self._record_error(arm, jobs, message, "", may_be_the_agents=True)

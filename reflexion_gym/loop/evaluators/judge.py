@@ -8,9 +8,8 @@ from reflexion_gym.core.roles import Message
 from reflexion_gym.core.templates import fill_template
 from reflexion_gym.core.transcript import format_feedback, format_steps
 from reflexion_gym.core.trial import Trial, Verdict
-from reflexion_gym.models.fitting import complete_within_context
-from reflexion_gym.models.model import ModelLike, as_model
-from reflexion_gym.replies.cut_off import said_by
+from reflexion_gym.models.model import ModelLike, as_model, complete_within_context
+from reflexion_gym.replies.labels import usable_text
 
 _PROMPT = """\
 Judge whether an attempt solved its task. You do not have the reference answer.
@@ -58,10 +57,10 @@ class Judge:
             return [{"role": "user", "content": fill_template(self.prompt, values)}]
 
         completion, omit = complete_within_context(self.model, question, len(trial.steps) - 1)
-        passed, reason = _read(said_by(completion))
+        passed, reason = _read(usable_text(completion))
         if passed is None:
             said = {"role": "assistant", "content": completion.text or "(no reply)"}
-            passed, _ = _read(said_by(self.model([*question(omit), said, {"role": "user", "content": _ASK_AGAIN}])))
+            passed, _ = _read(usable_text(self.model([*question(omit), said, {"role": "user", "content": _ASK_AGAIN}])))
         if passed is None:
             return Verdict(False, None, "The judge gave no verdict, so the attempt may be right or wrong.")
         return Verdict(passed, float(passed), reason)

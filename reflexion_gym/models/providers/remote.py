@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from reflexion_gym.core.call_context import current_context
 from reflexion_gym.core.errors import (
+    TOO_MANY_FILES,
     ConfigError,
     ContextOverflowError,
     FatalModelError,
@@ -28,9 +29,8 @@ from reflexion_gym.models.faults import Fault
 from reflexion_gym.models.messages import completion_of, is_moderated, tokens_of
 from reflexion_gym.models.prices import Tokens
 from reflexion_gym.models.settings import ModelSettings
-from reflexion_gym.plumbing.files.descriptors import TOO_MANY_FILES
 from reflexion_gym.plumbing.net.retries import RequestChanged, Retries, TryAgain
-from reflexion_gym.plumbing.timed_thread import Overdue, within
+from reflexion_gym.plumbing.timed_thread import TimeLimitExceeded, within
 
 T = TypeVar("T")
 Answer = dict[str, Any]  # in the form of OpenAI's chat completions
@@ -282,7 +282,7 @@ class RemoteProvider(ABC):
         self.prepare()
         try:
             answer = within(self._settings.timeout, lambda: self.post(_encodable(request)), _DISCONNECT_SECONDS)
-        except Overdue:
+        except TimeLimitExceeded:
             detail = f"no whole answer within the timeout of {self._settings.timeout:g} s"
             return Fault("transient", detail, may_be_billed=True)
         self.has_answered |= not (isinstance(answer, Fault) and answer.kind == "unreachable")

@@ -13,12 +13,12 @@ from urllib.parse import urlsplit
 import requests
 import urllib3
 
+from reflexion_gym.core.errors import is_out_of_descriptors
 from reflexion_gym.core.secrets import HIDDEN
 from reflexion_gym.models.faults import Fault
 from reflexion_gym.models.providers.remote import Endpoint
 from reflexion_gym.models.proxy.events import EVENT_STREAM
 from reflexion_gym.models.proxy.exchange import ProgramRequest
-from reflexion_gym.plumbing.files.descriptors import is_out_of_descriptors
 
 _CONNECT_SECONDS = 5
 _MOST_CONNECTIONS = 256

@@ -1,17 +1,20 @@
-"""`Row`: a record of a file, whose columns are found whatever the case and spacing of their names."""
+"""The rows of a file: `Row` finds its columns under any spelling, and `LeftOutRows` collects the unusable ones."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from reflexion_gym.core.errors import DataError
+from reflexion_gym.core.errors import DataError, ReflexionWarning
 
 # For each column that a reader needs, the names it may have.
 Needed = Sequence[Sequence[str]]
+_MOST_NAMED = 3
 
 
 class MissingColumnError(DataError, KeyError):
@@ -129,3 +132,42 @@ class RowIds:
             )
         self._places[row_id] = row.place
         return row_id
+
+
+class LeftOutRows:
+    """Collects the error of each row that cannot be used."""
+
+    def __init__(self) -> None:
+        self.errors: list[DataError] = []
+
+    @contextlib.contextmanager
+    def trying_a_row(self) -> Iterator[None]:
+        """Wraps the reading of one row. A `DataError` ends the block, and is collected instead of raised."""
+        try:
+            yield
+        except DataError as error:
+            self.errors.append(error)
+
+    def causes(self, usable: int) -> list[str]:
+        """Returns why each row was left out. If most were, the whole file is wrong, and the first error is raised.
+
+        Args:
+            usable: How many rows could be used.
+        """
+        if len(self.errors) > usable:
+            raise self.errors[0]
+        return list(map(str, self.errors))
+
+
+def reported(causes: Sequence[str]) -> str:
+    """Warns of the rows that were left out, and returns the env's caveat for them.
+
+    Args:
+        causes: Why each row was left out.
+    """
+    if not causes:
+        return ""
+    count = "1 row of the data is" if len(causes) == 1 else f"{len(causes):,} rows of the data are"
+    caveat = f"{count} left out as unusable."
+    warnings.warn(" ".join([caveat, *causes[:_MOST_NAMED]]), ReflexionWarning, stacklevel=1)
+    return caveat

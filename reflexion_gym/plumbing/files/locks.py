@@ -56,7 +56,7 @@ def kernel_lock(path: Path, timeout: float = -1) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def sole_use(folder: Path) -> Iterator[None]:
+def exclusive_use(folder: Path) -> Iterator[None]:
     """Keeps other processes out of a folder during the block.
 
     The kernel's lock refuses a second process at once, but on NFS it may hold on one host only, or not at all. So we

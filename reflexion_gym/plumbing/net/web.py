@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from reflexion_gym.core.errors import ServiceError
 from reflexion_gym.core.secrets import server_of
 from reflexion_gym.plumbing.net.retries import Retries, TryAgain, retry_after
-from reflexion_gym.plumbing.timed_thread import Overdue, within
+from reflexion_gym.plumbing.timed_thread import TimeLimitExceeded, within
 
 if TYPE_CHECKING:
     import requests
@@ -37,7 +37,7 @@ def get(
     try:
         timeout = _CONNECT_SECONDS, _READ_SECONDS
         response = within(2 * _READ_SECONDS, lambda: requests.get(url, params, headers=headers, timeout=timeout))
-    except (requests.Timeout, Overdue):
+    except (requests.Timeout, TimeLimitExceeded):
         raise TryAgain("no answer in time") from None
     except requests.RequestException as error:
         raise TryAgain(f"no connection, {type(error).__name__}") from None

@@ -38,7 +38,7 @@ class Service(Protocol):
         """
 
 
-class Ended(NamedTuple):
+class CommandResult(NamedTuple):
     """How a command ended. Of a very long output, only the start and the end are kept.
 
     Args:
@@ -63,7 +63,7 @@ def run(
     errors_apart: bool = False,
     service: Service | None = None,
     must_stop: Callable[[], bool] = lambda: False,
-) -> Ended:
+) -> CommandResult:
     """Runs a command in the workspace. Nothing that it starts outlives it.
 
     If the run stops or gives the trial up meanwhile, the command is ended and that error is raised.
@@ -109,7 +109,7 @@ def run(
         finally:
             _end(process, None if confinement.is_by_bubblewrap else mark)
             outputs.read_the_rest()
-        return Ended(status, outputs.text_of(process.stdout), outputs.text_of(process.stderr))
+        return CommandResult(status, outputs.text_of(process.stdout), outputs.text_of(process.stderr))
 
 
 def _start(

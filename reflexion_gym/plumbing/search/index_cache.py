@@ -25,10 +25,10 @@ _ANNOUNCED_BYTES = 20 << 20
 _lock = threading.RLock()
 _opened: dict[tuple[type, Path], Any] = {}
 
-Opened = TypeVar("Opened", bound="Stored")
+Opened = TypeVar("Opened", bound="StoredIndex")
 
 
-class Stored:
+class StoredIndex:
     """The base class of data that is read from an index folder. It never changes, so copies of an env share it.
 
     Args:
@@ -41,11 +41,11 @@ class Stored:
     def __reduce__(self) -> tuple[Any, ...]:
         return _open, (type(self), self.folder)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Stored:
+    def __deepcopy__(self, memo: dict[int, Any]) -> StoredIndex:
         return self
 
 
-def open_stored(
+def open_index(
     kind: type[Opened], sources: Sequence[Path], build: Callable[[Path], None], variant: Sequence[object] = ()
 ) -> Opened:
     """Returns the index of some files. It is built on first use, and again when one of them has changed.

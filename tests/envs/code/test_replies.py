@@ -5,14 +5,14 @@ import gymnasium as gym
 import pytest
 
 from reflexion_gym.envs.code.self_tests import valid_tests
-from reflexion_gym.envs.code.task import Brief
+from reflexion_gym.envs.code.task import PublicTask
 from reflexion_gym.envs.code.task_files import read_tasks
 from reflexion_gym.plumbing.files.rows import read_rows
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 RIGHT = "def is_rotation(first, second):\n    return len(first) == len(second) and second in first + first"
 WRONG = "def is_rotation(first, second):\n    return False"
-BRIEF = Brief("python", "f", "", "", ["f"], [])
+BRIEF = PublicTask("python", "f", "", "", ["f"], [])
 
 
 def submit(reply, **options):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError, ReflexionWarning
 from reflexion_gym.evaluation.analysis.importing.logs import JSON_SUFFIXES, arm_of, kind_of, outcomes_in
-from reflexion_gym.evaluation.analysis.importing.sources import Outcome, paper_files, paper_outcomes
+from reflexion_gym.evaluation.analysis.importing.sources import ImportedOutcome, paper_files, paper_outcomes
 from reflexion_gym.evaluation.analysis.importing.study import Measure, study_of
 from reflexion_gym.plumbing.files.archives import is_archive, unpack
 from reflexion_gym.plumbing.files.writing import new_folder, require_new_folder
@@ -80,7 +80,7 @@ def _has_outcomes(path: Path) -> bool:
         return False
 
 
-def _outcomes(sources: Sequence[Path], scorer: str | None) -> Iterator[Outcome]:
+def _outcomes(sources: Sequence[Path], scorer: str | None) -> Iterator[ImportedOutcome]:
     """Reads the outcomes. The arm of an Inspect log is named after its model or, if that is taken, after its file."""
     models: set[str] = set()
     for source in sources:

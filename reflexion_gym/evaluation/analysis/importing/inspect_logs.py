@@ -9,7 +9,7 @@ from typing import Any
 
 from reflexion_gym.core.errors import DataError, ServiceError, missing_extra
 from reflexion_gym.envs.inspect_scores import reward_of
-from reflexion_gym.evaluation.analysis.importing.sources import Outcome
+from reflexion_gym.evaluation.analysis.importing.sources import ImportedOutcome
 from reflexion_gym.evaluation.analysis.importing.transcripts import transcript_of
 
 _ATTACHMENT = "attachment://"
@@ -28,7 +28,7 @@ def read_eval_file(path: Path) -> Mapping[str, Any]:
     return dumped
 
 
-def inspect_outcomes(path: Path, log: Mapping[str, Any], scorer: str | None) -> Iterator[Outcome]:
+def inspect_outcomes(path: Path, log: Mapping[str, Any], scorer: str | None) -> Iterator[ImportedOutcome]:
     """A sample that ended in an error, or that a stopped evaluation never reached, has an unknown outcome."""
     if not log.get("samples"):
         raise DataError(f"{path} is a log of Inspect without samples. Run the evaluation with log_samples=True.")
@@ -44,9 +44,13 @@ def inspect_outcomes(path: Path, log: Mapping[str, Any], scorer: str | None) -> 
         messages = _with_attachments(sample.get("messages") or [], sample.get("attachments") or {})
         tokens = sum(usage["total_tokens"] for usage in (sample.get("model_usage") or {}).values()) or None
         details: dict[str, Any] = {"score": reward, "error": error, "transcript": transcript_of(messages, place)}
-        yield Outcome(place, task_id=task_id, repeat=epoch, success=reward == 1, tokens=tokens, **details, **common)
+        yield ImportedOutcome(
+            place, task_id=task_id, repeat=epoch, success=reward == 1, tokens=tokens, **details, **common
+        )
     for task_id, epoch in unseen:
-        yield Outcome(str(path), task_id=task_id, repeat=epoch, success=False, error="The log lacks it.", **common)
+        yield ImportedOutcome(
+            str(path), task_id=task_id, repeat=epoch, success=False, error="The log lacks it.", **common
+        )
 
 
 def _reward(sample: Mapping[str, Any], scorer: str | None) -> tuple[float | None, str]:

@@ -12,7 +12,7 @@ from reflexion_gym.core.errors import DataError, ReflexionError
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.analysis.importing.inspect_logs import inspect_outcomes, read_eval_file
 from reflexion_gym.evaluation.analysis.importing.sources import (
-    Outcome,
+    ImportedOutcome,
     table_outcomes,
     tokens_in,
     transcript_in_row,
@@ -59,7 +59,7 @@ def _kind_of_json(path: Path, first: Row) -> Kind:
     return "table" if "success" in first else "other"
 
 
-def outcomes_in(path: Path, scorer: str | None) -> Iterator[Outcome]:
+def outcomes_in(path: Path, scorer: str | None) -> Iterator[ImportedOutcome]:
     kind, first = _kind_and_first_record(path)
     if kind == "atif":
         raise DataError(
@@ -81,11 +81,11 @@ def arm_of(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def _tau_bench_outcomes(path: Path) -> Iterator[Outcome]:
+def _tau_bench_outcomes(path: Path) -> Iterator[ImportedOutcome]:
     """Reads tau-bench's log. What it calls a `trial` is a repeat, and a crash, which it rewards with 0, is an error."""
     for row in read_rows(path):
         score, info = _score(row, "reward"), row.get("info")
-        yield Outcome(
+        yield ImportedOutcome(
             row.place,
             arm_of(path),
             row.text("task_id").strip(),
@@ -98,7 +98,7 @@ def _tau_bench_outcomes(path: Path) -> Iterator[Outcome]:
         )
 
 
-def _chat_outcomes(path: Path) -> Iterator[Outcome]:
+def _chat_outcomes(path: Path) -> Iterator[ImportedOutcome]:
     """Chats of one task are its repeats. Without an id, a task is known by its opening."""
     seen = Counter[tuple[str, str]]()
     for row in read_rows(path):
@@ -114,7 +114,9 @@ def _chat_outcomes(path: Path) -> Iterator[Outcome]:
         else:
             score = _score(row, *_SCORES)
             success = score >= _FULL_MARKS
-        yield Outcome(row.place, arm, task_id, repeat, 1, success, tokens_in(row), transcript=transcript, score=score)
+        yield ImportedOutcome(
+            row.place, arm, task_id, repeat, 1, success, tokens_in(row), transcript=transcript, score=score
+        )
 
 
 def _score(row: Row, *names: str) -> float:

@@ -26,7 +26,7 @@ _EXPONENT = re.compile(r"\d(?:\.\d+)?[eE]\+?\d\d?", re.ASCII)
 _ZERO_FRACTION = re.compile(r"[.,]0{1,2}\Z")
 
 
-class Outcome(NamedTuple):
+class ImportedOutcome(NamedTuple):
     """One trial of a source. With an `error`, it has no outcome. `note` is its cell in the column `reflection`."""
 
     place: str
@@ -44,14 +44,16 @@ class Outcome(NamedTuple):
     benchmark: str | None = None
 
 
-def table_outcomes(path: Path) -> Iterator[Outcome]:
+def table_outcomes(path: Path) -> Iterator[ImportedOutcome]:
     for row in read_rows(path, _NEEDED):
         arm, task_id = (unicodedata.normalize("NFC", row.text(*names).strip()) for names in _NEEDED[:2])
         repeat = row.text("repeat").strip() if "repeat" in row else ""
         trial = _whole(row, "trial", row.text("trial"))
         success, transcript = truth(row, row.text(*_NEEDED[3])), transcript_in_row(row, path.parent)
         note = _text_in(row, "reflection")
-        yield Outcome(row.place, arm, task_id, repeat, trial, success, tokens_in(row), note=note, transcript=transcript)
+        yield ImportedOutcome(
+            row.place, arm, task_id, repeat, trial, success, tokens_in(row), note=note, transcript=transcript
+        )
 
 
 def tokens_in(row: Row) -> int | None:
@@ -79,7 +81,7 @@ def paper_files(folder: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
 
 
-def paper_outcomes(folder: Path) -> Iterator[Outcome]:
+def paper_outcomes(folder: Path) -> Iterator[ImportedOutcome]:
     """A file lists each task's reflections after its trial, so they are those that the next trial had."""
     reflections: dict[str, tuple[str, ...]] = {}
     for expected, (number, path) in enumerate(paper_files(folder).items()):
@@ -87,7 +89,7 @@ def paper_outcomes(folder: Path) -> Iterator[Outcome]:
             raise DataError(f"{folder} lacks env_results_trial_{expected}.json. Restore it, or remove the later ones.")
         for row in read_rows(path):
             name, success = row.text("name"), truth(row, row.text("is_success"))
-            yield Outcome(
+            yield ImportedOutcome(
                 row.place, folder.resolve().name, name, "", number + 1, success, None, reflections.get(name, ())
             )
             memory = row.get("memory")

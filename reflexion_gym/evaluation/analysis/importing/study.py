@@ -14,7 +14,7 @@ from reflexion_gym.core.errors import DataError, unknown_name
 from reflexion_gym.core.trial import Verdict
 from reflexion_gym.core.trial_json import JsonObject
 from reflexion_gym.core.usage import Usage
-from reflexion_gym.evaluation.analysis.importing.sources import Outcome
+from reflexion_gym.evaluation.analysis.importing.sources import ImportedOutcome
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.manifest import (
     ERRORS,
@@ -30,7 +30,7 @@ from reflexion_gym.evaluation.records.trials import Job, RunTrial, place_in_chai
 from reflexion_gym.plumbing.files.journal import write_journal
 
 Measure = Literal["oracle", "pass@1"]
-Chains = dict[tuple[str, str, str], list[Outcome]]  # by arm, task and repeat
+Chains = dict[tuple[str, str, str], list[ImportedOutcome]]  # by arm, task and repeat
 
 _CONTROL = re.compile(r"(?<![a-z])(?:retry|base|baseline|control)(?![a-z])", re.IGNORECASE)
 _UNKNOWN_ROLE = RoleRecord(name="unknown", arguments={}, model=None, prompt_hash=None)
@@ -49,7 +49,9 @@ class Study(NamedTuple):
         write_journal(folder / ERRORS, self.errors)
 
 
-def study_of(name: str, outcomes: Iterable[Outcome], measure: Measure | None, baseline: str | None, note: str) -> Study:
+def study_of(
+    name: str, outcomes: Iterable[ImportedOutcome], measure: Measure | None, baseline: str | None, note: str
+) -> Study:
     chains = _chains(outcomes)
     if not chains:
         raise DataError(f"{name} holds no outcome. Give one row for each trial.")
@@ -133,7 +135,7 @@ def _repeats_by_task(chains: Chains) -> dict[str, list[str]]:
     return {task_id: sorted(own, key=order.__getitem__) for task_id, own in names.items()}
 
 
-def _chains(outcomes: Iterable[Outcome]) -> Chains:
+def _chains(outcomes: Iterable[ImportedOutcome]) -> Chains:
     """Returns the outcomes of each arm, task and repeat, in order. An arm's trials may count from 0 or from 1."""
     chains: Chains = {}
     firsts: dict[str, int] = {}
@@ -181,7 +183,7 @@ def _limits(chains: Chains, arms: Sequence[str]) -> dict[str, int]:
     return {arm: longest if all(c[-1].success for c in own[arm]) else max(map(len, own[arm])) for arm in arms}
 
 
-def _trials(chain: Sequence[Outcome], repeat: int, measure: Measure, limit: int) -> Iterator[RunTrial]:
+def _trials(chain: Sequence[ImportedOutcome], repeat: int, measure: Measure, limit: int) -> Iterator[RunTrial]:
     for number, outcome in enumerate(chain, 1):
         if outcome.error:
             return

@@ -1,4 +1,4 @@
-"""What `envs`, `agents`, `registry` and `testing` export, and that each export describes its arguments."""
+"""What the package exports, and that each export describes its arguments."""
 
 import inspect
 import re
@@ -8,11 +8,15 @@ import sys
 import gymnasium as gym
 import pytest
 
-from reflexion_gym import agents, envs, registry, testing
+import reflexion_gym
+from reflexion_gym import agents, envs, registry, strategies, testing, wrappers
 from reflexion_gym.registry.loading import load_attribute
 from tests.conftest import ROOT
 
-EXPORTS = {name: getattr(module, name) for module in (envs, agents, registry, testing) for name in module.__all__}
+MODULES = (reflexion_gym, envs, agents, registry, strategies, testing, wrappers)
+EXPORTS = {name: getattr(module, name) for module in MODULES for name in module.__all__}
+# An error takes only its message.
+ERRORS = {name for name, export in EXPORTS.items() if isinstance(export, type) and issubclass(export, Exception)}
 # Their docstrings point to `CodeEnv`, which stands above them on their page.
 SHARE_THE_ARGUMENTS_OF_CODE_ENV = {"HumanEvalEnv", "MBPPEnv", "LeetCodeHardEnv"}
 
@@ -37,7 +41,7 @@ def test_an_export_is_imported_only_when_it_is_used():
     assert [name for name in loaded if name.startswith(("reflexion_gym.envs.", "reflexion_gym.agents."))] == []
 
 
-@pytest.mark.parametrize("name", sorted(EXPORTS.keys() - SHARE_THE_ARGUMENTS_OF_CODE_ENV - {"CommandAgent"}))
+@pytest.mark.parametrize("name", sorted(EXPORTS.keys() - SHARE_THE_ARGUMENTS_OF_CODE_ENV - ERRORS))
 def test_an_export_describes_exactly_its_arguments(name):
     export = EXPORTS[name]
     assert undescribed(export) == set()
