@@ -7,6 +7,7 @@ import datetime
 import functools
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -45,3 +46,8 @@ def json_stand_in(value: Any) -> Any:
     if callable(value):
         return callable_name(value)
     return type(value).__name__ if " at 0x" in repr(value) else repr(value)
+
+
+def squeezed(text: str) -> str:
+    """Returns the text without case and spaces, so that copies which differ only in those are equal."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())

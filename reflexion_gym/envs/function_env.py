@@ -44,8 +44,8 @@ class FunctionEnv(TaskEnv[Row]):
     """Makes one task of each row of your data. The agent answers once, and your `check` scores the answer.
 
     The observation is the prompt, filled from the row. The reward is what `check` returns, and success is `True` or a
-    score of 1. Beside the keys of `TaskEnv`, `info` has `unparsed`, which tells the built-in agents to send only their
-    final answer, without their reasoning.
+    score of at least `pass_score`. Beside the keys of `TaskEnv`, `info` has `unparsed`, which tells the built-in agents
+    to send only their final answer, without their reasoning.
 
     Args:
         data: A list of dicts, or a CSV, JSON, JSONL or Parquet file. Task ids come from an `id` column, or else the
@@ -59,6 +59,9 @@ class FunctionEnv(TaskEnv[Row]):
             the braces themselves.
         instructions: Tells the agent how to answer. The agent finds it in `info["instructions"]`.
         solution: A row's right answer, as a function or a template like `prompt`. Only [`learn`](learning.md) reads it.
+        pass_score: The lowest score that counts as a success. A trial below it is retried.
+        group: The column, or a function of the row, that says which tasks belong together, as the questions on one
+            document do. By default tasks that share a long passage are a group. Copies always are.
         split: Keeps the rows that have this value in their `split` column. The default keeps all rows.
         shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
         max_steps: It has no effect on an answer that is graded, because that ends the episode.
@@ -77,6 +80,8 @@ class FunctionEnv(TaskEnv[Row]):
         prompt: str | Callable[[Row], str] = "{question}",
         instructions: str = "",
         solution: str | Callable[[Row], str | None] | None = None,
+        pass_score: float = 1.0,
+        group: str | Callable[[Row], object] | None = None,
         split: str = "auto",
         shard: tuple[int, int] | None = None,
         max_steps: int | None = None,
@@ -98,8 +103,14 @@ class FunctionEnv(TaskEnv[Row]):
             raise ConfigError(f'solution names no column. Write one in braces, as in "{{{solution:.40}}}".')
         if not isinstance(solution, str | None):
             require_signature("solution", solution, "row")
+        if not isinstance(group, str | None):
+            require_signature("group", group, "row")
+        if isinstance(pass_score, bool) or not isinstance(pass_score, numbers.Real) or not 0 < pass_score <= 1:
+            raise ConfigError(f"pass_score must be a number above 0 and at most 1, not {pass_score!r:.40}.")
+        self.pass_score = float(pass_score)
         # A copy of the env must not copy the client or database that these may hold.
         self._check, self._prompt, self._solution = _Shared(check), _Shared(prompt), _Shared(solution)
+        self._group = _Shared(group)
         self.instructions = instructions
         super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
 
@@ -132,13 +143,19 @@ class FunctionEnv(TaskEnv[Row]):
             raise ConfigError(
                 f"check must return a bool, a score from 0 to 1, or a pair of that and feedback, not {result!r:.80}."
             )
-        return Outcome("Your answer was submitted.", True, float(score) == 1, float(score), str(feedback or ""))
+        has_passed = float(score) >= self.pass_score
+        return Outcome("Your answer was submitted.", True, has_passed, float(score), str(feedback or ""))
 
     def extra_info(self) -> Info:
         return {"unparsed": True}
 
     def fingerprint(self, task: Row) -> str:
         return _digest([self._opening(task), list(task.values())])
+
+    def group(self, task: Row) -> str | None:
+        group = self._group.value
+        name = _cell(task, group) if isinstance(group, str) else group and group(task)
+        return None if name is None else str(name).strip().casefold() or None
 
     def reference_solution(self, task: Row) -> str | None:
         solution = self._solution.value
@@ -151,6 +168,9 @@ class FunctionEnv(TaskEnv[Row]):
     def _content_digest(self, task: Row) -> str:
         return _digest([self._opening(task), _content_of(task)])
 
+    def _text_of(self, task: Row) -> str:
+        return self._opening(task)
+
     @property
     def _ready_check(self) -> ReadyCheck | None:
         return self._check.value if isinstance(self._check.value, ReadyCheck) else None
@@ -160,6 +180,8 @@ class FunctionEnv(TaskEnv[Row]):
         needed: list[Sequence[str]] = [(name,) for name in filter(_NAME.fullmatch, self._fields)]
         if self._prompt.value is _usual_question:
             needed.append(QUESTION_COLUMNS)
+        if isinstance(self._group.value, str):
+            needed.append((self._group.value,))
         if split != "auto":
             needed.append(("split",))
         given = list(_rows(data, needed))
@@ -172,6 +194,8 @@ class FunctionEnv(TaskEnv[Row]):
                 task_id = row_ids(row)
                 if isinstance(self._prompt.value, str):
                     self._require_prompt_cells(row)
+                if isinstance(self._group.value, str):
+                    row.value(self._group.value)
                 if ready:
                     self._opening(row)
                     ready.right_answer(row)
@@ -272,8 +296,11 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, default=json_stand_in).encode()).hexdigest()
 
 
-def check_of(env: object) -> Callable[[Row, str], Any] | None:
-    return env._check.value if isinstance(env, FunctionEnv) else None
+def check_of(env: object) -> object:
+    """Returns what decides whether an answer in a `FunctionEnv` has passed, or `None` for another env."""
+    if not isinstance(env, FunctionEnv):
+        return None
+    return env._check.value if env.pass_score == 1 else (env._check.value, env.pass_score)
 
 
 def splits_of(env: object) -> dict[str, list[str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import hashlib
 import json
@@ -77,7 +78,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     """A set of text tasks with stable ids. It is the base class of every built-in env, and of yours.
 
     A subclass implements `load_tasks`, `start` and `act`. It may set the attributes below, and override `parse`,
-    `understands`, `tool_command`, `extra_info`, `fingerprint`, `reference_solution` and `on_trial_end`.
+    `understands`, `tool_command`, `extra_info`, `fingerprint`, `group`, `reference_solution` and `on_trial_end`.
 
     After each `reset` and `step`, `info` has `task_id`, `step`, `instructions`, `command`, `understood`, `success` and
     `feedback`. An env with tools adds `dropped_calls`, the number of tool calls that were not carried out. With
@@ -242,6 +243,17 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         """
         return hashlib.sha256(json.dumps(task, default=json_stand_in).encode()).hexdigest()
 
+    def group(self, task: Task) -> str | None:
+        """Returns the name of the group that a task belongs to, such as the document that it asks about.
+
+        `learn` never divides a group between its sets, and the statistics count a group as one piece of evidence.
+        Copies of a task are always a group. With `None`, so are tasks that share a long passage.
+
+        Args:
+            task: One of the tasks from `load_tasks`.
+        """
+        return None
+
     def reference_solution(self, task: Task) -> str | None:
         """Returns a right answer as the agent would write it, or `None` if none is known.
 
@@ -334,6 +346,12 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     def _content_digest(self, task: Task) -> str | None:
         """Returns a hash that is equal for copies of a task, or `None` if `fingerprint` is such a hash already."""
         return None
+
+    def _text_of(self, task: Task) -> str:
+        """Returns the text by which copies and shared passages are found, without opening the task."""
+        if type(self).load_tasks.__module__.startswith("reflexion_gym."):
+            return ""  # A benchmark's tasks count one by one, as in its published figures.
+        return _text_in(task)
 
     def _end_trial(self, *, is_discarded: bool = False) -> Outcome | None:
         self._running, self.is_discarded = False, is_discarded
@@ -495,6 +513,19 @@ def task_solution(env: TaskEnv[Any], task_id: str) -> str | None:
     if not isinstance(solution, str | None):
         raise ConfigError(f"reference_solution must return a str or None, not {type(solution).__name__}.")
     return solution or None
+
+
+def _text_in(task: object) -> str:
+    """Returns the values that a task is made of, without its id and its split."""
+    if dataclasses.is_dataclass(task):
+        task = {field.name: getattr(task, field.name) for field in dataclasses.fields(task)}
+    elif isinstance(task, tuple) and hasattr(task, "_asdict"):
+        task = task._asdict()
+    if isinstance(task, Mapping):
+        task = [value for name, value in task.items() if name not in ("id", "task_id", "split")]
+    if isinstance(task, list | tuple):
+        return "|".join(map(_text_in, task))
+    return task if isinstance(task, str) else json.dumps(task, default=json_stand_in)
 
 
 def _checked_ids(tasks: object) -> tuple[str, ...]:
