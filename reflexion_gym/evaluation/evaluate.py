@@ -71,6 +71,8 @@ def evaluate(spec: RunSpec) -> Run:
         stop_on_loop: Whether to end a trial that keeps repeating an action. By default the recipe says.
         success: For an env that does not report success, a function of the last `(observation, reward, info)` that
             does.
+        measure: What the finding is about: `"success"`, or the mean `"score"`. By default a built-in env's recipe
+            chooses, and for your own it is the score if its check gives scores between 0 and 1.
         workers: How many tasks run at the same time. By default 8 if a role uses a model, and on Ray one for each CPU.
         executor: Where the workers run: `"threads"` or `"ray"`.
         out: The run folder, by default a new one under `runs/`. If it holds a run, that run is resumed.

@@ -27,6 +27,7 @@ from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainValidator
 
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.roles import Player
+from reflexion_gym.evaluation.records.manifest import MEASURES
 from reflexion_gym.evaluation.validation import Count, Limit, Whole, validated
 from reflexion_gym.loop.role import ROLES
 from reflexion_gym.strategies.named import name_of, strategies_of
@@ -183,6 +184,10 @@ class RunSpec:
     ] = None
     stop_on_loop: Annotated[bool | None, Flag(bool, "End a trial that repeats itself.")] = None
     success: Function | None = None
+    measure: Annotated[
+        Annotated[str, _one_of("measure", *MEASURES)] | None,
+        Flag(str, "What the finding is about: success, or the mean score. By default the score, if there are scores."),
+    ] = None
     workers: Annotated[Count | None, Flag(int, "How many tasks run at the same time.")] = None
     executor: Annotated[str, _one_of("executor", "threads", "ray"), Flag(str, "Where tasks run: threads or ray.")] = (
         "threads"

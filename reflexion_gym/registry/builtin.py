@@ -17,14 +17,16 @@ def register_builtins() -> None:
     register_env(
         "Reflexion-HotPotQA-v0",
         "reflexion_gym.envs.qa.hotpotqa:HotPotQAEnv",
-        recipe=Recipe(split="paper", max_trials=5),
+        recipe=Recipe(split="paper", max_trials=5, measure="success"),
     )
     # FEVER has three labels, so after two wrong ones a third trial would succeed by elimination.
     register_env(
         "Reflexion-FEVER-v0", "reflexion_gym.envs.qa.fever:FeverEnv", recipe=Recipe(split="paper", max_trials=2)
     )
     register_env(
-        "Reflexion-WebShop-v0", "reflexion_gym.envs.webshop.env:WebShopEnv", recipe=Recipe(split="small", max_trials=4)
+        "Reflexion-WebShop-v0",
+        "reflexion_gym.envs.webshop.env:WebShopEnv",
+        recipe=Recipe(split="small", max_trials=4, measure="score"),
     )
     for name, split in (("HumanEval", "paper"), ("MBPP", "paper"), ("LeetCodeHard", "test")):
         recipe = Recipe(
@@ -34,16 +36,16 @@ def register_builtins() -> None:
     register_env(
         "Reflexion-TextWorld-v0",
         "reflexion_gym.envs.textworld.env:TextWorldEnv",
-        recipe=Recipe(split="data", stop_on_loop=True, end_reveals_success=True),
+        recipe=Recipe(split="data", stop_on_loop=True, end_reveals_success=True, measure="success"),
     )
     register_env(
         "Reflexion-Workspace-v0", "reflexion_gym.envs.workspace.env:WorkspaceEnv", recipe=Recipe(agent="tools")
     )
     register_env("Reflexion-Inspect-v0", "reflexion_gym.envs.inspect.env:InspectEnv", recipe=Recipe(agent="tools"))
     for name, module, recipe in (
-        ("ReasoningGym", "reasoning_gym", Recipe(agent="cot")),
-        ("GEM", "gem", Recipe(end_reveals_success=True)),
-        ("TextArena", "textarena", Recipe(end_reveals_success=True)),
+        ("ReasoningGym", "reasoning_gym", Recipe(agent="cot", measure="score")),
+        ("GEM", "gem", Recipe(end_reveals_success=True, measure="success")),
+        ("TextArena", "textarena", Recipe(end_reveals_success=True, measure="success")),
     ):
         register_env(f"Reflexion-{name}-v0", f"reflexion_gym.envs.suites.{module}:{name}Env", recipe=recipe)
 

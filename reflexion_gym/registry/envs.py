@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 
@@ -28,6 +28,8 @@ class Recipe:
         stop_on_loop: Whether `evaluate` adds `StopOnLoop`, which ends a trial that repeats itself.
         end_reveals_success: Whether the agent can tell from the end of an episode that it succeeded, as in a game that
             ends when it is won. Results are then marked as oracle results, whatever the evaluator.
+        measure: What a finding is about: `success`, or the mean `score`. With `None`, it is the score if the env gives
+            scores between 0 and 1.
     """
 
     agent: str = "react"
@@ -39,6 +41,7 @@ class Recipe:
     split: str | None = None
     stop_on_loop: bool = False
     end_reveals_success: bool = False
+    measure: Literal["success", "score"] | None = None
 
 
 _recipes: dict[str, Recipe | None] = {}

@@ -28,9 +28,11 @@ def notes(
     yield from growth(manifest)
     if (distinct := len(set(results.units.values()))) < len(manifest.tasks):
         yield (
-            f"The {len(manifest.tasks)} tasks have only {distinct} different contents. Intervals and tests take all "
-            "copies of a task as one."
+            f"The {len(manifest.tasks)} tasks form only {distinct} groups, such as copies or questions on one passage. "
+            "Intervals and tests take each group as one."
         )
+    if manifest.measure == "score" and not results.has_usable_scores:
+        yield "The finding is about success, since the rewards of some trials add up to no score from 0 to 1."
     if (counted := len(results.jobs)) < results.jobs_per_arm:
         yield (
             f"All figures are on the {counted} of {results.jobs_per_arm} that every arm has finished. They stop at the "
@@ -80,6 +82,12 @@ def _error_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
             f"{name} has errors on {arm['errors']} of {results.jobs_per_arm}. They count as unsolved, so its "
             f"rate could be anywhere from {' to '.join(bounds)}, and a comparison names a winner only if that holds "
             f"either way. errors.jsonl has the causes{advice}."
+        )
+    if arm["refused"]:
+        example = next(error.message for (of, _), error in results.refused.items() if of == name)
+        yield (
+            f"On {arm['refused']} of {name}'s tasks the model turned a prompt down, as it would again, so that attempt "
+            f"counts as a failure. For example: {example:.200}"
         )
     if arm["thrown_away"]:
         yield (

@@ -3,32 +3,58 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.baselines import other_differences
 from reflexion_gym.evaluation.analysis.copied_answers import answers_in_memory
-from reflexion_gym.evaluation.analysis.results import Side
+from reflexion_gym.evaluation.analysis.results import Bounds, Side
 from reflexion_gym.evaluation.analysis.scores import Figures, by_stream, by_unit, usage_of
+from reflexion_gym.evaluation.records.manifest import Measure
 from reflexion_gym.evaluation.records.trials import Job
 
 _UNTESTED = dict.fromkeys(("difference", "difference_range", "interval", "p_value", "p_corrected"))
+_TESTS: dict[Measure, statistics.Test] = {
+    "success": statistics.paired_difference,
+    "score": statistics.paired_score_difference,
+}
 
 
-def comparisons(pairs: Sequence[tuple[Side, Side]], at_trial: int | None = None) -> list[Figures]:
+class Differences(NamedTuple):
+    """One arm minus another on each job, at the `least` and at the `most` that unknown outcomes allow."""
+
+    least: dict[Job, float]
+    most: dict[Job, float]
+
+    @classmethod
+    def between(cls, ours: Bounds, theirs: Bounds) -> Differences:
+        jobs = [job for job in ours if job in theirs]
+        return cls(
+            {job: ours[job][0] - theirs[job][1] for job in jobs}, {job: ours[job][1] - theirs[job][0] for job in jobs}
+        )
+
+    @property
+    def known(self) -> dict[Job, float]:
+        return {job: least for job, least in self.least.items() if least == self.most[job]}
+
+
+def comparisons(
+    pairs: Sequence[tuple[Side, Side]], at_trial: int | None = None, measure: Measure | None = None
+) -> list[Figures]:
     """Returns the figures of each pair, as its first side minus its second, with Holm's correction for their number."""
-    compared = [_comparison(a, b, at_trial) for a, b in pairs]
-    tested = [each for each in compared if each["p_value"] is not None]
-    for each, corrected in zip(tested, statistics.holm([each["p_value"] for each in tested]), strict=True):
-        _correct(each, corrected, len(tested))
+    compared = [_comparison(a, b, at_trial, measure) for a, b in pairs]
+    with_p = [each for each in compared if each["p_value"] is not None]
+    for each, corrected in zip(with_p, statistics.holm([each["p_value"] for each in with_p]), strict=True):
+        _correct(each, corrected, len(with_p))
     for each in compared:
         _count_streams(each, sum(not other["not_compared"] for other in compared))
     return compared
 
 
-def unplanned_comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
+def unplanned_comparison(a: Side, b: Side, at_trial: int | None, measure: Measure | None = None) -> Figures:
     """Returns a comparison that the user picked afterwards. It is corrected for all pairs of the run's arms."""
-    compared, arms = _comparison(a, b, at_trial), len(a.results.rules)
+    compared, arms = _comparison(a, b, at_trial, measure), len(a.results.rules)
     pairs = max(1, arms * (arms - 1) // 2)
     if compared["p_value"] is not None:
         _correct(compared, min(1.0, compared["p_value"] * pairs), pairs)
@@ -36,61 +62,99 @@ def unplanned_comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
     return compared
 
 
-def _comparison(a: Side, b: Side, at_trial: int | None) -> Figures:
+def measures_of(a: Side, b: Side, asked: Measure | None) -> list[Measure]:
+    """Returns the measure that a comparison of the two is about, and then the other one if they have scores."""
+    runs = a.results, b.results
+    if not any(run.has_scores for run in runs) or not all(run.has_usable_scores for run in runs):
+        return ["success"]
+    chosen = asked or a.results.manifest.measure or b.results.manifest.measure
+    return ["success", "score"] if chosen == "success" else ["score", "success"]
+
+
+def shared_units(a: Side, b: Side) -> Mapping[str, str]:
+    """Returns each task's group. Of two runs that group their tasks differently, the one with fewer groups decides."""
+    tasks = a.results.units.keys() & b.results.units.keys()
+    coarser = min(a.results.units, b.results.units, key=lambda units: len({units[task] for task in tasks}))
+    return {**a.results.units, **b.results.units, **coarser}
+
+
+def _comparison(a: Side, b: Side, at_trial: int | None, asked: Measure | None) -> Figures:
     trials = [side.results.limit(side.arm) for side in (a, b)]
     if any(side.results.manifest.imported for side in (a, b)):
         at_trial = min(filter(None, [*trials, at_trial]))
     if at_trial:
         trials = [min(limit or at_trial, at_trial) for limit in trials]
-    ours, theirs = (side.results.outcomes(side.arm, trials=at_trial) for side in (a, b))
-    jobs = [job for job in ours if job in theirs]
-    known = [job for job in jobs if ours[job] is not None and theirs[job] is not None]
-    least = {job: (ours[job] is True) - (theirs[job] is not False) for job in jobs}
-    most = {job: (ours[job] is not False) - (theirs[job] is True) for job in jobs}
-    worst, best = by_unit(least, a.results.units), by_unit(most, a.results.units)
-    streams = by_stream(least) if any(side.results.repeats_are_units(side.arm) for side in (a, b)) else None
-    measures = dict.fromkeys(side.results.measure(side.arm, at_trial) for side in (a, b))
+    about, *others = measures = measures_of(a, b, asked)
+    bounds = {each: [side.results.bounds(side.arm, each, trials=at_trial) for side in (a, b)] for each in measures}
+    differences = {each: Differences.between(*pair) for each, pair in bounds.items()}
+    jobs, known, units = list(differences[about].least), differences[about].known, shared_units(a, b)
+    in_streams = any(side.results.repeats_are_units(side.arm) for side in (a, b))
     rules = [side.results.rules[side.arm] for side in (a, b)]
     repeats = set(Counter(job.task_id for job in jobs).values())
+    totals = {each: [sum(side[job][0] for job in jobs) for side in pair] for each, pair in bounds.items()}
+    scores = [total / len(jobs) for total in totals["score"]] if others and jobs else [None, None]
     figures = {
         "a": a.label,
         "b": b.label,
-        "measure": " against ".join(measures),
+        "about": about,
+        "measure": " against ".join(dict.fromkeys(side.results.counting(side.arm, at_trial) for side in (a, b))),
         "max_trials": trials,
         "tokens_per_task": rules[0].tokens if rules[0].tokens == rules[1].tokens else None,
         "tasks": len({job.task_id for job in jobs}),
-        "distinct_tasks": len(worst),
+        "distinct_tasks": len({units[job.task_id] for job in jobs}),
         "pairs": len(jobs),
         "repeats": repeats.pop() if len(repeats) == 1 else None,  # if every task has as many
-        "streams": None if streams is None else len(streams),
-        "solved_a": sum(ours[job] is True for job in jobs),
-        "solved_b": sum(theirs[job] is True for job in jobs),
-        "left_out_for_errors": len(jobs) - len(known),  # of the next two counts
-        "only_a": sum(bool(ours[job] and not theirs[job]) for job in known),
-        "only_b": sum(bool(theirs[job] and not ours[job]) for job in known),
+        "streams": len({job.repeat for job in jobs}) if in_streams else None,
+        "solved_a": totals["success"][0],
+        "solved_b": totals["success"][1],
+        "score_a": scores[0],
+        "score_b": scores[1],
+        "left_out_for_errors": len(jobs) - len(known),  # of the next four counts
+        "only_a": sum(each > 0 for each in differences["success"].known.values()),
+        "only_b": sum(each < 0 for each in differences["success"].known.values()),
+        "ahead": sum(each > 0 for each in known.values()),
+        "behind": sum(each < 0 for each in known.values()),
         **_UNTESTED,
+        "other": None,
+        "measures_disagree": False,
         "corrected_for": 0,
         "different": False,
-        "token_ratio": _token_ratio(a, b, known, at_trial),
+        "token_ratio": _token_ratio(a, b, list(known), at_trial),
         "also_differs": [*other_differences(a, b, at_trial), *_other_tasks(a, b, jobs)],
         "not_compared": _obstacle(a, b, jobs, at_trial),
         "answers_from_feedback": sum(answers_in_memory(side.results, side.arm, at_trial).stated for side in (a, b)),
     }
-    if jobs and not figures["not_compared"]:
-        estimate, p_value = statistics.difference_with_unknowns(worst, best)
-        extremes = [statistics.mean_of(worst), statistics.mean_of(best)]
-        figures |= {"difference": estimate.value, "difference_range": extremes}
-        if streams and len(streams) > 1:
-            estimate, p_value = statistics.difference_in_streams((estimate, p_value), streams, by_stream(most))
-        if not streams or len(streams) > 1:
-            figures |= {"interval": list(estimate[1:]), "p_value": p_value}
+    if not jobs or figures["not_compared"]:
+        return figures
+    figures |= tested(differences[about], about, units, in_streams=in_streams)
+    for other in others:
+        figures["other"] = {"about": other, **tested(differences[other], other, units, in_streams=in_streams)}
+        figures["measures_disagree"] = _goes_against(figures["difference"], differences[other], other, units)
     return figures
+
+
+def tested(differences: Differences, measure: Measure, units: Mapping[str, str], *, in_streams: bool) -> Figures:
+    """Returns the mean difference, with an interval and a p-value that are not corrected for other comparisons."""
+    worst, best = (by_unit(each, units) for each in differences)
+    estimate, p_value = statistics.difference_with_unknowns(worst, best, _TESTS[measure])
+    figures = {"difference": estimate.value, "difference_range": [statistics.mean_of(worst), statistics.mean_of(best)]}
+    if in_streams:
+        if len(streams := by_stream(differences.least)) == 1:
+            return {**figures, "interval": None, "p_value": None}
+        estimate, p_value = statistics.difference_in_streams((estimate, p_value), streams, by_stream(differences.most))
+    return {**figures, "interval": list(estimate[1:]), "p_value": p_value}
+
+
+def _goes_against(lead: float, differences: Differences, measure: Measure, units: Mapping[str, str]) -> bool:
+    """Returns whether the arm that leads is detectably worse in this other measure. Errors must not hide that."""
+    estimate, _ = _TESTS[measure](by_unit(differences.least if lead > 0 else differences.most, units))
+    return estimate.high < 0 < lead or lead < 0 < estimate.low
 
 
 def _correct(compared: Figures, p_value: float, number: int) -> None:
     _, low, high = statistics.fitted_to(statistics.Estimate(compared["difference"], *compared["interval"]), p_value)
     compared |= {"p_corrected": p_value, "corrected_for": number, "interval": [low, high]}
-    compared["different"] = not low <= 0 <= high
+    compared["different"] = high < 0 or (low > 0 and not compared["measures_disagree"])
 
 
 def _count_streams(compared: Figures, comparisons: int) -> None:
@@ -105,7 +169,7 @@ def _obstacle(a: Side, b: Side, jobs: Sequence[Job], at_trial: int | None) -> st
     for side in (a, b):
         if side.arm in side.results.manifest.leaking_arms:
             return f"the memory of {side.label} leaks into trials that should start without it"
-    oracles = [side for side in (a, b) if side.results.measure(side.arm, at_trial) == "oracle"]
+    oracles = [side for side in (a, b) if side.results.counting(side.arm, at_trial) == "oracle"]
     if len(oracles) == 1 and a.results.rules[a.arm].oracle != b.results.rules[b.arm].oracle:
         other = b if oracles[0] is a else a
         return (

@@ -22,6 +22,7 @@ class PastErrors:
     Attributes:
         arms: The arms that have met any error.
         open: The errors whose trial does not exist yet.
+        refused: Those of them that count as failures, since the model would turn the prompt down again.
         mended: For each arm, how many errors were followed by their trial.
         thrown_away: The numbers of the trials that were such a second chance.
         spent: The usage of the broken attempts that is in no trial.
@@ -41,6 +42,14 @@ class PastErrors:
                 self._add(error)
         for key, error in self.open.items():
             self.spent[key].append(error.attempt.usage)
+        longest = {arm: max(map(len, index.chains[arm].values()), default=0) for arm in self.arms}
+        self.refused = {key: error for key, error in self.open.items() if self._is_final(error, longest[error.arm])}
+
+    def _is_final(self, error: ErrorRecord, most_trials_of_arm: int) -> bool:
+        """Returns whether the prompt was at fault. If no other got through, a setting may be, which can be mended."""
+        if error.refusal == "too long":
+            return bool(self._index.entries)
+        return error.refusal == "refused" and most_trials_of_arm >= error.number
 
     def _add(self, error: ErrorRecord) -> None:
         manifest, key = self._index.manifest, (error.arm, error.job)

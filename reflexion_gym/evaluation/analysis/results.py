@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import unknown_name
-from reflexion_gym.core.rules import within
+from reflexion_gym.core.rules import Rules, within
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.evaluation.analysis.past_errors import PastErrors
-from reflexion_gym.evaluation.records.index import Chain, Index
-from reflexion_gym.evaluation.records.manifest import Manifest
+from reflexion_gym.evaluation.records.index import FAILED_ATTEMPT, Chain, Index
+from reflexion_gym.evaluation.records.manifest import Measure
 from reflexion_gym.evaluation.records.trials import Job, RunTrial
 
 # One task's trials in order, by repeat and arm.
 TaskTrials = dict[tuple[int, str], list[RunTrial]]
 # Whether each job was solved, or `None` where an error has left that open.
 Outcomes = dict[Job, bool | None]
+# The least and the most that each job may have reached, from 0 to 1. They differ only where an error left that open.
+Bounds = dict[Job, tuple[float, float]]
 
 _LONGEST_FLAT_CURVE = 100
 _NO_EVALUATOR = ("none", "reflexion_gym.loop.evaluators.none:NoEvaluator")
@@ -29,8 +30,12 @@ class Results:
     Attributes:
         jobs: The tasks and repeats that the figures count, which are those that every arm has finished.
         errors: The errors that no resume has mended, by arm and job.
+        refused: Those of them that no resume can mend, such as a prompt that is too long. They count as failures.
         common_trials: For an imported run, the most trials that every arm has. Its figures count only those.
-        units: For each task, the first one with the same content. Statistics take all copies of a task as one.
+        units: For each task, the first task of its group. Statistics take a group as one.
+        has_usable_scores: Whether all scores are from 0 to 1. If not, a task's score is 1 for a success and else 0.
+        has_scores: Whether the scores say more than success does.
+        measure: What the run's findings are about.
     """
 
     def __init__(self, index: Index) -> None:
@@ -42,7 +47,14 @@ class Results:
         self.errors = self.past_errors.open
         self.common_trials = min(rules.max_trials or 1 for rules in self.rules.values()) if manifest.imported else None
         self.jobs = list(self._ended_in_all_arms())
-        self.units = _units_of(manifest)
+        self.units = manifest.units
+        self.refused = self.past_errors.refused
+        self.has_usable_scores = all(0 <= entry.score <= 1 for entry in index.entries)
+        self.has_scores = self.has_usable_scores and any(
+            0 < entry.score < 1 or (manifest.measure == "score" and entry.score != entry.success)
+            for entry in index.entries
+        )
+        self.measure: Measure = (manifest.measure or "score") if self.has_scores else "success"
 
     @property
     def has_only_outcomes(self) -> bool:
@@ -58,21 +70,34 @@ class Results:
 
     def outcomes(self, arm: str, *, trials: int | None = None, tokens: int | None = None) -> Outcomes:
         """Returns each job's outcome at the end, or after so many trials or tokens."""
-        rules, outcomes = self.rules[arm], Outcomes()
-        trials = trials or self.common_trials
-        for job in self.jobs:
-            chain = self.index.chain(arm, job)
-            seen = _cut(chain, trials, tokens)
-            solved = rules.is_solved(seen)
-            is_known = (arm, job) not in self.errors or (solved and rules.oracle)
-            is_known = is_known or len(seen) < len(chain) or len(seen) == trials
-            if lost := self.past_errors.thrown_away.get((arm, job)):
-                with_losses = _with_losses(chain, lost)[: rules.max_trials]
-                is_known = is_known and rules.is_solved(_cut(with_losses, trials, tokens)) == solved
-            outcomes[job] = solved if is_known else None
-        return outcomes
+        bounds = self.bounds(arm, "success", trials=trials, tokens=tokens)
+        return {job: bool(least) if least == most else None for job, (least, most) in bounds.items()}
 
-    def measure(self, arm: str, trials: int | None = None) -> str:
+    def scores(self, arm: str, *, trials: int | None = None) -> dict[Job, float | None]:
+        """Returns each job's score, or `None` where an error has left it open."""
+        bounds = self.bounds(arm, "score", trials=trials)
+        return {job: least if least == most else None for job, (least, most) in bounds.items()}
+
+    def bounds(self, arm: str, measure: Measure, *, trials: int | None = None, tokens: int | None = None) -> Bounds:
+        """Returns what each job has reached at the end, or after so many trials or tokens. A success is 1."""
+        rules, bounds = self.rules[arm], Bounds()
+        trials = trials or self.common_trials
+        value_of = _score if measure == "score" and self.has_scores else _success
+        for job in self.jobs:
+            key, chain = (arm, job), self.index.chain(arm, job)
+            if key in self.refused:
+                chain = [*chain, FAILED_ATTEMPT]
+            seen = _cut(chain, trials, tokens)
+            least = most = value_of(rules, seen)
+            if lost := self.past_errors.thrown_away.get(key):
+                with_losses = _cut(_with_losses(chain, lost)[: rules.max_trials], trials, tokens)
+                least, most = sorted((least, value_of(rules, with_losses)))
+            if key in self.errors and key not in self.refused and len(seen) == len(chain) != trials:
+                least, most = least if rules.oracle else 0, 1
+            bounds[job] = least, most
+        return bounds
+
+    def counting(self, arm: str, trials: int | None = None) -> str:
         """Returns the label of the arm's figures, at its limit or after so many trials. One attempt is pass@1."""
         return "pass@1" if 1 in (trials, self.limit(arm)) else self.manifest.arms[arm].measure
 
@@ -138,28 +163,25 @@ class Side(NamedTuple):
     label: str
 
 
+def _success(rules: Rules, chain: Chain) -> float:
+    return int(rules.is_solved(chain))
+
+
+def _score(rules: Rules, chain: Chain) -> float:
+    """Returns the score of the trial that counts. With an oracle any trial counts, so that is the highest."""
+    if not (counted := rules.counted(chain)):
+        return 0
+    return max(entry.score for entry in counted) if rules.oracle else float(rules.deciding(counted).score)
+
+
 def _cut(chain: Chain, trials: int | None, tokens: int | None) -> Chain:
     return chain[:trials] if tokens is None else within(chain[:trials], tokens)
 
 
 def _with_losses(chain: Chain, lost: Sequence[int]) -> Chain:
     """Returns the chain with a failure put in front of each of these trials, for the attempt that was thrown away."""
-    failure = chain[0]._replace(
-        passed=False, success=False, end_reason="gave-up", verdict_score=None, ballot=None, known_tokens=sys.maxsize
-    )
     played = []
     for number, entry in enumerate(chain, 1):
-        played += [failure] * lost.count(number)
+        played += [FAILED_ATTEMPT] * lost.count(number)
         played.append(entry)
     return played
-
-
-def _units_of(manifest: Manifest) -> dict[str, str]:
-    """Returns, for each task, the first one with its content. Statistics take all copies of a task as one."""
-    firsts: dict[str, str] = {}
-    units = {}
-    for task_id, digest in manifest.tasks.items():
-        original = manifest.copies.get(task_id, task_id)
-        digest = manifest.tasks.get(original, digest)
-        units[task_id] = firsts.setdefault(digest, original) if digest else original
-    return units

@@ -17,7 +17,7 @@ from reflexion_gym.evaluation.analysis.results import Results, Side
 from reflexion_gym.evaluation.analysis.scores import Figures, pass_hat
 from reflexion_gym.evaluation.analysis.summary import Summary, planned_pairs, summaries, with_sentence
 from reflexion_gym.evaluation.records.index import Entry, Index
-from reflexion_gym.evaluation.records.manifest import MANIFEST, read_manifest
+from reflexion_gym.evaluation.records.manifest import MANIFEST, as_measure, read_manifest
 from reflexion_gym.evaluation.records.trials import RunTrial
 from reflexion_gym.strategies.named import StrategyLike
 from reflexion_gym.strategies.skills.skill import Skill
@@ -74,7 +74,7 @@ class Run:
             raise unknown_name("curve", by, ("trial", "tokens", "position"))
         return {arm: scores.trial_curve(self._results, arm) for arm in self._manifest.arms}
 
-    def compare(self, a: str, b: str, *, trials: int | None = None) -> Figures:
+    def compare(self, a: str, b: str, *, trials: int | None = None, measure: str | None = None) -> Figures:
         """Compares two arms on the same tasks.
 
         The p-value is corrected for the comparisons in the summary if this is one of them, and else for all pairs of
@@ -84,6 +84,7 @@ class Run:
             a: The name of one arm.
             b: The name of the arm that it is compared with.
             trials: Counts only so many trials of each task, such as 1 for the first attempt. By default all count.
+            measure: `"success"` or `"score"`. By default it is the run's own.
 
         Returns:
             The `difference` of `a` minus `b`, its `interval`, its `p_value`, the counts, and a `sentence` in words.
@@ -92,24 +93,28 @@ class Run:
         sides, planned = (self._results.side(a), self._results.side(b)), planned_pairs(self._results)
         others = [pair for pair in planned if {side.arm for side in pair} != {a, b}]
         is_planned = len(others) < len(planned)
-        compared = comparisons([sides, *others], trials)[0] if is_planned else unplanned_comparison(*sides, trials)
-        return with_sentence(compared)
+        if is_planned:
+            return with_sentence(comparisons([sides, *others], trials, as_measure(measure))[0])
+        return with_sentence(unplanned_comparison(*sides, trials, as_measure(measure)))
 
     def pass_hat(self, arm: str, k: int) -> float:
         """Returns pass^k, the chance that k repeats of a task all succeed. The summary also has its interval.
 
         Args:
             arm: The arm's name.
-            k: How many repeats must succeed. The run needs at least so many.
+            k: How many repeats must succeed. Every task needs at least so many.
         """
         return float(pass_hat(self._results, self._results.side(arm).arm, require_count("k", k))["rate"])
 
-    def summary(self) -> Summary:
+    def summary(self, *, measure: str | None = None) -> Summary:
         """Returns every figure of the run as plain data. Print it to see the tables and the finding.
 
         Each arm is compared with its baseline, which by default is the retry arm most like it.
+
+        Args:
+            measure: What the finding is about, `"success"` or `"score"`. By default it is the run's own.
         """
-        return summaries([self._results])[0]
+        return summaries([self._results], as_measure(measure))[0]
 
     def skill(
         self, arm: str, repeat: int = 0, tasks: int | None = None, *, strategy: StrategyLike | None = None
@@ -168,7 +173,9 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     return Run(path)
 
 
-def compare_runs(a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str]) -> dict[str, Figures]:
+def compare_runs(
+    a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str], *, measure: str | None = None
+) -> dict[str, Figures]:
     """Compares each arm of one run with the arm of that name in another, on the tasks that both have finished.
 
     If each run has only one arm, those two are compared whatever their names are.
@@ -176,12 +183,14 @@ def compare_runs(a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str
     Args:
         a: A run, or its folder.
         b: The run that it is compared with, or its folder.
+        measure: `"success"` or `"score"`. By default it is that of the runs.
 
     Returns:
         For each of those arms of `a`, the figures that `Run.compare` gives, as `a` minus `b`.
     """
     pairs = paired_arms(*(run if isinstance(run, Run) else Run(run) for run in (a, b)))
-    return {one.arm: with_sentence(figures) for (one, _), figures in zip(pairs, comparisons(pairs), strict=True)}
+    compared = comparisons(pairs, measure=as_measure(measure))
+    return {one.arm: with_sentence(figures) for (one, _), figures in zip(pairs, compared, strict=True)}
 
 
 def paired_arms(*runs: Run) -> list[tuple[Side, Side]]:
@@ -215,9 +224,9 @@ def run_names(runs: Sequence[Run]) -> list[str]:
     return [f"{path.parent.name}/{path.name}" if names.count(path.name) > 1 else path.name for path in paths]
 
 
-def joint_summaries(runs: Sequence[Run]) -> list[tuple[str, Summary]]:
+def joint_summaries(runs: Sequence[Run], measure: str | None = None) -> list[tuple[str, Summary]]:
     """Returns the names and summaries of runs that are shown together, corrected for all their comparisons."""
-    return list(zip(run_names(runs), summaries([run._results for run in runs]), strict=True))
+    return list(zip(run_names(runs), summaries([run._results for run in runs], as_measure(measure)), strict=True))
 
 
 def results_of(run: Run) -> Results:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.usage import Usage, total_usage
 from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.copied_answers import answers_in_memory
-from reflexion_gym.evaluation.analysis.results import Outcomes, Results
+from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.records.index import Chain
+from reflexion_gym.evaluation.records.manifest import Measure
 from reflexion_gym.evaluation.records.trials import Job
 
 Figures = dict[str, Any]
-_TOKEN_BUDGETS, _STRETCHES = 20, 5
+_TOKEN_BUDGETS = 20
+_MOST_STRETCHES, _SHORTEST_STRETCH = 5, 4
 _MOST_KS = 8
 _VERDICTS = ("true_passes", "true_fails", "false_passes", "false_fails")
 _NOT_IMPORTED = ("actions", "empty_actions", "not_understood", "cut_off", "seconds", *_VERDICTS)
@@ -26,25 +28,27 @@ _NOT_IMPORTED = ("actions", "empty_actions", "not_understood", "cut_off", "secon
 def trial_curve(results: Results, arm: str) -> list[Figures]:
     """Returns the share of tasks that the arm had solved by each trial."""
     numbers = range(1, results.last_trial(arm) + 1) if results.jobs else ()
-    return [{"trial": number, **_solved(results, arm, results.outcomes(arm, trials=number))} for number in numbers]
+    return [{"trial": number, **_reached(results, arm, trials=number)} for number in numbers]
 
 
 def position_curves(results: Results) -> dict[str, list[Figures]]:
-    """Returns the share of first attempts that succeeded in each fifth of the streams. Other runs have no points."""
+    """Returns how the first attempts went in each stretch of the streams. Other runs have no points.
+
+    A point on a task or two would swing between none and all. So the stretches are equally long, and a stream counts
+    only in those that it has finished.
+    """
     manifest = results.manifest
-    if not manifest.stream_arms:
-        return {arm: [] for arm in manifest.arms}
-    tasks = len(manifest.tasks)
-    size = math.ceil(tasks / _STRETCHES)
-    orders = {repeat: manifest.order(repeat) for repeat in {job.repeat for job in results.jobs}}
     curves: dict[str, list[Figures]] = {arm: [] for arm in manifest.arms}
-    for arm, curve in curves.items():
-        first = results.outcomes(arm, trials=1)
-        for start in range(0, tasks, size):
-            jobs = (Job(task_id, repeat) for repeat, order in orders.items() for task_id in order[start : start + size])
-            if outcomes := {job: first[job] for job in jobs if job in first}:
-                solved = _solved(results, arm, outcomes) | {"measure": results.measure(arm, 1)}
-                curve.append({"from": start + 1, "position": min(start + size, tasks), **solved})
+    if not manifest.stream_arms:
+        return curves
+    tasks, finished = len(manifest.tasks), set(results.jobs)
+    count = min(_MOST_STRETCHES, max(1, tasks // _SHORTEST_STRETCH))
+    streams = [[Job(task_id, repeat) for task_id in manifest.order(repeat)] for repeat in range(manifest.repeats)]
+    for start, end in itertools.pairwise(tasks * step // count for step in range(count + 1)):
+        jobs = [job for stream in streams if finished.issuperset(stream[start:end]) for job in stream[start:end]]
+        for arm, curve in curves.items() if jobs else ():
+            reached = _reached(results, arm, trials=1, jobs=jobs) | {"measure": results.counting(arm, 1)}
+            curve.append({"from": start + 1, "position": end, **reached})
     return curves
 
 
@@ -67,7 +71,7 @@ def token_curves(results: Results) -> dict[str, list[Figures]]:
     budgets = sorted({*spread, *map(int, filter(math.isfinite, fair_budgets.values()))} - {0}) if results.jobs else []
     return {
         arm: [
-            {"tokens": budget, **_solved(results, arm, results.outcomes(arm, tokens=budget))}
+            {"tokens": budget, **_reached(results, arm, tokens=budget)}
             for budget in budgets
             if budget <= fair_budgets.get(arm, 0)
         ]
@@ -76,29 +80,33 @@ def token_curves(results: Results) -> dict[str, list[Figures]]:
 
 
 def pass_hats(results: Results, arm: str) -> list[Figures]:
-    """Returns pass^k from 2 on, for each small k and for the most repeats that a task has. pass^1 is the arm's rate."""
-    most = max(Counter(job.task_id for job in results.jobs).values(), default=0)
+    """Returns pass^k from 2 on, for each small k and for the repeats that every task has. pass^1 is the arm's rate."""
+    most = _common_repeats(results)
     return [pass_hat(results, arm, k) for k in range(2, most + 1) if k <= _MOST_KS or k == most]
+
+
+def _common_repeats(results: Results) -> int:
+    return min(Counter(job.task_id for job in results.jobs).values(), default=0)
 
 
 def pass_hat(results: Results, arm: str, k: int) -> Figures:
     """Returns pass^k (Yao et al., 2024), the chance that k repeats of a task all succeed.
 
-    Only tasks with so many repeats count. A task weighs as much as it has runs, as in the arm's rate.
+    Every k is on all the tasks, since on fewer it could rise with k. A task weighs as much as it has runs, as in the
+    arm's rate.
     """
-    outcomes = results.outcomes(arm)
-    runs = Counter(job.task_id for job in outcomes)
-    jobs = [job for job in outcomes if runs[job.task_id] >= k]
-    if not jobs:
-        raise ConfigError(f"pass^{k} needs {k} finished repeats of a task. Resume with repeats={k} (--repeats).")
+    if k > _common_repeats(results):
+        raise ConfigError(f"pass^{k} needs {k} finished repeats of every task. Resume with repeats={k} (--repeats).")
+    outcomes, jobs = results.outcomes(arm), results.jobs
+    runs = Counter(job.task_id for job in jobs)
 
     def clusters(*solved: bool | None) -> statistics.Clusters:
         wins = Counter(job.task_id for job in jobs if outcomes[job] in solved)
-        chances: Any = {job: math.comb(wins[job.task_id], k) / math.comb(runs[job.task_id], k) for job in jobs}
+        chances = {job: math.comb(wins[job.task_id], k) / math.comb(runs[job.task_id], k) for job in jobs}
         return by_unit(chances, results.units)
 
     rate, low, high = statistics.rate_with_unknowns(clusters(True), clusters(True, None))
-    return {"k": k, "rate": rate, "interval": [low, high], "tasks": len({job.task_id for job in jobs})}
+    return {"k": k, "rate": rate, "interval": [low, high], "tasks": len(runs)}
 
 
 def arm_figures(results: Results, arm: str) -> Figures:
@@ -107,12 +115,14 @@ def arm_figures(results: Results, arm: str) -> Figures:
     broken = results.broken_attempts(arm)
     usage = total_usage([usage_of(chains.values()), *broken])
     env_usage = total_usage(entry.env_usage for entry in trials)
-    errors = sum(name == arm for name, _ in results.errors)
+    refusals = [f"prompt {error.refusal}" for (name, _), error in results.refused.items() if name == arm]
+    errors = sum(name == arm for name, _ in results.errors) - len(refusals)
+    failures = [*(entry.end_reason for entry in trials if not entry.success), *refusals]
     judged = trials if results.is_judged(arm) else []
     copied = answers_in_memory(results, arm)
     retried = [chain for chain in chains.values() if len(chain) > 1 and chain[0].steps]
-    ended = errors + sum(results.is_over(arm, job) for job in results.index.chains[arm])
-    solved = _solved(results, arm, results.outcomes(arm))
+    ended = errors + len(refusals) + sum(results.is_over(arm, job) for job in results.index.chains[arm])
+    solved = _reached(results, arm)
     closing_tokens = sum(entry.closing_tokens for entry in trials)
     known_tokens = closing_tokens + sum(entry.known_tokens for entry in trials)
     known_tokens += sum(each.total_tokens for each in broken if each)
@@ -123,6 +133,7 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "select": None if rules.oracle else rules.select,
         **solved,
         "errors": errors,
+        "refused": len(refusals),
         "errors_mended": results.past_errors.mended[arm],
         "thrown_away": sum(len(results.past_errors.thrown_away.get((arm, job), ())) for job in chains),
         "answers_in_memory": copied.jobs,
@@ -130,7 +141,7 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "unfinished": results.jobs_per_arm - ended,
         "trials": len(trials),
         "fixes": _fixes(results, arm),
-        "failures": dict(Counter(entry.end_reason for entry in trials if not entry.success).most_common()),
+        "failures": dict(Counter(failures).most_common()),
         "actions": sum(entry.steps for entry in trials),
         "empty_actions": sum(entry.empty_actions for entry in trials),
         "not_understood": sum(entry.not_understood for entry in trials),
@@ -154,18 +165,18 @@ def arm_figures(results: Results, arm: str) -> Figures:
     return figures | (dict.fromkeys(_NOT_IMPORTED) if results.manifest.imported else {})
 
 
-def by_unit(values: Mapping[Job, int], units: Mapping[str, str]) -> list[tuple[int, int]]:
-    """Returns the sum and the number of the values for each task, together with its copies."""
+def by_unit(values: Mapping[Job, float], units: Mapping[str, str]) -> statistics.Clusters:
+    """Returns the sum and the number of the values for each group of tasks."""
     return _clusters((units[job.task_id], value) for job, value in values.items())
 
 
-def by_stream(values: Mapping[Job, int]) -> list[tuple[int, int]]:
+def by_stream(values: Mapping[Job, float]) -> statistics.Clusters:
     """Returns the sum and the number of the values for each repeat."""
     return _clusters((job.repeat, value) for job, value in values.items())
 
 
-def _clusters(values: Iterable[tuple[object, int]]) -> list[tuple[int, int]]:
-    sums: dict[object, tuple[int, int]] = {}
+def _clusters(values: Iterable[tuple[object, float]]) -> statistics.Clusters:
+    sums: dict[object, tuple[float, int]] = {}
     for key, value in values:
         total, count = sums.get(key, (0, 0))
         sums[key] = (total + value, count + 1)
@@ -187,18 +198,36 @@ def _largest_fair_budget(results: Results, arm: str) -> float:
     return min([*stopped, rules.tokens or math.inf])
 
 
-def _solved(results: Results, arm: str, outcomes: Outcomes) -> Figures:
-    """Returns the counts and the rate. An `unknown` outcome counts as unsolved, so an error never raises the rate."""
-    worst = {job: solved is True for job, solved in outcomes.items()}
-    best = {job: solved is not False for job, solved in outcomes.items()}
-    by_task = [by_unit(values, results.units) for values in (worst, best)]
-    estimate = statistics.rate_with_unknowns(*by_task) if outcomes else None
+def _reached(
+    results: Results,
+    arm: str,
+    *,
+    trials: int | None = None,
+    tokens: int | None = None,
+    jobs: Collection[Job] | None = None,
+) -> Figures:
+    """Returns the counts, the rate and the mean score. An `unknown` outcome counts as the worst that it can be."""
+    counted = results.jobs if jobs is None else jobs
+
+    def extremes(measure: Measure) -> list[dict[Job, float]]:
+        bounds = results.bounds(arm, measure, trials=trials, tokens=tokens)
+        return [{job: bounds[job][side] for job in counted} for side in (0, 1)]
+
+    def mean(values: list[dict[Job, float]], estimate_of: statistics.Estimator) -> Figures:
+        worst, best = (by_unit(each, results.units) for each in values)
+        estimate = statistics.rate_with_unknowns(worst, best, estimate_of) if counted else None
+        return _share(estimate, *values, in_streams=results.repeats_are_units(arm))
+
+    worst, best = successes = extremes("success")
+    score = mean(extremes("score"), statistics.mean_score) if results.has_scores else {}
     return {
-        "measure": results.measure(arm),
+        "measure": results.counting(arm),
         "solved": sum(worst.values()),
-        "of": len(outcomes),
-        "unknown": sum(solved is None for solved in outcomes.values()),
-        **_share(estimate, worst, best, in_streams=results.repeats_are_units(arm)),
+        "of": len(counted),
+        "unknown": sum(worst[job] != best[job] for job in counted),
+        **mean(successes, statistics.rate),
+        "score": score.get("rate"),
+        "score_interval": score.get("interval"),
     }
 
 
@@ -221,7 +250,7 @@ def _fixes(results: Results, arm: str) -> list[Figures]:
 
 
 def _share(
-    estimate: statistics.Estimate | None, worst: Mapping[Job, int], best: Mapping[Job, int], *, in_streams: bool
+    estimate: statistics.Estimate | None, worst: Mapping[Job, float], best: Mapping[Job, float], *, in_streams: bool
 ) -> Figures:
     if estimate and in_streams:
         if len(streams := by_stream(worst)) == 1:

@@ -1,4 +1,4 @@
-"""95% intervals and tests in which the repeats of a task count as one cluster.
+"""95% intervals and tests in which the tasks of a group, with their repeats, count as one cluster.
 
 SciPy and statsmodels have none of these for clusters, and are too heavy for the base install. The tests check ours
 against theirs wherever they have the method.
@@ -7,7 +7,7 @@ against theirs wherever they have the method.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -19,14 +19,20 @@ _LARGEST_EXACT_TEST, _FEWEST_FOR_NORMAL = 5000, 50
 _T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}  # by degrees of freedom
 _POISSON_BOUNDS = (0.0, 0.0513, 0.3554, 0.8177)  # one-sided 95%, after 0 to 3 events
 
-# For each task, the sum over its repeats and their number.
-Clusters = Sequence[tuple[int, int]]
+_SCORE_STEPS = 1000  # The exact test takes whole numbers, so the largest difference in scores becomes this one.
+
+# For each group, the sum over its tasks and their repeats, and the number of those.
+Clusters = Sequence[tuple[float, int]]
 
 
 class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+Estimator = Callable[[Clusters], Estimate]
+Test = Callable[[Clusters], tuple[Estimate, float]]
 
 
 def mean_of(clusters: Clusters) -> float:
@@ -48,16 +54,28 @@ def _as_equal_clusters(clusters: Clusters) -> np.ndarray:
 
 def rate(clusters: Clusters) -> Estimate:
     """Returns the share of successes, with Wilson's interval at the clusters' effective sample size."""
+    return _with_wilsons_interval(clusters, min(_effective_size(clusters), sum(count for _, count in clusters)))
+
+
+def mean_score(clusters: Clusters) -> Estimate:
+    """Returns the mean of scores from 0 to 1. They vary less than successes do, so they can count as more tasks."""
+    return _with_wilsons_interval(clusters, _effective_size(clusters))
+
+
+def _effective_size(clusters: Clusters) -> float:
+    """Returns the number of independent successes and failures whose mean would be as certain as that of these."""
     means = np.array([total / count for total, count in clusters])
     weights = np.array([count for _, count in clusters], dtype=float)
-    share = mean_of(clusters)
     size = float(weights.sum() ** 2 / (weights**2).sum())  # if the repeats of a task always agreed
     # The sample may have missed the few tasks that always or never succeed, so we suppose two of each.
     padded, padding = np.append(means, (0, 1)), np.append(weights / weights.mean(), (2, 2))
     centre = float(np.average(padded, weights=padding))
-    size *= centre * (1 - centre) / float(np.average((padded - centre) ** 2, weights=padding))
-    size = min(size, sum(count for _, count in clusters))
-    return Estimate(share, _lower_bound(share, size, len(means)), 1 - _lower_bound(1 - share, size, len(means)))
+    return size * (centre * (1 - centre) / float(np.average((padded - centre) ** 2, weights=padding)))
+
+
+def _with_wilsons_interval(clusters: Clusters, size: float) -> Estimate:
+    share, tasks = mean_of(clusters), len(clusters)
+    return Estimate(share, _lower_bound(share, size, tasks), 1 - _lower_bound(1 - share, size, tasks))
 
 
 def _lower_bound(share: float, size: float, tasks: int) -> float:
@@ -96,21 +114,36 @@ def paired_difference(clusters: Clusters) -> tuple[Estimate, float]:
     return fitted_to(Estimate(value, max(low, -1.0), min(high, 1.0)), p_value), p_value
 
 
+def paired_score_difference(clusters: Clusters) -> tuple[Estimate, float]:
+    """The mean difference in scores with its interval, and the p-value. The sums are of one arm minus the other.
+
+    Many small gains can stand against a rare large loss, which a sample may miss and the exact test does not allow for.
+    So the interval is Student's after adding one task that each arm wins outright, and the p-value must agree with it.
+    """
+    value, padded = round(mean_of(clusters), 12), np.append(_as_equal_clusters(clusters), (1, -1))
+    centre = float(padded.mean())
+    reach = t_quantile(len(padded) - 1) * float(padded.std(ddof=1)) / math.sqrt(len(padded))
+    p_of_interval = math.erfc(Z * abs(centre) / reach / math.sqrt(2))
+    p_value = max(p_of_interval, sign_flip_p_value([total for total, _ in clusters]))
+    low, high = min(value, centre - reach), max(value, centre + reach)
+    return fitted_to(Estimate(value, max(low, -1.0), min(high, 1.0)), p_value), p_value
+
+
 def _typical_size(clusters: Clusters) -> float:
     """Returns the root mean square of the differences that are not 0."""
     return math.sqrt(float(np.mean([(total / count) ** 2 for total, count in clusters if total])))
 
 
-def rate_with_unknowns(worst: Clusters, best: Clusters) -> Estimate:
+def rate_with_unknowns(worst: Clusters, best: Clusters, estimate_of: Estimator = rate) -> Estimate:
     """Returns the rate with unknown outcomes as failures (`worst`). Its interval also covers them as successes."""
-    estimate = rate(worst)
-    return estimate if worst == best else estimate._replace(high=max(estimate.high, rate(best).high))
+    estimate = estimate_of(worst)
+    return estimate if worst == best else estimate._replace(high=max(estimate.high, estimate_of(best).high))
 
 
-def difference_with_unknowns(worst: Clusters, best: Clusters) -> tuple[Estimate, float]:
+def difference_with_unknowns(worst: Clusters, best: Clusters, test: Test = paired_difference) -> tuple[Estimate, float]:
     """Returns what holds however the unknown outcomes would have gone. Its value is the one nearest to 0."""
-    least, p_least = paired_difference(worst)
-    most, p_most = (least, p_least) if worst == best else paired_difference(best)
+    least, p_least = test(worst)
+    most, p_most = (least, p_least) if worst == best else test(best)
     value = min(max(least.value, 0.0), most.value)
     p_value = max(p_least, p_most) if value else 1.0
     return fitted_to(Estimate(value, min(least.low, most.low), max(least.high, most.high)), p_value), p_value
@@ -163,9 +196,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [min(1.0, float(each)) for each in corrected]
 
 
-def sign_flip_p_value(differences: Sequence[int]) -> float:
+def sign_flip_p_value(differences: Sequence[float]) -> float:
     """Returns the chance of a sum as far from 0 as this one, if each task is as likely to favour either arm."""
-    sizes, observed = [abs(each) for each in differences if each], abs(sum(differences))
+    whole = _as_whole_numbers(differences)
+    sizes, observed = [abs(each) for each in whole if each], abs(sum(whole))
     if sum(sizes) > _LARGEST_EXACT_TEST and len(sizes) > _FEWEST_FOR_NORMAL:
         return math.erfc(observed / math.sqrt(2 * sum(size**2 for size in sizes)))
     chances = np.ones(1)  # of each total among the tasks that come out positive
@@ -174,6 +208,12 @@ def sign_flip_p_value(differences: Sequence[int]) -> float:
         chances = (np.concatenate([chances, gap]) + np.concatenate([gap, chances])) / 2
     sums = 2 * np.arange(len(chances)) - sum(sizes)
     return min(1.0, float(chances[np.abs(sums) >= observed].sum()))
+
+
+def _as_whole_numbers(differences: Sequence[float]) -> list[int]:
+    are_whole = all(abs(each - round(each)) < 1e-9 for each in differences)
+    scale = 1 if are_whole else _SCORE_STEPS / max(map(abs, differences))
+    return [round(each * scale) for each in differences]
 
 
 def t_quantile(degrees: int) -> float:

@@ -14,6 +14,7 @@ from reflexion_gym.evaluation.analysis.results import Results, Side
 from reflexion_gym.evaluation.analysis.scores import Figures, pass_hats
 from reflexion_gym.evaluation.analysis.summary_text import summary_text
 from reflexion_gym.evaluation.analysis.why import why
+from reflexion_gym.evaluation.records.manifest import Measure
 from reflexion_gym.evaluation.records.spending import read_spending
 
 _FORMAT = 1
@@ -26,12 +27,13 @@ class Summary(dict[str, Any]):
         return summary_text(self)
 
 
-def summaries(runs: Sequence[Results]) -> list[Summary]:
+def summaries(runs: Sequence[Results], measure: Measure | None = None) -> list[Summary]:
     """Returns each run's summary, corrected for the comparisons of them all, since the best of many may be luck."""
     pairs = [planned_pairs(results) for results in runs]
-    compared = map(with_sentence, comparisons(list(itertools.chain.from_iterable(pairs))))
+    compared = map(with_sentence, comparisons(list(itertools.chain.from_iterable(pairs)), measure=measure))
     return [
-        _summary(results, list(itertools.islice(compared, len(own)))) for results, own in zip(runs, pairs, strict=True)
+        _summary(results, list(itertools.islice(compared, len(own))), measure)
+        for results, own in zip(runs, pairs, strict=True)
     ]
 
 
@@ -44,8 +46,9 @@ def with_sentence(compared: Figures) -> Figures:
     return {**compared, "sentence": findings.comparison_sentence(compared)}
 
 
-def _summary(results: Results, compared: list[Figures]) -> Summary:
+def _summary(results: Results, compared: list[Figures], asked: Measure | None) -> Summary:
     manifest = results.manifest
+    about = asked if asked and results.has_scores else results.measure
     by_tokens, by_position = scores.token_curves(results), scores.position_curves(results)
     arms = {
         arm: {
@@ -68,16 +71,17 @@ def _summary(results: Results, compared: list[Figures]) -> Summary:
     return Summary(
         format=_FORMAT,
         env=manifest.env.name,
+        about=about,
         tasks=len(manifest.tasks),
         repeats=manifest.repeats,
         max_trials=max(map(results.last_trial, arms)),
         tokens_per_task=manifest.tokens_per_task,
         finished=not is_unfinished,
         stopped_by_budget=is_unfinished and manifest.stopped_by_budget,
-        errors=len(results.errors),
+        errors=len(results.errors) - len(results.refused),
         arms=arms,
         comparisons=compared,
-        why={name: why(results, name, arm["baseline"]) for name, arm in arms.items()},
+        why={name: why(results, name, arm["baseline"], about) for name, arm in arms.items()},
         paid=paid,
         notes=list(notes(results, arms, compared, paid)),
         finding="\n".join(sentences),

@@ -79,7 +79,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         for each in summary["comparisons"]
         if each["p_value"] is not None and not each["too_few_streams"]
     ]
-    remarks += why_sentences(summary["why"])
+    remarks += why_sentences(summary["why"], summary["about"])
     if paid["tokens"]:
         remarks.append(f"Paid for in all, shared trials once: {amount_paid(paid)}.")
     blocks = [

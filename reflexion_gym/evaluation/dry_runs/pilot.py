@@ -45,7 +45,7 @@ def projection(pilot: Results, planned: Manifest, *, is_resumed: bool) -> Figure
         if costs := costs_of(pilot, list(planned.arms), name):
             to_pay = forecasts.total_of(*costs, left / planned.repeats)
             figures[name] = [(paid if is_resumed else 0) + each * planned.repeats for each in to_pay]
-    gains = smallest_gains(pilot, list(planned.arms), len(planned.tasks) - len(planned.copies))
+    gains = smallest_gains(pilot, list(planned.arms), len(set(planned.units.values())))
     return {**figures, "gains": gains, "remarks": list(_remarks(pilot, planned, figures, is_resumed=is_resumed))}
 
 

@@ -13,6 +13,8 @@ from reflexion_gym.evaluation.records.trials import Job
 
 # An attempt is lost if it broke off for a reason that may be the agent's own. Any other error is an outage.
 ErrorKind = Literal["outage", "lost"]
+# Why a model turned a prompt down, as it would again after a resume.
+Refusal = Literal["too long", "refused"]
 
 
 class BrokenAttempt(NamedTuple):
@@ -44,6 +46,7 @@ class ErrorRecord(NamedTuple):
     kind: ErrorKind = "outage"
     attempt: BrokenAttempt = BrokenAttempt()
     start: int = 0
+    refusal: Refusal | None = None
 
     def as_json(self) -> JsonObject:
         row = {**self._asdict(), **self.job._asdict(), **self.attempt._asdict(), "usage": as_object(self.attempt.usage)}
@@ -63,6 +66,7 @@ class ErrorRecord(NamedTuple):
             row["kind"],
             BrokenAttempt(usage_in(row), row["replies"], row["replies_hash"]),
             row["sitting"],
+            row.get("refusal"),
         )
 
 

@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     offset_before: int | None  # of the trial before it on the same task
     passed: bool
     success: bool
+    score: float
     verdict_score: float | None
     ballot: int | None
     end_reason: str
@@ -53,6 +54,10 @@ class Entry(NamedTuple):
 
 # One arm's trials on one job, in order.
 Chain = Sequence[Entry]
+# Stands in for an attempt that failed without leaving a trial. It fits into no budget of tokens.
+FAILED_ATTEMPT = Entry._make([0] * len(Entry._fields))._replace(
+    passed=False, success=False, end_reason="gave-up", verdict_score=None, ballot=None, known_tokens=sys.maxsize
+)
 
 
 class RecalledItem(NamedTuple):
@@ -103,6 +108,7 @@ class Index:
             offset_before=chain[-1].offset if chain else None,
             passed=trial.passed,
             success=bool(trial.success),
+            score=float(bool(trial.success)) if trial.score is None else round(trial.score, 9),
             verdict_score=trial.verdict.score if trial.verdict else None,
             ballot=_ballot(trial),
             end_reason=sys.intern(trial.end_reason),

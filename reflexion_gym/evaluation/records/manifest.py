@@ -6,11 +6,11 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from reflexion_gym.core.errors import DataError, DataNotFoundError
+from reflexion_gym.core.errors import DataError, DataNotFoundError, unknown_name
 from reflexion_gym.core.naming import in_seeded_order, json_stand_in, text_hash
 from reflexion_gym.core.rules import Rules, Select
 from reflexion_gym.core.secrets import HIDDEN, is_secret_name, redact
@@ -29,6 +29,10 @@ SPENDING = "spending.jsonl"
 UNJUDGED = "unjudged.jsonl"
 ADDRESSES = ("base_url", "api_key_env", "server")  # where things are, as opposed to what they are
 
+Measure = Literal["success", "score"]  # what a finding is about
+MEASURES: tuple[Measure, ...] = ("success", "score")
+Counting = Literal["oracle", "pass@1"]  # whether any of a task's trials counts, or only one
+
 
 class RoleRecord(BaseModel):
     """What a run keeps of an agent, an evaluator or a reflector."""
@@ -44,7 +48,7 @@ class ArmRecord(BaseModel):
 
     strategy: str
     window: int | None
-    measure: Literal["oracle", "pass@1"]
+    measure: Counting  # This key is older than the run's `measure`, and means something else.
     agent: RoleRecord
     evaluator: RoleRecord
     reflector: RoleRecord | None = None
@@ -124,6 +128,7 @@ class Manifest(BaseModel):
     seed: int
     max_trials: int | None
     tokens_per_task: int | None = None
+    measure: Measure | None = None  # Without one, the scores decide.
     shuffle: bool = False
     imported: bool = False
     made_from: str | None = None  # the id of the run that it replays or grades again
@@ -137,7 +142,7 @@ class Manifest(BaseModel):
     skill_overlap: dict[str, int] = Field(validation_alias="lesson_overlap", serialization_alias="lesson_overlap")
     task_count: int
     tasks: dict[str, str | None]
-    copies: dict[str, str] = {}  # for a task whose content an earlier one has, that one's id
+    groups: dict[str, str] = {}  # for a task in the group of an earlier one, the id of that group's first task
     fewer_repeats: dict[str, int] = {}  # for an imported task that has not all the repeats, how many it has
     starts: list[Start] = Field(default=[], validation_alias="sittings", serialization_alias="sittings")
     leaking_arms: list[str] = []
@@ -168,6 +173,11 @@ class Manifest(BaseModel):
         }
 
     @property
+    def units(self) -> dict[str, str]:
+        """For each task, the first task of its group. Statistics take a group as one."""
+        return {task_id: self.groups.get(task_id, task_id) for task_id in self.tasks}
+
+    @property
     def can_resume(self) -> bool:
         return not self.imported and self.made_from is None
 
@@ -176,6 +186,19 @@ class Manifest(BaseModel):
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True, by_alias=True)
+
+
+def as_measure(name: str | None) -> Measure | None:
+    if name not in (None, *MEASURES):
+        raise unknown_name("measure", name, MEASURES)
+    return cast("Measure | None", name)
+
+
+def stored_groups(group_of: Mapping[str, str]) -> dict[str, str]:
+    """Returns the tasks' groups as the manifest holds them. A group's own name may be private, and is left out."""
+    firsts: dict[str, str] = {}
+    units = {task_id: firsts.setdefault(group, task_id) for task_id, group in group_of.items()}
+    return {task_id: first for task_id, first in units.items() if first != task_id}
 
 
 def stream_id(run_id: str, arm: str, repeat: int) -> str:

@@ -29,6 +29,7 @@ from reflexion_gym.envs.task_sources import seeded_task_id
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.prompts import prompt_versions
 from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, from_json, note_from_json, place_in_chain
+from reflexion_gym.registry.envs import recipe_of
 
 if TYPE_CHECKING:  # That module imports this one.
     from reflexion_gym.evaluation.records.manifest import Manifest
@@ -121,7 +122,21 @@ def _from_format_4(old: JsonObject) -> JsonObject:
     for name, arm in arms.items():
         if lessons := arm.pop("lessons", None):
             _turn_lessons_into_a_skill(stored, name, lessons)
+    stored["groups"] = _groups_of_copies(stored["tasks"], stored.pop("copies", {}))
+    is_plain_env = not stored.get("imported") and not any(stored["tasks"].values())
+    stored["measure"] = "success" if is_plain_env else recipe_of(stored["env"]["name"]).measure
     return stored
+
+
+def _groups_of_copies(digests: JsonObject, copies: JsonObject) -> dict[str, str]:
+    """Format 4 knew a copy by its hash, or else listed it under `copies`."""
+    firsts: dict[str, str] = {}
+    groups = {}
+    for task_id in digests:
+        original = copies.get(task_id, task_id)
+        digest = digests.get(original, digests[task_id])
+        groups[task_id] = firsts.setdefault(digest, original) if digest else original
+    return {task_id: first for task_id, first in groups.items() if first != task_id}
 
 
 def _strategy_names(arm: JsonObject) -> list[str]:
@@ -239,7 +254,16 @@ class LineUpgrader:
         return note_from_json(row)
 
     def error(self, row: JsonObject) -> ErrorRecord:
-        return ErrorRecord.from_json({**_ERROR_DEFAULTS, **row} if self._may_be_old else row)
+        if self._may_be_old:
+            row = {**_ERROR_DEFAULTS, "refusal": _refusal_in(str(row.get("message"))), **row}
+        return ErrorRecord.from_json(row)
+
+
+def _refusal_in(message: str) -> str | None:
+    """Up to format 4, only an error's message said that the model had turned the prompt down."""
+    if message.startswith("The prompt is too long for "):
+        return "too long"
+    return "refused" if " blocked this prompt (" in message else None
 
 
 def _with_call_defaults(calls: list[JsonObject] | None) -> list[JsonObject] | None:

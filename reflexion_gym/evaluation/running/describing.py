@@ -21,7 +21,7 @@ from reflexion_gym.core.naming import callable_name, text_hash
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.envs.conversation_env import ConversationEnv
 from reflexion_gym.envs.function_env import check_of
-from reflexion_gym.envs.task_env import TaskEnv, copied_tasks, task_fingerprint
+from reflexion_gym.envs.task_env import TaskEnv, task_content, task_fingerprint
 from reflexion_gym.envs.task_sources import context_of, task_source, wording_varies
 from reflexion_gym.evaluation.records.manifest import (
     ADDRESSES,
@@ -31,6 +31,7 @@ from reflexion_gym.evaluation.records.manifest import (
     EnvRecord,
     Manifest,
     storable,
+    stored_groups,
 )
 from reflexion_gym.evaluation.records.migrations import former_check_fingerprints, former_strategy_fingerprints, name_in
 from reflexion_gym.evaluation.records.prompts import prompt_versions
@@ -94,6 +95,7 @@ def describe_run(
         seed=plan.seed,
         max_trials=plan.max_trials,
         tokens_per_task=plan.tokens_per_task,
+        measure=plan.measure or (None if ours else "success"),  # The rewards of other envs need not be scores.
         shuffle=plan.shuffle,
         repeats=plan.repeats,
         batch=plan.batch,
@@ -107,7 +109,7 @@ def describe_run(
         skill_overlap=_skill_overlap(plan, env, task_ids),
         task_count=len(getattr(base, "task_ids", task_ids)),
         tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},
-        copies=copied_tasks(ours, task_ids) if ours else {},
+        groups=stored_groups({task_id: task_content(ours, task_id) for task_id in task_ids}) if ours else {},
     )
 
 

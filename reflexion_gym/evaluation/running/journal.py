@@ -12,7 +12,7 @@ from reflexion_gym.core.budget import Payment
 from reflexion_gym.core.errors import OTHER_OPENING, ReflexionWarning
 from reflexion_gym.core.naming import time_now
 from reflexion_gym.core.reply_cache import Replies, StoredReply
-from reflexion_gym.evaluation.records.error_records import BrokenAttempt, ErrorKind, ErrorRecord
+from reflexion_gym.evaluation.records.error_records import BrokenAttempt, ErrorKind, ErrorRecord, Refusal
 from reflexion_gym.evaluation.records.folder import RunFolder
 from reflexion_gym.evaluation.records.index import opens_differently
 from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, note_to_json, to_json
@@ -121,19 +121,19 @@ class RunJournal:
         details: str,
         kind: ErrorKind = "outage",
         attempt: BrokenAttempt | None = None,
+        refusal: Refusal | None = None,
     ) -> None:
         """Records that an error kept the arm from its next trial of the job. `attempt` is the part that was played."""
         if not self.is_open(arm, job):
             return
         number, start = len(self._index.chain(arm, job)) + 1, len(self._manifest.starts) - 1
-        error = ErrorRecord(arm, job, number, time_now(), message, details, kind, attempt or BrokenAttempt(), start)
+        attempt = attempt or BrokenAttempt()
+        error = ErrorRecord(arm, job, number, time_now(), message, details, kind, attempt, start, refusal)
+        if refusal:
+            self.refused_tasks.add(job.task_id)
         self._write(lambda: self._folder.errors.append(error.as_json()))
         self._failed.add((arm, job))
         self._progress.add_error(arm)
-
-    def mark_refused(self, job: Job) -> None:
-        """Notes that the job's error was a prompt that the model turned down, so that a resume would meet it again."""
-        self.refused_tasks.add(job.task_id)
 
     def _write(self, writing: Callable[[], T]) -> T:
         if self._signal.is_closed:

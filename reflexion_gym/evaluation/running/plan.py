@@ -19,7 +19,7 @@ from reflexion_gym.core.rules import Rules
 from reflexion_gym.envs.conversation_env import ConversationEnv
 from reflexion_gym.envs.memory_wrapper import require_no_memory_wrapper
 from reflexion_gym.envs.task_sources import seeded_task_id, task_source
-from reflexion_gym.evaluation.records.manifest import Manifest
+from reflexion_gym.evaluation.records.manifest import Manifest, Measure, as_measure
 from reflexion_gym.evaluation.running.arms import ArmPlan, plan_arms
 from reflexion_gym.evaluation.running.streams import Streams, Training
 from reflexion_gym.evaluation.settings import RunSpec
@@ -79,6 +79,7 @@ class Plan:
     seed: int
     stop_on_loop: bool
     success: SuccessTest | None
+    measure: Measure | None
     fingerprints: Fingerprints
     streams: Streams
     training: Training
@@ -117,6 +118,7 @@ def plan_run(
         seed=spec.seed,
         stop_on_loop=recipe.stop_on_loop if spec.stop_on_loop is None else spec.stop_on_loop,
         success=spec.success,
+        measure=as_measure(spec.measure or recipe.measure),
         fingerprints=fingerprints,
         streams=Streams(),
         training=Training(),

@@ -21,7 +21,7 @@ from reflexion_gym.core.reply_cache import Replies
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.trial import Trial
-from reflexion_gym.evaluation.records.error_records import BrokenAttempt, ErrorKind
+from reflexion_gym.evaluation.records.error_records import BrokenAttempt, ErrorKind, Refusal
 from reflexion_gym.evaluation.records.trials import Job, RunTrial, arms_usage, without_calls
 from reflexion_gym.evaluation.running.arms import ArmPlan
 from reflexion_gym.evaluation.running.plan import Plan
@@ -50,6 +50,7 @@ class _LostFirst(NamedTuple):
     message: str
     details: str
     attempt: BrokenAttempt
+    refusal: Refusal | None
 
 
 class Worker:
@@ -112,7 +113,9 @@ class Worker:
                 continue
             ask = functools.partial(self._runner.own_opening, loop, arm_job, lost.opening)
             if self._within(self._plan.trial_timeout, ask)[0].memory == lost.opening.memory:
-                self._journal.record_error(arm_job.arm, arm_job.job, lost.message, lost.details, "lost", lost.attempt)
+                self._journal.record_error(
+                    arm_job.arm, arm_job.job, lost.message, lost.details, "lost", lost.attempt, lost.refusal
+                )
                 return True
         return False
 
@@ -155,21 +158,28 @@ class Worker:
             message = message_of(error)
             self._runner.in_flight.wait_until_none()
             details = redact(traceback.format_exc())
-            self._record_error(arm, jobs, message, details, may_be_the_agents=not is_outage(error))
-            for job in jobs if _is_refused_prompt(error) else ():
-                self._journal.mark_refused(job)
+            self._record_error(
+                arm, jobs, message, details, may_be_the_agents=not is_outage(error), refusal=_refusal_in(error)
+            )
             self._within(_LONGEST_WAIT_SECONDS, self._runner.close_env)  # The env may be in any state now.
 
     def _record_error(
-        self, arm: ArmPlan, jobs: Sequence[Job], message: str, details: str, *, may_be_the_agents: bool
+        self,
+        arm: ArmPlan,
+        jobs: Sequence[Job],
+        message: str,
+        details: str,
+        *,
+        may_be_the_agents: bool,
+        refusal: Refusal | None = None,
     ) -> None:
         open_attempt, self._runner.open_attempt = self._runner.open_attempt, None
         attempt = open_attempt.broken_off() if open_attempt else BrokenAttempt()
         kind: ErrorKind = "lost" if open_attempt and may_be_the_agents else "outage"
         for job in jobs:
-            self._journal.record_error(arm.name, job, message, details, kind, attempt)
+            self._journal.record_error(arm.name, job, message, details, kind, attempt, refusal)
         if open_attempt and kind == "lost" and open_attempt.opening.number == 1:
-            self._lost_firsts.append(_LostFirst(arm.name, open_attempt.opening, message, details, attempt))
+            self._lost_firsts.append(_LostFirst(arm.name, open_attempt.opening, message, details, attempt, refusal))
 
     def _start_runner(self) -> None:
         self._thread = None if self._plan.trial_timeout is None else TimedThread()
@@ -203,8 +213,10 @@ def raise_if_fatal(error: BaseException) -> None:
         raise FatalModelError(f"{message_of(error)} Fix the key, quota or model name, then resume.") from None
 
 
-def _is_refused_prompt(error: BaseException) -> bool:
-    return isinstance(error, ContextOverflowError) or (is_outage(error) and not may_work_later(error))
+def _refusal_in(error: BaseException) -> Refusal | None:
+    if isinstance(error, ContextOverflowError):
+        return "too long"
+    return "refused" if is_outage(error) and not may_work_later(error) else None
 
 
 def _wait_for_its_own_request(thread: TimedThread) -> None:
