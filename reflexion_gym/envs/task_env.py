@@ -482,17 +482,6 @@ def benchmark_or_sample(env: TaskEnv[Any], name: str, find: Callable[[], Found],
     return None
 
 
-def copied_tasks(env: TaskEnv[Any], task_ids: Sequence[str]) -> dict[str, str]:
-    """Maps the id of each duplicate task to the id of its first copy, where `fingerprint` would not match them."""
-    firsts: dict[str, str] = {}
-    copies = {}
-    for task_id in task_ids:
-        digest = env._content_digest(env._tasks[task_id])
-        if digest is not None and firsts.setdefault(digest, task_id) != task_id:
-            copies[task_id] = firsts[digest]
-    return copies
-
-
 def use_for_training(env: gym.Env[Any, Any]) -> None:
     """Makes the env give a reward of 0, and raise no error, for an action that it cannot grade."""
     if isinstance(env.unwrapped, TaskEnv):

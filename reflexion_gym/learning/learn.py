@@ -86,6 +86,7 @@ def learn(spec: LearnSpec) -> Learned:
         stop_on_loop: Whether to end a trial that keeps repeating an action. By default the recipe says.
         success: For an env that does not report success, a function of the last `(observation, reward, info)` that
             does.
+        measure: What the choice of a skill and the finding are about, `"success"` or `"score"`, as in `evaluate`.
         workers: How many tasks run at the same time. By default 8 if a role uses a model, and on Ray one for each CPU.
         executor: Where the workers run: `"threads"` or `"ray"`.
         out: The folder, by default a new one under `runs/`. If it holds a `learn`, that one is resumed.

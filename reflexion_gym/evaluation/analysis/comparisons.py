@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from reflexion_gym.evaluation.analysis import statistics
@@ -54,8 +54,18 @@ def comparisons(
 
 def unplanned_comparison(a: Side, b: Side, at_trial: int | None, measure: Measure | None = None) -> Figures:
     """Returns a comparison that the user picked afterwards. It is corrected for all pairs of the run's arms."""
-    compared, arms = _comparison(a, b, at_trial, measure), len(a.results.rules)
-    pairs = max(1, arms * (arms - 1) // 2)
+    arms = len(a.results.rules)
+    return _corrected_for(max(1, arms * (arms - 1) // 2), _comparison(a, b, at_trial, measure))
+
+
+def single_comparison(
+    a: Side, b: Side, measure: Measure | None = None, task_ids: Collection[str] | None = None
+) -> Figures:
+    """Returns a comparison that was fixed beforehand and so needs no correction, on all tasks or only on these."""
+    return _corrected_for(1, _comparison(a, b, None, measure, None if task_ids is None else set(task_ids)))
+
+
+def _corrected_for(pairs: int, compared: Figures) -> Figures:
     if compared["p_value"] is not None:
         _correct(compared, min(1.0, compared["p_value"] * pairs), pairs)
     _count_streams(compared, pairs)
@@ -78,7 +88,9 @@ def shared_units(a: Side, b: Side) -> Mapping[str, str]:
     return {**a.results.units, **b.results.units, **coarser}
 
 
-def _comparison(a: Side, b: Side, at_trial: int | None, asked: Measure | None) -> Figures:
+def _comparison(
+    a: Side, b: Side, at_trial: int | None, asked: Measure | None, task_ids: Collection[str] | None = None
+) -> Figures:
     trials = [side.results.limit(side.arm) for side in (a, b)]
     if any(side.results.manifest.imported for side in (a, b)):
         at_trial = min(filter(None, [*trials, at_trial]))
@@ -86,6 +98,9 @@ def _comparison(a: Side, b: Side, at_trial: int | None, asked: Measure | None) -
         trials = [min(limit or at_trial, at_trial) for limit in trials]
     about, *others = measures = measures_of(a, b, asked)
     bounds = {each: [side.results.bounds(side.arm, each, trials=at_trial) for side in (a, b)] for each in measures}
+    if task_ids is not None:
+        for pair in bounds.values():
+            pair[0] = {job: reached for job, reached in pair[0].items() if job.task_id in task_ids}
     differences = {each: Differences.between(*pair) for each, pair in bounds.items()}
     jobs, known, units = list(differences[about].least), differences[about].known, shared_units(a, b)
     in_streams = any(side.results.repeats_are_units(side.arm) for side in (a, b))
@@ -93,7 +108,7 @@ def _comparison(a: Side, b: Side, at_trial: int | None, asked: Measure | None) -
     repeats = set(Counter(job.task_id for job in jobs).values())
     totals = {each: [sum(side[job][0] for job in jobs) for side in pair] for each, pair in bounds.items()}
     scores = [total / len(jobs) for total in totals["score"]] if others and jobs else [None, None]
-    figures = {
+    figures: Figures = {
         "a": a.label,
         "b": b.label,
         "about": about,

@@ -57,6 +57,11 @@ def rate(clusters: Clusters) -> Estimate:
     return _with_wilsons_interval(clusters, min(_effective_size(clusters), sum(count for _, count in clusters)))
 
 
+def share_of(count: int, total: int) -> Estimate:
+    """Returns `count` of `total` independent cases as a share, with its interval."""
+    return rate([(1, 1)] * count + [(0, 1)] * (total - count))
+
+
 def mean_score(clusters: Clusters) -> Estimate:
     """Returns the mean of scores from 0 to 1. They vary less than successes do, so they can count as more tasks."""
     return _with_wilsons_interval(clusters, _effective_size(clusters))

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -191,14 +191,7 @@ class Manifest(BaseModel):
 def as_measure(name: str | None) -> Measure | None:
     if name not in (None, *MEASURES):
         raise unknown_name("measure", name, MEASURES)
-    return cast("Measure | None", name)
-
-
-def stored_groups(group_of: Mapping[str, str]) -> dict[str, str]:
-    """Returns the tasks' groups as the manifest holds them. A group's own name may be private, and is left out."""
-    firsts: dict[str, str] = {}
-    units = {task_id: firsts.setdefault(group, task_id) for task_id, group in group_of.items()}
-    return {task_id: first for task_id, first in units.items() if first != task_id}
+    return name
 
 
 def stream_id(run_id: str, arm: str, repeat: int) -> str:

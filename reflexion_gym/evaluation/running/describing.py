@@ -21,7 +21,8 @@ from reflexion_gym.core.naming import callable_name, text_hash
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.envs.conversation_env import ConversationEnv
 from reflexion_gym.envs.function_env import check_of
-from reflexion_gym.envs.task_env import TaskEnv, task_content, task_fingerprint
+from reflexion_gym.envs.groups import task_groups
+from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.envs.task_sources import context_of, task_source, wording_varies
 from reflexion_gym.evaluation.records.manifest import (
     ADDRESSES,
@@ -31,7 +32,6 @@ from reflexion_gym.evaluation.records.manifest import (
     EnvRecord,
     Manifest,
     storable,
-    stored_groups,
 )
 from reflexion_gym.evaluation.records.migrations import former_check_fingerprints, former_strategy_fingerprints, name_in
 from reflexion_gym.evaluation.records.prompts import prompt_versions
@@ -109,7 +109,7 @@ def describe_run(
         skill_overlap=_skill_overlap(plan, env, task_ids),
         task_count=len(getattr(base, "task_ids", task_ids)),
         tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},
-        groups=stored_groups({task_id: task_content(ours, task_id) for task_id in task_ids}) if ours else {},
+        groups={task_id: first for task_id, first in task_groups(base, task_ids).items() if first != task_id},
     )
 
 

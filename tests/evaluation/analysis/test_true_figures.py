@@ -208,7 +208,7 @@ def test_copies_of_a_task_count_as_one(ids, tmp_path):
     summary = two_agents(tmp_path, a, b, {"tasks": 96, "distinct": 12, "ids": ids}).summary()
     assert (summary["comparisons"][0]["p_value"], summary["comparisons"][0]["different"]) == (0.25, False)
     assert summary["arms"]["a"]["interval"][1] > 0.5
-    assert "only 12 different contents" in str(summary)
+    assert "only 12 groups" in str(summary)
 
 
 def test_two_seeds_share_no_task_and_a_released_run_keeps_its_own(tmp_path):
