@@ -48,7 +48,7 @@ def passes_the_gate(draw: Random, tasks: int, repeats: int, noise: float, drop: 
     """The share `noise` of the tasks are coin tosses for both agents, and the new one loses whole tasks."""
     kinds = draw.choice(3, tasks, p=[noise, drop, 1 - noise - drop])
     base, new = (draw.binomial(repeats, np.array(chances)[kinds]) / repeats for chances in ([0.5, 1, 1], [0.5, 0, 1]))
-    return within_margin((new - base).tolist(), margin).is_no_worse
+    return within_margin([(each, 1) for each in new - base], margin).is_no_worse
 
 
 def _report(name: str, shares: Iterator[float]) -> None:

@@ -11,10 +11,10 @@ from reflexion_gym.cli.output import printable
 from reflexion_gym.cli.report import add_report
 from reflexion_gym.core.errors import unknown_name
 from reflexion_gym.evaluation.analysis.importing.folders import import_runs
-from reflexion_gym.evaluation.analysis.importing.study import Measure
 from reflexion_gym.evaluation.analysis.run import joint_summaries, load_runs
-from reflexion_gym.evaluation.analysis.summary_text import MEASURES
+from reflexion_gym.evaluation.analysis.summary_text import COUNTINGS
 from reflexion_gym.evaluation.analysis.table import table_text
+from reflexion_gym.evaluation.records.manifest import Counting
 
 
 def import_results(
@@ -31,16 +31,19 @@ def import_results(
     ] = None,
     note: Annotated[str, typer.Option(help="A credit or a caution, to show with every figure.")] = "",
     scorer: Annotated[str | None, typer.Option(help="The scorer of an Inspect log. By default the first.")] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Make one run for each value of this column.")
+    ] = None,
 ) -> None:
     """Make a run of another tool's outcomes and transcripts: Inspect's logs, tau-bench's, chats or a table.
 
-    A table needs the columns arm, task_id, trial and success. Its column transcript may name ATIF files.
+    A table needs the columns arm, task_id, and success or score. A chat needs its messages, and a rating or success.
 
     Example: reflexion-gym import results.csv --out runs/theirs
     """
-    if measure not in (None, *MEASURES):
-        raise unknown_name("measure", measure, MEASURES)
-    import_runs(paths, out, cast("Measure | None", measure), baseline, note, scorer)
+    if measure not in (None, *COUNTINGS):
+        raise unknown_name("measure", measure, COUNTINGS)
+    import_runs(paths, out, cast("Counting | None", measure), baseline, note, scorer, by or ())
     runs = load_runs([out])
     print(printable(str(runs[0].summary()) if len(runs) == 1 else table_text(joint_summaries(runs), "markdown")))
     add_report(runs, out)

@@ -26,6 +26,10 @@ ApiKeyEnv = Annotated[str | None, typer.Option(help="The environment variable th
 MaxTokens = Annotated[int | None, typer.Option(help="The most tokens in one reply.")]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 RunPaths = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders of runs.")]
+About = Annotated[
+    str | None,
+    typer.Option(help="What to compare: success, or the mean score. By default what the run's finding is about."),
+]
 OneArm = Annotated[str | None, typer.Option(help="Use only this arm.")]
 MaxCost = Annotated[float | None, typer.Option(help="Stop after so many US dollars.")]
 MaxTokensTotal = Annotated[int | None, typer.Option(help="Stop after so many tokens.")]

@@ -23,13 +23,14 @@ def table(
         str | None, typer.Option(help="markdown, latex or csv. By default, what the name of --out implies.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A file. By default the table is printed.")] = None,
+    measure: options.About = None,
 ) -> None:
     """Print runs as one table, with each arm against its baseline.
 
     Example: reflexion-gym table runs/first runs/second --format latex --out table.tex
     """
     format = format or _BY_SUFFIX.get(out.suffix.lower() if out else "", "markdown")
-    text = table_text(joint_summaries(load_runs(folders)), format)
+    text = table_text(joint_summaries(load_runs(folders), measure), format)
     if out is None:
         print(printable(text), end="")
         return

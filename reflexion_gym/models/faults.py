@@ -143,6 +143,22 @@ def may_work_later(error: BaseException) -> bool:
     return is_outage(error) and not any(isinstance(cause, RefusedPromptError) for cause in _causes(error))
 
 
+def refusal_in(error: BaseException) -> Literal["too long", "refused"] | None:
+    """Returns why a model turned this very prompt down, as it would again, or `None` for any other error.
+
+    Args:
+        error: The exception, from a `Model` or from a provider's SDK. Those that caused it are looked at too.
+    """
+    for cause in _causes(error):
+        if isinstance(cause, ContextOverflowError) or _sdk_fault_kind(cause) == "overflow":
+            return "too long"
+        if isinstance(cause, RefusedPromptError) or _sdk_fault_kind(cause) == "blocked":
+            return "refused"
+        if isinstance(cause, ModelError):
+            break
+    return None
+
+
 def _causes(error: BaseException) -> list[BaseException]:
     """Returns the error, and then each that led to the one before."""
     causes = [error]
@@ -166,10 +182,14 @@ def is_fatal_sdk_error(error: BaseException) -> bool:
     Args:
         error: An exception from an agent that calls the SDK itself, or through a framework.
     """
+    return _sdk_fault_kind(error) in ("quota", "key", "model")
+
+
+def _sdk_fault_kind(error: BaseException) -> Kind | None:
     packages = {base.__module__.partition(".")[0] for base in type(error).__mro__}
     if packages.isdisjoint({"openai", "anthropic"}) or not isinstance(
         status := getattr(error, "status_code", None), int
     ):
-        return False
+        return None
     headers = getattr(getattr(error, "response", None), "headers", {})
-    return classify(status, getattr(error, "body", None) or str(error), headers).kind in ("quota", "key", "model")
+    return classify(status, getattr(error, "body", None) or str(error), headers).kind

@@ -15,12 +15,13 @@ import jinja2
 
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.analysis.summary_text import (
-    MEASURES,
     amount_paid,
+    countings,
     dollars,
     env_spends,
     env_tokens,
     has_retries,
+    has_scores,
     rate_with_interval,
     seconds_spent,
     tokens_spent,
@@ -30,6 +31,7 @@ from reflexion_gym.evaluation.charts.layout import chart
 from reflexion_gym.evaluation.charts.styles import COLOURS
 from reflexion_gym.evaluation.charts.templates import templates
 from reflexion_gym.evaluation.records.folder import require_no_run_file
+from reflexion_gym.evaluation.records.manifest import Measure
 from reflexion_gym.plumbing.files.writing import saving
 from reflexion_gym.report.learning import LearningView
 from reflexion_gym.report.shown_runs import ShownRun, joint_curves, shown_runs
@@ -101,7 +103,8 @@ def _table(runs: Sequence[ShownRun]) -> dict[str, Any]:
 
 def _view(shown: ShownRun) -> dict[str, Any]:
     results = results_of(shown.run)
-    measures = {arm["measure"] for arm in shown.summary["arms"].values()}
+    by_trial = shown.curves("trial")
+    other: Measure = "success" if by_trial and by_trial[0].about == "score" else "score"
     models = (role.model for arm in results.manifest.arms.values() for role in arm.roles.values())
     return {
         "name": shown.name,
@@ -111,9 +114,10 @@ def _view(shown: ShownRun) -> dict[str, Any]:
         "imported": results.manifest.imported,
         "has_only_outcomes": results.has_only_outcomes,
         "models": list(dict.fromkeys(model["name"] for model in models if model)),
-        "measures": [text for measure, text in MEASURES.items() if measure in measures],
+        "measures": countings(shown.summary),
         "table": _table([shown]),
-        "by_trial": chart(shown.curves("trial"), "trial"),
+        "by_trial": chart(by_trial, "trial"),
+        "other_by_trial": chart(shown.curves("trial", other), "trial") if has_scores(shown.summary) else None,
         "by_tokens": chart(shown.curves("tokens"), "tokens") if has_retries(shown.summary) else None,
         "by_position": chart(shown.curves("position"), "position"),
         "credit": shown.paper and shown.paper.credit,

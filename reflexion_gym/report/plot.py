@@ -113,6 +113,7 @@ def _caveats(shown: ShownRun) -> Iterator[str]:
             yield f"{each['a']} and {each['b']} also differ in {', '.join(each['also_differs'])}."
     yield from (
         manifest.caveat,
+        manifest.graded_by,
         *cautions(manifest, len(shown.run.trials)),
         *growth(manifest),
         shown.paper.credit if shown.paper else "",
@@ -122,6 +123,9 @@ def _caveats(shown: ShownRun) -> Iterator[str]:
 def _draw_panel(axes: Any, panel: _Panel) -> None:
     curves, (labels, measure) = panel.curves, drawing.labels(panel.curves)
     counted = "First attempts solved (%)" if panel.by == "position" else f"Tasks solved (%){measure and ', '}{measure}"
+    if curves and curves[0].about == "score":
+        counted = "Mean score of first attempts" if panel.by == "position" else f"Mean score{measure and ', '}{measure}"
+        axes.yaxis.set_major_formatter(lambda height, _: f"{height / 100:g}")
     axes.set(ylim=(-2, 102), xlabel=drawing.AXIS_TITLES[panel.by], ylabel=counted)
     axes.set_title(panel.title, fontsize=9)
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)

@@ -11,6 +11,7 @@ from reflexion_gym.evaluation.analysis.run import Run, joint_summaries, results_
 from reflexion_gym.evaluation.analysis.summary import Summary
 from reflexion_gym.evaluation.charts.curves import Axis, Curve, Point, arm_curves
 from reflexion_gym.evaluation.charts.styles import COLOURS, Style, paper_style, styles_by_arm
+from reflexion_gym.evaluation.records.manifest import Measure
 from reflexion_gym.report.paper import PaperCurves, paper_curves
 
 
@@ -21,9 +22,11 @@ class ShownRun(NamedTuple):
     styles: dict[str, Style]
     paper: PaperCurves | None
 
-    def curves(self, by: Axis) -> list[Curve]:
-        curves = arm_curves(self.summary, by, self.styles)
-        if self.paper and curves and by == "trial":
+    def curves(self, by: Axis, about: Measure | None = None) -> list[Curve]:
+        """Returns the curves of what the finding is about, but beside the paper's, which count success, of that."""
+        about = about or ("success" if self.paper and by == "trial" else self.summary["about"])
+        curves = arm_curves(self.summary, by, self.styles, about)
+        if self.paper and curves and by == "trial" and about == "success":
             for number, (name, solved) in enumerate(self.paper.solved.items()):
                 rates = enumerate((count / self.paper.tasks for count in solved[: self.summary["max_trials"]]), 1)
                 points = [Point(trial, rate, rate, rate, str(trial)) for trial, rate in rates]
@@ -44,7 +47,10 @@ def joint_curves(runs: Sequence[ShownRun]) -> list[Curve]:
     settings = {(manifest.env.name, frozenset(manifest.tasks.items())) for manifest in manifests}
     if len(runs) == 1 or len(settings) > 1 or any(each.paper or not each.summary["finished"] for each in runs):
         return []
-    curves = [curve._replace(name=f"{each.name}: {curve.name}") for each in runs for curve in each.curves("trial")]
+    about: Measure = "score" if all(each.summary["about"] == "score" for each in runs) else "success"
+    curves = [
+        curve._replace(name=f"{each.name}: {curve.name}") for each in runs for curve in each.curves("trial", about)
+    ]
     return curves if len(curves) <= len(COLOURS) else []
 
 

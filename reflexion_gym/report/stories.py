@@ -20,11 +20,13 @@ _CHANGES = {"+ ": "Adds", "- ": "Removes"}
 
 def cells(results: Results, arm: str, job: Job) -> str:
     """Returns a letter for each trial, and one more for an error."""
-    chain = results.index.chain(arm, job)
+    chain = results.chain(arm, job)
     counted = results.rules[arm].counted(chain[: results.common_trials])
     is_judged = results.is_judged(arm)
     letters = "".join(_CELLS[each.success, each.passed if is_judged else each.success] for each in counted)
-    return letters.ljust(len(chain), _PAST_THE_LIMIT) + (_ERROR_CELL if (arm, job) in results.errors else "")
+    return letters.ljust(len(chain), _PAST_THE_LIMIT) + (
+        _ERROR_CELL if results.played_as(arm, job) in results.errors else ""
+    )
 
 
 class StoryTeller:
@@ -75,7 +77,7 @@ class StoryTeller:
     def _selected(self, job: Job) -> int | None:
         """Returns the number of the trial that counts, where `select` chose it."""
         rules = self._results.rules[self._arm]
-        counted = rules.counted(self._results.index.chain(self._arm, job))
+        counted = rules.counted(self._results.chain(self._arm, job))
         if rules.select == "last" or len(counted) < 2:
             return None
         return counted.index(rules.deciding(counted)) + 1

@@ -23,9 +23,10 @@ _REQUEST = re.compile(r'.*(?:Question:|Claim:|Your task is to:|Instruction:)|.*?
 def task_rows(results: Results) -> Iterator[dict[str, Any]]:
     """Yields one row per task and repeat. Its story is compressed, and a browser unpacks it only when it is opened."""
     arms, counted = results.manifest.arms, set(results.jobs)
+    scores = {arm: results.scores(arm) for arm in arms} if results.has_scores else {}
     tellers: dict[tuple[str, int], StoryTeller] = {}  # of the streams
     for job, position in _in_order(results):
-        by_arm = {arm: list(map(results.index.read, results.index.chain(arm, job))) for arm in arms}
+        by_arm = {arm: list(map(results.index.read, results.chain(arm, job))) for arm in arms}
         first = next((chain[0] for chain in by_arm.values() if chain), None)
         opening = first.observation if first else ""
         story: dict[str, Any] = {"opening": opening, "instructions": first.instructions if first else "", "arms": []}
@@ -41,6 +42,7 @@ def task_rows(results: Results) -> Iterator[dict[str, Any]]:
             "text": f"{_searchable(opening)} {_searchable(' '.join(_notes_in(story)))}",
             "gist": _gist(opening),
             "cells": [cells(results, arm, job) for arm in arms],
+            "scores": [scores[arm].get(job) for arm in scores],
             "tags": _tags(results, job, by_arm) | ({} if job in counted else {"uncounted": 0}),
             "story": base64.b64encode(gzip.compress(json.dumps(story).encode(), 6, mtime=0)).decode(),
         }
@@ -89,7 +91,7 @@ def _tags(results: Results, job: Job, by_arm: Mapping[str, list[RunTrial]]) -> d
 
 def _conditions(results: Results, arm: str, job: Job, trials: Sequence[RunTrial]) -> dict[str, bool]:
     """Returns, by filter, whether it is true of one arm's trials."""
-    entries = results.index.chain(arm, job)[: results.common_trials]
+    entries = results.chain(arm, job)[: results.common_trials]
     has_ended = results.is_over(arm, job) or len(entries) == results.common_trials
     judged = trials if results.is_judged(arm) else ()
     return {
@@ -100,7 +102,7 @@ def _conditions(results: Results, arm: str, job: Job, trials: Sequence[RunTrial]
         "not-understood": any(entry.not_understood for entry in entries),
         "cut-off": any(entry.cut_off for entry in entries)
         or any(call.cut_off for each in trials for call in each.calls or ()),
-        "error": (arm, job) in results.errors or (arm, job) in results.past_errors.thrown_away,
+        "error": results.played_as(arm, job) in results.errors or (arm, job) in results.past_errors.thrown_away,
     }
 
 

@@ -7,19 +7,20 @@ from typing import Any
 
 from reflexion_gym.evaluation.analysis.results import Results, Side
 
+CONTROLS = ("no-repeat", "retry", "warming")  # They try again, and learn nothing. The first is the hardest to beat.
 _MEASURE = "the measure"
 
 
 def baselines(results: Results) -> dict[str, str]:
-    """Returns the baseline of each arm: the one that it names, or else the retry arm most like it.
+    """Returns the baseline of each arm: the one that it names, or else the control most like it.
 
-    Without a retry arm, the first arm is the baseline. A retry arm that is a baseline has none of its own.
+    Without a control, the first arm is the baseline. A control that is a baseline has none of its own.
     """
     arms = {name: arm for name, arm in results.manifest.arms.items() if arm.is_compared}
     chosen = {name: arm.baseline for name, arm in arms.items() if arm.baseline in arms}
     free = [name for name in arms if name not in chosen]
-    retries = [name for name, arm in arms.items() if arm.strategy == "retry"]
-    controls = sorted(retries, key=lambda name: name != "retry")
+    controls = [name for name, arm in arms.items() if arm.strategy in CONTROLS]
+    controls.sort(key=lambda name: (CONTROLS.index(arms[name].strategy), name not in CONTROLS))
     controls = controls or [name for name in free if name in chosen.values()][:1] or free[:1]
 
     def nearest(name: str, among: list[str]) -> str:

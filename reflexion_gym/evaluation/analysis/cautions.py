@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from reflexion_gym.core.errors import OTHER_OPENING
 from reflexion_gym.evaluation.analysis import statistics
+from reflexion_gym.evaluation.analysis.baselines import CONTROLS
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.analysis.scores import Figures
 from reflexion_gym.evaluation.records.index import opens_differently
@@ -31,8 +32,8 @@ def notes(
             f"The {len(manifest.tasks)} tasks form only {distinct} groups, such as copies or questions on one passage. "
             "Intervals and tests take each group as one."
         )
-    if manifest.measure == "score" and not results.has_usable_scores:
-        yield "The finding is about success, since the rewards of some trials add up to no score from 0 to 1."
+    if (manifest.measure == "score" or manifest.imported) and not results.has_usable_scores:
+        yield "The finding is about success, since some trials have a score that is not from 0 to 1."
     if (counted := len(results.jobs)) < results.jobs_per_arm:
         yield (
             f"All figures are on the {counted} of {results.jobs_per_arm} that every arm has finished. They stop at the "
@@ -47,7 +48,7 @@ def notes(
     if unknown := paid["calls_without_usage"]:
         yield f"{unknown} calls got no reply, or one without its usage. They may have been billed as well."
     yield from _stream_notes(results, comparisons)
-    retries = any(arm["strategy"] in ("retry", "warming") for arm in arms.values())
+    retries = any(arm["strategy"] in CONTROLS for arm in arms.values())
     if not retries and not manifest.imported and any(arm["max_trials"] != 1 for arm in arms.values()):
         yield "There is no retry arm, so this run cannot tell learning from trying again."
     if (tested := max((each["corrected_for"] for each in comparisons), default=0)) > 1:
@@ -67,7 +68,7 @@ def _stream_notes(results: Results, comparisons: Sequence[Figures]) -> Iterator[
     )
     if streams < needed:
         note += f" An interval takes 2, and a winner at least {needed}."
-    if results.manifest.repeats < needed:
+    if results.manifest.repeats < needed and results.manifest.can_resume:
         note += f" Resume with repeats={needed} (--repeats) or more."
     yield note
     for arm in (arm for arm in arms if arm in results.past_errors.arms):
@@ -79,7 +80,7 @@ def _error_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
     if arm["errors"]:
         bounds = (f"{solved / (arm['of'] or 1):.1%}" for solved in (arm["solved"], arm["solved"] + arm["unknown"]))
         yield (
-            f"{name} has errors on {arm['errors']} of {results.jobs_per_arm}. They count as unsolved, so its "
+            f"{name} has errors on {arm['errors']} of {results.planned_jobs(name)}. They count as unsolved, so its "
             f"rate could be anywhere from {' to '.join(bounds)}, and a comparison names a winner only if that holds "
             f"either way. errors.jsonl has the causes{advice}."
         )
@@ -117,7 +118,7 @@ def _memory_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
             f"{name} also spent {arm['closing_tokens']:,} tokens on notes for later tasks. They are in its tokens, and "
             "do not count towards tokens_per_task."
         )
-    began_empty = results.is_stream(name) and not results.manifest.earlier_trials
+    began_empty = results.is_stream(name) and not results.manifest.imported and not results.manifest.earlier_trials
     if began_empty and name not in results.manifest.leaking_arms and _recalls_without_a_past(results, name):
         yield (
             f"{name} recalled something for the first task of a stream, whose past is empty. That is fair only for a "
@@ -135,7 +136,9 @@ def _recalls_without_a_past(results: Results, arm: str) -> bool:
 
 def _arm_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
     imported = results.manifest.imported
-    if arm["repeats_itself"] and arm["strategy"] in ("retry", "warming"):
+    if results.manifest.arms[name].ran_once:
+        yield f"{name} ran once. A comparison pairs that run with every repeat of the other arm."
+    if arm["repeats_itself"] and arm["strategy"] in CONTROLS:
         yield f"{name} looks deterministic: every retry repeated the first trial, so beating it proves little."
     if (others := sum(map(opens_differently, results.chains(name).values()))) and not results.manifest.wording_varies:
         yield f"This concerns {others} of {name}'s tasks: {OTHER_OPENING}"

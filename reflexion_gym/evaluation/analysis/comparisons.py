@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.baselines import other_differences
+from reflexion_gym.evaluation.analysis.comparability import why_incomparable
 from reflexion_gym.evaluation.analysis.copied_answers import answers_in_memory
 from reflexion_gym.evaluation.analysis.results import Bounds, Side
 from reflexion_gym.evaluation.analysis.scores import Figures, by_stream, by_unit, usage_of
@@ -40,10 +41,14 @@ class Differences(NamedTuple):
 
 
 def comparisons(
-    pairs: Sequence[tuple[Side, Side]], at_trial: int | None = None, measure: Measure | None = None
+    pairs: Sequence[tuple[Side, Side]],
+    at_trial: int | None = None,
+    measure: Measure | None = None,
+    *,
+    assume_same: bool = False,
 ) -> list[Figures]:
     """Returns the figures of each pair, as its first side minus its second, with Holm's correction for their number."""
-    compared = [_comparison(a, b, at_trial, measure) for a, b in pairs]
+    compared = [_comparison(a, b, at_trial, measure, assume_same=assume_same) for a, b in pairs]
     with_p = [each for each in compared if each["p_value"] is not None]
     for each, corrected in zip(with_p, statistics.holm([each["p_value"] for each in with_p]), strict=True):
         _correct(each, corrected, len(with_p))
@@ -89,7 +94,13 @@ def shared_units(a: Side, b: Side) -> Mapping[str, str]:
 
 
 def _comparison(
-    a: Side, b: Side, at_trial: int | None, asked: Measure | None, task_ids: Collection[str] | None = None
+    a: Side,
+    b: Side,
+    at_trial: int | None,
+    asked: Measure | None,
+    task_ids: Collection[str] | None = None,
+    *,
+    assume_same: bool = False,
 ) -> Figures:
     trials = [side.results.limit(side.arm) for side in (a, b)]
     if any(side.results.manifest.imported for side in (a, b)):
@@ -136,7 +147,7 @@ def _comparison(
         "different": False,
         "token_ratio": _token_ratio(a, b, list(known), at_trial),
         "also_differs": [*other_differences(a, b, at_trial), *_other_tasks(a, b, jobs)],
-        "not_compared": _obstacle(a, b, jobs, at_trial),
+        "not_compared": _obstacle(a, b, jobs, at_trial) or (None if assume_same else why_incomparable(a, b)),
         "answers_from_feedback": sum(answers_in_memory(side.results, side.arm, at_trial).stated for side in (a, b)),
     }
     if not jobs or figures["not_compared"]:
@@ -203,5 +214,5 @@ def _other_tasks(a: Side, b: Side, jobs: Sequence[Job]) -> list[str]:
 
 
 def _token_ratio(a: Side, b: Side, jobs: Sequence[Job], trials: int | None) -> float | None:
-    ours, theirs = (usage_of(side.results.index.chain(side.arm, job)[:trials] for job in jobs) for side in (a, b))
+    ours, theirs = (usage_of(side.results.chain(side.arm, job)[:trials] for job in jobs) for side in (a, b))
     return ours.total_tokens / theirs.total_tokens if ours and theirs and theirs.total_tokens else None

@@ -18,7 +18,7 @@ from reflexion_gym.core.usage import total_usage
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.records.folder import require_no_run_file
 from reflexion_gym.evaluation.records.migrations import rebuilt_chats
-from reflexion_gym.evaluation.records.trials import RunTrial, arms_usage
+from reflexion_gym.evaluation.records.trials import RunTrial, arms_usage, cost_of
 from reflexion_gym.models.messages import assistant_message
 from reflexion_gym.plumbing.files.journal import encode_line
 from reflexion_gym.plumbing.files.writing import saving
@@ -39,7 +39,7 @@ COLUMN_TYPES = {
     **dict.fromkeys(("cost", "seconds"), "Float64"),
     **dict.fromkeys(("task", "memory", "answer", "feedback"), _TEXT),
 }
-_NOT_IMPORTED = ("passed", "shared", "seconds", "feedback")
+_NOT_IMPORTED = ("passed", "shared", "seconds")
 _OF_TRANSCRIPTS = ("steps", "task", "answer")
 _MEMORY_CHOICES = ("keep", "strip")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@\uff1d\uff0b\uff0d\uff20-]")
@@ -75,6 +75,7 @@ def export_trials(results: Results, arm: str | None, path: Path, format: str, me
 def trial_rows(results: Results, arm: str | None = None, *, keep_memory: bool = True) -> Iterator[dict[str, Any]]:
     unrecorded = dict.fromkeys(_NOT_IMPORTED if results.manifest.imported else ())
     unrecorded |= dict.fromkeys(_OF_TRANSCRIPTS if results.has_only_outcomes else ())
+    no_feedback = None if results.manifest.imported else ""
     for task_id in results.manifest.tasks:
         for trial in itertools.chain.from_iterable(results.trials_on(task_id, arm).values()):
             usage = total_usage(arms_usage(trial).values())
@@ -84,12 +85,12 @@ def trial_rows(results: Results, arm: str | None = None, *, keep_memory: bool = 
                 **{name: getattr(trial, name) for name in ("success", "score", "passed", "end_reason", "shared")},
                 "steps": len(trial.steps),
                 "tokens": usage and usage.total_tokens,
-                "cost": usage and usage.cost,
+                "cost": cost_of(trial),
                 "seconds": trial.seconds,
                 "task": trial.observation,
                 "memory": trial.memory.strip() if keep_memory else "",
                 "answer": trial.answer,
-                "feedback": trial.verdict and trial.verdict.feedback,
+                "feedback": trial.verdict and (trial.verdict.feedback or no_feedback),
                 **unrecorded,
             }
 

@@ -100,6 +100,8 @@ def _reservations(figures: Figures) -> Iterator[str]:
             for share in figures["difference_range"]
         )
         yield f"{_errors(errors)} could put the difference{of_what} anywhere from {least} to {most}."
+    if figures["distinct_tasks"] < min(figures["tasks"], statistics.streams_needed(figures["corrected_for"])):
+        yield f"The tasks form too few groups to show a difference: {figures['distinct_tasks']}."
     if figures["streams"] and figures["different"]:
         streams = figures["streams"]
         yield (

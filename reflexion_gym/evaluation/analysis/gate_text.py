@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from reflexion_gym.evaluation.analysis.findings import score_text
 from reflexion_gym.evaluation.analysis.scores import Figures
 
 _MOST_TASKS_SHOWN = 50
@@ -40,9 +41,15 @@ def _headline(gate: Figures) -> str:
 def _details(gate: Figures, *, as_code: bool = False) -> str:
     base, new = gate["base"], gate["new"]
     base_name, new_name = (_code(side["name"]) if as_code else side["name"] for side in (base, new))
+    claims = {
+        "success": f"{new_name} solved {new['solved']} of {new['of']}, and {base_name} {base['solved']} of {base['of']}"
+    }
+    if gate["other"]:
+        claims["score"] = (
+            f"{new_name} had a mean score of {score_text(new['score'])}, and {base_name} of {score_text(base['score'])}"
+        )
     sentences = [
-        f"{new_name} solved {new['solved']} of {new['of']}, and {base_name} {base['solved']} of {base['of']} "
-        f"({gate['difference'] * 100:+.1f} points)."
+        f"{claims[each['about']]} ({each['difference'] * 100:+.1f} points)." for each in (gate, gate["other"]) if each
     ]
     if new["unknown"]:
         sentences.append(f"{new['unknown']} outcomes of the new run are errors or missing, and count as failures.")
@@ -54,6 +61,8 @@ def _details(gate: Figures, *, as_code: bool = False) -> str:
         sentences.append(f"At this difference, about {gate['tasks_needed']:,} tasks would show that it is no worse.")
     if gate["also_differs"] and not as_code:
         sentences.append(f"The runs differ in {', '.join(gate['also_differs'])}.")
+    if gate["graded_by"]:
+        sentences.append(_code(gate["graded_by"]) if as_code else gate["graded_by"])
     return " ".join(sentences)
 
 
@@ -64,8 +73,9 @@ def _heading(gate: Figures) -> list[str]:
 
 
 def _worse_tasks(gate: Figures) -> list[tuple[str, str, str, str]]:
+    text_of = score_text if gate["about"] == "score" else "{:.0%}".format
     return [
-        (each["task_id"], f"{each['base']:.0%}", f"{each['new']:.0%}", _one_line(each["error"] or "")[:_LONGEST_ERROR])
+        (each["task_id"], text_of(each["base"]), text_of(each["new"]), _one_line(each["error"] or "")[:_LONGEST_ERROR])
         for each in gate["worse"][:_MOST_TASKS_SHOWN]
     ]
 

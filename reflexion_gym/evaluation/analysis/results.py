@@ -8,8 +8,8 @@ from typing import NamedTuple
 from reflexion_gym.core.errors import unknown_name
 from reflexion_gym.core.rules import Rules, within
 from reflexion_gym.core.usage import Usage
-from reflexion_gym.evaluation.analysis.past_errors import PastErrors
-from reflexion_gym.evaluation.records.index import FAILED_ATTEMPT, Chain, Index
+from reflexion_gym.evaluation.analysis.past_errors import ArmJob, PastErrors
+from reflexion_gym.evaluation.records.index import FAILED_ATTEMPT, Chain, Index, task_score
 from reflexion_gym.evaluation.records.manifest import Measure
 from reflexion_gym.evaluation.records.trials import Job, RunTrial
 
@@ -62,11 +62,25 @@ class Results:
         return self.manifest.imported and not any(entry.steps for entry in self.index.entries)
 
     def is_over(self, arm: str, job: Job) -> bool:
-        return self.rules[arm].is_over(self.index.chain(arm, job))
+        return self.rules[arm].is_over(self.chain(arm, job))
+
+    def played_as(self, arm: str, job: Job) -> ArmJob:
+        """Returns where the arm's trials on the job are recorded. An arm that ran once has the same in every repeat."""
+        return arm, Job(job.task_id, 0) if self.manifest.arms[arm].ran_once else job
+
+    def chain(self, arm: str, job: Job) -> Chain:
+        return self.index.chain(*self.played_as(arm, job))
+
+    def jobs_of(self, arm: str) -> list[Job]:
+        """Returns the jobs that the arm's own figures count."""
+        return [job for job in self.jobs if not job.repeat] if self.manifest.arms[arm].ran_once else self.jobs
+
+    def planned_jobs(self, arm: str) -> int:
+        return len(self.manifest.tasks) if self.manifest.arms[arm].ran_once else self.jobs_per_arm
 
     def chains(self, arm: str) -> dict[Job, Chain]:
         """Returns the arm's trials on each job that counts, including those beyond `tokens_per_task`."""
-        return {job: self.index.chain(arm, job)[: self.common_trials] for job in self.jobs}
+        return {job: self.index.chain(arm, job)[: self.common_trials] for job in self.jobs_of(arm)}
 
     def outcomes(self, arm: str, *, trials: int | None = None, tokens: int | None = None) -> Outcomes:
         """Returns each job's outcome at the end, or after so many trials or tokens."""
@@ -82,9 +96,10 @@ class Results:
         """Returns what each job has reached at the end, or after so many trials or tokens. A success is 1."""
         rules, bounds = self.rules[arm], Bounds()
         trials = trials or self.common_trials
-        value_of = _score if measure == "score" and self.has_scores else _success
+        value_of = task_score if measure == "score" and self.has_scores else _success
         for job in self.jobs:
-            key, chain = (arm, job), self.index.chain(arm, job)
+            key = self.played_as(arm, job)
+            chain = self.index.chain(*key)
             if key in self.refused:
                 chain = [*chain, FAILED_ATTEMPT]
             seen = _cut(chain, trials, tokens)
@@ -136,7 +151,7 @@ class Results:
         }
 
     def error_message(self, arm: str, job: Job) -> str | None:
-        error = self.errors.get((arm, job))
+        error = self.errors.get(self.played_as(arm, job))
         return error.message if error else None
 
     def side(self, arm: str, label: str | None = None) -> Side:
@@ -150,7 +165,7 @@ class Results:
             for job in (Job(task_id, repeat) for task_id in self.manifest.order(repeat)):
                 if repeat >= self.manifest.repeats_of(job.task_id):
                     continue
-                if not all(self.is_over(arm, job) or (arm, job) in self.errors for arm in self.rules):
+                if not all(self.is_over(arm, job) or self.played_as(arm, job) in self.errors for arm in self.rules):
                     break
                 yield job
 
@@ -165,13 +180,6 @@ class Side(NamedTuple):
 
 def _success(rules: Rules, chain: Chain) -> float:
     return int(rules.is_solved(chain))
-
-
-def _score(rules: Rules, chain: Chain) -> float:
-    """Returns the score of the trial that counts. With an oracle any trial counts, so that is the highest."""
-    if not (counted := rules.counted(chain)):
-        return 0
-    return max(entry.score for entry in counted) if rules.oracle else float(rules.deciding(counted).score)
 
 
 def _cut(chain: Chain, trials: int | None, tokens: int | None) -> Chain:

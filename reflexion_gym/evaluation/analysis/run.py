@@ -174,7 +174,11 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def compare_runs(
-    a: Run | str | os.PathLike[str], b: Run | str | os.PathLike[str], *, measure: str | None = None
+    a: Run | str | os.PathLike[str],
+    b: Run | str | os.PathLike[str],
+    *,
+    measure: str | None = None,
+    assume_same: bool = False,
 ) -> dict[str, Figures]:
     """Compares each arm of one run with the arm of that name in another, on the tasks that both have finished.
 
@@ -184,12 +188,14 @@ def compare_runs(
         a: A run, or its folder.
         b: The run that it is compared with, or its folder.
         measure: `"success"` or `"score"`. By default it is that of the runs.
+        assume_same: Says that an edit to the check or to the tasks' data changes no outcome. Without it, runs that
+            differ in those are not compared.
 
     Returns:
         For each of those arms of `a`, the figures that `Run.compare` gives, as `a` minus `b`.
     """
     pairs = paired_arms(*(run if isinstance(run, Run) else Run(run) for run in (a, b)))
-    compared = comparisons(pairs, measure=as_measure(measure))
+    compared = comparisons(pairs, measure=as_measure(measure), assume_same=assume_same)
     return {one.arm: with_sentence(figures) for (one, _), figures in zip(pairs, compared, strict=True)}
 
 

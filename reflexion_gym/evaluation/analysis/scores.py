@@ -43,12 +43,12 @@ def position_curves(results: Results) -> dict[str, list[Figures]]:
         return curves
     tasks, finished = len(manifest.tasks), set(results.jobs)
     count = min(_MOST_STRETCHES, max(1, tasks // _SHORTEST_STRETCH))
-    streams = [[Job(task_id, repeat) for task_id in manifest.order(repeat)] for repeat in range(manifest.repeats)]
-    for start, end in itertools.pairwise(tasks * step // count for step in range(count + 1)):
-        jobs = [job for stream in streams if finished.issuperset(stream[start:end]) for job in stream[start:end]]
-        for arm, curve in curves.items() if jobs else ():
-            reached = _reached(results, arm, trials=1, jobs=jobs) | {"measure": results.counting(arm, 1)}
-            curve.append({"from": start + 1, "position": end, **reached})
+    for arm, curve in curves.items():
+        streams = [[Job(task, repeat) for task in manifest.order(repeat, arm)] for repeat in range(manifest.repeats)]
+        for start, end in itertools.pairwise(tasks * step // count for step in range(count + 1)):
+            if jobs := [job for each in streams if finished.issuperset(each[start:end]) for job in each[start:end]]:
+                reached = _reached(results, arm, trials=1, jobs=jobs) | {"measure": results.counting(arm, 1)}
+                curve.append({"from": start + 1, "position": end, **reached})
     return curves
 
 
@@ -86,7 +86,9 @@ def pass_hats(results: Results, arm: str) -> list[Figures]:
 
 
 def _common_repeats(results: Results) -> int:
-    return min(Counter(job.task_id for job in results.jobs).values(), default=0)
+    """Returns how many repeats every task has in every arm."""
+    counts = (Counter(job.task_id for job in results.jobs_of(arm)) for arm in results.rules)
+    return min(min(each.values(), default=0) for each in counts)
 
 
 def pass_hat(results: Results, arm: str, k: int) -> Figures:
@@ -138,7 +140,7 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "thrown_away": sum(len(results.past_errors.thrown_away.get((arm, job), ())) for job in chains),
         "answers_in_memory": copied.jobs,
         "answers_from_feedback": copied.stated,
-        "unfinished": results.jobs_per_arm - ended,
+        "unfinished": results.planned_jobs(arm) - ended,
         "trials": len(trials),
         "fixes": _fixes(results, arm),
         "failures": dict(Counter(failures).most_common()),
@@ -156,13 +158,18 @@ def arm_figures(results: Results, arm: str) -> Figures:
         "tokens_per_solved": round(usage.total_tokens / solved["solved"]) if usage and solved["solved"] else None,
         "known_tokens": known_tokens,
         "closing_tokens": closing_tokens,
-        "cost": usage and usage.cost,
+        "cost": _imported_cost(trials) if results.manifest.imported else usage and usage.cost,
         "env_tokens": env_usage and env_usage.total_tokens,
         "env_cost": env_usage and env_usage.cost,
         "seconds": round(sum(entry.seconds for entry in trials), 3),
         "repeats_itself": bool(retried) and all(len({entry.actions for entry in chain}) == 1 for chain in retried),
     }
     return figures | (dict.fromkeys(_NOT_IMPORTED) if results.manifest.imported else {})
+
+
+def _imported_cost(trials: Chain) -> float | None:
+    costs = [entry.imported_cost for entry in trials if entry.imported_cost is not None]
+    return sum(costs) if costs and len(costs) == len(trials) else None
 
 
 def by_unit(values: Mapping[Job, float], units: Mapping[str, str]) -> statistics.Clusters:
@@ -207,7 +214,7 @@ def _reached(
     jobs: Collection[Job] | None = None,
 ) -> Figures:
     """Returns the counts, the rate and the mean score. An `unknown` outcome counts as the worst that it can be."""
-    counted = results.jobs if jobs is None else jobs
+    counted = results.jobs_of(arm) if jobs is None else jobs
 
     def extremes(measure: Measure) -> list[dict[Job, float]]:
         bounds = results.bounds(arm, measure, trials=trials, tokens=tokens)
@@ -235,7 +242,7 @@ def _fixes(results: Results, arm: str) -> list[Figures]:
     """Returns, for each trial from the second on, how many failures it fixed. A retry lost to an error fixed none."""
     figures = []
     thrown_away = results.past_errors.thrown_away
-    chains = {job: results.rules[arm].counted(results.index.chain(arm, job)) for job in results.jobs}
+    chains = {job: results.rules[arm].counted(results.index.chain(arm, job)) for job in results.jobs_of(arm)}
     for number in range(2, results.last_trial(arm) + 1):
         fixed = {
             job: len(chain) >= number and chain[number - 1].success and number not in thrown_away.get((arm, job), ())

@@ -67,6 +67,8 @@ def _summary(results: Results, compared: list[Figures], asked: Measure | None) -
     if is_unfinished:
         cause = " Its budget stopped it. Raise the budget and resume to go on." if manifest.stopped_by_budget else ""
         sentences.insert(0, f"This run is unfinished.{cause}")
+    if manifest.graded_by:
+        sentences.append(manifest.graded_by)
     paid = _paid(results)
     return Summary(
         format=_FORMAT,
@@ -82,6 +84,7 @@ def _summary(results: Results, compared: list[Figures], asked: Measure | None) -
         arms=arms,
         comparisons=compared,
         why={name: why(results, name, arm["baseline"], about) for name, arm in arms.items()},
+        graded_by=manifest.graded_by,
         paid=paid,
         notes=list(notes(results, arms, compared, paid)),
         finding="\n".join(sentences),

@@ -6,11 +6,17 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from reflexion_gym.evaluation.analysis.findings import score_text
 from reflexion_gym.evaluation.analysis.why import why_sentences
 
 _TOKEN_ROWS, _TRIAL_ROWS = 5, 15
 _RARE_ROWS = (("errors_mended", "errors that a resume mended"), ("thrown_away", "lost attempts played anew"))
-MEASURES = {
+_PAIRS = {
+    "success": "{} solved only by the first, {} only by the second",
+    "score": "the first scored higher on {} and lower on {}",
+}
+_BEST_SCORE = " A task's score is that of its best trial."
+COUNTINGS = {
     "oracle": "oracle: solved in any trial so far, with the truth saying when to stop. This is not pass@1.",
     "pass@1": "pass@1: one attempt counts, the only, the latest or the selected one, and the truth did not choose it.",
 }
@@ -25,7 +31,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
 
     def series(curve: str, key: str, label: str, values: Iterable[int], count: str = "solved") -> list[list[str]]:
         def cell_at(value: int) -> Callable[[Mapping[str, Any]], str]:
-            return lambda arm: next((_share(point, count) for point in arm[curve] if point[key] == value), "-")
+            return lambda arm: next((_point(point, count) for point in arm[curve] if point[key] == value), "-")
 
         return [[label.format(value), *map(cell_at(value), arms.values())] for value in values]
 
@@ -38,14 +44,22 @@ def summary_text(summary: Mapping[str, Any]) -> str:
     reasons = dict.fromkeys(reason for arm in arms.values() for reason in arm["failures"])
     stretches = sorted({(point["from"], point["position"]) for arm in arms.values() for point in arm["by_position"]})
     budgets = values_of("by_tokens", "tokens", _TOKEN_ROWS) if has_retries(summary) else []
+    numbers = values_of("by_trial", "trial", _TRIAL_ROWS)
+
+    def curves(count: str, name: str, of_first_attempts: str) -> list[list[list[str]]]:
+        return [
+            series("by_trial", "trial", name + " by trial {}", numbers, count),
+            series("by_tokens", "tokens", name + " within {:,} tokens", budgets, count),
+            [
+                [f"{of_first_attempts} at tasks {first} to {last}", *cells]
+                for first, last in stretches
+                for _, *cells in series("by_position", "position", "", [last], count)
+            ],
+        ]
+
     sections = [
-        series("by_trial", "trial", "solved by trial {}", values_of("by_trial", "trial", _TRIAL_ROWS)),
-        series("by_tokens", "tokens", "solved within {:,} tokens", budgets),
-        [
-            [f"first attempts at tasks {first} to {last}", *cells]
-            for first, last in stretches
-            for _, *cells in series("by_position", "position", "", [last])
-        ],
+        *(curves("score", "mean score", "first scores") if has_scores(summary) else []),
+        *curves("solved", "solved", "first attempts"),
         [
             ["solved in all of {0} repeats, pass^{0}".format(points[0]["k"]), *map(rate_with_interval, points)]
             for points in zip(*(arm.get("pass_hat", ()) for arm in arms.values()), strict=True)
@@ -71,10 +85,10 @@ def summary_text(summary: Mapping[str, Any]) -> str:
     ]
     repeats = f", {summary['repeats']} repeats" if summary["repeats"] > 1 else ""
     paid = summary["paid"]
-    remarks = [text for measure, text in MEASURES.items() if any(arm["measure"] == measure for arm in arms.values())]
+    remarks = countings(summary)
     remarks += [
-        f"{each['a']} against {each['b']}: {each['only_a']} solved only by the first, {each['only_b']} only by the "
-        f"second, p = {each['p_value']:.2g}"
+        f"{each['a']} against {each['b']}: {_PAIRS[each['about']].format(each['ahead'], each['behind'])}, "
+        f"p = {each['p_value']:.2g}"
         + (f", or {each['p_corrected']:.2g} after correction." if each["corrected_for"] > 1 else ".")
         for each in summary["comparisons"]
         if each["p_value"] is not None and not each["too_few_streams"]
@@ -94,6 +108,20 @@ def summary_text(summary: Mapping[str, Any]) -> str:
 def _repeated_answers(arms: Iterable[Mapping[str, Any]]) -> list[list[str]]:
     cells = [f"{arm['repeated']}/{arm['retries']}" if arm["retries"] else "-" for arm in arms]
     return [["retries that repeat a failed answer", *cells]] if set(cells) != {"-"} else []
+
+
+def countings(summary: Mapping[str, Any]) -> list[str]:
+    """Returns what the labels oracle and pass@1 mean, as far as the run's arms bear them."""
+    used = {arm["measure"] for arm in summary["arms"].values()}
+    return [
+        text + _BEST_SCORE * (name == "oracle" and has_scores(summary))
+        for name, text in COUNTINGS.items()
+        if name in used
+    ]
+
+
+def has_scores(summary: Mapping[str, Any]) -> bool:
+    return any(arm["score"] is not None for arm in summary["arms"].values())
 
 
 def has_retries(summary: Mapping[str, Any]) -> bool:
@@ -142,7 +170,10 @@ def rate_with_interval(point: Mapping[str, Any]) -> str:
     return f"{point['rate']:.1%}{interval}"
 
 
-def _share(point: Mapping[str, Any], count: str) -> str:
+def _point(point: Mapping[str, Any], count: str) -> str:
+    if count == "score":
+        interval = " [{:.3f}, {:.3f}]".format(*point["score_interval"]) if point["score_interval"] else ""
+        return score_text(point["score"]) + interval
     return f"{point[count]}/{point['of']} {rate_with_interval(point)}"
 
 

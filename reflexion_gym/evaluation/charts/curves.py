@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from reflexion_gym.evaluation.charts.styles import Style
+from reflexion_gym.evaluation.records.manifest import Measure
 
 Axis = Literal["trial", "tokens", "position"]
 AXIS_TITLES = {"trial": "Trial", "tokens": "Token budget per task", "position": "Position in the stream"}
@@ -25,16 +26,20 @@ class Curve(NamedTuple):
     measure: str
     points: list[Point]
     style: Style
+    about: Measure = "success"
 
     @property
     def is_papers(self) -> bool:
         return self.style.css_class == "paper"
 
 
-def arm_curves(summary: Mapping[str, Any], by: Axis, styles: Mapping[str, Style]) -> list[Curve]:
-    """Returns a curve for each arm that has points on that axis."""
+def arm_curves(
+    summary: Mapping[str, Any], by: Axis, styles: Mapping[str, Style], about: Measure | None = None
+) -> list[Curve]:
+    """Returns a curve for each arm that has points on that axis. By default it shows what the finding is about."""
+    about = about or summary["about"]
     return [
-        Curve(name, arm["measure"], [_point(each, by) for each in points], styles[name])
+        Curve(name, arm["measure"], [_point(each, by, about) for each in points], styles[name], about)
         for name, arm in summary["arms"].items()
         if (points := arm[f"by_{by}"])
     ]
@@ -89,8 +94,11 @@ def spread_out(wanted: Sequence[float], gap: float, low: float, high: float) -> 
     return [places[number] for number in range(len(wanted))]
 
 
-def _point(figures: Mapping[str, Any], by: Axis) -> Point:
-    low, high = figures["interval"] or [figures["rate"]] * 2  # One stream has no interval.
+def _point(figures: Mapping[str, Any], by: Axis, about: Measure) -> Point:
+    value, interval = (
+        figures[key] for key in (("score", "score_interval") if about == "score" else ("rate", "interval"))
+    )
+    low, high = interval or (value, value)  # One stream has no interval.
     first, last = figures.get("from", figures[by]), figures[by]
     place = f"{first:,} to {last:,}" if first < last else f"{last:,}"
-    return Point((first + last) / 2, figures["rate"], low, high, place)
+    return Point((first + last) / 2, value, low, high, place)

@@ -40,6 +40,7 @@ def chart(curves: Sequence[Curve], by: Axis) -> dict[str, Any] | None:
     names, measure = labels(curves)
     return {
         "by": by,
+        "about": curves[0].about,
         "axis": AXIS_TITLES[by],
         "measure": "" if by == "position" else measure,
         "curves": list(zip(names, curves, strict=True)),
@@ -97,7 +98,10 @@ def _layout(curves: Sequence[Curve], by: Axis, size: _Size) -> dict[str, Any]:
         "box": (_LEFT, right, bottom, size.width, bottom + _FOOT),
         "drawn": drawn,
         "x_ticks": [(x_at(value), _short(value)) for value in ticks if value >= start],
-        "y_ticks": [(y_at(quarter / 4), f"{quarter * 25}%") for quarter in range(5)],
+        "y_ticks": [
+            (y_at(quarter / 4), f"{quarter / 4:g}" if curves[0].about == "score" else f"{quarter * 25}%")
+            for quarter in range(5)
+        ],
     }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from reflexion_gym.evaluation.analysis.findings import score_text
 from reflexion_gym.evaluation.charts.curves import arm_curves
 from reflexion_gym.evaluation.charts.layout import chart
 from reflexion_gym.evaluation.charts.styles import styles_by_arm
@@ -25,6 +26,7 @@ def templates(*other_folders: Path) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["percent"] = _percent
+    environment.filters["score"] = score_text
     return environment
 
 

@@ -9,7 +9,7 @@ from statistics import NormalDist, fmean, stdev
 
 import numpy as np
 
-from reflexion_gym.evaluation.analysis.statistics import LEVEL, Estimate, t_quantile
+from reflexion_gym.evaluation.analysis.statistics import LEVEL, Estimate, Z, streams_needed, t_quantile
 
 _POWER = 0.8
 _SIMULATED_RUNS = 4000
@@ -33,6 +33,23 @@ def total_of(costs: Sequence[float], costliest: float, tasks: float) -> Estimate
 def chance_of_a_loss(losses: int, pairs: int) -> float:
     """Returns how often only the baseline solves a task. It is never 0, since a small pilot cannot show that."""
     return (losses + 0.5) / (pairs + 1)
+
+
+def smallest_score_gain(differences: Sequence[float], groups: int, comparisons: int) -> float | None:
+    """Returns the smallest gain in mean score that is found in four of five runs, given a pilot's `differences`.
+
+    A small pilot tends to show too little spread, so we add one standard error of that spread.
+    """
+    spread = stdev(differences) * (1 + 1 / math.sqrt(2 * (len(differences) - 1)))
+    threshold = NormalDist().inv_cdf(1 - LEVEL / comparisons / 2) * t_quantile(groups + 1) / Z
+
+    def is_found(gain: float) -> bool:
+        padded = groups + 2  # The test adds one task that each arm wins outright.
+        variance = ((groups - 1) * spread**2 + 2 + 2 * gain**2 * groups / padded) / (padded - 1)
+        unlucky = gain - NormalDist().inv_cdf(_POWER) * spread / math.sqrt(groups)
+        return unlucky * groups / padded > threshold * math.sqrt(variance / padded)
+
+    return next(filter(is_found, _GAINS), None) if groups >= streams_needed(comparisons) else None
 
 
 def smallest_gain(loss: float, tasks: int, comparisons: int) -> float | None:

@@ -8,12 +8,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from reflexion_gym.core.usage import Usage, total_usage
-from reflexion_gym.evaluation.analysis.comparisons import comparisons
+from reflexion_gym.evaluation.analysis.comparisons import Differences, comparisons
 from reflexion_gym.evaluation.analysis.results import Results
-from reflexion_gym.evaluation.analysis.scores import Figures
+from reflexion_gym.evaluation.analysis.scores import Figures, by_unit
 from reflexion_gym.evaluation.analysis.summary import planned_pairs
 from reflexion_gym.evaluation.dry_runs import forecasts
-from reflexion_gym.evaluation.records.manifest import Manifest
+from reflexion_gym.evaluation.records.manifest import Manifest, Measure
 from reflexion_gym.evaluation.records.spending import read_spending
 from reflexion_gym.evaluation.records.trials import Job, RunTrial, paid_usage
 
@@ -45,7 +45,7 @@ def projection(pilot: Results, planned: Manifest, *, is_resumed: bool) -> Figure
         if costs := costs_of(pilot, list(planned.arms), name):
             to_pay = forecasts.total_of(*costs, left / planned.repeats)
             figures[name] = [(paid if is_resumed else 0) + each * planned.repeats for each in to_pay]
-    gains = smallest_gains(pilot, list(planned.arms), len(set(planned.units.values())))
+    gains = smallest_gains(pilot, list(planned.arms), len(set(planned.units.values())), planned.measure or "score")
     return {**figures, "gains": gains, "remarks": list(_remarks(pilot, planned, figures, is_resumed=is_resumed))}
 
 
@@ -72,16 +72,25 @@ def costs_of(pilot: Results, arms: Sequence[str], unit: str) -> Costs | None:
     return Costs(of_tasks, max(*of_tasks, of_a_trial * sum(map(pilot.last_trial, arms))))
 
 
-def smallest_gains(pilot: Results, arms: Sequence[str], tasks: int) -> list[Figures]:
-    """Returns, for each comparison, the smallest gain that this many tasks would show in four of five runs."""
+def smallest_gains(pilot: Results, arms: Sequence[str], groups: int, measure: Measure | None = None) -> list[Figures]:
+    """Returns, for each comparison, the smallest gain that so many groups of tasks would show in four of five runs."""
     pairs = [(a, b) for a, b in planned_pairs(pilot) if a.arm in arms and b.arm in arms]
     gains = []
-    for compared in comparisons(pairs):
+    for (a, b), compared in zip(pairs, comparisons(pairs, measure=measure), strict=True):
         known = compared["pairs"] - compared["left_out_for_errors"]
-        if known and not compared["not_compared"]:
-            gain = forecasts.smallest_gain(forecasts.chance_of_a_loss(compared["only_b"], known), tasks, len(pairs))
-            rate = compared["solved_b"] / compared["pairs"]
-            gains.append({"a": compared["a"], "b": compared["b"], "gain": gain, "baseline_rate": rate})
+        if not known or compared["not_compared"]:
+            continue
+        if compared["about"] == "success":
+            gain = forecasts.smallest_gain(forecasts.chance_of_a_loss(compared["only_b"], known), groups, len(pairs))
+            reached = compared["solved_b"] / compared["pairs"]
+        else:
+            leads = Differences.between(pilot.bounds(a.arm, "score"), pilot.bounds(b.arm, "score")).known
+            of_one_repeat = {job: lead for job, lead in leads.items() if not job.repeat}
+            means = [total / count for total, count in by_unit(of_one_repeat, pilot.units)]
+            if len(means) < 2:
+                continue
+            gain, reached = forecasts.smallest_score_gain(means, groups, len(pairs)), compared["score_b"]
+        gains.append({"a": a.label, "b": b.label, "about": compared["about"], "gain": gain, "baseline_rate": reached})
     return gains
 
 

@@ -49,5 +49,8 @@ def _projection(projection: Figures) -> Iterator[str]:
         if each["gain"] is None:
             yield f"So few tasks cannot show a gain of {pair} four times in five."
             continue
-        lacking = f" But {each['b']} left only {room * 100:.0f} points to gain." if each["gain"] > room else ""
-        yield f"A gain of {each['gain'] * 100:g} points of {pair} would be found four times in five.{lacking}"
+        gain, left = f"{each['gain'] * 100:g} points", f"{room * 100:.0f} points"
+        if each["about"] == "score":
+            gain, left = f"{each['gain']:g} in mean score", f"{room:.2f}"
+        lacking = f" But {each['b']} left only {left} to gain." if each["gain"] > room else ""
+        yield f"A gain of {gain} of {pair} would be found four times in five.{lacking}"

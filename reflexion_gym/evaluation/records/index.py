@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import DataError
+from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.trial_json import JsonObject
 from reflexion_gym.core.usage import FREE, Usage, total_usage
 from reflexion_gym.evaluation.records.calls import ModelCall
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.manifest import ERRORS, NOTES, TRIALS, UNJUDGED, Manifest
 from reflexion_gym.evaluation.records.migrations import LineUpgrader
-from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, arms_usage
+from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, arms_usage, cost_of
 from reflexion_gym.plumbing.files.journal import read_journal, read_line
 from reflexion_gym.replies.mentions import answer_in_memory
 
@@ -35,6 +36,7 @@ class Entry(NamedTuple):
     ballot: int | None
     end_reason: str
     usage: Usage | None
+    imported_cost: float | None  # which a source may give without the tokens
     env_usage: Usage | None
     known_tokens: int  # of the roles whose usage is known, as they count towards `tokens_per_task`
     closing_tokens: int  # of the notes that were written on it for later tasks
@@ -113,6 +115,7 @@ class Index:
             ballot=_ballot(trial),
             end_reason=sys.intern(trial.end_reason),
             usage=total_usage(arms_usage(trial).values()),
+            imported_cost=cost_of(trial) if self.manifest.imported else None,
             env_usage=trial.usage.get("env", FREE),
             known_tokens=trial.known_tokens,
             closing_tokens=0,
@@ -215,6 +218,13 @@ class Index:
 
 def _calls_of(notes: Mapping[str, RunNote]) -> list[ModelCall]:
     return [call for record in notes.values() for call in record.calls]
+
+
+def task_score(rules: Rules, chain: Chain) -> float:
+    """Returns the score of the trial that counts. With an oracle any trial counts, so that is the highest."""
+    if not (counted := rules.counted(chain)):
+        return 0
+    return max(entry.score for entry in counted) if rules.oracle else float(rules.deciding(counted).score)
 
 
 def opens_differently(chain: Chain) -> bool:

@@ -58,6 +58,7 @@ class ArmRecord(BaseModel):
     scope: Literal["task", "run"] = "task"
     trained_per_repeat: bool = False  # whether each repeat has the skill of its own training
     is_compared: bool = True  # false for a control that only stands beside the comparison
+    ran_once: bool = False  # whether an imported arm has one repeat, which every repeat of the others is paired with
 
     @property
     def roles(self) -> dict[str, RoleRecord]:
@@ -138,12 +139,15 @@ class Manifest(BaseModel):
     arms: dict[str, ArmRecord]
     code_versions: list[CodeVersion] = Field(validation_alias="editions", serialization_alias="editions")
     caveat: str
+    graded_by: str = ""  # what a finding must say if it rests on a judge
+    grading_code: str | None = None  # a fingerprint of the methods with which the user's own `TaskEnv` grades
     wording_varies: bool = False
     skill_overlap: dict[str, int] = Field(validation_alias="lesson_overlap", serialization_alias="lesson_overlap")
     task_count: int
     tasks: dict[str, str | None]
     groups: dict[str, str] = {}  # for a task in the group of an earlier one, the id of that group's first task
     fewer_repeats: dict[str, int] = {}  # for an imported task that has not all the repeats, how many it has
+    orders: dict[str, list[list[str]]] = {}  # for an imported arm, the tasks of each of its streams
     starts: list[Start] = Field(default=[], validation_alias="sittings", serialization_alias="sittings")
     leaking_arms: list[str] = []
     cache_folders: list[str] = []
@@ -159,8 +163,10 @@ class Manifest(BaseModel):
         """The arms whose memory carries from task to task."""
         return [name for name, arm in self.arms.items() if arm.scope == "run"]
 
-    def order(self, repeat: int) -> list[str]:
-        """Returns the tasks in the order in which that repeat takes them."""
+    def order(self, repeat: int, arm: str = "") -> list[str]:
+        """Returns the tasks in the order in which that repeat takes them. Only imported arms can differ in it."""
+        if self.orders:
+            return self.orders.get(arm, next(iter(self.orders.values())))[repeat]
         return in_seeded_order(self.tasks, f"{self.seed}/stream/{repeat}") if self.stream_arms else list(self.tasks)
 
     @property

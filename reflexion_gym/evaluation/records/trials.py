@@ -11,7 +11,7 @@ from reflexion_gym.core.log import Note
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Trial, changed
 from reflexion_gym.core.trial_json import JsonObject, as_object, trial_fields, trial_to_json, usage_in
-from reflexion_gym.core.usage import Usage
+from reflexion_gym.core.usage import Usage, total_usage
 from reflexion_gym.evaluation.records.calls import ModelCall, pack, unpack
 
 
@@ -67,6 +67,19 @@ class RunTrial(Trial):
 def arms_usage(trial: RunTrial) -> dict[str, Usage | None]:
     """Returns the usage by role, without the env's, which is part of the task and not of the method."""
     return {role: usage for role, usage in trial.usage.items() if role != "env"}
+
+
+def imported_usage(tokens: int | None, cost: float | None) -> dict[str, Usage | None]:
+    """Returns an imported trial's usage. A cost whose tokens are unknown stands apart, so that they stay unknown."""
+    if tokens is not None:
+        return {"all": Usage(tokens, 0, cost)}
+    return {"all": None} if cost is None else {"all": None, "price": Usage(0, 0, cost)}
+
+
+def cost_of(trial: RunTrial) -> float | None:
+    """Returns what the trial cost its arm in US dollars, if that is known."""
+    usage = trial.usage.get("price") or total_usage(arms_usage(trial).values())
+    return usage.cost if usage else None
 
 
 def paid_usage(trial: RunTrial) -> list[Usage | None]:

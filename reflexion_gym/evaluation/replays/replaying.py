@@ -12,17 +12,20 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ConfigError, DataError, ModelError, ServiceError, require_count, require_dollars
+from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.naming import callable_name
+from reflexion_gym.envs.function_env import check_of
 from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
 from reflexion_gym.envs.task_sources import task_source
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.index import Index
-from reflexion_gym.evaluation.records.manifest import Manifest, storable
+from reflexion_gym.evaluation.records.manifest import CodeVersion, Manifest, storable
 from reflexion_gym.evaluation.records.trials import Job, RunTrial
 from reflexion_gym.evaluation.replays.new_run import NewRun
 from reflexion_gym.evaluation.replays.payments import RegradePayments
 from reflexion_gym.evaluation.replays.replayer import Replayer, with_outcome_of
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice, env_of, success_of
+from reflexion_gym.evaluation.running.describing import grading_code
 from reflexion_gym.evaluation.running.plan import EnvFactory, EnvPlan
 from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
 from reflexion_gym.loop.episode import SuccessTest
@@ -195,8 +198,16 @@ def _of_a_regrade(
     arguments |= {"model": plan.model.identity} if plan.model else {}
     env = {"name": plan.name, "arguments": storable(arguments), "success": success and callable_name(success)}
     tasks = {each: task_fingerprint(base, each)[:16] for each in manifest.tasks} if isinstance(base, TaskEnv) else {}
+    versions = [each for each in manifest.code_versions if each.part != "check"]
+    with contextlib.closing(Fingerprints()) as fingerprints:
+        grading = grading_code(base, fingerprints)
+        if (check := check_of(base)) is not None:
+            versions.append(CodeVersion(arm=None, part="check", fingerprints=[fingerprints.of(check)], since=0))
     return manifest.model_copy(
         update={
+            "code_versions": versions,
+            "grading_code": grading,
+            "graded_by": getattr(base, "graded_by", ""),
             "env": manifest.env.model_copy(update=env),
             "data": storable(str(data)) if isinstance(data, str | os.PathLike) else None,
             "tasks": manifest.tasks | tasks,

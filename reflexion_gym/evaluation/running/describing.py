@@ -16,6 +16,7 @@ from typing import Any
 import gymnasium as gym
 
 from reflexion_gym.core.call_context import CallContext, in_context
+from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter, WouldSpend, refuse_to_spend
 from reflexion_gym.core.naming import callable_name, text_hash
 from reflexion_gym.core.secrets import redact
@@ -105,12 +106,21 @@ def describe_run(
             *map(CodeVersion.model_validate, prompts),
         ],
         caveat=" ".join(filter(None, [caveat, _UNSEEN_MODEL if _may_call_an_unseen_model(base, plan) else ""])),
+        graded_by=getattr(base, "graded_by", ""),
+        grading_code=grading_code(base, plan.fingerprints),
         wording_varies=wording_varies(env),
         skill_overlap=_skill_overlap(plan, env, task_ids),
         task_count=len(getattr(base, "task_ids", task_ids)),
         tasks={task_id: task_fingerprint(ours, task_id)[:16] if ours else None for task_id in task_ids},
         groups={task_id: first for task_id, first in task_groups(base, task_ids).items() if first != task_id},
     )
+
+
+def grading_code(env: object, fingerprints: Fingerprints) -> str | None:
+    """Returns a fingerprint of what grades in the user's own `TaskEnv`. The env's other code may only word a task."""
+    if not isinstance(env, TaskEnv) or type(env).__module__.startswith("reflexion_gym."):
+        return None
+    return fingerprints.of((type(env).act, type(env).on_trial_end))
 
 
 def _may_call_an_unseen_model(env: object, plan: Plan) -> bool:

@@ -20,7 +20,7 @@ from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Usage
 from reflexion_gym.evaluation.analysis.summary_text import dollars
-from reflexion_gym.evaluation.records.index import Chain, Index
+from reflexion_gym.evaluation.records.index import Chain, Index, task_score
 from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial
 from reflexion_gym.evaluation.running.stopping import StopSignal
 from reflexion_gym.plumbing.event_loop import wait_for
@@ -36,6 +36,8 @@ class ArmProgress:
 
     done: int = 0
     solved: int = 0
+    total_score: float = 0.0
+    has_scores: bool = False
     errors: int = 0
     tokens: int = 0
     cost: float | None = 0.0
@@ -98,6 +100,8 @@ class Progress:
         if rules.is_over(chain):
             figures.done += 1
             figures.solved += rules.is_solved(chain)
+            figures.total_score += (score := task_score(rules, chain))
+            figures.has_scores |= 0 < score < 1
 
 
 def guarded_callback(on_trial: Callable[[RunTrial], object], signal: StopSignal) -> Callable[[RunTrial], None]:
@@ -158,7 +162,8 @@ def _time_left(seconds: float, finished: int, jobs: int) -> str:
 
 
 def _row(arm: str, figures: ArmProgress, total: int, time_left: str) -> list[str]:
-    counts = [f"{figures.done}/{total}", str(figures.solved), str(figures.errors), f"{figures.tokens:,}"]
+    score = f" (mean score {figures.total_score / figures.done:.3f})" if figures.has_scores else ""
+    counts = [f"{figures.done}/{total}", f"{figures.solved}{score}", str(figures.errors), f"{figures.tokens:,}"]
     return [arm, *counts, dollars(figures.cost), time_left]
 
 

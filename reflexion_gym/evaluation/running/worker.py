@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeVar
 
 from reflexion_gym.core.errors import (
     ConfigError,
-    ContextOverflowError,
     FatalModelError,
     MissingExtraError,
     ReflexionError,
@@ -30,7 +29,7 @@ from reflexion_gym.evaluation.running.schedule import Work
 from reflexion_gym.evaluation.running.shared_state import SharedState
 from reflexion_gym.evaluation.running.trial_runner import TrialRunner
 from reflexion_gym.loop.trial_loop import TrialLoop
-from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage, may_work_later
+from reflexion_gym.models.faults import is_fatal_sdk_error, is_outage, refusal_in
 from reflexion_gym.plumbing.processes.visibility import keep_private
 from reflexion_gym.plumbing.timed_thread import TimedThread, TimeLimitExceeded
 
@@ -159,7 +158,7 @@ class Worker:
             self._runner.in_flight.wait_until_none()
             details = redact(traceback.format_exc())
             self._record_error(
-                arm, jobs, message, details, may_be_the_agents=not is_outage(error), refusal=_refusal_in(error)
+                arm, jobs, message, details, may_be_the_agents=not is_outage(error), refusal=refusal_in(error)
             )
             self._within(_LONGEST_WAIT_SECONDS, self._runner.close_env)  # The env may be in any state now.
 
@@ -211,12 +210,6 @@ def raise_if_fatal(error: BaseException) -> None:
         raise error
     if is_fatal_sdk_error(error):
         raise FatalModelError(f"{message_of(error)} Fix the key, quota or model name, then resume.") from None
-
-
-def _refusal_in(error: BaseException) -> Refusal | None:
-    if isinstance(error, ContextOverflowError):
-        return "too long"
-    return "refused" if is_outage(error) and not may_work_later(error) else None
 
 
 def _wait_for_its_own_request(thread: TimedThread) -> None:

@@ -89,6 +89,7 @@ class TaskGrid {
     const name = element("button", "", element("span", "", row.id), element("span", "muted small", gist));
     Object.assign(name, { title: row.id, type: "button", tabIndex: -1 });
     const trials = row.cells.map((letters) => element("td", "", cells(letters)));
+    row.scores.forEach((score, index) => score === null || trials[index].append(element("span", "muted small task-score", score.toFixed(2))));
     trials.forEach((node, index) => (node.dataset.arm = this.arms[index]));
     const line = element("tr", uncounted ? "uncounted" : "", element("td", "", name), ...trials);
     line.addEventListener("click", (event) => {

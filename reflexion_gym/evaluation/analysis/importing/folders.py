@@ -3,39 +3,58 @@
 from __future__ import annotations
 
 import itertools
+import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError, ReflexionWarning
-from reflexion_gym.evaluation.analysis.importing.logs import JSON_SUFFIXES, arm_of, kind_of, outcomes_in
-from reflexion_gym.evaluation.analysis.importing.sources import ImportedOutcome, paper_files, paper_outcomes
-from reflexion_gym.evaluation.analysis.importing.study import Measure, study_of
+from reflexion_gym.evaluation.analysis.importing.designs import divided
+from reflexion_gym.evaluation.analysis.importing.logs import JSON_SUFFIXES, kind_of, outcomes_in
+from reflexion_gym.evaluation.analysis.importing.sources import ImportedOutcome, arm_of, paper_files, paper_outcomes
+from reflexion_gym.evaluation.analysis.importing.study import Study, study_of
+from reflexion_gym.evaluation.records.manifest import Counting
 from reflexion_gym.plumbing.files.archives import is_archive, unpack
 from reflexion_gym.plumbing.files.writing import new_folder, require_new_folder
 
 _TABLES = (".csv", ".tsv", ".parquet", ".eval")
+_LONGEST_NAME = 120
 
 
 def import_runs(
     paths: Sequence[Path],
     out: Path,
-    measure: Measure | None,
+    counting: Counting | None,
     baseline: str | None,
     note: str,
     scorer: str | None = None,
+    by: Sequence[str] = (),
 ) -> None:
     """One study becomes the run `out`, and several become runs inside it."""
     require_new_folder(out)
     with tempfile.TemporaryDirectory() as scratch:
-        studies = {
-            name: study_of(name, _outcomes(each, scorer), measure, baseline, note)
-            for name, each in _sources(paths, Path(scratch)).items()
-        }
+        sources = _sources(paths, Path(scratch))
+        studies: dict[str, Study] = {}
+        for name, each in sources.items():
+            for part, outcomes in divided(list(_outcomes(each, scorer)), by).items():
+                whole = ",".join(filter(None, [name, part]))
+                folder_name = _as_folder_name(part if len(sources) == 1 else whole) if part else name
+                studies[_free_name(folder_name, studies)] = study_of(whole, outcomes, counting, baseline, note)
     with new_folder(out) as folder:
         for name, study in studies.items():
             study.write(folder if len(studies) == 1 else folder / name)
+
+
+def _as_folder_name(text: str) -> str:
+    return re.sub(r"[^\w.,+-]+", "-", text, flags=re.ASCII).strip("-.")[:_LONGEST_NAME] or "study"
+
+
+def _free_name(name: str, taken: Iterable[str]) -> str:
+    """Returns the name, with a number if it is taken. Some file systems ignore case."""
+    folded = set(map(str.casefold, taken))
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(each for each in names if each.casefold() not in folded)
 
 
 def _sources(paths: Sequence[Path], scratch: Path) -> dict[str, list[Path]]:
@@ -49,8 +68,7 @@ def _sources(paths: Sequence[Path], scratch: Path) -> dict[str, list[Path]]:
         if not (found := list(_search(path, scratch))):
             raise DataError(f"{path} holds no env_results_trial_N.json, no table and no log. Name the file itself.")
         for name, sources in found:
-            free = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-            studies[next(each for each in free if each not in studies)] = sources
+            studies[_free_name(name, studies)] = sources
     return studies
 
 

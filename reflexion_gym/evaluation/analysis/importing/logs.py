@@ -1,22 +1,20 @@
-"""Telling what kind of file holds the outcomes, and reading tau-bench's logs and chats."""
+"""Telling what kind of file holds the outcomes, and reading tau-bench's logs."""
 
 from __future__ import annotations
 
-import unicodedata
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from reflexion_gym.core.errors import DataError, ReflexionError
-from reflexion_gym.core.naming import text_hash
+from reflexion_gym.evaluation.analysis.importing.chats import CHATS, chat_outcomes
 from reflexion_gym.evaluation.analysis.importing.inspect_logs import inspect_outcomes, read_eval_file
 from reflexion_gym.evaluation.analysis.importing.sources import (
+    FULL_MARKS,
     ImportedOutcome,
+    arm_of,
+    score_from_0_to_1,
     table_outcomes,
-    tokens_in,
-    transcript_in_row,
-    truth,
 )
 from reflexion_gym.evaluation.analysis.importing.transcripts import is_atif, transcript_of
 from reflexion_gym.plumbing.files.columns import Row
@@ -27,10 +25,6 @@ from reflexion_gym.plumbing.files.text import text_chunks
 Kind = Literal["eval", "inspect", "tau-bench", "chats", "atif", "table", "other"]
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_CHATS = ("messages", "conversation", "conversations")
-_VERDICTS = ("success", "is_success", "passed", "label")
-_SCORES = ("reward", "score")
-_FULL_MARKS = 1 - 1e-6  # as tau-bench has it
 
 
 def kind_of(path: Path) -> Kind:
@@ -54,9 +48,9 @@ def _kind_of_json(path: Path, first: Row) -> Kind:
     if is_atif(first):
         return "atif"
     first = next(read_rows(path), Row())
-    if any(name in first for name in _CHATS) and "trial" not in first:
+    if any(name in first for name in CHATS) and "trial" not in first:
         return "chats"
-    return "table" if "success" in first else "other"
+    return "table" if "success" in first or ("score" in first and "arm" in first) else "other"
 
 
 def outcomes_in(path: Path, scorer: str | None) -> Iterator[ImportedOutcome]:
@@ -74,57 +68,21 @@ def outcomes_in(path: Path, scorer: str | None) -> Iterator[ImportedOutcome]:
                 raise
             raise DataError(f"{path} is a log of Inspect that is damaged ({error!r:.60}). Write it again.") from None
     else:
-        yield from {"tau-bench": _tau_bench_outcomes, "chats": _chat_outcomes}.get(kind, table_outcomes)(path)
-
-
-def arm_of(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
+        yield from {"tau-bench": _tau_bench_outcomes, "chats": chat_outcomes}.get(kind, table_outcomes)(path)
 
 
 def _tau_bench_outcomes(path: Path) -> Iterator[ImportedOutcome]:
     """Reads tau-bench's log. What it calls a `trial` is a repeat, and a crash, which it rewards with 0, is an error."""
     for row in read_rows(path):
-        score, info = _score(row, "reward"), row.get("info")
+        score, info = score_from_0_to_1(row, "reward"), row.get("info")
         yield ImportedOutcome(
             row.place,
             arm_of(path),
             row.text("task_id").strip(),
             row.text("trial").strip(),
             trial=1,
-            success=score >= _FULL_MARKS,
+            success=score >= FULL_MARKS,
             score=score,
             error=str(info.get("error") or "") if isinstance(info, dict) else "",
             transcript=transcript_of(row["traj"] or [], row.place),
         )
-
-
-def _chat_outcomes(path: Path) -> Iterator[ImportedOutcome]:
-    """Chats of one task are its repeats. Without an id, a task is known by its opening."""
-    seen = Counter[tuple[str, str]]()
-    for row in read_rows(path):
-        transcript = transcript_in_row(row, path.parent)
-        arm = row.text("arm").strip() if "arm" in row else arm_of(path)
-        has_id = "task_id" in row or "id" in row
-        task_id = row.text("task_id", "id").strip() if has_id else text_hash(repr(transcript[:2]))[:8]
-        task_id = unicodedata.normalize("NFC", task_id)
-        seen[arm, task_id] += 1
-        repeat = row.text("repeat").strip() if "repeat" in row else str(seen[arm, task_id])
-        if any(name in row for name in _VERDICTS) or not any(name in row for name in _SCORES):
-            score, success = None, truth(row, row.text(*_VERDICTS))
-        else:
-            score = _score(row, *_SCORES)
-            success = score >= _FULL_MARKS
-        yield ImportedOutcome(
-            row.place, arm, task_id, repeat, 1, success, tokens_in(row), transcript=transcript, score=score
-        )
-
-
-def _score(row: Row, *names: str) -> float:
-    value = row.value(*names)
-    try:
-        score = float(value)
-    except (TypeError, ValueError):
-        score = -1
-    if not 0 <= score <= 1:
-        raise DataError(f"{row.place}: the reward {value!r:.40} is no number from 0 to 1. Correct it.")
-    return score

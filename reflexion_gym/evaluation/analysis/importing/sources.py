@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ from reflexion_gym.evaluation.analysis.importing.transcripts import Transcript, 
 from reflexion_gym.plumbing.files.columns import Row
 from reflexion_gym.plumbing.files.rows import read_rows
 
-_NEEDED = (("arm",), ("task_id", "task"), ("trial",), ("success", "is_success"))
+FULL_MARKS = 1 - 1e-6  # as tau-bench has it
+_SUCCESSES = ("success", "is_success")
+_NEEDED = (("arm",), ("task_id", "task"), (*_SUCCESSES, "score"))
 _TRANSCRIPTS = ("transcript", "trajectory", "messages", "conversation", "conversations")
 _PAPER_FILE = re.compile(r"env_results_trial_(\d+)\.json")
 _TRUTHS = {
@@ -42,18 +45,74 @@ class ImportedOutcome(NamedTuple):
     score: float | None = None
     error: str = ""
     benchmark: str | None = None
+    cost: float | None = None
+    position: int | None = None  # of its task in a stream
+    feedback: str = ""
+    row: Row = Row()
+    is_unrated: bool = False
+
+
+def arm_of(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
 
 
 def table_outcomes(path: Path) -> Iterator[ImportedOutcome]:
     for row in read_rows(path, _NEEDED):
         arm, task_id = (unicodedata.normalize("NFC", row.text(*names).strip()) for names in _NEEDED[:2])
-        repeat = row.text("repeat").strip() if "repeat" in row else ""
-        trial = _whole(row, "trial", row.text("trial"))
-        success, transcript = truth(row, row.text(*_NEEDED[3])), transcript_in_row(row, path.parent)
-        note = _text_in(row, "reflection")
+        if any(name in row for name in _SUCCESSES):
+            success = truth(row, row.text(*_SUCCESSES))
+        else:
+            success = score_from_0_to_1(row, "score") >= FULL_MARKS
         yield ImportedOutcome(
-            row.place, arm, task_id, repeat, trial, success, tokens_in(row), note=note, transcript=transcript
+            row.place,
+            arm,
+            task_id,
+            repeat=str(row.get("repeat", "")).strip(),
+            trial=_whole(row, "trial", row.text("trial")) if "trial" in row else 1,
+            success=success,
+            tokens=tokens_in(row),
+            note=text_in(row, "reflection"),
+            transcript=transcript_in_row(row, path.parent),
+            score=score_in(row),
+            cost=cost_in(row),
+            position=_whole(row, "position", row["position"]) if text_in(row, "position") else None,
+            row=row,
         )
+
+
+def score_in(row: Row) -> float | None:
+    return _number_in(row, "score")
+
+
+def score_from_0_to_1(row: Row, *names: str) -> float:
+    name = next((name for name in names if name in row), names[0])
+    value, score = row[name], _as_number(row[name])
+    if not 0 <= score <= 1:
+        raise DataError(f"{row.place}: the {name} {value!r:.40} is no number from 0 to 1. Correct it.")
+    return score
+
+
+def cost_in(row: Row) -> float | None:
+    cost = _number_in(row, "cost")
+    if cost is not None and cost < 0:
+        raise DataError(f"{row.place}: the cost {cost} is below 0. Write it in US dollars, or leave it empty.")
+    return cost
+
+
+def _number_in(row: Row, name: str) -> float | None:
+    if not text_in(row, name):
+        return None
+    if not math.isfinite(number := _as_number(row[name])):
+        raise DataError(f"{row.place}: the {name} {row[name]!r:.40} is no number. Write one such as 0.25, or nothing.")
+    return number
+
+
+def _as_number(cell: Any) -> float:
+    """Returns NaN for a cell that is no number. A spreadsheet may have written a decimal comma."""
+    try:
+        return float(cell.replace(",", ".") if isinstance(cell, str) else cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def tokens_in(row: Row) -> int | None:
@@ -67,11 +126,11 @@ def transcript_in_row(row: Row, folder: Path) -> Transcript:
     transcript = transcript_in(cell, row.place, folder)
     if transcript.steps and not transcript.opening:
         names = ("question", "prompt", "input", *(["task"] if "task_id" in row else []))
-        return transcript._replace(opening=next(filter(None, (_text_in(row, name) for name in names)), ""))
+        return transcript._replace(opening=next(filter(None, (text_in(row, name) for name in names)), ""))
     return transcript
 
 
-def _text_in(row: Row, name: str) -> str:
+def text_in(row: Row, name: str) -> str:
     text = str(row.get(name)).strip()
     return "" if text.lower() in _UNKNOWN else text
 

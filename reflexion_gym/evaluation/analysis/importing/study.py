@@ -7,13 +7,17 @@ import itertools
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from reflexion_gym.core.errors import DataError, unknown_name
+from reflexion_gym.core.naming import squeezed
 from reflexion_gym.core.trial import Verdict
 from reflexion_gym.core.trial_json import JsonObject
-from reflexion_gym.core.usage import Usage
+from reflexion_gym.envs.groups import Traits, evenly_spread, first_of_groups
+from reflexion_gym.evaluation.analysis.importing import designs
+from reflexion_gym.evaluation.analysis.importing.designs import Chains
 from reflexion_gym.evaluation.analysis.importing.sources import ImportedOutcome
 from reflexion_gym.evaluation.records.error_records import ErrorRecord
 from reflexion_gym.evaluation.records.manifest import (
@@ -21,18 +25,16 @@ from reflexion_gym.evaluation.records.manifest import (
     FORMAT,
     TRIALS,
     ArmRecord,
+    Counting,
     EnvRecord,
     Manifest,
     RoleRecord,
     write_manifest,
 )
-from reflexion_gym.evaluation.records.trials import Job, RunTrial, place_in_chain, to_json
+from reflexion_gym.evaluation.records.trials import Job, RunTrial, imported_usage, place_in_chain, to_json
 from reflexion_gym.plumbing.files.journal import write_journal
 
-Measure = Literal["oracle", "pass@1"]
-Chains = dict[tuple[str, str, str], list[ImportedOutcome]]  # by arm, task and repeat
-
-_CONTROL = re.compile(r"(?<![a-z])(?:retry|base|baseline|control)(?![a-z])", re.IGNORECASE)
+_CONTROL = re.compile(r"(?<![a-z])(?:retry|base|baseline|control|stateless)(?![a-z])", re.IGNORECASE)
 _UNKNOWN_ROLE = RoleRecord(name="unknown", arguments={}, model=None, prompt_hash=None)
 _CAVEAT = "These results were imported. The source does not say whether the arms had the same model and settings."
 
@@ -50,40 +52,45 @@ class Study(NamedTuple):
 
 
 def study_of(
-    name: str, outcomes: Iterable[ImportedOutcome], measure: Measure | None, baseline: str | None, note: str
+    name: str, outcomes: Sequence[ImportedOutcome], counting: Counting | None, baseline: str | None, note: str
 ) -> Study:
-    chains = _chains(outcomes)
+    rated = [outcome for outcome in outcomes if not outcome.is_unrated]
+    if outcomes and not rated:
+        raise DataError(f"None of the {len(outcomes)} chats in {name} is rated. Give each a rating, up or down.")
+    chains = _chains(designs.with_shared_first_trials(rated))
     if not chains:
         raise DataError(f"{name} holds no outcome. Give one row for each trial.")
-    benchmarks = sorted({chain[0].benchmark or "" for chain in chains.values()} - {""})
-    if len(benchmarks) > 1:
-        raise DataError(
-            f"The logs are of the tasks {' and '.join(benchmarks[:2])}. Import them apart, or their folder."
-        )
-    name = benchmarks[0] if benchmarks else name
+    name = _benchmark_of(chains) or name
     _add_reflections(chains)
-    measure = measure or _evident_measure(chains)
+    counting = counting or _evident_counting(chains)
     arms = list(dict.fromkeys(arm for arm, _, _ in chains))
-    repeats = _repeats_by_task(chains)
+    baseline = _baseline_among(arms, baseline)
+    streams = designs.stream_arms(chains)
+    ran_once = designs.arms_that_ran_once(chains, streams, baseline)
+    streams -= ran_once
+    repeats = designs.repeats_by_task(chains, ran_once, in_streams=bool(streams))
+    chains = {
+        (arm, task_id, repeats[task_id][0] if arm in ran_once else repeat): chain
+        for (arm, task_id, repeat), chain in chains.items()
+    }
+    shared = {arm for arm, *job in chains if (baseline, *job) in chains}
+    for arm in (arm for arm in arms if arm not in shared):
+        raise DataError(f"{name}: the arms {arm!r} and {baseline!r} share no task_id and repeat. Write them alike.")
     most_repeats = max(map(len, repeats.values()))
     fewer_repeats = {task_id: len(own) for task_id, own in repeats.items() if len(own) < most_repeats}
     if fewer_repeats:
         note = f"{len(fewer_repeats)} tasks have fewer than {most_repeats} repeats in every arm. {note}"
-    baseline = baseline or next(
-        (arm for fits in (_CONTROL.fullmatch, _CONTROL.match, _CONTROL.search) for arm in arms if fits(arm)), arms[0]
-    )
-    if baseline not in arms:
-        raise unknown_name("baseline", baseline, arms)
-    shared = {arm for arm, *job in chains if (baseline, *job) in chains}
-    for arm in (arm for arm in arms if arm not in shared):
-        raise DataError(f"{name}: the arms {arm!r} and {baseline!r} share no task_id and repeat. Write them alike.")
+    if unrated := len(outcomes) - len(rated):
+        note = f"{unrated} of the {len(outcomes)} chats have no rating and are left out. {note}"
     limits = _limits(chains, arms)
     created = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     trials, errors = [], []
     jobs = [(task_id, position, repeat) for task_id, own in repeats.items() for position, repeat in enumerate(own)]
     for arm, (task_id, position, repeat) in itertools.product(arms, jobs):
+        if position and arm in ran_once:
+            continue
         chain = chains.get((arm, task_id, repeat), [])
-        played = list(_trials(chain, position, measure, limits[arm]))
+        played = list(_trials(chain, position, counting, limits[arm]))
         trials += played
         # A tool may have dropped the tasks on which it crashed, so leaving them out could flatter.
         if not (played and played[-1].passed) and len(played) < limits[arm]:
@@ -95,9 +102,11 @@ def study_of(
             **dict.fromkeys(("agent", "evaluator"), _UNKNOWN_ROLE),  # type: ignore[arg-type]
             strategy="unknown",
             window=None,
-            measure=measure,
+            measure=counting,
             max_trials=limits[arm],
             baseline=None if arm == baseline else baseline,
+            scope="run" if arm in streams else "task",
+            ran_once=arm in ran_once,
         )
         for arm in arms
     }
@@ -122,17 +131,39 @@ def study_of(
         skill_overlap={},
         task_count=len(repeats),
         tasks=dict.fromkeys(repeats),
+        groups=_groups(chains),
+        orders={arm: designs.orders_of(chains, arm, repeats) for arm in arms if arm in streams},
     )
     return Study(manifest, trials, errors)
 
 
-def _repeats_by_task(chains: Chains) -> dict[str, list[str]]:
-    """Returns each task's own names for its repeats. A tool may name them by seeds that no two tasks share."""
-    order = {name: position for position, name in enumerate(dict.fromkeys(repeat for _, _, repeat in chains))}
-    names: dict[str, set[str]] = {}
-    for _, task_id, repeat in chains:
-        names.setdefault(task_id, set()).add(repeat)
-    return {task_id: sorted(own, key=order.__getitem__) for task_id, own in names.items()}
+def _benchmark_of(chains: Chains) -> str | None:
+    benchmarks = sorted({chain[0].benchmark or "" for chain in chains.values()} - {""})
+    if len(benchmarks) > 1:
+        raise DataError(
+            f"The logs are of the tasks {' and '.join(benchmarks[:2])}. Import them apart, or their folder."
+        )
+    return benchmarks[0] if benchmarks else None
+
+
+def _baseline_among(arms: Sequence[str], named: str | None) -> str:
+    baseline = named or next(
+        (arm for fits in (_CONTROL.fullmatch, _CONTROL.match, _CONTROL.search) for arm in arms if fits(arm)), arms[0]
+    )
+    if baseline not in arms:
+        raise unknown_name("baseline", baseline, arms)
+    return baseline
+
+
+def _groups(chains: Chains) -> dict[str, str]:
+    """Returns the groups that the tasks' openings show: copies, and tasks that share a long passage."""
+    openings: dict[str, str] = {}
+    for (_, task_id, _), chain in chains.items():
+        openings[task_id] = openings.get(task_id) or squeezed(chain[0].transcript.opening)
+    task_ids = [task_id for task_id, opening in openings.items() if opening]
+    traits = [Traits(task_id, openings[task_id]) for task_id in task_ids]
+    firsts = first_of_groups(traits, evenly_spread([each.text for each in traits]))
+    return {task_ids[position]: task_ids[first] for position, first in enumerate(firsts) if first != position}
 
 
 def _chains(outcomes: Iterable[ImportedOutcome]) -> Chains:
@@ -166,7 +197,7 @@ def _add_reflections(chains: Chains) -> None:
             chain[position] = outcome._replace(reflections=read, note=outcome.note if is_unread else "")
 
 
-def _evident_measure(chains: Chains) -> Measure:
+def _evident_counting(chains: Chains) -> Counting:
     for earlier, later in itertools.chain.from_iterable(map(itertools.pairwise, chains.values())):
         if earlier.success and not later.success:
             raise DataError(
@@ -183,7 +214,7 @@ def _limits(chains: Chains, arms: Sequence[str]) -> dict[str, int]:
     return {arm: longest if all(c[-1].success for c in own[arm]) else max(map(len, own[arm])) for arm in arms}
 
 
-def _trials(chain: Sequence[ImportedOutcome], repeat: int, measure: Measure, limit: int) -> Iterator[RunTrial]:
+def _trials(chain: Sequence[ImportedOutcome], repeat: int, counting: Counting, limit: int) -> Iterator[RunTrial]:
     for number, outcome in enumerate(chain, 1):
         if outcome.error:
             return
@@ -191,24 +222,27 @@ def _trials(chain: Sequence[ImportedOutcome], repeat: int, measure: Measure, lim
         tokens = transcript.tokens if outcome.tokens is None else outcome.tokens
         # Without an oracle, a task that ended early was passed by some evaluator.
         passed = (
-            outcome.success if measure == "oracle" else number == len(chain) and (number < limit or outcome.success)
+            outcome.success if counting == "oracle" else number == len(chain) and (number < limit or outcome.success)
         )
         yield RunTrial(
             outcome.task_id,
             number,
             instructions=transcript.instructions,
             observation=transcript.opening,
-            steps=transcript.steps,
+            steps=(
+                *transcript.steps[:-1],
+                *(replace(step, feedback=outcome.feedback or step.feedback) for step in transcript.steps[-1:]),
+            ),
             closing_notes={"reflection": outcome.note} if outcome.note else {},
             score=outcome.score,
             reflections=outcome.reflections,
             end_reason="unknown",
-            verdict=Verdict(passed),
+            verdict=Verdict(passed, feedback=outcome.feedback),
             success=outcome.success,
             arm=outcome.arm,
             **place_in_chain(outcome.arm, Job(outcome.task_id, repeat), number),
             repeat=repeat,
-            usage={"all": None if tokens is None else Usage(tokens, 0)},
+            usage=imported_usage(tokens, outcome.cost),
         )
         if passed:
             return

@@ -1,0 +1,111 @@
+"""Files of chats, each with a verdict, a score, or a user's thumb and comment."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from reflexion_gym.core.errors import DataError
+from reflexion_gym.core.naming import text_hash
+from reflexion_gym.evaluation.analysis.importing.sources import (
+    FULL_MARKS,
+    ImportedOutcome,
+    arm_of,
+    cost_in,
+    score_from_0_to_1,
+    score_in,
+    text_in,
+    tokens_in,
+    transcript_in_row,
+    truth,
+)
+from reflexion_gym.plumbing.files.columns import Row, column_key
+from reflexion_gym.plumbing.files.rows import read_rows
+
+CHATS = ("messages", "conversation", "conversations")
+_VERDICTS = ("success", "is_success", "passed", "label")
+_SCORES = ("reward", "score")
+_RATINGS = ("rating", "thumbs", "thumb", "thumbs_up", "vote", "feedback")
+_COMMENTS = ("comment", "feedback", "reason")
+_THUMBS = {
+    **dict.fromkeys(("up", "thumbsup", "upvote", "👍", "like", "good", "positive", "true", "yes"), True),
+    **dict.fromkeys(("down", "thumbsdown", "downvote", "👎", "dislike", "bad", "negative", "false", "no"), False),
+}
+_NUMBERS = {"1": True, "+1": True, "0": False, "-1": False}
+
+
+def chat_outcomes(path: Path) -> Iterator[ImportedOutcome]:
+    """Chats of one task are its repeats. Without an id, a task is known by its opening."""
+    rows = list(read_rows(path))
+    ratings = _ratings(rows)
+    seen = Counter[tuple[str, str]]()
+    for position, row in enumerate(rows):
+        arm = row.text("arm").strip() if "arm" in row else arm_of(path)
+        if ratings and ratings[position] is None:
+            yield ImportedOutcome(row.place, arm, "", "", 1, False, row=row, is_unrated=True)
+            continue
+        transcript = transcript_in_row(row, path.parent)
+        has_id = "task_id" in row or "id" in row
+        task_id = row.text("task_id", "id").strip() if has_id else text_hash(repr(transcript[:2]))[:8]
+        task_id = unicodedata.normalize("NFC", task_id)
+        seen[arm, task_id] += 1
+        success, score = (bool(ratings[position]), None) if ratings else _graded(row)
+        yield ImportedOutcome(
+            row.place,
+            arm,
+            task_id,
+            repeat=row.text("repeat").strip() if "repeat" in row else str(seen[arm, task_id]),
+            trial=1,
+            success=success,
+            tokens=tokens_in(row),
+            transcript=transcript,
+            score=score,
+            cost=cost_in(row),
+            feedback=_comment_in(row),
+            row=row,
+        )
+
+
+def _graded(row: Row) -> tuple[bool, float | None]:
+    """Returns the success and the score of a chat that a check has graded."""
+    if any(name in row for name in _VERDICTS) or not any(name in row for name in _SCORES):
+        return truth(row, row.text(*_VERDICTS)), score_in(row)
+    score = score_from_0_to_1(row, *_SCORES)
+    return score >= FULL_MARKS, score
+
+
+def _ratings(rows: Sequence[Row]) -> list[bool | None]:
+    """Returns each chat's thumb, or `None` for an unrated one. For a file that has no thumbs the list is empty."""
+    if any(name in row for row in rows for name in (*_VERDICTS, *_SCORES)):
+        return []
+    flat = list(map(_with_nested_feedback, rows))
+    column = next((name for name in _RATINGS if any(name in row for row in flat)), None)
+    if column is None:
+        return []
+    cells = [text_in(row, column).removesuffix(".0") for row in flat]
+    unrated = ("", "unrated", "0") if "-1" in cells else ("", "unrated")  # Between 1 and -1, a 0 is no thumb.
+    return [None if cell.lower() in unrated else _thumb(row, cell) for row, cell in zip(rows, cells, strict=True)]
+
+
+def _thumb(row: Row, cell: str) -> bool:
+    thumb = _NUMBERS.get(cell, _THUMBS.get(column_key(cell)))
+    if thumb is None:
+        raise DataError(
+            f"{row.place}: the rating {cell!r:.40} is no thumb. Write up or down, or add a score from 0 to 1."
+        )
+    return thumb
+
+
+def _comment_in(row: Row) -> str:
+    texts = (text_in(_with_nested_feedback(row), name) for name in _COMMENTS)
+    return next((text for text in texts if text and text not in _NUMBERS and column_key(text) not in _THUMBS), "")
+
+
+def _with_nested_feedback(row: Row) -> Row:
+    """Returns the row with the fields of an object such as `"feedback": {"rating": 1, "comment": ""}` as columns."""
+    nested = row.get("feedback")
+    if not isinstance(nested, dict):
+        return row
+    return Row.at(row.place, {name: cell for name, cell in row.items() if cell is not nested} | nested)
