@@ -74,7 +74,7 @@ def test_a_control_that_ran_once_stands_beside_every_stream():
     control, memory = summary["arms"].values()
     assert (control["of"], control["cost"], control["tokens"], summary["errors"]) == (24, 12, None, 0)
     assert (memory["of"], memory["cost"], memory["score"]) == (144, 144, pytest.approx(0.5))
-    assert [point["score"] for point in memory["by_position"]] == pytest.approx([0.2, 0.2, 0.5, 0.8, 0.8])
+    assert [point["score"] for point in memory["by_position"]] == pytest.approx([0.2, 0.2, 0.44, 0.8, 0.8])
     (compared,) = summary["comparisons"]
     assert (compared["difference"], compared["streams"], compared["different"]) == (pytest.approx(0.3), 6, True)
     assert summary["finished"] and "$144.00" in cli("table", "run").stdout

@@ -4,8 +4,10 @@ import csv
 import io
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import openai
 import pytest
 
 from reflexion_gym import (
@@ -23,6 +25,8 @@ from reflexion_gym import (
 )
 from reflexion_gym.core.errors import ContextOverflowError, RefusedPromptError
 from reflexion_gym.evaluation.analysis import statistics
+from reflexion_gym.evaluation.analysis.run import results_of
+from reflexion_gym.evaluation.dry_runs.pilot import smallest_gains
 from tests.conftest import cli
 
 pytestmark = pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
@@ -143,9 +147,6 @@ def test_intervals_cover_skewed_scores_on_20_tasks(rare):
 
 
 def test_a_dry_run_forecasts_the_gain_in_score():
-    from reflexion_gym.evaluation.analysis.run import results_of
-    from reflexion_gym.evaluation.dry_runs.pilot import smallest_gains
-
     pilot = results_of(against(lambda n: 0.5 + n % 3 / 10, 0.5, limit=20))
     (gain,) = smallest_gains(pilot, ["a", "b"], 200)
     assert gain["about"] == "score" and 0.02 <= gain["gain"] <= 0.05
@@ -177,11 +178,8 @@ def test_an_arm_whose_every_prompt_is_refused_is_not_beaten():
 
 
 def test_an_overflow_that_the_agents_own_client_met_is_a_failure():
-    import httpx
-    import openai
-
     def overflow(message):
-        response = httpx.Response(400, request=httpx.Request("POST", "http://127.0.0.1/"))
+        response = SimpleNamespace(status_code=400, headers={}, request=None)
         return openai.BadRequestError(message, response=response, body={"code": "context_length_exceeded"})
 
     arm = alone("run", turned_down(overflow, range(5))).summary()["arms"]["retry"]
@@ -203,7 +201,7 @@ def test_no_point_of_a_stream_rests_on_a_task_or_two(options):
     assert min(sizes) >= 4 and max(sizes) - min(sizes) <= 1
 
 
-@pytest.mark.parametrize("control", ["warming", "no-repeat"])
+@pytest.mark.parametrize("control", ["retry", "warming"])
 def test_every_control_can_be_the_baseline(control):
     model = Model(lambda messages: "0")
     run = evaluate(scored, model=model, arms=["reflexion", control], limit=2, max_trials=2, progress=False, out="run")
