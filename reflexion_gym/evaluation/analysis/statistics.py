@@ -54,7 +54,8 @@ def _as_equal_clusters(clusters: Clusters) -> np.ndarray:
 
 def rate(clusters: Clusters) -> Estimate:
     """Returns the share of successes, with Wilson's interval at the clusters' effective sample size."""
-    return _with_wilsons_interval(clusters, min(_effective_size(clusters), sum(count for _, count in clusters)))
+    share, size = mean_of(clusters), min(_effective_size(clusters), sum(count for _, count in clusters))
+    return Estimate(share, _lower_bound(share, size, len(clusters)), 1 - _lower_bound(1 - share, size, len(clusters)))
 
 
 def share_of(count: int, total: int) -> Estimate:
@@ -63,8 +64,13 @@ def share_of(count: int, total: int) -> Estimate:
 
 
 def mean_score(clusters: Clusters) -> Estimate:
-    """Returns the mean of scores from 0 to 1. They vary less than successes do, so they can count as more tasks."""
-    return _with_wilsons_interval(clusters, _effective_size(clusters))
+    """Returns the mean of scores from 0 to 1. They vary less than successes do, so they can count as more tasks.
+
+    Wilson's interval is a little short for scores of only two values, so it gets half the correction for continuity.
+    """
+    mean, size = mean_of(clusters), _effective_size(clusters)
+    below, above = (_lower_bound(max(0.0, each - 0.25 / size), size, len(clusters)) for each in (mean, 1 - mean))
+    return Estimate(mean, below, 1 - above)
 
 
 def _effective_size(clusters: Clusters) -> float:
@@ -76,11 +82,6 @@ def _effective_size(clusters: Clusters) -> float:
     padded, padding = np.append(means, (0, 1)), np.append(weights / weights.mean(), (2, 2))
     centre = float(np.average(padded, weights=padding))
     return size * (centre * (1 - centre) / float(np.average((padded - centre) ** 2, weights=padding)))
-
-
-def _with_wilsons_interval(clusters: Clusters, size: float) -> Estimate:
-    share, tasks = mean_of(clusters), len(clusters)
-    return Estimate(share, _lower_bound(share, size, tasks), 1 - _lower_bound(1 - share, size, tasks))
 
 
 def _lower_bound(share: float, size: float, tasks: int) -> float:
