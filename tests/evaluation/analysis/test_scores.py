@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from pathlib import Path
-from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import openai
@@ -179,7 +179,7 @@ def test_an_arm_whose_every_prompt_is_refused_is_not_beaten():
 
 def test_an_overflow_that_the_agents_own_client_met_is_a_failure():
     def overflow(message):
-        response = SimpleNamespace(status_code=400, headers={}, request=None)
+        response = mock.MagicMock(status_code=400, headers={})
         return openai.BadRequestError(message, response=response, body={"code": "context_length_exceeded"})
 
     arm = alone("run", turned_down(overflow, range(5))).summary()["arms"]["retry"]
