@@ -9,12 +9,12 @@ import typer
 
 from reflexion_gym.cli.output import printable
 from reflexion_gym.cli.report import add_report
-from reflexion_gym.core.errors import unknown_name
+from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.evaluation.analysis.importing.folders import import_runs
 from reflexion_gym.evaluation.analysis.run import joint_summaries, load_runs
 from reflexion_gym.evaluation.analysis.summary_text import COUNTINGS
 from reflexion_gym.evaluation.analysis.table import table_text
-from reflexion_gym.evaluation.records.manifest import Counting
+from reflexion_gym.evaluation.records.manifest import MEASURES, Counting
 
 
 def import_results(
@@ -41,6 +41,10 @@ def import_results(
 
     Example: reflexion-gym import results.csv --out runs/theirs
     """
+    if measure in MEASURES:
+        raise ConfigError(
+            f"An import keeps both success and score. Give --measure {measure} to table or compare instead."
+        )
     if measure not in (None, *COUNTINGS):
         raise unknown_name("measure", measure, COUNTINGS)
     import_runs(paths, out, cast("Counting | None", measure), baseline, note, scorer, by or ())

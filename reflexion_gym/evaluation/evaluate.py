@@ -12,7 +12,7 @@ from typing import NamedTuple
 from reflexion_gym.core.budget import Budget
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.evaluation.analysis.cautions import cautions, leaks
-from reflexion_gym.evaluation.analysis.run import Run, run_with_index
+from reflexion_gym.evaluation.analysis.run import Run, results_of, run_with_index
 from reflexion_gym.evaluation.records.folder import RunFolder, open_folder
 from reflexion_gym.evaluation.records.spending import read_spending
 from reflexion_gym.evaluation.running import checks
@@ -119,9 +119,14 @@ def play_and_warn(prepared: PreparedRun, budget: Budget) -> Run:
     run = played.run
     if played.budget_stop:
         _warn(f"Stopped early: {played.budget_stop}. Raise the budget and resume {run.path} to go on.")
-    if played.errors:
-        example = run.errors[-1]["message"]
-        _warn(f"{played.errors} trials ended in an error, such as: {example} Resume {run.path} to retry them.")
+    results = results_of(run)
+    unknown = [error for key, error in results.errors.items() if key not in results.refused]
+    if played.errors and unknown:
+        _warn(
+            f"{len(unknown)} trials ended in an error, such as: {unknown[-1].message} Resume {run.path} to retry them."
+        )
+    if played.errors and (refused := list(results.refused.values())):
+        _warn(f"{len(refused)} trials count as failures, as the model turned their prompt down: {refused[-1].message}")
     return run
 
 

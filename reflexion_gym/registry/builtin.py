@@ -17,7 +17,7 @@ def register_builtins() -> None:
     register_env(
         "Reflexion-HotPotQA-v0",
         "reflexion_gym.envs.qa.hotpotqa:HotPotQAEnv",
-        recipe=Recipe(split="paper", max_trials=5, measure="success"),
+        recipe=Recipe(split="paper", max_trials=5),
     )
     # FEVER has three labels, so after two wrong ones a third trial would succeed by elimination.
     register_env(

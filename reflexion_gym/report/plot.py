@@ -98,6 +98,8 @@ def _caveats(shown: ShownRun) -> Iterator[str]:
         yield f"The run is unfinished{cause}: {counted} of {results_of(shown.run).jobs_per_arm} are counted."
     if summary["errors"]:
         yield f"{summary['errors']} errors count as unsolved, and the intervals allow for them."
+    if refused := sum(arm["refused"] for arm in summary["arms"].values()):
+        yield f"{refused} prompts that the model turned down count as failures."
     if thrown_away := sum(arm["thrown_away"] for arm in summary["arms"].values()):
         yield f"{thrown_away} lost attempts were played anew, and the intervals allow for that."
     if any(arm["answers_from_feedback"] for arm in summary["arms"].values()):

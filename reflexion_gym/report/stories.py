@@ -19,14 +19,15 @@ _CHANGES = {"+ ": "Adds", "- ": "Removes"}
 
 
 def cells(results: Results, arm: str, job: Job) -> str:
-    """Returns a letter for each trial, and one more for an error."""
+    """Returns a letter for each trial, and one more for an error or for a prompt that was turned down."""
     chain = results.chain(arm, job)
     counted = results.rules[arm].counted(chain[: results.common_trials])
     is_judged = results.is_judged(arm)
     letters = "".join(_CELLS[each.success, each.passed if is_judged else each.success] for each in counted)
-    return letters.ljust(len(chain), _PAST_THE_LIMIT) + (
-        _ERROR_CELL if results.played_as(arm, job) in results.errors else ""
-    )
+    letters, key = letters.ljust(len(chain), _PAST_THE_LIMIT), results.played_as(arm, job)
+    if key in results.refused:
+        return letters + _CELLS[False, False]
+    return letters + (_ERROR_CELL if key in results.errors else "")
 
 
 class StoryTeller:

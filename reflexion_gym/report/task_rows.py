@@ -92,7 +92,7 @@ def _tags(results: Results, job: Job, by_arm: Mapping[str, list[RunTrial]]) -> d
 def _conditions(results: Results, arm: str, job: Job, trials: Sequence[RunTrial]) -> dict[str, bool]:
     """Returns, by filter, whether it is true of one arm's trials."""
     entries = results.chain(arm, job)[: results.common_trials]
-    has_ended = results.is_over(arm, job) or len(entries) == results.common_trials
+    has_ended = results.is_over(arm, job) or (arm, job) in results.refused or len(entries) == results.common_trials
     judged = trials if results.is_judged(arm) else ()
     return {
         "fixed": _was_fixed(results.rules[arm], entries, trials),

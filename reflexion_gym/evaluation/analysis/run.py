@@ -55,7 +55,10 @@ class Run:
 
     @property
     def errors(self) -> list[dict[str, Any]]:
-        """The errors that still keep a task from its next trial, as in `errors.jsonl`. A resume retries them."""
+        """The errors that still keep a task from its next trial, as in `errors.jsonl`. A resume retries them.
+
+        One that has a `refusal` is a prompt that the model turned down, which the figures count as a failure.
+        """
         return [error.as_json() for error in self._results.errors.values()]
 
     def curve(self, *, by: Literal["trial", "tokens", "position"] = "trial") -> dict[str, list[Figures]]:

@@ -122,6 +122,7 @@ def chats(ratings):
         [{}, {"rating": "up"}, {"rating": "down", "comment": "Too short."}, {"rating": None}],
         [{"thumbs": ""}, {"thumbs": "👍"}, {"thumbs": "👎", "feedback": "Too short."}, {}],
         [{"rating": 0}, {"rating": 1}, {"rating": -1, "comment": "Too short."}, {}],
+        [{}, {"label": True}, {"label": False, "comment": "Too short."}, {"label": None}],
         [{}, {"vote": 1}, {"vote": 0, "reason": "Too short."}, {}],
         [{}, {"feedback": "thumbs_up"}, {"feedback": "thumbs_down", "comment": "Too short."}, {}],
         [

@@ -155,7 +155,7 @@ def test_chats_of_one_task_are_repeats_and_an_outcome_is_needed():
         3,
     )
     Path("chats.jsonl").write_text(json.dumps({"messages": chat("a", "4")}))
-    with pytest.raises(DataError, match="no column 'success'"):
+    with pytest.raises(DataError, match="a rating, a score or success"):
         imported("chats.jsonl", out="other")
 
 

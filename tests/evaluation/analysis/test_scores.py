@@ -21,6 +21,7 @@ from reflexion_gym import (
     Usage,
     compare_runs,
     evaluate,
+    load_run,
     regrade,
 )
 from reflexion_gym.core.errors import ContextOverflowError, RefusedPromptError
@@ -290,3 +291,16 @@ def test_a_task_env_that_grades_otherwise_is_refused():
     )
     for new in ("edited", "set"):
         assert "not graded by the same check" in cli("compare", "base", new, status=2).stderr
+
+
+def test_a_run_of_format_4_keeps_its_copies_and_its_overflows():
+    def overflow(_):
+        return ContextOverflowError("The prompt is too long for m (HTTP 400). Use a larger context.")
+
+    alone("run", turned_down(overflow, [0]), limit=8)
+    stored, error = (json.loads(Path("run", name).read_text()) for name in ("run.json", "errors.jsonl"))
+    del stored["groups"], stored["measure"], error["refusal"]
+    Path("run/run.json").write_text(json.dumps(stored | {"format": 4, "first_format": 4, "copies": {"5": "4"}}))
+    Path("run/errors.jsonl").write_text(json.dumps(error) + "\n")
+    summary = load_run("run").summary()
+    assert (summary["errors"], summary["arms"]["retry"]["refused"]) == (0, 1) and "only 7 groups" in str(summary)

@@ -43,7 +43,8 @@ def chat_outcomes(path: Path) -> Iterator[ImportedOutcome]:
     seen = Counter[tuple[str, str]]()
     for position, row in enumerate(rows):
         arm = row.text("arm").strip() if "arm" in row else arm_of(path)
-        if ratings and ratings[position] is None:
+        is_rated = ratings[position] is not None if ratings else _is_graded(row)
+        if not is_rated:
             yield ImportedOutcome(row.place, arm, "", "", 1, False, row=row, is_unrated=True)
             continue
         transcript = transcript_in_row(row, path.parent)
@@ -68,17 +69,22 @@ def chat_outcomes(path: Path) -> Iterator[ImportedOutcome]:
         )
 
 
+def _is_graded(row: Row) -> bool:
+    return any(text_in(row, name) for name in (*_VERDICTS, *_SCORES))
+
+
 def _graded(row: Row) -> tuple[bool, float | None]:
     """Returns the success and the score of a chat that a check has graded."""
-    if any(name in row for name in _VERDICTS) or not any(name in row for name in _SCORES):
-        return truth(row, row.text(*_VERDICTS)), score_in(row)
-    score = score_from_0_to_1(row, *_SCORES)
+    column = next(name for name in (*_VERDICTS, *_SCORES) if text_in(row, name))
+    if column in _VERDICTS:
+        return truth(row, row.text(column)), score_in(row)
+    score = score_from_0_to_1(row, column)
     return score >= FULL_MARKS, score
 
 
 def _ratings(rows: Sequence[Row]) -> list[bool | None]:
     """Returns each chat's thumb, or `None` for an unrated one. For a file that has no thumbs the list is empty."""
-    if any(name in row for row in rows for name in (*_VERDICTS, *_SCORES)):
+    if any(map(_is_graded, rows)):
         return []
     flat = list(map(_with_nested_feedback, rows))
     column = next((name for name in _RATINGS if any(name in row for row in flat)), None)

@@ -56,7 +56,9 @@ def study_of(
 ) -> Study:
     rated = [outcome for outcome in outcomes if not outcome.is_unrated]
     if outcomes and not rated:
-        raise DataError(f"None of the {len(outcomes)} chats in {name} is rated. Give each a rating, up or down.")
+        raise DataError(
+            f"None of the {len(outcomes)} chats in {name} is rated. Give them a rating, a score or success."
+        )
     chains = _chains(designs.with_shared_first_trials(rated))
     if not chains:
         raise DataError(f"{name} holds no outcome. Give one row for each trial.")
