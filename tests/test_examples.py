@@ -31,6 +31,12 @@ def test_an_example_runs_offline(name, sign):
     assert sign in output
 
 
+@pytest.mark.slow
+def test_the_tree_search_solves_its_games_and_its_branches_are_counted():
+    output = python(EXAMPLES / "tree_search.py")
+    assert "5/5" in output and "steps in branches" in output
+
+
 @pytest.mark.parametrize("name", ["own_agent", "rl"])
 @pytest.mark.slow
 def test_an_example_takes_a_model(name, server):

@@ -78,11 +78,11 @@ def hashed_reply(request):
     return f"Action: {digest[0] % 4}" if len(request["messages"]) > 2 else f"Action: hmm {digest.hex()[:6]}"
 
 
-def run_guess(out, **options):
+def run_guess(out, env=GuessEnv, **options):
     defaults = {"agent": guesser, "reflector": note, "max_trials": 3, "progress": False}
     if "model" in options or "agent_factory" in options:
         defaults = {"max_trials": 3, "progress": False} | ({} if "model" in options else {"reflector": note})
-    return evaluate(GuessEnv, out=out, **(defaults | options))
+    return evaluate(env, out=out, **(defaults | options))
 
 
 def comparable(run):

@@ -12,7 +12,7 @@ _LONGEST_DIFF = 6000
 _ENDINGS = {
     "step-limit": "The attempt ran out of steps.",
     "loop": "The attempt was stopped because it kept repeating itself.",
-    "abandoned": "The attempt was abandoned.",
+    "abandoned": "The attempt was stopped before the task was done.",
     "gave-up": "The attempt stopped before the task was done.",
     "cut-off": "The reply reached its token limit before it gave an action. Think more briefly.",
 }

@@ -67,6 +67,18 @@ class Verdict:
     feedback: str = ""
 
 
+class Branch(NamedTuple):
+    """Steps that an agent tried and threw away. They hold no reward and no feedback.
+
+    It began `after` so many steps of its `parent`, which is its place in the trial's `branches`, or `None` for the
+    trial itself.
+    """
+
+    parent: int | None
+    after: int
+    steps: tuple[Step, ...]
+
+
 class MemoryItem(NamedTuple):
     """A piece of a memory's text, such as one lesson, and the ids of the trials that it came from."""
 
@@ -82,6 +94,7 @@ class Recall:
     note: str
     memory: str
     items: tuple[MemoryItem, ...] = field(default=(), compare=False, repr=False)
+    keep_steps: int = field(default=0, repr=False)  # of the trial before, which it asked to keep
 
 
 @dataclass(frozen=True)
@@ -110,6 +123,9 @@ class Trial:
         parent: The id of the trial that it retries.
         started: When it began, in ISO 8601, if that is known.
         solution: The task's right answer. Only a learner in `learn` sees it, on a training task's last trial.
+        kept_steps: How many of the first `steps` were kept from the trial before. The agent was not asked for those.
+        replay_differed: Whether it was to keep steps, and started from the beginning as the env answered differently.
+        branches: What the agent tried in `attempt.branch()`.
     """
 
     task_id: str
@@ -131,12 +147,18 @@ class Trial:
     parent: str | None = field(default=None, compare=False, repr=False)
     started: str | None = field(default=None, compare=False, repr=False)
     solution: str | None = field(default=None, compare=False, repr=False)
+    kept_steps: int = field(default=0, repr=False)
+    replay_differed: bool = field(default=False, repr=False)
+    branches: tuple[Branch, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "context", _ReadOnlyDict(self.context))
         object.__setattr__(self, "reflections", tuple(self.reflections))
         object.__setattr__(self, "steps", tuple(self.steps))
         object.__setattr__(self, "recalls", tuple(self.recalls))
+
+    def __deepcopy__(self, memo: object) -> Trial:
+        return self  # It never changes, and a wrapper that is copied may hold many.
 
     @property
     def answer(self) -> str:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from reflexion_gym.core.errors import OTHER_OPENING, ConfigError, ReflexionWarning
 from reflexion_gym.core.roles import Info
@@ -18,6 +21,8 @@ from reflexion_gym.envs.task_sources import task_source, wording_varies
 
 class MemoryWrapper(gym.Wrapper[str, str, str, str], ABC):
     """It is in `envs/`, so that vector envs can know of these wrappers without importing them."""
+
+    _saved_kwargs: dict[str, Any]
 
     def __init__(self, env: gym.Env[str, str]) -> None:
         gym.Wrapper.__init__(self, env)
@@ -55,6 +60,48 @@ def require_no_memory_wrapper(env: gym.Env[Any, Any], outer: str) -> None:
     if (inner := memory_wrapper_in(env)) is not None:
         name = type(inner).__name__
         raise ConfigError(f"{outer} cannot go around a {name}. Make {name} the outer one.")
+
+
+def spec_of_a_wrapper(wrapper: MemoryWrapper) -> EnvSpec | None:
+    """Returns the wrapper's spec, marked as nondeterministic.
+
+    Only that mark tells Gymnasium's `check_env` that a seed need not bring the same episode. So an env that `gym.make`
+    did not make gets a spec too, which makes a copy of it.
+    """
+    if wrapper._cached_spec is None and wrapper.env.spec is None:
+        kind = type(wrapper)
+        wrapper._cached_spec = EnvSpec(
+            re.sub(r"\W", "", type(wrapper.unwrapped).__name__, flags=re.ASCII) or "Env",
+            f"{__name__}:{_copy_of.__name__}",
+            kwargs={"original": _Original(wrapper.env)},
+            additional_wrappers=(
+                WrapperSpec(kind.__name__, f"{kind.__module__}:{kind.__name__}", wrapper._saved_kwargs),
+            ),
+        )
+    spec: EnvSpec | None = gym.Wrapper.spec.fget(wrapper)  # type: ignore[attr-defined]
+    if spec is not None:
+        spec.nondeterministic = True
+    return spec
+
+
+class _Original:
+    """Holds an env in a spec, which Gymnasium copies often."""
+
+    def __init__(self, env: gym.Env[str, str]) -> None:
+        self.env = env
+
+    def __deepcopy__(self, memo: object) -> _Original:
+        return self
+
+
+def _copy_of(original: _Original, render_mode: str | None = None) -> gym.Env[str, str]:
+    try:
+        env = copy.deepcopy(original.env)
+    except (TypeError, ConfigError):  # It holds something like a connection, which the two then share.
+        env = object.__new__(type(original.env.unwrapped))
+        vars(env).update(vars(original.env.unwrapped))
+    env.unwrapped.render_mode = render_mode or env.unwrapped.render_mode
+    return env
 
 
 class RecordedArguments(dict[str, Any]):

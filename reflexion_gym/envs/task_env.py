@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
 
 from reflexion_gym.core.errors import (
@@ -29,7 +30,8 @@ from reflexion_gym.core.errors import (
 from reflexion_gym.core.naming import json_stand_in
 from reflexion_gym.core.reply_cache import Replies
 from reflexion_gym.core.roles import Info, ToolSchema
-from reflexion_gym.core.spaces import TextSpace
+from reflexion_gym.core.spaces import Texts, TextSpace
+from reflexion_gym.envs.make_vec import place_in_make_vec
 from reflexion_gym.envs.opening_replies import same_replies_each_time
 from reflexion_gym.envs.tools import NOT_RUN, BadCall, checked_call, only_the_first, tools_by_key
 from reflexion_gym.replies.labels import labelled_action, labelled_lines, spoken
@@ -104,6 +106,9 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         selection_arguments: The constructor's arguments that only choose among tasks. A resumed run may change them.
         training: Whether the env is used for training. An action that cannot be graded then earns 0, because an error
             would stop the trainer.
+        replayable: Whether its steps change nothing outside the env. Only then may `rewind` and `attempt.branch()` take
+            its actions a second time.
+        cannot_be_copied: The reason, if the env holds something that cannot be copied or pickled, such as a connection.
         is_discarded: During `on_trial_end`, whether the trial was abandoned and so needs no grading.
     """
 
@@ -119,7 +124,10 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     parallel_calls: bool = False
     training: bool = False
     selection_arguments: tuple[str, ...] = ("shard",)
+    replayable: bool = False
+    cannot_be_copied: str = ""
     is_discarded: bool = False
+    _spec: EnvSpec | None = None
     _first_observation = ""
     _running = False
     _results: tuple[str, ...] = ()
@@ -335,12 +343,30 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
     def render(self) -> Any:
         return "\n".join(self._transcript) if self.render_mode == "ansi" else None
 
+    @property
+    def spec(self) -> EnvSpec | None:
+        """How `gym.make` made this env."""
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        self._spec = spec
+        if place := place_in_make_vec():
+            index, count = place
+            self.task_ids = TaskIds(self.task_ids[index::count] or [self.task_ids[index % len(self.task_ids)]])
+            self.training = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.cannot_be_copied:
+            raise ConfigError(f"{type(self).__name__} cannot be copied or pickled: {self.cannot_be_copied}")
+        return self.__dict__
+
     def __deepcopy__(self, memo: dict[int, Any]) -> TaskEnv[Task]:
         # Tree search copies envs at every node, and the task list is both large and constant.
         for constant in (self._tasks, self.task_ids, self.spec):
             memo[id(constant)] = constant
         memo[id(self)] = clone = object.__new__(type(self))
-        clone.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        clone.__dict__.update(copy.deepcopy(TaskEnv.__getstate__(self), memo))
         return clone
 
     def _content_digest(self, task: Task) -> str | None:
@@ -441,7 +467,7 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
 
     def _info_on_calls(self) -> Info:
         if self.parallel_calls:
-            return {"results": self._results}
+            return {"results": Texts(self._results)}
         return {"dropped_calls": self._dropped_calls} if self.tool_schemas else {}
 
     def _show(self, text: str) -> None:

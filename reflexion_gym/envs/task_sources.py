@@ -36,13 +36,24 @@ class ListedTasks:
         if task_id not in self._task_ids:
             raise unknown_name("task", task_id, self._task_ids)
 
-    def pick(
-        self, seed: int | None, after: str | None, memory: EpisodicMemory, is_over: Callable[[str], bool]
-    ) -> str | None:
-        """Returns the first task that is not over. The search starts at the seed's task, or else behind `after`."""
-        if seed is None:
-            seed = 0 if after is None else self._task_ids.index(after) + 1
-        return next((task_id for task_id in _rotated(self._task_ids, seed) if not is_over(task_id)), None)
+    def has(self, task_id: object) -> bool:
+        return task_id in self._task_ids
+
+    def of_seed(self, seed: int) -> str:
+        return self._task_ids[seed % len(self._task_ids)]
+
+    def pick(self, seed: int | None, after: str | None, is_over: Callable[[str], bool]) -> str | None:
+        """Returns the seed's task, or else the first after `after` that is not over."""
+        if seed is not None and not is_over(self.of_seed(seed)):
+            return self.of_seed(seed)
+        start = (seed or 0) if after is None else self._task_ids.index(after) + 1
+        return next((task_id for task_id in _rotated(self._task_ids, start) if not is_over(task_id)), None)
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        """Does nothing, since the order of the list is all that it knows."""
 
     def open(self, task_id: str, seed: int | None, options: dict[str, Any]) -> tuple[str, Info]:
         observation, info = self._env.reset(seed=seed, options={**options, "task_id": task_id})
@@ -57,26 +68,47 @@ class SeededTasks:
     def __init__(self, env: gym.Env[str, str]) -> None:
         self._env = env
         self._rng = random.Random()
+        self._last_seed: int | None = None
         self._options: dict[str, dict[str, Any]] = {}
 
     def known(self, memory: EpisodicMemory) -> Sequence[str]:
         return memory.task_ids
 
     def check(self, task_id: object) -> None:
-        if not (isinstance(task_id, str) and task_id.startswith(_SEEDED) and task_id[len(_SEEDED) :].isdecimal()):
+        if not self.has(task_id):
             raise ConfigError(f"This env has no task ids, so its tasks are named like 'seed/7', not {task_id!r}.")
 
-    def pick(self, seed: int | None, after: str | None, memory: EpisodicMemory, is_over: Callable[[str], bool]) -> str:
-        if seed is not None:
-            self._rng.seed(seed)
-        task_id = memory._first_open(is_over) if seed is None else seeded_task_id(seed)
-        while task_id is None or is_over(task_id):
-            task_id = seeded_task_id(self._rng.getrandbits(31))
+    def has(self, task_id: object) -> bool:
+        return isinstance(task_id, str) and task_id.startswith(_SEEDED) and task_id[len(_SEEDED) :].isdecimal()
+
+    def of_seed(self, seed: int) -> str:
+        self._seed_the_draws(seed)
+        return seeded_task_id(seed)
+
+    def pick(self, seed: int | None, after: str | None, is_over: Callable[[str], bool]) -> str:
+        """Returns the seed's task, or else draws one that is not over."""
+        if seed is not None and not is_over(seeded_task_id(seed)):
+            return self.of_seed(seed)
+        if seed not in (None, self._last_seed):
+            self._seed_the_draws(seed)
+        while is_over(task_id := seeded_task_id(self._rng.getrandbits(31))):
+            pass
         return task_id
 
+    def state(self) -> dict[str, Any]:
+        return {"draws": list(self._rng.getstate()[1]), "last_seed": self._last_seed, "options": self._options}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self._rng.setstate((self._rng.VERSION, tuple(state["draws"]), None))
+        self._last_seed, self._options = state["last_seed"], dict(state["options"])
+
+    def _seed_the_draws(self, seed: int | None) -> None:
+        self._rng.seed(seed)
+        self._last_seed = seed
+
     def open(self, task_id: str, seed: int | None, options: dict[str, Any]) -> tuple[str, Info]:
-        if seed is not None:
-            self._rng.seed(seed)
+        if seed is not None and self._last_seed is None:  # The task was named, and the seed decides the later ones.
+            self._seed_the_draws(seed)
         if options:
             self._options[task_id] = options
         return self._env.reset(seed=int(task_id.removeprefix(_SEEDED)), options=self._options.get(task_id))
@@ -101,20 +133,27 @@ def context_of(env: gym.Env[str, str]) -> Mapping[str, Any]:
     return context if isinstance(context, Mapping) else {}
 
 
+def env_attribute(env: gym.Env[str, str], name: str, default: Any) -> Any:
+    """Returns the attribute of the env or of a wrapper around it, the outermost first."""
+    while name not in vars(env) and not hasattr(type(env), name) and isinstance(env, gym.Wrapper):
+        env = env.env
+    return getattr(env, name, default)
+
+
 def wording_varies(env: gym.Env[str, str]) -> bool:
-    return env.has_wrapper_attr("wording_varies") and bool(env.get_wrapper_attr("wording_varies"))
+    return bool(env_attribute(env, "wording_varies", False))
 
 
 def tools_of(env: gym.Env[str, str]) -> Sequence[ToolSchema]:
     return getattr(env.unwrapped, "tool_schemas", None) or ()
 
 
-def attempt_settings_of(env: gym.Env[str, str]) -> dict[str, Any]:
+def attempt_settings_of(env: gym.Env[str, str], kept_steps: int = 0) -> dict[str, Any]:
     """Returns the `workspace` and the `max_steps` of an `Attempt` in this env."""
     workspace, max_steps = (getattr(env.unwrapped, name, None) for name in ("workspace", "max_steps"))
     return {
         "workspace": workspace if isinstance(workspace, Path) else None,
-        "max_steps": max_steps if isinstance(max_steps, int) else None,
+        "max_steps": max_steps - kept_steps if isinstance(max_steps, int) else None,
     }
 
 

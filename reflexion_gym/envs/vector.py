@@ -30,7 +30,7 @@ class ReflectingVectorEnv(SyncVectorEnv):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         mask = (options or {}).get("reset_mask", [True] * self.num_envs)
-        if seed is None and set(options or ()) <= {"reset_mask"}:  # Any other reset may not lead to a retry.
+        if set(options or ()) <= {"reset_mask"}:  # Any other reset may not lead to a retry.
             _reflect_together(self.envs, mask)
         result = super().reset(seed=seed, options=options)
         self._ended = [ended and not reset for ended, reset in zip(self._ended, mask, strict=False)]
@@ -49,7 +49,7 @@ class SameTaskVectorEnv(VectorEnv[Any, Any, Any]):
 
     A member whose episode has ended waits: it ignores actions, and gives "", no reward and `terminated`.
     `info["active"]` says which members' next actions count. `reset()` retries the members that have trials left, while
-    the others wait. When no member has a trial left, all move to the next task.
+    the others wait. When no member has a trial left, all move to the next task, which a seed decides.
 
     Args:
         envs: The members, which must have the same `task_ids`.
@@ -66,17 +66,22 @@ class SameTaskVectorEnv(VectorEnv[Any, Any, Any]):
             raise ConfigError("same_task=True needs an env with task_ids, such as any TaskEnv.")
         self._task_id: str | None = None
         self._infos: list[Info] = [{} for _ in envs]
+        self._waiting_seed: int | None = None
+        self._has_stepped = False  # on the present task
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         options = dict(options or {})
         for name in options.keys() & {"reset_mask"}:
             raise ConfigError(f"A group chooses its members itself. Call reset() without {name}.")
         task_id, members = options.pop("task_id", None), range(self.num_envs)
-        if self._task_id and task_id is None and seed is None and not options.get("fresh"):
+        if seed is not None:
+            self._waiting_seed = seed
+        if self._task_id and task_id is None and not options.get("fresh") and (self._has_stepped or seed is None):
             _reflect_together(self.envs, [not options] * self.num_envs)
             observations = [self._retry(member, options) for member in members]
             if any(info["active"] for info in self._infos):
                 return tuple(observations), self._batched_info()
+        seed, self._waiting_seed, self._has_stepped = self._waiting_seed, None, False
         if task_id is None:
             following = 0 if self._task_id is None else self._task_ids.index(self._task_id) + (not options.get("fresh"))
             task_id = self._task_ids[(following if seed is None else seed) % len(self._task_ids)]
@@ -92,6 +97,7 @@ class SameTaskVectorEnv(VectorEnv[Any, Any, Any]):
             raise ResetNeeded("No episode is running. Call reset() first.")
         if isinstance(actions, str) or len(actions) != self.num_envs:
             raise ConfigError(f'Give {self.num_envs} actions, one per member. For one that waits, "" will do.')
+        self._has_stepped = True
         results = [self._step(member, action) for member, action in enumerate(actions)]
         observations, *numbers = zip(*results, strict=True)
         return observations, *map(np.array, numbers), self._batched_info()

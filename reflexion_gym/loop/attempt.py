@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
-from reflexion_gym.core.errors import ReflexionError, require_action
+from reflexion_gym.core.errors import ConfigError, ReflexionError, require_action
 from reflexion_gym.core.roles import Info, ToolSchema
 from reflexion_gym.core.usage import Reply
 from reflexion_gym.loop.role import Role
@@ -19,6 +20,7 @@ from reflexion_gym.plumbing.event_loop import holding_the_loop, is_on_the_loop, 
 
 # Takes an action, and gives the observation, the info and whether the trial has ended.
 StepFunction = Callable[[str], tuple[str, Info, bool]]
+T = TypeVar("T")
 
 OVER = "The trial is over, and no further action counts. Stop now."
 _TRUTH = {"success": False, "won": False, "feedback": ""}
@@ -28,6 +30,14 @@ _ACTS_AFTER_THE_END = 25
 _ACTS_AFTER_A_FAULT = 3
 
 
+class Line(Protocol):
+    """A line of play in an env of its own, which can branch again."""
+
+    def step(self, action: str) -> tuple[str, Info, bool]: ...
+
+    def branch(self) -> Line: ...
+
+
 class _Unwind(BaseException):
     """Ends an agent that would not stop. No `Exception`, since frameworks turn those into text for the model."""
 
@@ -35,7 +45,7 @@ class _Unwind(BaseException):
 class Attempt:
     """One trial as its agent sees it. An agent with its own loop gets it in `play(attempt)`.
 
-    Each argument but `step` is an attribute too, and `done` says whether the trial has ended.
+    Each argument but `step` and `branch` is an attribute too, and `done` says whether the trial has ended.
 
     Args:
         observation: The latest observation. The first has the memory in front.
@@ -43,7 +53,8 @@ class Attempt:
         tool_schemas: The env's commands as tools, if it has any.
         step: Takes an action, and returns the observation, the info and whether the trial has ended.
         workspace: The trial's folder, if the env has one.
-        max_steps: The env's limit on steps, if it has one.
+        max_steps: How many steps the agent may take, if the env has a limit.
+        branch: Returns a second line of play at the same point, if the env can have one.
     """
 
     def __init__(
@@ -55,6 +66,7 @@ class Attempt:
         *,
         workspace: Path | None = None,
         max_steps: int | None = None,
+        branch: Callable[[], Line] | None = None,
     ) -> None:
         self.workspace = workspace
         self.max_steps = max_steps
@@ -63,12 +75,14 @@ class Attempt:
         self.tool_schemas = list(tool_schemas)
         self.done = False
         self._step = step
+        self._branch = branch
+        self._trial = self  # A branch reports its faults to the trial's own attempt, and shares its thread.
         self._lock = threading.Lock()  # Frameworks run the tool calls of one reply in threads.
         self._fault: BaseException | None = None
         self._late_acts = 0
         self._was_unwound = False
         # While an async agent plays, the driver's thread takes the steps, since an env may be bound to its thread.
-        self._requests: queue.SimpleQueue[tuple[str, bool, Future[str]] | None] | None = None
+        self._requests: queue.SimpleQueue[tuple[Callable[[], Any], bool, Future[Any]] | None] | None = None
         self._queueing = threading.Lock()
 
     def act(self, action: str) -> str:
@@ -77,8 +91,7 @@ class Attempt:
         Args:
             action: The text that the env is given.
         """
-        queued = self._enqueue(require_action(action), holds_loop=is_on_the_loop())
-        return queued.result() if queued else self._take(action)
+        return self._on_the_envs_thread(functools.partial(self._take, require_action(action)))
 
     async def aact(self, action: str) -> str:
         """Takes one step as `act` does, for async code.
@@ -86,32 +99,64 @@ class Attempt:
         Args:
             action: The text that the env is given.
         """
-        queued = self._enqueue(require_action(action), holds_loop=False)
-        return await (asyncio.wrap_future(queued) if queued else asyncio.to_thread(self._take, action))
+        take = functools.partial(self._take, require_action(action))
+        queued = self._trial._enqueue(take, holds_loop=False)
+        return await (asyncio.wrap_future(queued) if queued else asyncio.to_thread(take))
+
+    def branch(self) -> Attempt:
+        """Returns another `Attempt` at the same point, to be played and thrown away.
+
+        It shows no reward and no truth. Its steps are recorded in the trial's `branches`, and its model calls count as
+        the agent's. The env must have the attribute `replayable = True`.
+        """
+        return self._on_the_envs_thread(self._branched)
+
+    def _branched(self) -> Attempt:
+        trial = self._trial
+        with trial._lock:
+            line = None
+            try:
+                if self._branch is None:
+                    raise ConfigError("This attempt cannot branch. Let evaluate or play(env, agent) run the agent.")
+                line = None if self.done or trial.done else self._branch()
+            except BaseException as fault:  # noqa: BLE001
+                trial._fault, trial.done = fault, True
+            step, branch = (line.step, line.branch) if line else (self._step, self._branch)
+            twin = Attempt(
+                self.observation, self.info, self.tool_schemas, step, max_steps=self.max_steps, branch=branch
+            )
+            twin._trial, twin.done = trial, line is None
+            return twin
+
+    def _on_the_envs_thread(self, work: Callable[[], T]) -> T:
+        queued = self._trial._enqueue(work, holds_loop=is_on_the_loop())
+        return queued.result() if queued else work()
 
     def _take(self, action: str) -> str:
-        with self._lock:
-            if self.done:
+        trial = self._trial
+        with trial._lock:
+            if self.done or trial.done:
+                self.done = True
                 self._late_acts += 1
-                if self._late_acts > (_ACTS_AFTER_A_FAULT if self._fault else _ACTS_AFTER_THE_END):
-                    self._was_unwound = True
+                if self._late_acts > (_ACTS_AFTER_A_FAULT if trial._fault else _ACTS_AFTER_THE_END):
+                    trial._was_unwound = True
                     raise _Unwind
                 return OVER
             try:
                 self.observation, info, self.done = self._step(action)
             except BaseException as fault:  # noqa: BLE001
                 # Kept from the agent, which might show an outage to its model and play on. `play_out` raises it.
-                self._fault, self.done = fault, True
+                trial._fault, trial.done, self.done = fault, True, True
                 return OVER
             ending = {key: info[key] for key in _SHOWN_AT_THE_END if key in info}
             self.info = self.info | ending if self.done else _blanked(info)
             return self.observation
 
-    def _enqueue(self, action: str, *, holds_loop: bool) -> Future[str] | None:
+    def _enqueue(self, work: Callable[[], T], *, holds_loop: bool) -> Future[T] | None:
         with self._queueing:
             if self._requests is None:
                 return None
-            self._requests.put((action, holds_loop, answer := Future[str]()))
+            self._requests.put((work, holds_loop, answer := Future[T]()))
             return answer
 
     def _wait_for(self, playing: Awaitable[Any]) -> Any:
@@ -130,11 +175,11 @@ class Attempt:
 
         playing.add_done_callback(close)
         while request := requests.get():
-            action, holds_loop, answer = request
+            work, holds_loop, answer = request
             if answer.set_running_or_notify_cancel():
                 try:
                     with holding_the_loop(holds_loop):
-                        answer.set_result(self._take(action))
+                        answer.set_result(work())
                 except _Unwind as unwind:
                     answer.set_exception(unwind)
 

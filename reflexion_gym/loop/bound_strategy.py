@@ -57,7 +57,8 @@ class BoundStrategy:
     def recall(self, opening: Trial, past: Past, note: str) -> Recall:
         """Returns what the strategy gives the coming trial. `note` is the one that it wrote on the trial before."""
         text = self._require_text(self._call(self._strategy.recall, "recall", opening, past), "recall")
-        return Recall(self.name, note, str(text), text.items if isinstance(text, Recollection) else ())
+        given = text if isinstance(text, Recollection) else Recollection(text)
+        return Recall(self.name, note, str(text), given.items, given.keep_steps)
 
     def freeze(self, past: Past) -> Skill:
         """Returns what the strategy has learnt from the past, as a skill."""

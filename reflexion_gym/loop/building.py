@@ -45,6 +45,5 @@ def build_loop(
         model = reflecting.own_model
     judging = build_role("evaluator", evaluator, model)
     bound = [BoundStrategy(strategy, reflecting, model, window) for strategy in strategies]
-    spans_tasks = any(strategy.spans_tasks for strategy in bound)
-    known = TrialHistory(history, earlier, store, spans_tasks=spans_tasks, stream=stream)
+    known = TrialHistory(history, earlier, store, stream)
     return TrialLoop(bound, judging, rules, known, name_trial, model)

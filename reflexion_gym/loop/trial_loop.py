@@ -16,7 +16,7 @@ from reflexion_gym.core.rules import UNJUDGED_ENDS, Rules
 from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded, changed
 from reflexion_gym.loop.bound_strategy import BoundStrategy
-from reflexion_gym.loop.episode import Episode
+from reflexion_gym.loop.episode import FROM_THE_START, Episode
 from reflexion_gym.loop.role import Role
 from reflexion_gym.loop.trial_history import TrialHistory
 from reflexion_gym.strategies.past import Past
@@ -25,8 +25,6 @@ from reflexion_gym.strategies.strategy import Strategy
 
 # Gives the id for a task's trial of that number.
 TrialNamer = Callable[[str, int], str]
-
-_NEW_ATTEMPT = "A new attempt begins now, from the start."
 
 
 class GivenReflections(NamedTuple):
@@ -91,12 +89,6 @@ class TrialLoop:
         """Returns whether the task has passed, or has used up its trials or tokens."""
         return self._rules.is_over([entry.trial for entry in self.history.chain(task_id)])
 
-    def retry_would_be_lost(self, task_id: str) -> bool:
-        """Returns whether a rewind would forget a failure that is due for a retry."""
-        if not self.history.has_grown(task_id) or self.is_over(task_id):
-            return False
-        return self.history.chain(task_id)[-1].trial.end_reason != "abandoned"
-
     def notes_due(self, task_id: str | None) -> list[DueNote]:
         """Returns the notes that the next trial of this task, or of a new one, will read. Write them in this order."""
         is_retry = task_id is not None and not self.is_over(task_id)
@@ -145,7 +137,7 @@ class TrialLoop:
         parent = self.history.latest(task_id)
         notes = parent.notes if parent else {}
         number = parent.trial.number + 1 if parent else 1
-        reflections = self.memory.reflections(task_id)
+        reflections = parent.trial.reflections if parent else ()
         if given is None:
             strategies = list(self._strategies)
             own_notes = (notes[strategy.name] for strategy in strategies if strategy.name in notes)
@@ -165,7 +157,9 @@ class TrialLoop:
             parent=parent.trial.id if parent else None,
             started=started,
         )
-        return Episode(self._with_memory(opening, strategies, notes))
+        opening = self._with_memory(opening, strategies, notes)
+        keep = min((recall.keep_steps for recall in opening.recalls if recall.keep_steps), default=0)
+        return Episode(opening, parent.trial.steps[:-1][:keep] if parent else ())
 
     def as_roles_see_it(self, trial: Trial) -> Trial:
         """Returns the trial blinded, unless the evaluator is the ground truth."""
@@ -200,10 +194,10 @@ class TrialLoop:
             if recall.memory and strategy.scope == "task":
                 tells_of_this_task = True
             # Across tasks even an empty note is shown, or `history=` would take it for one that is still due.
-            if recall.note or recall.memory or (note and strategy.spans_tasks):
+            if recall.note or recall.memory or recall.keep_steps or (note and strategy.spans_tasks):
                 recalls.append(recall)
         if tells_of_this_task and (opening.number > 1 or opening.reflections):
-            texts.append(_NEW_ATTEMPT)
+            texts.append(FROM_THE_START)
         memory = "".join(f"{text}\n\n" for text in texts if text)
         return changed(opening, memory=memory, recalls=tuple(recalls)) if memory or recalls else opening
 

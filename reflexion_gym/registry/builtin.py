@@ -68,6 +68,8 @@ def register_builtins() -> None:
     register_reflector("map", "reflexion_gym.envs.alfworld.memory_map:build")
 
     register_strategy("placebo", "reflexion_gym.strategies.placebo:Placebo")
+    register_strategy("rewind", "reflexion_gym.strategies.rewind:Rewind")
+    register_strategy("random-rewind", "reflexion_gym.strategies.random_rewind:RandomRewind")
     register_strategy("all-attempts", "reflexion_gym.strategies.all_attempts:AllAttempts")
     register_strategy("examples", "reflexion_gym.strategies.examples:Examples")
     register_strategy("random-examples", "reflexion_gym.strategies.examples:random_examples")

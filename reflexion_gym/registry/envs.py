@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -13,26 +13,33 @@ from reflexion_gym.core.errors import unknown_name
 from reflexion_gym.registry.loading import load_plugins
 
 
+class _Unset(str):
+    """A default that can be told from the same name when a user gives it."""
+
+
+_REACT = _Unset("react")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """An env's default settings for `ReflexionWrapper` and `evaluate`. A benchmark's recipe follows the paper.
 
     Args:
-        agent: The name of the agent.
+        agent: The name of the agent. By default it is the one that suits the env's class, or else `react`.
         evaluator: The name of the evaluator, which decides whether a trial has passed.
         reflector: The name of the reflector, which writes a note after a failed trial.
         strategy: The name of the strategy, which decides what a trial is told of earlier ones.
         window: How many of the latest reflections the agent sees.
         max_trials: The most trials that one task gets.
         split: The split that `evaluate` measures on. With `None`, the env chooses.
-        stop_on_loop: Whether `evaluate` adds `StopOnLoop`, which ends a trial that repeats itself.
+        stop_on_loop: Whether a trial that repeats itself is ended, as `StopOnLoop` does.
         end_reveals_success: Whether the agent can tell from the end of an episode that it succeeded, as in a game that
             ends when it is won. Results are then marked as oracle results, whatever the evaluator.
         measure: What a finding is about: `success`, or the mean `score`. With `None`, it is the score if the env gives
             scores between 0 and 1.
     """
 
-    agent: str = "react"
+    agent: str = _REACT
     evaluator: str = "ground-truth"
     reflector: str = "llm"
     strategy: str = "reflexion"
@@ -64,7 +71,9 @@ def register_env(
 
 def recipe_for(env: gym.Env[Any, Any]) -> Recipe:
     spec = env.unwrapped.spec
-    return _recipes.get(spec.id if spec else "") or getattr(env.unwrapped, "_default_recipe", None) or Recipe()
+    of_its_class: Recipe = getattr(env.unwrapped, "_default_recipe", None) or Recipe()
+    recipe = _recipes.get(spec.id if spec else "") or of_its_class
+    return replace(recipe, agent=str(of_its_class.agent)) if isinstance(recipe.agent, _Unset) else recipe
 
 
 def recipe_of(env_id: str) -> Recipe:

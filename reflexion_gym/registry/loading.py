@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import warnings
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError, ReflexionError, ReflexionWarning
@@ -41,8 +42,10 @@ def load_plugins() -> None:
 
         plugins = entry_points(group=PLUGIN_GROUP)
         for plugin in plugins:
-            # A plugin that is importing us has not defined its function yet. The next look-up calls it.
-            if plugin.value not in _tried and not _is_being_imported(plugin.value):
+            if importing := _modules_under_way(plugin.value):  # It imports us, and has not defined its function yet.
+                for spec in importing:
+                    spec.__class__ = _SpecThatLoadsPlugins
+            elif plugin.value not in _tried:
                 _tried.add(plugin.value)
                 try:
                     plugin.load()()
@@ -70,10 +73,24 @@ def any_plugin_is_installed() -> bool:
     return False
 
 
-def _is_being_imported(path: str) -> bool:
+class _SpecThatLoadsPlugins(ModuleSpec):
+    """The spec of a plugin's module that is being imported. Python clears `_initializing` when it has finished.
+
+    `gym.make("my_plugin:MyEnv-v0")` looks the id up straight after that import, so the plugin must be called by then.
+    """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_initializing" and not value and self.name in sys.modules:
+            load_plugins()
+
+
+def _modules_under_way(path: str) -> list[ModuleSpec]:
+    """Returns the modules of a plugin's package that must finish their import before its function can be called."""
     module, _, attribute = (part.strip() for part in path.partition(":"))
     if hasattr(sys.modules.get(module), attribute.partition(".")[0]):
-        return False
+        return []
     package = module.partition(".")[0]
     own = (loaded for name, loaded in list(sys.modules.items()) if name.partition(".")[0] == package)
-    return any(getattr(getattr(loaded, "__spec__", None), "_initializing", False) for loaded in own)
+    specs = (getattr(loaded, "__spec__", None) for loaded in own)
+    return [spec for spec in specs if isinstance(spec, ModuleSpec) and getattr(spec, "_initializing", False)]

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.roles import Reflector
 from reflexion_gym.core.trial import MemoryItem, Trial
 from reflexion_gym.core.usage import Reply
@@ -30,12 +31,14 @@ class Strategy(ABC):
     - `self.reflector` and `self.window` are those of the wrapper or the arm, unless the strategy has its own.
     - `uses_model = False` says that it calls no model and no reflector.
     - `requires` may be `"model"` or `"reflector"`, so that a run without it is refused before it starts.
+    - `keeps_steps = True` says that `recall` may ask to keep steps, so an env that forbids it is refused at once.
     - `name` is how results call it, by default the name of its class.
     """
 
     scope = "task"
     uses_model = True
     requires: str | None = None
+    keeps_steps = False
 
     name: str
     model: Any
@@ -91,17 +94,23 @@ class Reflection(Reply):
 
 
 class Recollection(str):
-    """A text for `recall` to return, which says where its pieces came from, so that the report can link them.
+    """A text for `recall` to return, which can say where its pieces came from, and how many steps a retry keeps.
 
     Args:
         text: The whole text.
         items: Pairs of a piece of the text and the ids of the trials that it came from.
+        keep_steps: The retry begins after this many steps of the task's last trial. The env takes those actions again,
+            and the agent sees them as its own. That trial's last step is never kept.
     """
 
     items: tuple[MemoryItem, ...]
+    keep_steps: int
 
-    def __new__(cls, text: str, *, items: Iterable[tuple[str, Iterable[str]]] = ()) -> Recollection:
+    def __new__(
+        cls, text: str, *, items: Iterable[tuple[str, Iterable[str]]] = (), keep_steps: int = 0
+    ) -> Recollection:
         recollection = super().__new__(cls, text)
+        recollection.keep_steps = require_count("keep_steps", keep_steps, 0)
         recollection.items = tuple(MemoryItem(piece, tuple(origins)) for piece, origins in items)
         for item in recollection.items:
             if item.text not in text or not all(isinstance(origin, str) for origin in item.origins):

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import itertools
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 
+from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.trial import Verdict
 from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint
+from reflexion_gym.envs.task_sources import env_attribute
 from reflexion_gym.wrappers.reflexion import ReflexionWrapper
 
 _REQUIRED = {"task_id": str, "step": int, "instructions": str, "command": str, "success": bool, "feedback": str}
@@ -56,6 +60,7 @@ def check_task_env(env: gym.Env[str, str], *, tasks: int = 3) -> None:
     for task_id in task_ids[:tasks]:
         _check_task(base, task_id)
     _check_shards(base, task_ids)
+    _check_copies(base, task_ids[0])
     with _must_not_raise("Gymnasium's check_env"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         check_env(base, skip_render_check=True, skip_close_check=True)
@@ -145,17 +150,43 @@ def _check_shards(env: gym.Env[str, str], task_ids: Sequence[str]) -> None:
     _require(list(kept) == list(task_ids[1::2]), "shard=(i, n) must keep every n-th task, in a fixed order.")
 
 
+def _check_copies(env: gym.Env[str, str], task_id: str) -> None:
+    """Checks that a copy in the middle of a trial plays on as the env does, unless the env says why it has none."""
+    ways: dict[str, Callable[[Any], Any]] = {
+        "A deep copy": copy.deepcopy,
+        "A pickled copy": lambda env: cloudpickle.loads(cloudpickle.dumps(env)),  # It takes local classes too.
+    }
+    for way, make_copy in ways.items():
+        env.reset(seed=0, options={"task_id": task_id})
+        if any(env.step("nonsense")[2:4]):
+            env.reset(seed=0, options={"task_id": task_id})
+        try:
+            twin = make_copy(env)
+        except Exception as error:
+            if isinstance(error, ConfigError) or env_attribute(env, "cannot_be_copied", ""):
+                continue
+            raise AssertionError(
+                f"{way} of the env failed with {error!r:.200}. Leave what cannot be copied out of its state, or give "
+                'it the attribute cannot_be_copied = "the reason".'
+            ) from error
+        with _must_not_raise(f"{way} of the env, or the env after that was closed,"):
+            with twin:
+                theirs = twin.step("0")
+            ours = env.step("0")
+        _require(theirs == ours, f"{way} of the env plays on otherwise than the env. Keep all state in the env itself.")
+
+
 def _check_retry(env: gym.Env[str, str]) -> None:
     with _must_not_raise("A retry inside ReflexionWrapper"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* were not understood")
         wrapped = ReflexionWrapper(
             env, lambda trial: "A note.", evaluator=lambda trial: Verdict(False), strategy="reflexion", max_trials=2
         )
-        opening = wrapped.reset(seed=0)[0]
+        opening = wrapped.reset()[0]
         while not any(wrapped.step("nonsense")[2:4]):
             pass
         observation, info = wrapped.reset()
-    # Unlike the retries above, this one is not seeded anew.
+    # Unlike the retries above, this one is not seeded.
     _require(
         observation == info["memory"] + opening, "A task must open the same way each time. Do not draw it in start."
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import gymnasium as gym
 
 from reflexion_gym.core.errors import ConfigError
@@ -41,10 +43,12 @@ def play(env: gym.Env[str, str], agent: Agent | Player) -> Trial:
         return observation, info, terminated or truncated
 
     observation, info = env.reset()
+    assert wrapper._episode is not None
+    settings = attempt_settings_of(env, wrapper._episode.opening.kept_steps)
     try:
-        play_out(role, Attempt(observation, info, tools_of(env), step, **attempt_settings_of(env)))
+        with contextlib.closing(wrapper._branches()) as branches:
+            play_out(role, Attempt(observation, info, tools_of(env), step, branch=branches.begin, **settings))
     except BaseException:
-        wrapper._end_trial(keep=False)
+        wrapper._drop_episode()
         raise
-    wrapper._end_trial(keep=True)
-    return wrapper.memory.trials(info["task_id"])[-1]
+    return wrapper._give_up()

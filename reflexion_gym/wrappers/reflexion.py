@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
+import json
 import os
 import warnings
 from collections import Counter
@@ -11,25 +13,34 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
 
 from reflexion_gym.core.episodic_memory import EpisodicMemory
 from reflexion_gym.core.errors import (
     ConfigError,
+    DataError,
     ReflexionWarning,
-    TaskOverError,
     require_action,
     require_count,
+    require_flag,
     require_signature,
 )
+from reflexion_gym.core.log import new_trial_id
 from reflexion_gym.core.roles import Evaluator, Info, Reflector
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.spaces import may_be_a_sample
 from reflexion_gym.core.trial import Step, Trial
+from reflexion_gym.core.trial_json import JsonObject, plain_trial_to_json, trial_fields
 from reflexion_gym.envs.endings import discard_trial, end_trial, take_step
-from reflexion_gym.envs.memory_wrapper import MemoryWrapper, RecordedArguments, require_no_memory_wrapper
-from reflexion_gym.envs.task_sources import context_of, task_key, task_source
+from reflexion_gym.envs.memory_wrapper import (
+    MemoryWrapper,
+    RecordedArguments,
+    require_no_memory_wrapper,
+    spec_of_a_wrapper,
+)
+from reflexion_gym.envs.task_sources import context_of, task_key
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.loop.trial_loop import GivenReflections
@@ -41,9 +52,13 @@ from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.reflector import LLMReflector, has_default_prompt
 from reflexion_gym.strategies.reflexion import listed_notes
 from reflexion_gym.strategies.strategy import Strategy
+from reflexion_gym.wrappers.branching import Branches, require_env_for, take_kept_steps
+from reflexion_gym.wrappers.stop_on_loop import stopping_loops
 from reflexion_gym.wrappers.storing import StoreLike, with_store
+from reflexion_gym.wrappers.task_order import TaskOrder
 
 _RANDOM_SAMPLES_EXCUSED = 4
+_STATE_FORMAT = 1
 
 
 class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
@@ -53,7 +68,8 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     after a failure it retries the task, with the latest reflections in front of the first observation.
 
     `info` gains `trial` (from 1), `memory` (the injected text), `passed` (the verdict) and `task_over`.
-    What you leave unset comes from the env's `Recipe`.
+    What you leave unset comes from the env's `Recipe`. A copy of the wrapper is a branch: it plays on by itself, calls
+    no `on_trial` and writes to no store.
 
     Args:
         env: An env whose observations and actions are text.
@@ -69,6 +85,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             `(observation, reward, info)` that says whether the agent won.
         store: A `MemoryStore`, or the path of one, in which trials and notes outlast the process.
         namespace: The part of the store to use.
+        stop_on_loop: Whether a trial ends when one command gets the same response more than three times running.
 
     Examples:
         >>> env = gym.make("Reflexion-AlfWorld-v0", split="sample", max_steps=1)
@@ -95,6 +112,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         success: SuccessTest | None = None,
         store: StoreLike | None = None,
         namespace: str | None = None,
+        stop_on_loop: bool | None = None,
     ) -> None:
         history = tuple(history)
         given = {name: value for name, value in locals().items() if name not in ("self", "env")}
@@ -124,8 +142,11 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             history=history,
             store=opened,
         )
-        self._tasks = task_source(env)
-        self._task_id: str | None = None
+        require_env_for(strategies, env)
+        self._stops_loops = recipe.stop_on_loop if stop_on_loop is None else require_flag("stop_on_loop", stop_on_loop)
+        self._playing = stopping_loops(env) if self._stops_loops else env
+        self._order = TaskOrder(self._playing, self._loop)
+        self._options: dict[str, Any] = {}
         self._episode: Episode | None = None
         self._unjudged: Trial | None = None
         self._actions = 0
@@ -140,44 +161,104 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
     @property
     def pending_task_ids(self) -> tuple[str, ...]:
         """The tasks that have neither passed nor used all their trials."""
-        return tuple(itertools.filterfalse(self._loop.is_over, self._tasks.known(self.memory)))
+        return tuple(itertools.filterfalse(self._loop.is_over, self._order.tasks.known(self.memory)))
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """How to make this wrapper again. It is marked as nondeterministic, since memory outlasts a seed."""
+        return spec_of_a_wrapper(self)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
-        """Begins the next trial: a retry after a failure, and else the next task.
+        """Begins the next trial: a retry if one is due, and else the next task.
 
         Args:
-            seed: Seeds the choice of the task and the env, and takes the memory back to `history`. So seed only once.
-            options: `task_id` names the task, `"fresh": True` forgets its trials first, and `reflections` are shown
-                in the place of the strategy's notes. Other keys go to the env.
+            seed: Decides the next new task, and seeds the env. It never erases memory, and skips no retry.
+            options: `task_id` names the task, `"fresh": True` begins it anew, and `reflections` are shown in the place
+                of the strategy's notes. Other keys go to the env.
         """
         options = dict(options or {})
-        task_id, fresh = options.pop("task_id", None), options.pop("fresh", False)
+        named, fresh = options.pop("task_id", None), bool(options.pop("fresh", False))
         given = _checked_reflections(options.pop("reflections", None))
         if seed is not None:
             seed = require_count("seed", seed, 0)
-        if task_id is not None:
-            self._tasks.check(task_id)
-            if seed is None and not fresh:
-                self._require_pending(task_id)  # before the running trial is given up for it
-
-        self._record_last_episode(rewinding=seed is not None)
-        if seed is not None:
-            if self._task_id and self._loop.retry_would_be_lost(self._task_id):
-                self._warn_once("reset(seed=...) forgot a failed trial that was due for a retry. Seed only once.")
             self._random_samples = 0
-            self._task_id = None
-            self._loop.history.rewind()
-        if task_id is None:
-            task_id = self._task_id if fresh and self._task_id else self._next_task(seed)
-        if fresh:
-            self._loop.history.forget(task_id)
-        self._require_pending(task_id)
-        self._task_id = task_id
+        if named is not None:  # before the running trial is given up for it
+            self._order.tasks.check(named)
+            if not fresh:
+                self._order.require_pending(named)
 
-        observation, info = self._tasks.open(task_id, seed, options)
-        self._episode = episode = self._loop.begin(task_id, observation, info, context_of(self.env), given)
-        self._check_opening(observation, self.memory.trials(task_id))
+        self._record_last_episode()
+        task_id, self._options = self._order.advance(seed, named, fresh=fresh), options
+        observation, info = self._order.open(options)
+        episode = self._loop.begin(task_id, observation, info, context_of(self.env), given)
+        self._check_opening(observation, [entry.trial for entry in self._loop.history.chain(task_id)])
+        info = take_kept_steps(self._playing, episode, info, functools.partial(self._order.open, options))
+        if seed is not None and episode.opening.number > 1 and not episode.to_keep:
+            gym.Env.reset(self.unwrapped, seed=seed)  # It has opened as its first trial did. This seeds what follows.
+        self._episode = episode
         return episode.prompt, episode.info(info)
+
+    def state_dict(self) -> JsonObject:
+        """Returns plain JSON data from which `load_state_dict` goes on.
+
+        It holds the memory, the retry that is due and the random state. An episode that is under way is not in it.
+        """
+        generator = self.unwrapped._np_random
+        state = {
+            "format": _STATE_FORMAT,
+            "history": self._loop.history.state(),
+            "order": self._order.state(),
+            "unjudged": self._unjudged and plain_trial_to_json(self._unjudged),
+            "np_random": generator and generator.bit_generator.state,
+        }
+        try:
+            return dict(json.loads(json.dumps(state)))
+        except TypeError as error:
+            raise ConfigError(f"The state holds the options of reset, which must be JSON data ({error}).") from None
+
+    def load_state_dict(self, state: JsonObject) -> None:
+        """Goes on from a state, in the place of all that this wrapper remembers. Call `reset` next.
+
+        Args:
+            state: What `state_dict` returned, from a wrapper with the same env and the same settings.
+        """
+        before = self._loop.history.state(), self._order.state()
+        try:
+            if state["format"] > _STATE_FORMAT:
+                raise DataError(
+                    f"The state has format {state['format']}, which is newer than this version. Upgrade it."
+                )
+            unjudged = state["unjudged"] and Trial(**trial_fields(state["unjudged"]))
+            self._order.load(state["order"])
+            self._loop.history.load(state["history"])
+            if state["np_random"]:
+                self.unwrapped.np_random.bit_generator.state = state["np_random"]
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            self._loop.history.load(before[0])
+            self._order.load(before[1])
+            if isinstance(error, ConfigError | DataError):
+                raise
+            raise DataError(f"This is not what state_dict() returned, or it is damaged ({error!r:.80}).") from None
+        self._drop_episode()
+        self._unjudged = unjudged
+
+    def clear_memory(self) -> None:
+        """Forgets every trial and note, and any episode that is under way. A store keeps what it holds."""
+        self._drop_episode()
+        self._unjudged = None
+        self._loop.history.clear()
+        self._order.start_after_history()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ReflexionWrapper:
+        memo[id(self)] = twin = object.__new__(type(self))
+        arguments = RecordedArguments(self._saved_kwargs, on_trial=None, store=None, namespace=None)
+        own = vars(self) | {"_on_trial": None, "_saved_kwargs": arguments, "_cached_spec": None}
+        vars(twin).update(copy.deepcopy(own, memo))
+        twin._loop.history.stream = new_trial_id()  # A strategy may file memory of its own under this id.
+        return twin
+
+    def __copy__(self) -> ReflexionWrapper:
+        return copy.deepcopy(self)
 
     def step(self, action: str) -> tuple[str, SupportsFloat, bool, bool, Info]:
         """Takes one step. If that ends the episode, the trial is judged and stored.
@@ -190,7 +271,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if episode is None:
             raise ResetNeeded("No episode is running. Call reset() first.")
         try:
-            observation, reward, terminated, truncated, info = take_step(self.env, action)
+            observation, reward, terminated, truncated, info = take_step(self._playing, action)
         except Exception:
             self._episode = None  # The env's outage is not the agent's failure, so this trial starts anew.
             raise
@@ -223,15 +304,29 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if misreading.is_worrying(count, self._actions):
             self._warn_once(describe("the agent's", count, self._actions, step.action), describe.__name__)
 
-    def _end_trial(self, *, keep: bool) -> None:
-        """Ends the trial of `play`'s agent, which has stopped. Without `keep` it raised, which is no failure."""
+    def _branches(self) -> Branches:
+        """Returns what lets the running trial branch."""
+        assert self._episode is not None
+        return Branches(self._playing, self._episode, self._open_another_env)
+
+    def _open_another_env(self) -> gym.Env[str, str]:
+        if self.env.spec is None:
+            raise ConfigError("A branch needs a second env, and this one cannot be copied. Make it with gym.make.")
+        env = stopping_loops(self.env.spec.make()) if self._stops_loops else self.env.spec.make()
+        self._order.open(self._options, env)
+        return env
+
+    def _give_up(self) -> Trial:
+        """Ends the trial of `play`'s agent, which has stopped, and returns it with its verdict."""
         episode, self._episode = self._episode, None
-        if not keep:
-            discard_trial(self.env)
-            return
         if episode:
             self._unjudged = episode.stopped(end_trial(self.env), self._success)
-        self._record_last_episode(rewinding=False)
+        self._record_last_episode()
+        return self.memory._log.entries[-1].with_closing_notes()
+
+    def _drop_episode(self) -> None:
+        self._episode = None
+        discard_trial(self.env)
 
     def _judge(self, trial: Trial) -> Info:
         self._unjudged = trial
@@ -244,17 +339,13 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         self._record(judged)
         return {"passed": judged.passed, "task_over": self._loop.is_over(trial.task_id)}
 
-    def _record_last_episode(self, *, rewinding: bool) -> None:
+    def _record_last_episode(self) -> None:
+        """Judges the last trial, if `step` has not. A `TimeLimit` outside this wrapper may have ended it."""
         episode, self._episode = self._episode, None
+        if episode and episode.own_steps:
+            self._unjudged = episode.stopped(end_trial(self.env), self._success, "abandoned")
         if self._unjudged is not None:
             self._record(self._loop.judge(self._unjudged))
-        elif episode and episode.steps:
-            self._record(episode.abandoned())
-            if not rewinding:
-                self._warn_once(
-                    "reset() came in mid-episode, so that trial counts as abandoned. "
-                    "If a TimeLimit ended it, put the TimeLimit inside ReflexionWrapper."
-                )
 
     def _record(self, trial: Trial) -> None:
         trial = self._loop.record(trial)
@@ -262,25 +353,9 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if self._on_trial is not None:
             self._on_trial(trial)
 
-    def _require_pending(self, task_id: str) -> None:
-        if self._loop.is_over(task_id):
-            raise TaskOverError(f'The task {task_id!r} is over. Pick one of pending_task_ids, or add "fresh": True.')
-
-    def _next_task(self, seed: int | None) -> str:
-        if self._task_id is not None and not self._loop.is_over(self._task_id):
-            return self._task_id
-        task_id = self._tasks.pick(seed, self._task_id, self.memory, self._loop.is_over)
-        if task_id is None:
-            self._loop.history.start_over()
-            self._task_id = None
-            task_id = self._tasks.pick(None, None, self.memory, self._loop.is_over)
-        if task_id is None:
-            raise TaskOverError("Every task is already over in history. Raise max_trials, or pass less history.")
-        return task_id
-
     def _write_notes_ahead(self) -> None:
-        if self._task_id and self._episode is None and self._unjudged is None:
-            self._loop.write_notes(self._task_id)
+        if self._order.current and self._episode is None and self._unjudged is None:
+            self._loop.write_notes(self._order.retry_due())
 
 
 def _recorded(arguments: dict[str, Any]) -> RecordedArguments:

@@ -119,8 +119,8 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         if task_id is not None:
             self._tasks.check(task_id)
         self._phase = ""
-        self._loop.history.rewind()
-        task_id = task_id or self._tasks.pick(seed, self._task_id or None, self._loop.memory, self._loop.is_over)
+        self._loop.history.clear()
+        task_id = task_id or self._tasks.pick(seed, self._task_id or None, self._loop.is_over)
         self._task_id, self._seed, self._options = str(task_id), seed, options
         return self._begin_trial()
 

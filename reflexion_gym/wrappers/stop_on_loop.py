@@ -79,3 +79,13 @@ class StopOnLoop(gym.Wrapper[str, str, str, str], gym.utils.RecordConstructorArg
                 self._stopped = TOO_MANY_STEPS
                 info["feedback"] = f"Stopped for inefficient planning: more than {self._max_steps} steps were taken."
         return (observation, reward, terminated, truncated or bool(self._stopped), {**info, "stopped": self._stopped})
+
+
+def stopping_loops(env: gym.Env[str, str]) -> gym.Env[str, str]:
+    """Returns the env with a recipe's stop on loops, unless the user has given it a `StopOnLoop` of their own."""
+    layer = env
+    while isinstance(layer, gym.Wrapper):
+        if isinstance(layer, StopOnLoop):
+            return env
+        layer = layer.env
+    return StopOnLoop(env, max_steps=None)

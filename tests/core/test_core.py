@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import json
 import pickle
 
 import gymnasium as gym
@@ -8,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexion_gym import ConfigError, Reply, TextSpace, Trial, Usage
+from reflexion_gym.core.spaces import Texts
 from reflexion_gym.core.templates import check_template, fill_template
 from reflexion_gym.core.usage import total_usage
 from reflexion_gym.replies.labels import labelled_action, own_turn
-from tests.toys import GuessEnv
 
 
 @given(st.text())
@@ -30,9 +31,10 @@ def test_the_space_behaves_as_gymnasium_expects():
         gym.spaces.flatten(one, "a")
 
 
-def test_shared_memory_is_refused_with_advice():
-    with pytest.raises(TypeError, match="shared_memory=False"):
-        gym.vector.AsyncVectorEnv([GuessEnv])
+def test_texts_compare_and_print_as_a_list_does():
+    texts = Texts(["go", "look"])
+    assert texts == ["go", "look"] == list(pickle.loads(pickle.dumps(texts))) and texts != ["go"]
+    assert json.dumps(texts) == '["go", "look"]'
 
 
 def test_a_trial_is_immutable_and_picklable():

@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import threading
 
 import gymnasium as gym
@@ -51,14 +53,13 @@ def test_a_group_stays_on_its_task_until_all_are_done():
     assert (list(rewards), terminated.all(), list(infos["success"])) == ([0, 1, 0], True, [True, True, False])
     with pytest.raises(ResetNeeded):
         group.step([""] * 3)
-    _, infos = group.reset()
+    _, infos = group.reset(seed=6)
     assert (list(infos["active"]), infos["trial"][2], set(infos["task_id"])) == ([False, False, True], 2, {"t5"})
     group.step(["", "", "9"])
     _, infos = group.reset()
     assert (set(infos["task_id"]), infos["active"].all()) == ({"t6"}, True)
-    with pytest.warns(match="abandoned"):
-        group.step(["wait"] * 3)
-        observations, _ = group.reset(options={"task_id": "t5"})
+    group.step(["wait"] * 3)
+    observations, _ = group.reset(options={"task_id": "t5"})
     assert observations == ("Riddle 5.",) * 3
 
 
@@ -72,3 +73,46 @@ def test_a_factory_is_sharded_too():
     register_env("Vector-Factory-Test-v0", lambda: GuessEnv(tasks=5))
     envs = gym.make_vec("Vector-Factory-Test-v0", 2)
     assert [env.unwrapped.task_ids for env in envs.envs] == [("t0", "t2", "t4"), ("t1", "t3")]
+
+
+@pytest.mark.parametrize("seed", [None, 7])
+@pytest.mark.parametrize(("mode", "settings"), [("sync", {}), ("async", {}), ("async", {"shared_memory": False})])
+def test_gymnasiums_own_forms_give_each_env_its_own_tasks(mode, settings, seed):
+    wrappers = (functools.partial(ReflexionWrapper, reflector=note, max_trials=2),)
+    envs = gym.make_vec("Vector-Test-v0", 4, vectorization_mode=mode, vector_kwargs=settings, wrappers=wrappers)
+    with contextlib.closing(envs):
+        played = [envs.reset(seed=seed)]
+        for _ in range(3):
+            envs.step(["9"] * 4)
+            played.append(envs.step([""] * 4)[::4])
+    assert sorted(each for _, info in played[::2] for each in info["task_id"]) == [f"t{n}" for n in range(8)]
+    observations, info = played[1]
+    assert isinstance(observations, tuple)
+    assert all(f"note on {task}" in text for text, task in zip(observations, info["task_id"], strict=True))
+
+
+@pytest.mark.slow
+def test_workers_that_are_not_forked_get_their_own_tasks_and_any_text():
+    data = {"a": 1, "b": 2, "c": 3}
+    register_env("Vector-Long-Test-v0", LongEnv, data=data)
+    envs = gym.make_vec("Vector-Long-Test-v0", 2, vectorization_mode="async", vector_kwargs={"context": "spawn"})
+    with contextlib.closing(envs):
+        assert envs.reset()[0] == (LongEnv().start(1), LongEnv().start(2))
+        assert envs.get_attr("task_ids") == (("a", "c"), ("b",))
+
+
+class LongEnv(GuessEnv):
+    def start(self, task):
+        return super().start(task) + "\u4e2d\0\ud800" * 500_000
+
+
+def test_an_env_that_a_sub_env_makes_for_itself_keeps_its_tasks():
+    def with_a_helper():
+        env = GuessEnv(2)
+        env.helper = gym.make("Vector-Test-v0")
+        return env
+
+    register_env("Vector-Helper-Test-v0", with_a_helper)
+    envs = gym.make_vec("Vector-Helper-Test-v0", 3, vectorization_mode="sync").envs
+    assert [env.unwrapped.task_ids for env in envs] == [("t0",), ("t1",), ("t0",)]
+    assert {len(env.unwrapped.helper.unwrapped.task_ids) for env in envs} == {8}

@@ -97,15 +97,16 @@ def edited_copy(sample, folder, edit):
 @pytest.mark.usefixtures("sandbox")
 def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, tmp_path):
     name, folder = stored.name.partition("-")[0], shutil.copytree(stored, tmp_path / "run")
-    if sys.version_info[:2] != (3, 11):  # Fingerprints of code differ from those of the Python that wrote these runs.
-        warnings.filterwarnings("ignore", "The (env|check) changed")
+    # Fingerprints of code differ from those of the Python that wrote these runs.
+    excused = "The (env|check) changed" if sys.version_info[:2] != (3, 11) else "$^"
+    warnings.filterwarnings("ignore", excused)
     before, paid = load_run(stored), len((stored / "spending.jsonl").read_text().splitlines())
     assert before.summary()["finished"] == ("unfinished" not in stored.name)
     write_report([before], tmp_path / "report.html")
     whole, all_calls = scenarios.run(name, tmp_path / "whole")
     resumed, calls = scenarios.run(name, folder)
     assert resumed.summary()["finished"] and list(resumed.trials[: len(before.trials)]) == list(before.trials)
-    changes = [note for note in resumed.summary()["notes"] if "changed" in note]
+    changes = [note for note in resumed.summary()["notes"] if "changed" in note and not re.match(excused, note)]
     assert all(f"prompt changed after {len(before.trials)} trials" in note for note in changes)
     # Formats 1 to 3 began with other prompts for the reflector and the playbook.
     assert not changes or stored.parent.name != "format-4"

@@ -1,11 +1,14 @@
+import copy
 import itertools
+import pickle
+import threading
 
 import gymnasium as gym
 import pytest
 
-from reflexion_gym import FunctionEnv, Outcome, TaskEnv
+from reflexion_gym import ConfigError, FunctionEnv, Outcome, TaskEnv
 from reflexion_gym.testing import check_task_env
-from tests.toys import DiceEnv
+from tests.toys import DiceEnv, GuessEnv
 
 # The adapters of other suites have no sample, and the workspace starts processes. They have tests of their own.
 BUILT_IN = [
@@ -61,3 +64,34 @@ def test_sound_envs_pass():
 def test_a_broken_rule_is_named(methods, rule):
     with pytest.raises(AssertionError, match=rule):
         check_task_env(type("Broken", (Sound,), methods)())
+
+
+def test_an_env_can_be_copied_or_says_why_not():
+    class Locked(Sound):
+        def start(self, task):
+            self.lock = threading.Lock()
+            return super().start(task)
+
+    with pytest.raises(AssertionError, match="cannot_be_copied"):
+        check_task_env(Locked())
+    Locked.cannot_be_copied = "it holds a lock."
+    check_task_env(Locked())
+    for make_copy in (copy.deepcopy, pickle.dumps):
+        with pytest.raises(ConfigError, match="Locked cannot be copied or pickled: it holds a lock"):
+            make_copy(Locked())
+
+
+def test_a_copy_that_shares_state_with_its_original_is_found():
+    class Sharing(GuessEnv):
+        moves = []  # noqa: RUF012
+
+        def start(self, task):
+            self.moves.clear()
+            return super().start(task)
+
+        def act(self, command):
+            self.moves.append(command)
+            return super().act(command)._replace(observation=f"Move {len(self.moves)}.")
+
+    with pytest.raises(AssertionError, match="plays on otherwise"):
+        check_task_env(Sharing())

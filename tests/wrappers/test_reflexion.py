@@ -10,6 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 from reflexion_gym import (
     ConfigError,
+    DataError,
     LLMReflector,
     ReflexionWarning,
     ReflexionWrapper,
@@ -18,9 +19,12 @@ from reflexion_gym import (
     StopOnLoop,
     Strategy,
     TaskOverError,
+    TextSpace,
     Verdict,
+    evaluate,
     register_evaluator,
 )
+from reflexion_gym import play as play_trial
 from tests.toys import DiceEnv, GuessEnv, note, play
 
 WRONG = "9"
@@ -70,22 +74,27 @@ def test_the_window_limits_what_is_shown_and_not_what_is_stored():
     assert len(env.memory.trials("t0")[-1].reflections) == 3
 
 
-def test_with_no_task_left_it_starts_over_from_history():
-    first = make(tasks=2)
-    first.reset(), first.step("0")
-    env = make(tasks=2, history=first.memory, max_trials=1)
-    assert env.pending_task_ids == ("t1",)
-    fail(env)
-    assert env.pending_task_ids == ()
-    assert where(env.reset()) == ("t1", 1)
-    assert list(env.memory) == list(first.memory)
+def test_a_second_pass_takes_all_tasks_anew_and_memory_keeps_the_first():
+    env = make(tasks=5, max_trials=1)
+    fail(env, 5)
+    assert env.pending_task_ids == () and where((fail(env),)) == ("t0", 1)
+    assert [trial.task_id for trial in env.memory] == ["t0", "t1", "t2", "t3", "t4", "t0"]
+    assert len(env.memory.trials("t0")) == 2 and len(env.pending_task_ids) == 4
+    assert where(make(tasks=5, max_trials=1, history=env.memory).reset()) == ("t1", 1)
 
 
-def test_history_that_leaves_nothing_to_do_is_an_error():
-    first = make(tasks=1)
-    first.reset(), first.step("0")
-    with pytest.raises(TaskOverError, match="history"):
-        make(tasks=1, history=first.memory).reset()
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("kept_in", ["history", "store"])
+def test_a_rebuilt_wrapper_takes_the_retry_that_was_due(kept_in, seed):
+    first = make(store="memory.db" if kept_in == "store" else None)
+    fail(first, seed=2)
+    observation, info = make(**{kept_in: first.memory if kept_in == "history" else "memory.db"}).reset(seed=seed)
+    assert (info["task_id"], info["trial"]) == ("t2", 2) and "note on t2 trial 1" in observation
+
+
+def test_history_of_another_envs_tasks_asks_for_no_retry():
+    fail(first := make(tasks=5), seed=4)
+    assert where(make(history=first.memory).reset()) == ("t0", 1)
 
 
 def test_history_with_a_duplicate_is_refused():
@@ -95,16 +104,29 @@ def test_history_with_a_duplicate_is_refused():
         make(history=[*first.memory, *first.memory])
 
 
-def test_a_reset_in_mid_episode_abandons_and_warns_once():
-    env = make(max_trials=5)
+@pytest.mark.filterwarnings("error")
+def test_a_time_limit_outside_gives_a_failed_trial_that_is_judged_and_reflected_on():
+    judged = []
+    env = gym.wrappers.TimeLimit(make(evaluator=lambda trial: judged.append(trial) or False), 2)
     env.reset()
-    with pytest.warns(ReflexionWarning, match="abandoned") as caught:
-        for _ in range(2):
-            env.step("hm"), env.reset()
-    assert len(caught) == 1
-    assert [(trial.end_reason, trial.passed, trial.success) for trial in env.memory] == [
-        ("abandoned", False, False)
-    ] * 2
+    assert play(env, "hm", "hm")[3]
+    assert "note on t0 trial 1" in env.reset()[0]
+    assert [(each.end_reason, each.passed, each.success) for each in env.env.memory] == [("abandoned", False, False)]
+    assert [len(trial.steps) for trial in judged] == [2]
+
+
+@pytest.mark.parametrize(("options", "steps"), [({}, 4), ({"stop_on_loop": False}, 49)])
+def test_a_loop_ends_a_trial_as_it_does_in_evaluate(options, steps):
+    run = evaluate(
+        "alfworld", env_args={"split": "sample"}, agent=looks, arms=["retry"], limit=1, max_trials=1, **options
+    )
+    env = ReflexionWrapper(gym.make("Reflexion-AlfWorld-v0", split="sample"), note, **options)
+    ours, theirs = play_trial(env, looks), run.trials[0]
+    assert (ours.steps, ours.end_reason) == (theirs.steps, theirs.end_reason) and len(ours.steps) == steps
+
+
+def looks(observation, info):
+    return "look"
 
 
 def test_round_robin_keeps_each_tasks_memory():
@@ -117,7 +139,7 @@ def test_round_robin_keeps_each_tasks_memory():
     with pytest.raises(TaskOverError, match="fresh"):
         env.reset(options={"task_id": "t1"})
     assert env.reset(options={"task_id": "t1", "fresh": True})[0] == "Riddle 1."
-    assert len(env.memory) == 4
+    assert len(env.memory) == 6
 
 
 @pytest.mark.parametrize("strategy", ["reflexion", "retry"])
@@ -137,12 +159,92 @@ def test_a_bad_option_does_not_cost_the_running_trial():
     assert env.step("0")[4]["passed"]
 
 
-def test_a_seed_rewinds_to_history_and_warns_of_a_lost_retry():
-    env = make()
-    fail(env, seed=1)
-    with pytest.warns(ReflexionWarning, match="Seed only once"):
-        assert where(env.reset(seed=1)) == ("t1", 1)
-    assert len(env.memory) == 0
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seeds", [[42] * 7, range(7)])
+def test_the_usual_loop_gives_the_same_trials_with_any_seeds_on_one_task(seeds):
+    plain, seeded = make(tasks=1), make(tasks=1)
+    for seed in seeds:
+        fail(plain), fail(seeded, seed=seed)
+    assert list(seeded.memory) == list(plain.memory)
+    assert [len(trial.reflections) for trial in seeded.memory] == [0, 1, 2, 0, 1, 2, 0]
+
+
+def test_a_seed_waits_for_the_next_new_task_and_a_constant_one_still_moves_on():
+    env = make(tasks=5, max_trials=2)
+    assert [where((fail(env, seed=seed),)) for seed in (1, 3, None)] == [("t1", 1), ("t1", 2), ("t3", 1)]
+    env = make(tasks=3, max_trials=1)
+    assert [fail(env, seed=43)["task_id"] for _ in range(4)] == ["t1", "t2", "t0", "t1"]
+    env = ReflexionWrapper(DiceEnv(), note, max_trials=2)
+    openings = [(env.reset(seed=42), env.step("no"))[0][0].rpartition("say")[2] for _ in range(6)]
+    assert openings[::2] == openings[1::2] and len(set(openings)) == 3
+
+
+class Drawn(gym.Env):
+    """Has task ids, and draws its opening all the same."""
+
+    observation_space = action_space = TextSpace()
+    task_ids = ("only",)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return str(self.np_random.integers(10**9)), {}
+
+    def step(self, action):
+        return "no", 0.0, True, False, {"success": False}
+
+
+def test_a_retry_opens_as_its_first_trial_whatever_its_seed():
+    env = ReflexionWrapper(Drawn(), note)
+    for episode in range(3):
+        fail(env, seed=episode)
+    assert len({trial.observation for trial in env.memory}) == 1
+
+
+@pytest.mark.parametrize(
+    "inner", [GuessEnv, DiceEnv, Drawn, lambda: gym.make("Reflexion-AlfWorld-v0", split="sample", render_mode="ansi")]
+)
+@pytest.mark.filterwarnings("ignore")
+def test_gymnasiums_check_passes_also_with_a_retry_due(inner):
+    env = ReflexionWrapper(inner(), note, max_trials=20)
+    check_env(env)
+    check_env(gym.wrappers.RecordEpisodeStatistics(env), skip_close_check=True)
+
+
+@pytest.mark.parametrize("make_copy", [copy.deepcopy, copy.copy])
+def test_a_copy_is_a_branch(make_copy):
+    reported = []
+    env = make(on_trial=reported.append)
+    env.reset()
+    twin = make_copy(env)
+    twin.step(WRONG), env.step("0")
+    assert [trial.passed for trial in reported] == [trial.passed for trial in env.memory] == [True]
+    assert where(twin.reset()) == ("t0", 2) and where(env.reset()) == ("t1", 1)
+
+
+def test_clear_memory_forgets_all():
+    env = make(strategy=["history", "reflexion"])
+    fail(env, 4)
+    env.reset(), env.step("hm")
+    env.clear_memory()
+    assert env.reset()[0] == "Riddle 0." and len(env.memory) == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        (lambda state: {}, DataError, "not what state_dict"),
+        (lambda state: state | {"history": {"trials": [1]}}, DataError, "damaged"),
+        (lambda state: state | {"format": 2}, DataError, "Upgrade"),
+        (lambda state: state | {"order": state["order"] | {"task_id": "t9"}}, ConfigError, "this env lacks"),
+    ],
+)
+def test_a_bad_state_is_named_and_changes_nothing(change, error, message):
+    fail(other := make(), seed=2)
+    fail(env := make())
+    before = env.state_dict()
+    with pytest.raises(error, match=message):
+        env.load_state_dict(change(other.state_dict()))
+    assert env.state_dict() == before
 
 
 @pytest.mark.parametrize(

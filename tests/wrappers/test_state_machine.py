@@ -38,7 +38,7 @@ class WrapperMachine(RuleBasedStateMachine):
         self.reported, self.reflected = [], []
         self.ended = []  # the actions of each episode that is over, as this test saw them
         self.running = None
-        self.remembered = []  # what memory should hold
+        self.remembered = []  # each task's trials since it was last begun anew
         self.env = ReflexionWrapper(
             FlakyEnv(len(TASKS)),
             self.reflect,
@@ -81,9 +81,9 @@ class WrapperMachine(RuleBasedStateMachine):
         ),
     )
     def reset(self, seed, options):
-        if seed is None and list(options) == ["task_id"] and self.is_over(options["task_id"]):
+        if list(options) == ["task_id"] and self.is_over(options["task_id"]):
             with pytest.raises(TaskOverError):
-                self.env.reset(options=options)
+                self.env.reset(seed=seed, options=options)
             return  # The running trial goes on.
         if self.running:
             self.ended.append(self.running)
@@ -98,7 +98,7 @@ class WrapperMachine(RuleBasedStateMachine):
                 return  # It got no further than the last trial.
         except TaskOverError:
             assert self.is_over(options["task_id"])
-        if seed is not None or (not options and all(map(self.is_over, TASKS))):
+        if not options and all(map(self.is_over, TASKS)):
             self.remembered = []
         if options.get("fresh"):
             self.remembered = [trial for trial in self.remembered if trial.task_id != options["task_id"]]
@@ -135,11 +135,9 @@ class WrapperMachine(RuleBasedStateMachine):
         assert reported in (self.ended, self.ended[:-1])  # The last may await its verdict.
 
     @invariant()
-    def memory_holds_exactly_what_was_not_forgotten(self):
+    def memory_holds_every_trial(self):
         for task_id in TASKS:
-            assert list(self.env.memory.trials(task_id)) == [
-                each for each in self.remembered if each.task_id == task_id
-            ]
+            assert list(self.env.memory.trials(task_id)) == [each for each in self.reported if each.task_id == task_id]
         assert self.env.pending_task_ids == tuple(task_id for task_id in TASKS if not self.is_over(task_id))
 
     @invariant()

@@ -19,6 +19,7 @@ from reflexion_gym.core.errors import (
     unknown_name,
 )
 from reflexion_gym.core.roles import Info
+from reflexion_gym.core.spaces import Texts
 from reflexion_gym.envs.alfworld import official
 from reflexion_gym.envs.alfworld.commands import THINK, TOOL_COMMANDS, TOOL_SCHEMAS, is_understood, parse_command
 from reflexion_gym.envs.alfworld.expert import solve
@@ -71,6 +72,7 @@ class AlfWorldEnv(TaskEnv[AnyGame]):
     """
 
     max_steps = 49
+    replayable = True
     tool_schemas = TOOL_SCHEMAS
     selection_arguments = ("shard", "task_types", "num_tasks")
 
@@ -138,7 +140,7 @@ class AlfWorldEnv(TaskEnv[AnyGame]):
         return Outcome(observation, self._game.won, self._game.won)
 
     def extra_info(self) -> Info:
-        return {"admissible_commands": self._game.admissible_commands(), **self.context}
+        return {"admissible_commands": Texts(self._game.admissible_commands()), **self.context}
 
     def fingerprint(self, task: AnyGame) -> str:
         return task.fingerprint()

@@ -32,6 +32,7 @@ _LONGEST_PASSAGE = 4000
 class QAEnv(TaskEnv[Question]):
     """The base class of both envs. A subclass sets `_source` to what is searched. Without it, there is one step."""
 
+    replayable = True
     _source: SearchSource | None = None
     _f1 = 0.0
 

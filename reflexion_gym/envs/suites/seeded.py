@@ -46,6 +46,7 @@ class SeededSuite(TaskEnv[int]):
         **kwargs: The arguments of `TaskEnv`.
     """
 
+    replayable = True
     package: str  # the suite's module
     extra: str
     selection_arguments = ("shard", "count")

@@ -10,6 +10,7 @@ from typing import Any
 
 from reflexion_gym.core.errors import DataError, DataNotFoundError, missing_extra, unknown_name
 from reflexion_gym.core.roles import Info
+from reflexion_gym.core.spaces import Texts
 from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, data_path
 from reflexion_gym.envs.textworld.game import TextWorldGame
 from reflexion_gym.envs.textworld_lock import exclusive
@@ -67,6 +68,7 @@ class TextWorldEnv(TaskEnv[Path]):
         render_mode: With `"ansi"`, `render` returns the transcript. With `"human"`, each step is printed.
     """
 
+    replayable = True
     tool_schemas = _TOOLS
     _game: TextWorldGame | None = None
 
@@ -118,7 +120,7 @@ class TextWorldEnv(TaskEnv[Path]):
         return Outcome(observation, game.over, game.won, game.progress if lost else None, "The game was lost." * lost)
 
     def extra_info(self) -> Info:
-        return {"admissible_commands": self._game.admissible_commands if self._game else []}
+        return {"admissible_commands": Texts(self._game.admissible_commands if self._game else ())}
 
     def fingerprint(self, task: Path) -> str:
         # A story file holds the day on which it was compiled, so we hash its description instead.

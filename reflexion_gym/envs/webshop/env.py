@@ -11,6 +11,7 @@ from typing import Any
 from reflexion_gym.core.errors import ConfigError, DataError, require_count, require_flag, unknown_name
 from reflexion_gym.core.roles import Info
 from reflexion_gym.core.secrets import remember_url_secrets
+from reflexion_gym.core.spaces import Texts
 from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, benchmark_or_sample, data_path
 from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.envs.webshop import prompts, sources
@@ -111,6 +112,7 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
                     'A server has its own products and scores. Drop data, price_seed, nouns and split="sample".'
                 )
             remember_url_secrets(server, model="")
+        self.replayable = server is None  # A server keeps its sessions, and counts what is bought.
         self._server, self._kind, self._results_per_page = server, goals, results_per_page
         self._price_seed, self._nouns = require_count("price_seed", price_seed, 0), noun_finder(nouns)
         self._keep_impossible = require_flag("keep_impossible", keep_impossible)
@@ -179,7 +181,7 @@ class WebShopEnv(TaskEnv[Goal | ServerGoal]):
         return Outcome(observation, True, grade.score == 1, grade.score, prompts.feedback(grade))
 
     def extra_info(self) -> Info:
-        return {"admissible_commands": self._browser.commands()}
+        return {"admissible_commands": Texts(self._browser.commands())}
 
     def fingerprint(self, task: Goal | ServerGoal) -> str:
         facts = task if isinstance(task, ServerGoal) else (task.product.asin, task.instruction, self._catalogue.digest)

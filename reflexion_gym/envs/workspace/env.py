@@ -7,7 +7,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from reflexion_gym.core.errors import ConfigError, DataError, require_flag, require_seconds, unknown_name
 from reflexion_gym.core.roles import Info
@@ -235,6 +235,9 @@ class _TrialFolders:
     def close(self) -> None:
         for each in self._scratch:
             each.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise ConfigError("A workspace cannot be pickled in a trial, as its files are in a folder of this process.")
 
     def __deepcopy__(self, memo: object) -> _TrialFolders:
         make_readable(self.folders.workspace)

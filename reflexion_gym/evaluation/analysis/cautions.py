@@ -144,6 +144,15 @@ def _arm_notes(results: Results, name: str, arm: Figures) -> Iterator[str]:
         yield f"This concerns {others} of {name}'s tasks: {OTHER_OPENING}"
     if arm["empty_actions"]:
         yield f"{arm['empty_actions']} of {name}'s actions were empty. Check that its model really answers."
+    if arm["kept_steps"]:
+        yield f"{name} kept {arm['kept_steps']:,} of its {arm['actions']:,} steps from earlier trials, at no cost."
+    if arm["failed_replays"]:
+        yield (
+            f"{arm['failed_replays']} of {name}'s retries started from the beginning, because the env answered the "
+            "steps that they were to keep otherwise than before."
+        )
+    if arm["branch_steps"]:
+        yield f"{name} took {arm['branch_steps']:,} steps in branches, which do not count towards the step limit."
     if arm["dropped_calls"]:
         yield (
             f"{arm['dropped_calls']} of {name}'s tool calls were dropped, as the env takes only the first of a reply. "

@@ -50,6 +50,9 @@ class Entry(NamedTuple):
     not_understood: int
     cut_off: int
     dropped_calls: int
+    kept_steps: int
+    replay_differed: bool
+    branch_steps: int
     other_cut_off: int  # replies to the reflector, the evaluator or the env
     may_have_copied: bool  # whether it succeeded with an answer that stands in its memory
 
@@ -129,6 +132,9 @@ class Index:
             not_understood=sum(step.understood is False and not step.cut_off for step in trial.steps),
             cut_off=sum(step.cut_off for step in trial.steps),
             dropped_calls=sum(step.dropped_calls for step in trial.steps),
+            kept_steps=trial.kept_steps,
+            replay_differed=trial.replay_differed,
+            branch_steps=sum(len(branch.steps) for branch in trial.branches),
             other_cut_off=sum(call.cut_off and call.role != "agent" for call in trial.calls or ()),
             may_have_copied=bool(trial.success and answer_in_memory(trial)),
         )

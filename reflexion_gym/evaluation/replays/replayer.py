@@ -100,6 +100,10 @@ class Replayer:
                 ended.append(trial)
             return observation, episode.info(info), bool(ended)
 
+        for step in stored.steps[: stored.kept_steps]:
+            observation, info, done = take(Reply(step.action, trace=step.trace, cut_off=step.cut_off))
+            if done or observation != step.observation:
+                raise UnknownOutcomeError("The env answers a step that the trial kept with other text than it did.")
         with StoredCalls(_calls_of("agent", stored)).answering():
             play_out(self._agent(stored), Attempt(episode.prompt, episode.info(info), tools_of(env), take))
         return ended[0] if ended else episode.stopped(end_trial(env), self._success)
@@ -129,7 +133,7 @@ class _StoredActions:
         self._trial = trial
 
     def play(self, attempt: Any) -> None:
-        for number, step in enumerate(self._trial.steps, 1):
+        for number, step in enumerate(self._trial.steps[self._trial.kept_steps :], self._trial.kept_steps + 1):
             if step.action == STOPPED:
                 return
             observation = attempt.act(Reply(step.action, trace=step.trace, cut_off=step.cut_off))

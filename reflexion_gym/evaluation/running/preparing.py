@@ -28,6 +28,7 @@ from reflexion_gym.evaluation.settings import RunSpec
 from reflexion_gym.plumbing.processes.visibility import keep_private
 from reflexion_gym.registry.envs import recipe_for, short_name
 from reflexion_gym.strategies.strategy import Strategy
+from reflexion_gym.wrappers.branching import require_env_for
 
 StrategiesByRepeat = tuple[tuple[Strategy, ...], ...]
 
@@ -112,6 +113,7 @@ def prepare(
         plan = replace(_plan_of_stage(plan, stage) if stage else plan, private_paths=private_paths)
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
         checks.check_strategies(plan, roles)
+        require_env_for((strategy for arm in plan.arms for strategy in arm.strategies), env)
         checks.check_sampling(plan, roles)
         checks.check_budget(roles, env_plan.model, Budget(spec.max_cost, spec.max_tokens_total))
         # Code that earlier stages have used must not replace, in the shared fingerprints, the code as it first was.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,11 +28,12 @@ from reflexion_gym.evaluation.running.arms import ArmPlan
 from reflexion_gym.evaluation.running.plan import Plan
 from reflexion_gym.evaluation.running.role_calls import ArmJob, CallsInFlight, CallSite, RoleCalls
 from reflexion_gym.evaluation.running.shared_state import SharedState
-from reflexion_gym.loop.attempt import Attempt, play_out
+from reflexion_gym.loop.attempt import Attempt, Line, StepFunction, play_out
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.loop.trial_loop import DueNote, TrialLoop
 from reflexion_gym.models.model import private_copy
+from reflexion_gym.wrappers.branching import Branches, take_kept_steps
 from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 
 _PLAYING_ROLES = ("agent", "env")
@@ -146,21 +147,29 @@ class TrialRunner:
         by_role = {kind: self._calls_of(arm_job, number, kind) for kind in ("reflector", *_PLAYING_ROLES)}
         with by_role["env"].counting():
             env = self._open_env()
-            observation, info = task_source(env).open(job.task_id, seed_of(self._plan.seed, job, 0), {})
+            observation, info = self._open_task(env, job)
         seconds = time.monotonic() - start
         notes = self._notes_for(loop, arm_job, number, by_role["reflector"].cache)
         start = time.monotonic()
         with by_role["reflector"].counting():
             episode = loop.begin(job.task_id, observation, info, context_of(env))
+        with by_role["env"].counting():
+            info = take_kept_steps(env, episode, info, lambda: self._open_task(env, job))
 
         agent = self._roles[arm.name, "agent"]
         hints = {"seed": seed_of(self._plan.seed, job, number), "temperature": arm.temperature(number)}
         steps = _MeteredSteps(env, episode, hints, self._plan.success, by_role, arm_job, agent.owns_loop)
+        branches = Branches(env, episode, lambda: self._another_env(job))
         attempt = Attempt(
-            episode.prompt, episode.info(info) | hints, tools_of(env), steps.take, **attempt_settings_of(env)
+            episode.prompt,
+            episode.info(info) | hints,
+            tools_of(env),
+            steps.take,
+            branch=lambda: _MeteredBranch(branches.begin, steps),
+            **attempt_settings_of(env, episode.opening.kept_steps),
         )
         self.open_attempt = OpenAttempt(episode.opening, by_role["agent"])
-        with by_role["agent"].counting():
+        with contextlib.closing(branches), by_role["agent"].counting():
             play_out(agent, attempt, by_role["agent"].end_turn)
         trial = steps.trial or steps.stop()
         if not self.in_flight.abandoned:  # If it ended after its time limit, the worker records it as an error.
@@ -226,9 +235,19 @@ class TrialRunner:
 
     def _open_env(self) -> gym.Env[str, str]:
         if self._env is None:
-            env = self._plan.env.make()
-            self._env = StopOnLoop(env, max_steps=None) if self._plan.stop_on_loop else env
+            self._env = self._new_env()
         return self._env
+
+    def _new_env(self) -> gym.Env[str, str]:
+        env = self._plan.env.make()
+        return StopOnLoop(env, max_steps=None) if self._plan.stop_on_loop else env
+
+    def _open_task(self, env: gym.Env[str, str], job: Job) -> tuple[str, Info]:
+        return task_source(env).open(job.task_id, seed_of(self._plan.seed, job, 0), {})
+
+    def _another_env(self, job: Job) -> gym.Env[str, str]:
+        self._open_task(env := self._new_env(), job)
+        return env
 
 
 class _MeteredSteps:
@@ -254,18 +273,44 @@ class _MeteredSteps:
         self._agent_owns_loop = agent_owns_loop
 
     def take(self, action: str) -> tuple[str, Info, bool]:
+        return self.counted(self._step, action)
+
+    def counted(self, step: StepFunction, action: str) -> tuple[str, Info, bool]:
+        """Takes a step of the trial or of a branch, and counts what the action and the env have cost."""
         action = self._by_role["agent"].count_action(action)
         if self._agent_owns_loop or self._arm_job.in_flight.abandoned:  # It may pay for a model that we do not see.
             self._arm_job.may_go_on()
-        with self._by_role["env"].counting():
-            observation, _, _, _, info = result = take_step(self._env, action)
-            self.trial = self._episode.stepped(action, result, self._success)
-        return observation, self._episode.info(info) | self._hints, self.trial is not None
+        with self.counting_the_env():
+            observation, info, done = step(action)
+        return observation, info | self._hints, done
+
+    def counting_the_env(self) -> contextlib.AbstractContextManager[object]:
+        return self._by_role["env"].counting()
+
+    def _step(self, action: str) -> tuple[str, Info, bool]:
+        observation, _, _, _, info = result = take_step(self._env, action)
+        self.trial = self._episode.stepped(action, result, self._success)
+        return observation, self._episode.info(info), self.trial is not None
 
     def stop(self) -> Trial:
         """Returns the trial of an agent that stopped before the end."""
         with self._by_role["env"].counting():
             return self._episode.stopped(end_trial(self._env), self._success)
+
+
+class _MeteredBranch:
+    """A branch whose costs are counted with those of its trial."""
+
+    def __init__(self, begin: Callable[[], Line], steps: _MeteredSteps) -> None:
+        self._steps = steps
+        with steps.counting_the_env():
+            self._line = begin()
+
+    def step(self, action: str) -> tuple[str, Info, bool]:
+        return self._steps.counted(self._line.step, action)
+
+    def branch(self) -> Line:
+        return _MeteredBranch(self._line.branch, self._steps)
 
 
 def seed_of(seed: int, job: Job, number: int) -> int:
