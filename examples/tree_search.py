@@ -13,7 +13,7 @@ class Scout:
     def play(self, attempt: Attempt) -> None:
         paths: list[tuple[Attempt, list[str]]] = [(attempt.branch(), [])]
         thing, place = re.findall(r"put (?:a|some) (\w+) (?:in|on) (\w+)", attempt.observation)[-1]
-        stages = ["go to ", "open ", f"take {thing} ", f"go to {place} ", "open ", f"(move|put) {thing} "]
+        stages = ["go to ", "open ", f"take {thing} ", f"go to {place} ", "open ", f"move {thing} .* {place}"]
         for stage in stages:
             paths = [longer for path in paths for longer in extended(*path, stage)]
         for command in min((commands for _, commands in paths), key=len, default=[]):
@@ -21,13 +21,13 @@ class Scout:
 
 
 def extended(branch: Attempt, commands: list[str], stage: str) -> list[tuple[Attempt, list[str]]]:
-    """Returns one new branch for each command of this stage that is possible. Opening may be skipped."""
+    """Returns a new branch for each possible command of this stage, or the branch itself if none is needed."""
     paths = []
     for command in branch.info["admissible_commands"]:
         if re.match(stage, command):
             (twig := branch.branch()).act(command)
             paths.append((twig, [*commands, command]))
-    return paths or ([(branch, commands)] if stage == "open " else [])
+    return paths or ([(branch, commands)] if stage.startswith(("open", "go")) else [])
 
 
 if __name__ == "__main__":

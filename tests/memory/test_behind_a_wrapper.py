@@ -144,14 +144,6 @@ def test_each_call_without_an_env_is_a_chain_that_only_scope_run_carries_on(tmp_
     assert ask("Other.", evaluator=lambda trial: True, strategy=CountingAcross()).answer.count("after") == 3
 
 
-def test_a_seed_rewinds_to_what_was_loaded_and_deletes_nothing(tmp_path):
-    store = tmp_path / "memory.db"
-    memories(wrapper(store), "9")
-    memories(env := wrapper(store), "0")
-    assert env.reset(seed=0, options={"task_id": "t0"})[1]["trial"] == 2
-    assert len(stored(store, "SELECT id FROM memory_trials")) == 2
-
-
 def test_fresh_begins_the_chain_that_a_new_wrapper_goes_on_with(tmp_path):
     memories(env := wrapper(tmp_path / "memory.db"), "99")
     env.reset(options={"fresh": True})

@@ -151,7 +151,7 @@ def test_the_explorer_keeps_nothing_between_trials():
 
 
 def test_the_map_tells_the_room_as_it_starts_and_accumulates():
-    env = ReflexionWrapper(sample(max_steps=9, task_types="puttwo"), "map", window=1)
+    env = ReflexionWrapper(sample(max_steps=9, task_types="puttwo"), "map", window=1, stop_on_loop=False)
     env.reset()
     start = {name: set(items) for name, items in env.unwrapped._game.contents.items()}
     plan = env.unwrapped.solution()
