@@ -53,12 +53,14 @@ class CallContext:
         pacer: Does the waiting between retries, and between requests to a shared service.
         task_meter: Opens the meter for calls whose replies all arms and trials of a task share.
         model: A `Model` that only this context's role holds, so its calls belong here whichever thread makes them.
+        temperature: That of a call which names none, as in an agent's retry.
     """
 
     meter: Meter = field(default_factory=Meter)
     pacer: Pacer = field(default_factory=Pacer)
     task_meter: Callable[[], contextlib.AbstractContextManager[Meter]] | None = None
     model: object = None
+    temperature: float | None = None
 
 
 _current: ContextVar[CallContext | None] = ContextVar("call context", default=None)

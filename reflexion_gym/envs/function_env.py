@@ -69,7 +69,12 @@ class FunctionEnv(TaskEnv[Row]):
     """
 
     max_steps = 1
+    pass_score: float
     _default_recipe = Recipe(agent="cot")
+    _check: _Shared
+    _prompt: _Shared
+    _solution: _Shared
+    _group: _Shared
 
     def __init__(
         self,

@@ -28,7 +28,8 @@ _BLOCKING_CALL = (
 class Model:
     """A language model with its settings. Call it with a chat to get a `Completion`, or await `acall` in async code.
 
-    Inside a run, its calls are counted, cached and recorded.
+    Inside a run, its calls are counted, cached and recorded. An agent's call that names no temperature gets that of the
+    retry, if its trial is one.
 
     Args:
         spec: `openai:NAME`, `ollama:NAME`, `hf:NAME`, or a function of your own that takes the messages. With the extra
@@ -92,10 +93,12 @@ class Model:
         if is_on_the_loop():
             warnings.warn(_BLOCKING_CALL, ReflexionWarning, stacklevel=2)
         stop = sampling.pop("stop", None) or ()
+        context = current_context(self)
+        if sampling.get("temperature") is None:
+            sampling["temperature"] = context.temperature
         sampling = {name: value for name, value in sampling.items() if value is not None}
         sampling |= self._settings.fixed_sampling
         request = Request(self.identity, list(messages), sampling, self.spec if callable(self.spec) else None)
-        context = current_context(self)
         with in_context(context), context.meter.open_call(request) as call:
             if call.completion is None:
                 call.completion = self._provider.complete(messages, sampling)

@@ -11,7 +11,7 @@ from reflexion_gym.registry.loading import load_plugins
 
 # These names must mean the same in every result, so a user cannot register them. An arm with one of these names uses
 # that strategy by default.
-RESERVED_NAMES = ("retry", "last-attempt", "reflexion", "last-attempt+reflexion", "warming")
+RESERVED_NAMES = ("retry", "last-attempt", "reflexion", "last-attempt+reflexion", "warming", "no-repeat", "silent-retry")
 
 _factories: dict[str, str | Callable[[], Any]] = {
     "retry": list,
@@ -24,8 +24,8 @@ def register_strategy(name: str, factory: str | Callable[[], Any]) -> None:
     """Gives a strategy a name, for `strategy=` and `--arm`.
 
     Args:
-        name: The name, without spaces, `+` or `:`. The names `retry`, `last-attempt`, `reflexion` and `warming` are
-            reserved.
+        name: The name, without spaces, `+` or `:`. The names `retry`, `last-attempt`, `reflexion`, `warming`,
+            `no-repeat` and `silent-retry` are reserved.
         factory: A `Strategy` class, a function without arguments that returns a strategy or a list of them, or either
             of them as `"module:attribute"`.
 

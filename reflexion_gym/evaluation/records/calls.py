@@ -19,7 +19,8 @@ class ModelCall(NamedTuple):
     """One call of a `Model`, as a run recorded it. What the run did not record is `None`.
 
     Args:
-        role: Who made it: `agent`, `evaluator`, `reflector` or `env`.
+        role: Who made it: `agent`, `evaluator`, `reflector` or `env`. It is `discarded` for an agent's answer that
+            `no-repeat` did not hand in.
         messages: The messages that were sent.
         reply: The reply, as the model wrote it.
         tool_calls: The tools that the reply calls.

@@ -108,6 +108,7 @@ class Quirks(BaseModel):
 
     replies_lack_fingerprints: bool = False  # so a cached reply without one may serve the user's own model
     task_seeds_begin_at_seed: bool = False  # for an env without task ids
+    retries_are_silent: bool = False  # They get neither their attempt's number nor, unasked, their temperature.
     arms_with_incomplete_memory: list[str] = []  # Their first trials were told more than the records hold.
 
 

@@ -113,6 +113,7 @@ def _from_format_4(old: JsonObject) -> JsonObject:
             "task_seeds_begin_at_seed": seeded_task_id(stored["seed"]) in stored["tasks"],
             "arms_with_incomplete_memory": [name for name in arms if first_format == 1 and arms[name].get("lessons")],
         }
+    stored["quirks"] = {**stored.get("quirks", {}), "retries_are_silent": True}
     if first_format == 3 and (stored["format"] == 3 or stored.get("made_from")):  # A resume has added today's kind.
         for version in (each for each in stored["editions"] if each["part"] == "strategy"):
             version["includes_model"] = True

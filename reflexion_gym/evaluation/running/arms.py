@@ -17,12 +17,14 @@ from reflexion_gym.loop.role import AgentFactory, RolePlan, declared_model, plan
 from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.registry.strategies import RESERVED_NAMES, strategy_factories
-from reflexion_gym.strategies.named import name_of, strategies_of, wants_reflector
+from reflexion_gym.strategies.attempt_number import AttemptNumber
+from reflexion_gym.strategies.named import strategies_of, wants_reflector
 from reflexion_gym.strategies.skills.skill import Skill, as_skill
 from reflexion_gym.strategies.strategy import Strategy, spans_tasks, writes_notes
 
-# An arm may name one of these in the place of a strategy. It is `retry`, with this rise in temperature for each trial.
-_TEMPERATURE_RISES = {"warming": 0.1}
+# An arm may name one of these in the place of a strategy. Each is `retry`, with one thing changed.
+_KINDS_OF_RETRY = ("warming", "no-repeat", "silent-retry")
+_WARMING = 0.1  # the rise in temperature for each trial
 _HOTTEST = 2.0  # OpenAI's limit
 
 
@@ -40,6 +42,9 @@ class ArmPlan:
     max_trials: int | None
     select: Select
     baseline: str | None
+    numbers_attempts: bool  # whether a retry is told which attempt it is
+    avoids_repeats: bool  # whether an answer that has already failed is sampled again
+    sets_temperature: bool = True  # whether a `Model` that the agent calls gets the retry's temperature unasked
     strategies_by_repeat: tuple[tuple[Strategy, ...], ...] = ()  # if each repeat tests the skill of its own training
 
     @functools.cached_property
@@ -53,8 +58,9 @@ class ArmPlan:
         return frozenset(each.name for each in self.strategies if spans_tasks(each) and writes_notes(each))
 
     def strategies_in(self, repeat: int) -> tuple[Strategy, ...]:
-        """Returns the strategies of that repeat."""
-        return self.strategies_by_repeat[repeat] if self.strategies_by_repeat else self.strategies
+        """Returns all that tells a trial of that repeat something."""
+        strategies = self.strategies_by_repeat[repeat] if self.strategies_by_repeat else self.strategies
+        return (*strategies, AttemptNumber()) if self.numbers_attempts else strategies
 
     def temperature(self, trial: int) -> float | None:
         """Returns the temperature that the agent is offered in that trial. The first is left to the model."""
@@ -121,9 +127,9 @@ def _default_arm(spec: RunSpec, recipe: Recipe) -> Arm:
 
 def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
     merged = _with_defaults(name, arm, defaults)
-    rise = _TEMPERATURE_RISES.get(merged.strategy, 0.0) if isinstance(merged.strategy, str) else 0.0
+    kind_of_retry = merged.strategy if merged.strategy in _KINDS_OF_RETRY else None
     skills = skills_of(merged)
-    strategies = strategies_of(skills if rise else [*skills, merged.strategy])
+    strategies = strategies_of(skills if kind_of_retry else [*skills, merged.strategy])
 
     def model_of(kind: str) -> Model | None:
         choices = [(arm.models or {}).get(kind), arm.model, (defaults.models or {}).get(kind), defaults.model]
@@ -146,15 +152,17 @@ def _plan_arm(name: str, arm: Arm, defaults: Arm) -> ArmPlan:
         roles["reflector"] = role("reflector", {} if prompt is None else {"prompt": prompt})
     return ArmPlan(
         name=name,
-        strategy="+".join([*(each.name for each in strategies), merged.strategy]) if rise else name_of(strategies),
+        strategy="+".join(filter(None, [*(each.name for each in strategies), kind_of_retry])) or "retry",
         strategies=strategies,
         strategy_model=strategy_model,
-        temperature_rise=rise,
+        temperature_rise=_WARMING if kind_of_retry == "warming" else 0.0,
         window=require_count("window", merged.window),
         roles=roles,
         max_trials=arm.max_trials,
         select=cast(Select, arm.select or "last"),
         baseline=arm.baseline,
+        numbers_attempts=kind_of_retry != "silent-retry" and all(each.scope != "task" for each in strategies),
+        avoids_repeats=kind_of_retry == "no-repeat",
     )
 
 
@@ -172,7 +180,7 @@ def _with_defaults(name: str, arm: Arm, defaults: Arm) -> Arm:
         message = f'The arm {name!r} runs {merged.strategy}. For the strategy {name}, give it strategy = "{name}".'
         warnings.warn(message, ReflexionWarning, stacklevel=1)
     is_plain_name = isinstance(merged.strategy, str) and not {":", "+"} & set(merged.strategy)
-    known = [*strategy_factories(), *_TEMPERATURE_RISES]
+    known = [*strategy_factories(), *_KINDS_OF_RETRY]
     if is_plain_name and merged.strategy not in known:
         raise unknown_name("strategy", merged.strategy, known)
     return merged

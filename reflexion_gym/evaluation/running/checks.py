@@ -26,10 +26,10 @@ def check_sampling(plan: Plan, roles: BuiltRoles) -> None:
         if arm.temperature_rise and (fixed is not None or not agent.uses_model):
             cause = "its model's temperature is fixed" if agent.uses_model else "its agent uses no model"
             raise ConfigError(f"The arm {arm.name!r} cannot raise the temperature, as {cause}. Use retry instead.")
-        if arm.strategy == "retry" and fixed == 0 and plan.rules(arm).max_trials != 1:
+        if arm.strategy in ("retry", "silent-retry") and fixed == 0 and plan.rules(arm).max_trials != 1:
             _warn(
-                f"At temperature 0 the arm {arm.name!r} is deterministic: it repeats its first trial, so beating "
-                "it proves little. Leave the temperature unset, or set it above 0."
+                f"At temperature 0 the arm {arm.name!r} is deterministic: it may just repeat its first trial, so "
+                "beating it proves little. Leave the temperature unset, or set it above 0."
             )
 
 
@@ -52,6 +52,10 @@ def check_counting(manifest: Manifest, roles: BuiltRoles, max_steps: object) -> 
             raise ConfigError(
                 f'The arm {name!r} has select="vote", which needs an env of one step (max_steps=1). Use "best".'
             )
+        if arm.strategy.endswith("no-repeat") and max_steps != 1:
+            raise ConfigError(f"The arm {name!r} needs an env of one step (max_steps=1). Use retry instead.")
+        if arm.strategy.endswith("no-repeat") and arm.evaluator.name == "none":
+            raise ConfigError(f"The arm {name!r} needs an evaluator, to know that an answer has failed. Give it one.")
         if arm.select == "best" and arm.evaluator.name == "none":
             raise ConfigError(f'The arm {name!r} has select="best" and no evaluator to score it. Give it one, or vote.')
         if manifest.rules(name).max_trials is None and not any(role.uses_model for role in roles[name].values()):

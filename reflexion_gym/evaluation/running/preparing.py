@@ -111,6 +111,9 @@ def prepare(
         run_id = old.id if old else secrets.token_hex(8)
         plan = plan_run(spec, env_plan, recipe_for(env), fingerprints, run_id, old.twins if old else {})
         plan = replace(_plan_of_stage(plan, stage) if stage else plan, private_paths=private_paths)
+        if old and old.quirks.retries_are_silent:
+            arms = tuple(replace(arm, numbers_attempts=False, sets_temperature=False) for arm in plan.arms)
+            plan = replace(plan, arms=arms)
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
         checks.check_strategies(plan, roles)
         require_env_for((strategy for arm in plan.arms for strategy in arm.strategies), env)

@@ -68,6 +68,7 @@ class ArmJob(NamedTuple):
     replies: Replies
     fingerprints: Fingerprints
     in_flight: CallsInFlight
+    temperature_in: Callable[[int], float | None] | None = None  # that the agent's calls get, by the trial's number
 
     def may_go_on(self) -> None:
         """Raises once the run has stopped, or the trial has run out of time."""
@@ -137,9 +138,15 @@ class RoleCalls:
 
     def counting(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which every call of a `Model` is this role's."""
+        trial, temperature_in = self._site.trial, self._arm_job.temperature_in
+        temperature = temperature_in(trial) if temperature_in and trial and self._site.role == "agent" else None
         return in_context_with_threads(
-            CallContext(self.meter, self._arm_job.shared.signal, self._task_meter, self._model)
+            CallContext(self.meter, self._arm_job.shared.signal, self._task_meter, self._model, temperature)
         )
+
+    def discard_calls(self) -> None:
+        """Marks the calls so far as those of an answer that was not handed in. They still count as spent."""
+        self.calls[:] = [call._replace(role="discarded") for call in self.calls]
 
     def end_turn(self, result: T) -> T:
         """Counts the usage that the result of the role's turn reports, and returns the result without it."""

@@ -25,6 +25,7 @@ from reflexion_gym.evaluation.records.error_records import BrokenAttempt
 from reflexion_gym.evaluation.records.manifest import stream_id
 from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial, run_trial_id, without_calls
 from reflexion_gym.evaluation.running.arms import ArmPlan
+from reflexion_gym.evaluation.running.no_repeat import play_without_repeating
 from reflexion_gym.evaluation.running.plan import Plan
 from reflexion_gym.evaluation.running.role_calls import ArmJob, CallsInFlight, CallSite, RoleCalls
 from reflexion_gym.evaluation.running.shared_state import SharedState
@@ -170,7 +171,11 @@ class TrialRunner:
         )
         self.open_attempt = OpenAttempt(episode.opening, by_role["agent"])
         with contextlib.closing(branches), by_role["agent"].counting():
-            play_out(agent, attempt, by_role["agent"].end_turn)
+            if arm.avoids_repeats and number > 1:
+                failed = (entry.trial for entry in loop.history.chain(job.task_id))
+                play_without_repeating(agent, attempt, episode, failed, env, by_role["agent"])
+            else:
+                play_out(agent, attempt, by_role["agent"].end_turn)
         trial = steps.trial or steps.stop()
         if not self.in_flight.abandoned:  # If it ended after its time limit, the worker records it as an error.
             self.open_attempt = None

@@ -191,7 +191,9 @@ class Worker:
         return self._thread.run(work, seconds)
 
     def _arm_job(self, arm: ArmPlan, job: Job, replies: Replies) -> ArmJob:
-        return ArmJob(self._shared, arm.name, job, replies, self._plan.fingerprints, self._runner.in_flight)
+        temperature_in = arm.temperature if arm.sets_temperature else None
+        fingerprints, in_flight = self._plan.fingerprints, self._runner.in_flight
+        return ArmJob(self._shared, arm.name, job, replies, fingerprints, in_flight, temperature_in)
 
     def _loop(self, arm: ArmPlan, job: Job, history: list[RunTrial], earlier_tasks: int) -> TrialLoop:
         plan, earlier = self._plan, None
