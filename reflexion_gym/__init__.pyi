@@ -55,3 +55,4 @@ from .wrappers.self_reflection import SelfReflectionWrapper as SelfReflectionWra
 from .wrappers.stop_on_loop import StopOnLoop as StopOnLoop
 
 __version__: str
+from .envs.checks.judge import Judge as Judge

@@ -17,7 +17,9 @@ from reflexion_gym.evaluation.config import Table
 from reflexion_gym.evaluation.running.preparing import new_run_path
 from reflexion_gym.evaluation.settings import Flag
 
-OptionalEnv = Annotated[str | None, typer.Argument(metavar="ENV", help="An id, its short name, or module:attribute.")]
+OptionalEnv = Annotated[
+    str | None, typer.Argument(metavar="ENV", help="An id, its short name, module:attribute, or a file of questions.")
+]
 
 
 def flags_of(settings: type, *, without: Collection[str] = ()) -> dict[str, Flag]:

@@ -34,7 +34,7 @@ def report(
     out = out or (folders[0] if len(folders) == 1 else Path())
     out = out / FILE_NAME if out.is_dir() or not out.suffix else out
     if plot and not runs:
-        raise DataError(f"{folders[0]} has no test yet, so there is nothing to plot. Resume it first.")
+        raise DataError(f"{folders[0]} has no finished test yet, so there is nothing to plot. Resume it first.")
     if plot:
         write_plot(runs, plot, paper=paper)
         print(f"Wrote {plot}.")

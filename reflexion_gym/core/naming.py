@@ -49,5 +49,10 @@ def json_stand_in(value: Any) -> Any:
 
 
 def squeezed(text: str) -> str:
-    """Returns the text without case and spaces, so that copies which differ only in those are equal."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """Returns the text without case, spaces and a closing mark, which is all that copies may differ in."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".?\u3002")
+
+
+def opening_digest(opening: str) -> str:
+    """Returns a hash that the copies of a task's first observation share."""
+    return text_hash(squeezed(opening))

@@ -1,4 +1,5 @@
 from .alfworld.env import AlfWorldEnv as AlfWorldEnv
+from .checks.judge import Judge as Judge
 from .code.env import CodeEnv as CodeEnv
 from .code.env import HumanEvalEnv as HumanEvalEnv
 from .code.env import LeetCodeHardEnv as LeetCodeHardEnv

@@ -6,21 +6,24 @@ import contextlib
 import copy
 import hashlib
 import inspect
+import itertools
 import json
 import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionError, require_signature, unknown_name
-from reflexion_gym.core.naming import json_stand_in
+from reflexion_gym.core.naming import json_stand_in, opening_digest
 from reflexion_gym.core.roles import Info
+from reflexion_gym.envs.checks.judge import REFERENCE_COLUMNS, Judge, judge_in_a_finding
 from reflexion_gym.envs.checks.ready import QUESTION_COLUMNS, ReadyCheck, ready_check
-from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv
+from reflexion_gym.envs.task_env import DataPath, Outcome, TaskEnv, joined
+from reflexion_gym.models.model import ModelLike
 from reflexion_gym.plumbing.files.columns import (
     LeftOutRows,
     MissingColumnError,
@@ -33,9 +36,12 @@ from reflexion_gym.plumbing.files.columns import (
 from reflexion_gym.plumbing.files.rows import read_rows
 from reflexion_gym.plumbing.processes.visibility import keep_private
 from reflexion_gym.registry.envs import Recipe
+from reflexion_gym.registry.loading import load_attribute
+from reflexion_gym.replies.chats import text_of
 
 Data = DataPath | Iterable[Mapping[str, Any]]
 
+_CHAT_COLUMN = "messages"
 _FIELD = re.compile(r"\{(\{[^\W\d][\w -]*\})\}|\{([^{}\n]{1,100})\}")
 _NAME = re.compile(r"[^\W\d][\w -]*")  # Other text in braces is a field only if a column has that name.
 
@@ -52,13 +58,18 @@ class FunctionEnv(TaskEnv[Row]):
             rows are numbered from 1. Case and spacing do not matter in the names of columns.
         check: A function `check(row, answer)`, which gets the answer exactly as it was given. It returns a bool, a
             score from 0 to 1, or a pair of that and feedback. You can also name a ready check: `exact`, `number`,
-            `choice` or `math`.
-        answer: The column that a ready check compares with. It is needed only if that column lacks a usual name such as
-            `answer`.
+            `choice` or `math`. With a `Judge`, or the name `judge` and a `rubric`, a model grades the answer. Any other
+            name is that of your function, as `"module:attribute"`.
+        answer: The column that a ready check or a judge compares with. It is needed only if that column lacks a usual
+            name such as `answer`.
+        rubric: With `check="judge"`, what makes an answer good.
+        model: With `check="judge"`, the model that grades. In a run it is `models["env"]`, or else the run's model.
         prompt: A function of the row, or text in which `{column}` stands for the row's cell. Write `{{column}}` to get
-            the braces themselves.
+            the braces themselves. With a ready check or a judge, the default is the column with a usual name such as
+            `question`, or else the start of the chat in the column `messages`.
         instructions: Tells the agent how to answer. The agent finds it in `info["instructions"]`.
-        solution: A row's right answer, as a function or a template like `prompt`. Only [`learn`](learning.md) reads it.
+        solution: A row's right answer, as a function or a template like `prompt`. By default it is the answer that a
+            ready check or a judge compares with. [`learn`](learning.md) shows it to its learners.
         pass_score: The lowest score that counts as a success. A trial below it is retried.
         group: The column, or a function of the row, that says which tasks belong together, as the questions on one
             document do. By default tasks that share a long passage are a group. Copies always are.
@@ -80,8 +91,10 @@ class FunctionEnv(TaskEnv[Row]):
         self,
         *,
         data: Data,
-        check: Callable[[Row, str], Any] | str,
+        check: Callable[[Row, str], Any] | Judge | str,
         answer: str | None = None,
+        rubric: str | None = None,
+        model: ModelLike | None = None,
         prompt: str | Callable[[Row], str] = "{question}",
         instructions: str = "",
         solution: str | Callable[[Row], str | None] | None = None,
@@ -92,15 +105,10 @@ class FunctionEnv(TaskEnv[Row]):
         max_steps: int | None = None,
         render_mode: str | None = None,
     ) -> None:
-        if isinstance(check, str):
-            ready = ready_check(check, answer)
-            check, instructions = ready, instructions or ready.instructions
-            prompt = _usual_question if prompt == "{question}" else prompt
-        elif answer is not None:
-            raise ConfigError('answer= goes with a ready check, such as check="number". Your own reads the row itself.')
-        require_signature("check", check, "row", "answer")
-        if inspect.iscoroutinefunction(check):
-            raise ConfigError("check cannot be async. Call asyncio.run inside a plain function.")
+        check = _built_check(check, answer, rubric, model)
+        if isinstance(check, ReadyCheck | Judge) and prompt == "{question}":
+            prompt = _usual_question
+        self._answer_column, self._own_instructions = answer, instructions
         self._fields = [name for _, name in _FIELD.findall(prompt) if name] if isinstance(prompt, str) else []
         if not isinstance(prompt, str):
             require_signature("prompt", prompt, "row")
@@ -116,8 +124,14 @@ class FunctionEnv(TaskEnv[Row]):
         # A copy of the env must not copy the client or database that these may hold.
         self._check, self._prompt, self._solution = _Shared(check), _Shared(prompt), _Shared(solution)
         self._group = _Shared(group)
-        self.instructions = instructions
+        self.instructions = instructions or (check.instructions if isinstance(check, ReadyCheck) else "")
         super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
+
+    @property
+    def graded_by(self) -> str:
+        """What a finding says of the judge that it rests on. It is empty without a judge."""
+        judge = judge_of(self)
+        return judge_in_a_finding(judge, self.pass_score) if judge else ""
 
     def load_tasks(self, split: str, data: Data) -> Mapping[str, Row]:
         rows = self._usable_rows(data, split)
@@ -136,7 +150,14 @@ class FunctionEnv(TaskEnv[Row]):
         self._row = copy.deepcopy(task)
         # This lets a memory recognize the task later, even under another id or with another prompt.
         self.context = {"task_digest": _digest(sorted(_content_of(task)))[:8]}
-        return self._opening(self._row)
+        opening = self._opening(self._row)
+        if (question := self._bare_question(task)) and question != opening:
+            self.context = {**self.context, "question_digest": opening_digest(question)}
+        if self._is_a_chat(task) and not self._own_instructions:
+            usual = self._ready_check.instructions if self._ready_check else ""
+            self.instructions = joined(_start_of_chat(task)[0], usual)
+        self._asked = opening
+        return opening
 
     def parse(self, action: str) -> str:
         return str(action)
@@ -163,6 +184,15 @@ class FunctionEnv(TaskEnv[Row]):
         return None if name is None else str(name).strip().casefold() or None
 
     def reference_solution(self, task: Row) -> str | None:
+        if self._solution.value is not None:
+            return self._given_solution(task)
+        if self._ready_check:
+            return self._ready_check.solution(task)
+        columns = REFERENCE_COLUMNS if self._answer_column is None else (self._answer_column,)
+        references = (_cell(task, name).strip() for name in columns if judge_of(self) and name in task)
+        return next(filter(None, references), None)
+
+    def _given_solution(self, task: Row) -> str | None:
         solution = self._solution.value
         if isinstance(solution, str):
             columns = [name for _, name in _FIELD.findall(solution) if name and _is_field(name, task)]
@@ -184,7 +214,7 @@ class FunctionEnv(TaskEnv[Row]):
         ready = self._ready_check
         needed: list[Sequence[str]] = [(name,) for name in filter(_NAME.fullmatch, self._fields)]
         if self._prompt.value is _usual_question:
-            needed.append(QUESTION_COLUMNS)
+            needed.append((*QUESTION_COLUMNS, _CHAT_COLUMN))
         if isinstance(self._group.value, str):
             needed.append((self._group.value,))
         if split != "auto":
@@ -201,8 +231,11 @@ class FunctionEnv(TaskEnv[Row]):
                     self._require_prompt_cells(row)
                 if isinstance(self._group.value, str):
                     row.value(self._group.value)
-                if ready:
+                if self._prompt.value is _usual_question or ready:
                     self._opening(row)
+                if self._answer_column is not None:
+                    row.value(self._answer_column)
+                if ready:
                     ready.right_answer(row)
                 rows[task_id] = row
         self.caveat = reported(left_out.causes(len(rows))) or self.caveat
@@ -223,6 +256,10 @@ class FunctionEnv(TaskEnv[Row]):
             row.text(columns[0])
 
     def _checked(self, answer: str) -> Any:
+        if judge := judge_of(self):
+            reference = self.reference_solution(self._row)
+            score, reasons = judge.grade(self._asked, answer, reference, self.instructions)
+            return score, reasons if reference is None else ""
         try:
             return self._check.value(self._row, answer)
         except MissingColumnError as error:  # Every task would fail in the same way, so the run must stop.
@@ -243,6 +280,17 @@ class FunctionEnv(TaskEnv[Row]):
         suffix = self._ready_check.prompt_suffix(row) if self._ready_check else ""
         return f"{self._question(row)}\n\n{suffix}" if suffix else self._question(row)
 
+    def _bare_question(self, row: Row) -> str:
+        """Returns the one cell that the prompt is built around, if there is one. A chat may have asked just that."""
+        prompt = self._prompt.value
+        if isinstance(prompt, str):
+            columns = {name for name in self._fields if _is_field(name, row)}
+            return _cell(row, columns.pop()) if len(columns) == 1 else ""
+        return next((_cell(row, name) for name in QUESTION_COLUMNS if name in row), "")
+
+    def _is_a_chat(self, row: Row) -> bool:
+        return self._prompt.value is _usual_question and _holds_only_a_chat(row)
+
     def _question(self, row: Row) -> str:
         prompt = self._prompt.value
         return _filled(prompt, row) if isinstance(prompt, str) else str(prompt(row))
@@ -256,6 +304,25 @@ class _Shared:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Shared:
         return self
+
+
+def _built_check(check: Any, answer: str | None, rubric: str | None, model: ModelLike | None) -> Any:
+    if check == "judge":
+        return Judge(rubric or "", model)
+    if rubric is not None or model is not None:
+        raise ConfigError('rubric= and model= go with check="judge". Name that check, or drop them.')
+    if isinstance(check, Judge):
+        return check
+    if isinstance(check, str) and ":" not in check:
+        return ready_check(check, answer)
+    if isinstance(check, str):
+        return _built_check(load_attribute(check), answer, None, None)
+    if answer is not None:
+        raise ConfigError('answer= goes with a ready check, such as check="number". Your own reads the row itself.')
+    require_signature("check", check, "row", "answer")
+    if inspect.iscoroutinefunction(check):
+        raise ConfigError("check cannot be async. Call asyncio.run inside a plain function.")
+    return check
 
 
 def _rows(data: Data, needed: Needed) -> Iterator[Row]:
@@ -280,7 +347,22 @@ def _filled(template: str, row: Row) -> str:
 
 
 def _usual_question(row: Row) -> str:
-    return row.text(*QUESTION_COLUMNS)
+    return _start_of_chat(row)[1] if _holds_only_a_chat(row) else row.text(*QUESTION_COLUMNS)
+
+
+def _holds_only_a_chat(row: Row) -> bool:
+    return _CHAT_COLUMN in row and not any(name in row for name in QUESTION_COLUMNS)
+
+
+def _start_of_chat(row: Row) -> tuple[str, str]:
+    """Returns the chat's instructions, and what its user said before the first reply."""
+    messages = row[_CHAT_COLUMN]
+    is_a_chat = isinstance(messages, list) and all(isinstance(each, dict) and "role" in each for each in messages)
+    start = list(itertools.takewhile(lambda each: each["role"] != "assistant", messages if is_a_chat else ()))
+    asked = joined(*(text_of(each) for each in start if each["role"] == "user"))
+    if not asked.strip():
+        raise DataError(f"{row.place}: its messages are no chat that a user begins. Correct it, or remove that row.")
+    return joined(*(text_of(each) for each in start if each["role"] in ("system", "developer"))), asked
 
 
 def _content_of(row: Row) -> list[str]:
@@ -308,6 +390,10 @@ def check_of(env: object) -> object:
     return env._check.value if env.pass_score == 1 else (env._check.value, env.pass_score)
 
 
+def judge_of(env: object) -> Judge | None:
+    return env._check.value if isinstance(env, FunctionEnv) and isinstance(env._check.value, Judge) else None
+
+
 def splits_of(env: object) -> dict[str, list[str]]:
     """Returns the ids of a `FunctionEnv`'s tasks by their cell in the column `split`, if it has that column."""
     splits: dict[str, list[str]] = {}
@@ -318,7 +404,25 @@ def splits_of(env: object) -> dict[str, list[str]]:
     return splits
 
 
-def question_and_answer(env: FunctionEnv, task_id: str) -> tuple[str, str | None]:
-    """Returns the task's first observation and its right answer, which is `None` if the env does not know it."""
+class RowTexts(NamedTuple):
+    """The texts of one task.
+
+    Args:
+        opening: Its first observation.
+        question: The one cell that the opening is built around, or "".
+        answer: Its right answer, or `None` if the env does not know it.
+        solution_is_the_checks: Whether its solution, if any, is only the answer that its check compares with.
+    """
+
+    opening: str
+    question: str
+    answer: str | None
+    solution_is_the_checks: bool
+
+
+def texts_of(env: FunctionEnv, task_id: str) -> RowTexts:
     row, ready = env._tasks[task_id], env._ready_check
-    return env._opening(row), env.reference_solution(row) or (str(ready.right_answer(row)) if ready else None)
+    is_the_checks = env._solution.value is None and type(env).reference_solution is FunctionEnv.reference_solution
+    solution = None if ready and is_the_checks else env.reference_solution(row)
+    answer = solution or (str(ready.right_answer(row)) if ready else None)
+    return RowTexts(env._opening(row), env._bare_question(row), answer, is_the_checks)

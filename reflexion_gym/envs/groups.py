@@ -57,10 +57,14 @@ def evenly_spread(items: Sequence[Item]) -> Sequence[Item]:
     return [items[int(len(items) * (number * 0.6180339887 % 1))] for number in range(_SAMPLE_SIZE)]
 
 
-def first_of_groups(tasks: Sequence[Traits], sample: Sequence[str]) -> list[int]:
-    """Returns for each task the position of the first one of its group. The `sample` of texts shows the template."""
+def first_of_groups(tasks: Sequence[Traits], sample: Sequence[str], ties: Iterable[Sequence[int]] = ()) -> list[int]:
+    """Returns for each task the position of the first one of its group.
+
+    The `sample` of texts shows the template. `ties` are positions that are already known to belong together.
+    """
     template_texts = {text for text, count in Counter(sample).items() if count > len(sample) / 2}
     sure_ties = [
+        *ties,
         *_sharing(task.content for task in tasks),
         *_sharing(None if task.text in template_texts else task.text for task in tasks),
         *_sharing(task.declared for task in tasks),

@@ -24,7 +24,7 @@ def passage_holders(texts: Sequence[str], sample: Sequence[str]) -> list[tuple[i
     """
     encoded = [text.encode(errors="replace") for text in texts]
     long_ones = [position for position, text in enumerate(encoded) if len(text) >= _PASSAGE]
-    if len(long_ones) < 2:
+    if len(long_ones) < 2 or not sample:
         return []
     encoded_sample = [text.encode(errors="replace") for text in sample]
     hasher = _Hasher(max(map(len, [*encoded, *encoded_sample])))
@@ -63,8 +63,8 @@ def _without(template: Hashes, text: bytes, hasher: _Hasher) -> bytes:
         return text
     pieces = hasher.windows(text, _TEMPLATE_PIECE)
     begins_a_piece = template.take(template.searchsorted(pieces), mode="clip") == pieces
-    is_covered = np.convolve(begins_a_piece, np.ones(_TEMPLATE_PIECE, bool))
-    return np.frombuffer(text, np.uint8)[~is_covered].tobytes()
+    is_covered = np.convolve(begins_a_piece, np.ones(_TEMPLATE_PIECE)) > 0
+    return bytes(np.frombuffer(text, np.uint8)[~is_covered].data)
 
 
 def _holders(hashes: Hashes, positions: NDArray[np.int_]) -> list[tuple[int, ...]]:

@@ -5,6 +5,7 @@ They describe a model by its name and settings, so the `Model` objects are built
 
 from __future__ import annotations
 
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -31,11 +32,13 @@ Table = dict[str, Any]
 _FORMAT = 1
 _LAST_PROMPT_VERSION = 2
 _MAX_BYTES = 1 << 20
+_QUESTION_FILES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _CONNECTION = ("base_url", "api_key_env")
 _SAMPLING = ("temperature", "max_tokens", "timeout", "max_retries")
 _SHORTHANDS = {
     "split": ("env_args", "split"),
     "data": ("env_args", "data"),
+    "check": ("env_args", "check"),
     "command": ("agent_args", "command"),
     "evaluator_model": ("models", "evaluator"),
     "env_model": ("models", "env"),
@@ -74,11 +77,17 @@ class CommandSpec(_ModelOptions, RunSpec):
     env: StrictStr = ""
     split: Annotated[StrictStr | None, Flag(str, "Which set of tasks to use, such as sample.")] = None
     data: Annotated[StrictStr | None, Flag(str, "A file or folder of tasks.", "PATH")] = None
+    check: Annotated[
+        StrictStr | None,
+        Flag(str, "What grades the answers to a file of questions: exact, number, choice, math, judge or module:name."),
+    ] = None
     command: Annotated[
         StrictStr | list[StrictStr] | None, Flag(str, 'A program as the agent, as in "mini -y -t {task}".')
     ] = None
     evaluator_model: Annotated[StrictStr | None, Flag(str, "Another model for the evaluator.")] = None
-    env_model: Annotated[StrictStr | None, Flag(str, "Another model for the env, as for a simulated user.")] = None
+    env_model: Annotated[StrictStr | None, Flag(str, "Another model for the env, as a judge or a simulated user.")] = (
+        None
+    )
     reflector_model: Annotated[StrictStr | None, Flag(str, "Another model for the reflector.")] = None
 
 
@@ -170,7 +179,27 @@ def overridden(file: Table, flags: Table) -> Table:
     if isinstance(file.get("model"), dict):
         chosen = {"spec": flags.get("model"), **{each.name: flags.get(each.name) for each in fields(_ModelOptions)}}
         merged["model"] = file["model"] | {key: value for key, value in chosen.items() if value is not None}
-    return {name: value for name, value in merged.items() if name not in _SHORTHANDS}
+    return _with_file_as_env({name: value for name, value in merged.items() if name not in _SHORTHANDS})
+
+
+def _with_file_as_env(settings: Table) -> Table:
+    """Returns the settings with a `FunctionEnv`, if their env is a file of questions."""
+    env, arguments = settings.get("env", ""), settings["env_args"]
+    if not env.lower().removesuffix(".gz").endswith(_QUESTION_FILES) or _names_an_attribute(env):
+        return settings
+    if "data" in arguments:
+        raise ConfigError(f"{env} is the file of questions already. Drop --data, or name an env in its place.")
+    if "check" not in arguments:
+        raise ConfigError(
+            f"Say what grades the answers to {env}: --check exact, number, choice or math, "
+            "--check judge with --env-arg rubric=TEXT, or your own function as --check module:name."
+        )
+    return settings | {"env": "reflexion_gym:FunctionEnv", "env_args": arguments | {"data": env}}
+
+
+def _names_an_attribute(env: str) -> bool:
+    """Returns whether it is `module:attribute`, whose end may look like a file's."""
+    return re.fullmatch(r"[\w.]{2,}:[\w.]+", env) is not None
 
 
 def evaluate_arguments(settings: Table) -> Table:

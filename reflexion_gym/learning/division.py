@@ -2,73 +2,47 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
 import inspect
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.errors import ConfigError, DataNotFoundError, unknown_name
 from reflexion_gym.core.naming import in_seeded_order, text_hash
-from reflexion_gym.envs.function_env import FunctionEnv, question_and_answer, splits_of
-from reflexion_gym.envs.task_env import TaskEnv, task_content, task_fingerprint, task_solution
+from reflexion_gym.envs.checks.judge import Judge
+from reflexion_gym.envs.function_env import judge_of, splits_of
+from reflexion_gym.envs.task_env import TaskEnv
 from reflexion_gym.envs.task_sources import seeded_task_id, task_source
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.running.plan import plan_env, with_env_model
 from reflexion_gym.learning.settings import LearnSpec
+from reflexion_gym.learning.tasks import Task, TaskSet, grouped, task_of, tasks_of_run, with_their_openings
 from reflexion_gym.registry.envs import Recipe, recipe_for
 
 _SHARES = {"train": 2, "validation": 1, "test": 2}
 _USUAL_SPLITS = {"train": ["train"], "validation": ["validation", "valid", "val", "dev"], "test": ["test"]}
 _MOST_DIVIDED_FOR_VALIDATION = 100
-
-
-class Task(NamedTuple):
-    """A task of the user's env.
-
-    Args:
-        id: Its id.
-        content: A hash that its copies under other ids share.
-        fingerprint: The hash by which a run knows it.
-        solution: A right answer, if the env has one.
-        opening: A hash of the text that the agent sees first.
-    """
-
-    id: str
-    content: str
-    fingerprint: str | None = None
-    solution: str | None = None
-    opening: str | None = None
-
-
-class TaskSet(NamedTuple):
-    """Some tasks, and the arguments with which the env has them."""
-
-    env_args: Mapping[str, Any]
-    tasks: Sequence[Task]
-
-    @property
-    def ids(self) -> list[str]:
-        return [task.id for task in self.tasks]
-
-    def keeping(self, tasks: Iterable[Task]) -> TaskSet:
-        return TaskSet(self.env_args, list(tasks))
-
-    def without(self, others: Iterable[TaskSet]) -> TaskSet:
-        """Returns the tasks of which the others hold no copy."""
-        taken = {task.content for other in others for task in other.tasks}
-        return self.keeping(task for task in self.tasks if task.content not in taken)
+_FEWEST_FREE_GROUPS = 30  # for validation and the test, beside imported chats
+_ABOUT_GROUPS = (
+    "Copies are one group, and so are tasks that share a long passage, and a group is never divided. If such tasks are "
+    'independent, name other groups: group="question" (--env-arg group=question), or a TaskEnv\'s method group.'
+)
 
 
 class Division(NamedTuple):
-    """The three sets, which share no task. `copies_left_out` counts the tasks that we removed to ensure that."""
+    """The three sets, which share no group. `copies_left_out` counts the tasks that we removed to ensure that."""
 
     train: TaskSet
     validation: TaskSet
     test: TaskSet
     copies_left_out: int
     recipe: Recipe
+    judge: Judge | None
+    pass_score: float
 
     @property
     def familiar_openings(self) -> int:
@@ -77,15 +51,25 @@ class Division(NamedTuple):
         return sum(task.opening in known for task in self.test.tasks)
 
 
-def divide(spec: LearnSpec) -> Division:
-    """Returns the three sets. Each is the one that the user named, else the env's split, else drawn by the seed."""
-    finder = _TaskFinder(spec)
+def divide(spec: LearnSpec, *, as_format_1: bool = False) -> Division:
+    """Returns the three sets. Each is the one that the user named, else the env's split, else drawn by the seed.
+
+    A `learn` that began in format 1 must find its own sets again. It knew only exact copies, and only given solutions.
+    """
+    finder = _TaskFinder(spec, as_format_1)
     chosen = {name: getattr(spec, name) for name in _SHARES if getattr(spec, name) is not None}
     sets = {name: finder.chosen(choice) for name, choice in chosen.items()}
     _require_no_shared_task(sets)
     if spec.task_ids is None:
         sets |= _usual_splits(finder, sets)
-    sets |= _divided(spec, finder, sets)
+    if len(sets) < len(_SHARES):
+        sets["usual"] = finder.usual
+    if not as_format_1:
+        sets = grouped(sets)
+    has_groups = any(task.group != task.content for each in sets.values() for task in each.tasks)
+    if usual := sets.pop("usual", None):
+        may_take_from_run = isinstance(spec.train, Run) and results_of(spec.train).manifest.imported and not as_format_1
+        sets |= _divided(spec, usual, sets, may_take_from_run=may_take_from_run)
 
     test = sets["test"]
     validation = sets["validation"].without([test])
@@ -95,22 +79,26 @@ def divide(spec: LearnSpec) -> Division:
     train = train.keeping({task.content: task for task in reversed(train.tasks)}.values())
     for name, each in zip(_SHARES, (train, validation, test), strict=True):
         if not each.tasks:
-            raise ConfigError(f"No task is left for {name}. Give more tasks, or name train, validation and test.")
+            advice = _ABOUT_GROUPS if has_groups else "Give more tasks, or name train, validation and test."
+            raise ConfigError(f"No task is left for {name}. {advice}")
     train, validation, test = (_shuffled(each, spec) for each in (train, validation, test))
     validation, test = (
         each.keeping(task._replace(solution=None) for task in each.tasks) for each in (validation, test)
     )
-    return Division(train, validation, test, left_out, finder.recipe)
+    return Division(train, validation, test, left_out, finder.recipe, finder.judge, finder.pass_score)
 
 
 class _TaskFinder:
     """Finds the tasks of the user's env, in any of its splits."""
 
-    def __init__(self, spec: LearnSpec) -> None:
+    def __init__(self, spec: LearnSpec, as_format_1: bool) -> None:
         self._spec = spec
+        self._as_format_1 = as_format_1
         self._arguments = dict(spec.env_args or {})
         self._by_column: dict[str, list[str]] = {}
         self.recipe = Recipe()
+        self.judge: Judge | None = None
+        self.pass_score = 1.0
 
     @functools.cached_property
     def usual(self) -> TaskSet:
@@ -119,7 +107,10 @@ class _TaskFinder:
 
     def chosen(self, choice: str | Sequence[str] | Run) -> TaskSet:
         if isinstance(choice, Run):
-            return self._of_run(choice)
+            tasks = tasks_of_run(choice, self.usual.tasks)
+            if not self._as_format_1:
+                tasks = with_their_openings(tasks, choice, self.usual.tasks)
+            return self.usual.keeping(tasks)
         if not isinstance(choice, str):
             return self._listed(self._arguments, choice)
         if self._takes_split():
@@ -158,22 +149,12 @@ class _TaskFinder:
         ids = set(self._by_column.get(split.lower(), ()))
         return usual.keeping(task for task in usual.tasks if task.id in ids) if ids else None
 
-    def _of_run(self, run: Run) -> TaskSet:
-        """Returns the run's tasks. One that the env has too is known by its hash, or else by its id."""
-        by_id = {task.id: task for task in self.usual.tasks}
-        by_fingerprint = {task.fingerprint: task for task in self.usual.tasks}
-        tasks = []
-        for task_id, fingerprint in results_of(run).manifest.tasks.items():
-            known = by_id.get(task_id) if fingerprint is None else by_fingerprint.get(fingerprint)
-            solution = known.solution if known and fingerprint else None
-            tasks.append(Task(task_id, known.content if known else fingerprint or task_id, fingerprint, solution))
-        return self.usual.keeping(tasks)
-
     def _listed(self, arguments: Mapping[str, Any], task_ids: Sequence[str] | None) -> TaskSet:
         plan = with_env_model(plan_env(self._spec.env, arguments, measuring=True), self._spec)
         with contextlib.closing(plan.make()) as env:
             base = env.unwrapped
             self.recipe = recipe_for(env)
+            self.judge, self.pass_score = judge_of(base), getattr(base, "pass_score", 1.0)
             self._by_column = splits_of(base)
             source = task_source(env)
             for task_id in task_ids or ():
@@ -183,7 +164,8 @@ class _TaskFinder:
                 # An id is all that we know of such a task. It may recur in another split, if the env really has splits.
                 split = arguments.get("split") if "split" in self._parameters else None
                 return TaskSet(arguments, [Task(each, f"{split}/{each}") for each in task_ids])
-            return TaskSet(arguments, [_task_of(base, task_id) for task_id in task_ids])
+            tasks = [task_of(base, task_id, with_checks_answer=not self._as_format_1) for task_id in task_ids]
+            return TaskSet(arguments, tasks)
 
     def _seeds(self, arguments: Mapping[str, Any]) -> list[str]:
         """Returns the seeds of a split. Each split has its own, in case the env ignores that argument."""
@@ -191,16 +173,6 @@ class _TaskFinder:
             raise ConfigError("This env has no task ids, so each seed is a task. Say how many with limit= (--limit).")
         first = int(text_hash(str(arguments["split"]))[:7], 16) if "split" in arguments else 0
         return [seeded_task_id(first + number) for number in range(self._spec.limit * sum(_SHARES.values()))]
-
-
-def _task_of(env: TaskEnv[Any], task_id: str) -> Task:
-    task = Task(task_id, task_content(env, task_id), task_fingerprint(env, task_id)[:16], task_solution(env, task_id))
-    if not isinstance(env, FunctionEnv):
-        return task
-    # Rows with one question and one answer are copies, whatever their other columns say.
-    opening, answer = question_and_answer(env, task_id)
-    content = task.content if answer is None else text_hash(repr([opening, answer]))
-    return task._replace(content=content, opening=text_hash(opening))
 
 
 def _shared_tasks(one: TaskSet, other: TaskSet) -> list[str]:
@@ -231,12 +203,18 @@ def _usual_splits(finder: _TaskFinder, given: Mapping[str, TaskSet]) -> dict[str
     return {name: split for name, split in free.items() if split.tasks}
 
 
-def _divided(spec: LearnSpec, finder: _TaskFinder, sets: Mapping[str, TaskSet]) -> dict[str, TaskSet]:
+def _divided(
+    spec: LearnSpec, usual: TaskSet, sets: Mapping[str, TaskSet], *, may_take_from_run: bool
+) -> dict[str, TaskSet]:
     """Returns the sets that are lacking. They come from tasks that are still free, or else from those for training."""
     lacking = [name for name in _SHARES if name not in sets]
-    if not lacking:
-        return {}
-    free = finder.usual.without(sets.values())
+    free = usual.without(sets.values())
+    if may_take_from_run:
+        pool = usual.without(each for name, each in sets.items() if name != "train")
+        if len(free.groups) < min(_FEWEST_FREE_GROUPS, len(pool.groups) / 2):
+            # The chats cover nearly all of the env's tasks, so some of them are held back from training.
+            shares = _in_shares(pool, ["train", *lacking], spec.seed)
+            return {name: shares[name] for name in lacking}
     if isinstance(spec.train, Run) or "train" in lacking:
         return _in_shares(free, lacking, spec.seed)
     if isinstance(spec.train, list) and len(free.tasks) >= len(lacking):
@@ -247,18 +225,21 @@ def _divided(spec: LearnSpec, finder: _TaskFinder, sets: Mapping[str, TaskSet]) 
 
 
 def _in_shares(pool: TaskSet, names: Sequence[str], seed: int) -> dict[str, TaskSet]:
-    """Returns the pool divided by a seeded order. The copies of a task stay together."""
-    first_ids = {task.content: task.id for task in reversed(pool.tasks)}
-    contents = {task_id: content for content, task_id in first_ids.items()}
-    left = [contents[task_id] for task_id in in_seeded_order(contents, f"{seed}/division")]
+    """Returns the pool divided by a seeded order. A group stays together, and exact copies count as one task."""
+    first_ids = {task.group: task.id for task in reversed(pool.tasks)}
+    groups = {task_id: group for group, task_id in first_ids.items()}
+    left = [groups[task_id] for task_id in in_seeded_order(groups, f"{seed}/division")]
+    sizes = Counter({task.content: task.group for task in pool.tasks}.values())
     shares = {name: _SHARES[name] for name in sorted(names, key=lambda name: name != "validation")}
     sets = {}
     for name in list(shares):
-        size = max(1, round(len(left) * shares[name] / sum(shares.values())))
+        size = max(1, round(sum(sizes[group] for group in left) * shares[name] / sum(shares.values())))
         if name == "validation" and len(shares) > 1:
             size = min(size, _MOST_DIVIDED_FOR_VALIDATION)
-        taken, left = set(left[:size]), left[size:]
-        sets[name] = pool.keeping(task for task in pool.tasks if task.content in taken)
+        count = 1 + bisect.bisect_left(list(itertools.accumulate(sizes[group] for group in left)), size)
+        count = max(1, min(count, len(left) - (len(shares) - 1)))  # Each later set needs a group too.
+        taken, left = set(left[:count]), left[count:]
+        sets[name] = pool.keeping(task for task in pool.tasks if task.group in taken)
         del shares[name]
     return sets
 

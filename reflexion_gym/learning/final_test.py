@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.evaluation.analysis.run import results_of
 from reflexion_gym.evaluation.running.preparing import StrategiesByRepeat
 from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import first_attempt_spec
+from reflexion_gym.learning.neighbours import with_a_close_neighbour
 from reflexion_gym.learning.record import Record, Test
 from reflexion_gym.learning.stages import Stages
 from reflexion_gym.learning.validating import Candidate, key_of
@@ -48,9 +50,12 @@ def play_test(stages: Stages, chosen: Sequence[Candidate]) -> None:
     by_repeat: dict[str, StrategiesByRepeat] = {}
     if len(skills) > 1:
         by_repeat = {SKILL: tuple((each,) for each in skills), PLACEBO: tuple((SkillPlacebo(each),) for each in skills)}
-    # Only the comparison with no memory decides. It is fixed beforehand, so it needs no correction for others.
+    # The skill must win both comparisons, so neither needs a correction for the other.
     prepared = stages.prepare(spec, strategies_by_repeat=by_repeat, uncompared_arms=[PLACEBO], has_all_tasks=True)
-    stages.play(prepared, f"Testing the chosen skill on {len(tasks.ids)} tasks.")
+    index = results_of(stages.play(prepared, f"Testing the chosen skill on {len(tasks.ids)} tasks.").run).index
+    firsts = {job.task_id: chain[0] for chains in index.chains.values() for job, chain in chains.items() if chain}
+    openings = {task_id: index.read(firsts[task_id]).observation for task_id in tasks.ids if task_id in firsts}
+    record.near_training = with_a_close_neighbour(openings, stages.training_openings)
 
 
 def _test_of(record: Record, chosen: Sequence[Candidate]) -> Test:

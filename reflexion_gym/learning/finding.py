@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from reflexion_gym.evaluation.analysis.findings import score_text
 from reflexion_gym.evaluation.analysis.summary_text import amount_paid, text_table
 from reflexion_gym.learning.final_test import NO_MEMORY, PLACEBO, SKILL
 
 Figures = Mapping[str, Any]
 
 _MOST_TASKS_NAMED = 8
+_MANY_NEIGHBOURS = 0.1  # of the test tasks
+_NAMES = {"score": "mean score", "success": "share of solved tasks"}
 
 
 def finding(summary: Figures) -> str:
@@ -19,14 +22,18 @@ def finding(summary: Figures) -> str:
         return f"This learning is unfinished, so there is no evidence yet. {stopped}\n{_cost(summary)}"
     if not any(each["learner"] for each in summary["chosen"]):
         without = summary["test"]["arms"][NO_MEMORY]
+        score = "" if without["score"] is None else f", with a mean score of {score_text(without['score'])}"
         sentences = [
             "No: nothing that was learnt did better than no memory on the validation tasks, so the skill is empty. "
-            f"Without a memory the agent solved {without['solved']} of {without['of']} test tasks.",
+            f"Without a memory the agent solved {without['solved']} of {without['of']} test tasks{score}.",
+            summary["graded_by"],
             _cost(summary),
             *_errors(summary),
         ]
-        return "\n".join(sentences)
-    return "\n".join([_verdict(summary), _placebo(summary), _changes(summary), _cost(summary), *_caveats(summary)])
+    else:
+        sentences = [_verdict(summary), summary["graded_by"], _placebo(summary), *_neighbours(summary)]
+        sentences += [_changes(summary), _cost(summary), *_caveats(summary)]
+    return "\n".join(filter(None, sentences))
 
 
 def summary_text(summary: Figures) -> str:
@@ -52,7 +59,8 @@ def summary_text(summary: Figures) -> str:
 
 def score_of(checkpoint: Figures) -> str:
     solved, of = checkpoint["solved"], checkpoint["of"]
-    return f"{solved}/{of} {solved / of:.0%}" if of else "-"
+    score = "" if checkpoint["score"] is None else f", score {score_text(checkpoint['score'])}"
+    return f"{solved}/{of} {solved / of:.0%}{score}" if of else "-"
 
 
 def fate_of(checkpoint: Figures) -> str:
@@ -64,45 +72,82 @@ def fate_of(checkpoint: Figures) -> str:
 
 def _verdict(summary: Figures) -> str:
     test, repeats = summary["test"], summary["repeats"]
-    with_skill, without = test["arms"][SKILL], test["arms"][NO_MEMORY]
     learners = " or ".join(dict.fromkeys(each["learner"] or "no learner" for each in summary["chosen"]))
     if repeats == 1:
-        subject, counted = f"the skill of {learners}", "test tasks"
+        subject = f"the skill of {learners}"
     else:
-        subject, counted = f"the method, with the skills of {learners} from {repeats} trainings,", "runs of test tasks"
-    counts = (
-        f"At the first attempt the agent solved {with_skill['solved']} of {with_skill['of']} {counted} with it, "
-        f"and {without['solved']} without"
-    )
+        subject = f"the method, with the skills of {learners} from {repeats} trainings,"
+    counts = f"At the first attempt {_counts(summary, test['about'])}"
     if test["learned_on"]:
         return (
             f"No: the skill was learnt on {test['learned_on']} of the test tasks, so the test shows nothing. {counts}."
         )
     if test["too_few_streams"]:
         return f"No: {repeats} trainings are too few to show a gain, which takes {test['streams_needed']}. {counts}."
-    low, high = map(_points, test["interval"])
-    gain = f"a difference of {_points(test['difference'])} points (95% interval {low} to {high})"
+    figures = f"{counts}: {_difference(test)}."
+    if other := test["other"]:
+        figures += f" Also, {_counts(summary, other['about'])}: {_difference(other)}."
     if summary["helps"]:
-        return f"Yes: {subject} helps. {counts}: {gain}."
+        return f"Yes: {subject} helps. {figures}"
+    if test["interval"][1] < 0:
+        return f"No: {subject} does harm. {figures}"
+    if test["interval"][0] > 0 and test["measures_disagree"]:
+        return f"No: {subject} raises the {_NAMES[test['about']]}, but lowers the {_NAMES[other['about']]}. {figures}"
+    if test["placebo_helps"] and not test["beats_placebo"]:
+        return f"No: a text that says nothing helps too, and {subject} is not shown to be better than that. {figures}"
     if test["different"]:
-        return f"No: {subject} does harm. {counts}: {gain}."
-    return f"No: the test does not show that {subject} helps. {counts}: {gain}."
+        return f"No: {subject} beats no memory, but is not shown to beat a placebo. {figures}"
+    return f"No: the test does not show that {subject} helps. {figures}"
+
+
+def _counts(summary: Figures, measure: str) -> str:
+    with_skill, without = (summary["test"]["arms"][name] for name in (SKILL, NO_MEMORY))
+    counted = f"{with_skill['of']} {'test tasks' if summary['repeats'] == 1 else 'runs of test tasks'}"
+    if measure == "score":
+        scores = score_text(with_skill["score"]), score_text(without["score"])
+        return f"the mean score on {counted} was {scores[0]} with it, and {scores[1]} without"
+    return f"the agent solved {with_skill['solved']} of {counted} with it, and {without['solved']} without"
+
+
+def _difference(compared: Figures) -> str:
+    text_of, unit = (_signed_score, "") if compared["about"] == "score" else (_points, " points")
+    interval = " (95% interval {} to {})".format(*map(text_of, compared["interval"])) if compared["interval"] else ""
+    return f"a difference of {text_of(compared['difference'])}{unit}{interval}"
 
 
 def _placebo(summary: Figures) -> str:
     test = summary["test"]
-    solved = f"A placebo of the same length solved {test['arms'][PLACEBO]['solved']}"
-    if summary["helps"] and not test["beats_placebo"]:
-        return f"{solved}. The test cannot tell the skill from that, so the gain may not come from what it says."
-    return f"{solved}."
+    placebo, compared = test["arms"][PLACEBO], test["against_placebo"]
+    is_score = test["about"] == "score"
+    reached = f"had a mean score of {score_text(placebo['score'])}" if is_score else f"solved {placebo['solved']}"
+    sentences = [f"A placebo of the same length {reached}."]
+    if not test["too_few_streams"] and not test["learned_on"]:
+        sentences.append(f"Against that, the skill makes {_difference(compared)}.")
+        if compared["measures_disagree"] and compared["difference"] > 0:
+            sentences.append(f"But its {_NAMES[compared['other']['about']]} is lower than the placebo's.")
+    return " ".join(sentences)
+
+
+def _neighbours(summary: Figures) -> Iterator[str]:
+    test = summary["test"]
+    near, others = test["near_training"], test["without_a_neighbour"]
+    if test["learned_on"] or near < _MANY_NEIGHBOURS * test["tasks"]:
+        return
+    if others is None:
+        yield "Every test task has a close neighbour in training, so the test says nothing about new kinds of task."
+    else:
+        yield (
+            f"{near} of the {test['tasks']} test tasks have a close neighbour in training. "
+            f"On the other {others['tasks']}, the skill makes {_difference(others)}."
+        )
 
 
 def _changes(summary: Figures) -> str:
     better, worse = summary["test"]["better"], summary["test"]["worse"]
     named = ", ".join(worse[:_MOST_TASKS_NAMED]) + (", and others" if len(worse) > _MOST_TASKS_NAMED else "")
-    in_some = " in some training" if summary["repeats"] > 1 else ""
+    over_all = " over all trainings" if summary["repeats"] > 1 else ""
     which = f" ({named})" if worse else ""
-    return f"Tasks that got better{in_some}: {len(better)}. Tasks that got worse: {len(worse)}{which}."
+    return f"Tasks that got better{over_all}: {len(better)}. Tasks that got worse: {len(worse)}{which}."
 
 
 def _cost(summary: Figures) -> str:
@@ -118,6 +163,8 @@ def _cost(summary: Figures) -> str:
 def _caveats(summary: Figures) -> Iterator[str]:
     if summary["solutions"]:
         yield f"The learners had the solutions of {summary['solutions']} training tasks, and of no other task."
+    if (groups := summary["test"]["distinct_tasks"]) < summary["test"]["tasks"]:
+        yield f"The test tasks form {groups} groups, and each group counts as one piece of evidence."
     if summary["familiar_openings"]:
         yield (
             f"{summary['familiar_openings']} test tasks read exactly as a training task does, and differ only in other "
@@ -149,3 +196,7 @@ def _points(share: float) -> str:
     """Returns the share in percentage points. One that is not 0 never reads as 0."""
     points = round(100 * share, 1 if abs(share) >= 0.0005 else 3)
     return f"{points:+g}" if points else "0"
+
+
+def _signed_score(difference: float) -> str:
+    return f"{'+' if difference > 0 else ''}{score_text(difference)}"

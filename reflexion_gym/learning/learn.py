@@ -13,6 +13,7 @@ from typing import NamedTuple
 from reflexion_gym.core.call_context import CallContext, in_context
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning, RunFolderError
 from reflexion_gym.core.fingerprints import Fingerprints
+from reflexion_gym.core.trial import Trial
 from reflexion_gym.evaluation.analysis import statistics
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.folder import lock_folder
@@ -25,11 +26,12 @@ from reflexion_gym.evaluation.settings import Arm, RunSpec
 from reflexion_gym.evaluation.validation import taking_fields_of
 from reflexion_gym.learning.division import Division, divide
 from reflexion_gym.learning.final_test import play_test
+from reflexion_gym.learning.judging import check_judge
 from reflexion_gym.learning.learned import Learned, evidence_in
 from reflexion_gym.learning.learners import Learner, first_attempt_spec, learners_of, training_spec
 from reflexion_gym.learning.optimising import OptimiserTraining
 from reflexion_gym.learning.record import SKILL_FOLDER, Checkpoint, Record, holds_learning, read_record
-from reflexion_gym.learning.resuming import code_of, continued, fixed_settings
+from reflexion_gym.learning.resuming import code_of, continued, first_format_of, fixed_settings
 from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT, Stages, training_folder
 from reflexion_gym.learning.summary import learning_summary
@@ -100,7 +102,7 @@ def learn(spec: LearnSpec) -> Learned:
         assume_same: On a resume, says that code which you have edited since still behaves the same.
 
     Returns:
-        The chosen skill, and whether the test shows that it helps.
+        The chosen skill, and whether the test shows that it beats both no memory and a placebo.
 
     Raises:
         ConfigError: A setting cannot be used, or a task is in two of the three sets.
@@ -141,9 +143,9 @@ def checked_learning(spec: LearnSpec, *, may_spend: bool = True) -> CheckedLearn
     env_name = plan_env(spec.env, spec.env_args, measuring=True).name
     path = new_run_path(f"learn-{env_name.rpartition(':')[2]}") if spec.out is None else Path(spec.out).expanduser()
     spec = _with_shared_cache(spec, path)
-    fingerprints, dividing = Fingerprints(path), SetUpPayments()
+    fingerprints, dividing, first_format = Fingerprints(path), SetUpPayments(), first_format_of(path)
     with in_context(CallContext(dividing.meter(may_spend=may_spend))):
-        division = divide(spec)
+        division = divide(spec, as_format_1=first_format == 1)
     learners = learners_of(spec, division.recipe)
     _check(spec, division, learners)
     specs = _sample_specs(spec, path, division, learners)
@@ -151,6 +153,7 @@ def checked_learning(spec: LearnSpec, *, may_spend: bool = True) -> CheckedLearn
     overlap_checks = _require_unseen_tasks(spec, path, division, learners, may_spend=may_spend)
     set_ups = [dividing, *(each.set_up for each in (*sample_runs.values(), *overlap_checks))]
     record = _new_record(spec, env_name, division, learners, sample_runs)
+    record.first_format = first_format
     return CheckedLearning(spec, path, division, learners, sample_runs, record, fingerprints, set_ups)
 
 
@@ -177,8 +180,10 @@ def _check(spec: LearnSpec, division: Division, learners: Sequence[Learner]) -> 
     needed = statistics.streams_needed(1)
     if 1 < spec.repeats < needed:
         _warn(f"{spec.repeats} trainings are too few to show a gain. Use repeats=1, or at least {needed}.", 6)
-    if len(division.test.tasks) < needed:
-        _warn(f"{len(division.test.tasks)} test tasks are too few to show a gain. That takes at least {needed}.", 6)
+    tasks, groups = len(division.test.tasks), len(division.test.groups)
+    if groups < needed:
+        tested = f"{tasks} test tasks" if groups == tasks else f"{tasks} test tasks in {groups} groups"
+        _warn(f"{tested} are too few to show a gain. That takes at least {needed}.", 6)
 
 
 def _require_unseen_tasks(
@@ -186,7 +191,11 @@ def _require_unseen_tasks(
 ) -> list[PreparedRun]:
     """Refuses validation and test tasks that a given skill or run has learnt from. Returns the runs that it checked."""
     given = [each for learner in learners for each in learner.strategies if isinstance(each, Skill)]
-    trials = spec.train.trials if isinstance(spec.train, Run) else ()
+    trials: Sequence[Trial] = spec.train.trials if isinstance(spec.train, Run) else ()
+    if isinstance(spec.train, Run) and results_of(spec.train).manifest.imported:
+        # A run of our own may have carried what it saw on one task over to the others.
+        kept = set(division.train.ids)
+        trials = [trial for trial in trials if trial.task_id in kept]
     seen = [*sources_of(trials).values(), *(source for skill in given for source in skill.sources.values())]
     if not seen:
         return []
@@ -248,6 +257,7 @@ def _learned(stages: Stages, learners: Sequence[Learner]) -> Learned:
     record = stages.record
     chosen: list[Candidate] = []  # by repeat, the best so far
     try:
+        check_judge(stages)
         for repeat in range(stages.spec.repeats):
             _train(stages, learners, repeat, chosen)
         play_test(stages, chosen)
@@ -272,8 +282,7 @@ def _train(stages: Stages, learners: Sequence[Learner], repeat: int, chosen: lis
         stages.say(f"Training {repeat + 1} of {stages.spec.repeats}.")
     validator, nothing = Validator(stages, repeat), Skill()
     validation = validator.validate(nothing, "", 0)
-    solved, of = sum(validation.solved.values()), len(validation.solved)
-    checkpoint = Checkpoint(repeat=repeat, learner="", number=0, trained_on=0, solved=solved, of=of, fate="kept")
+    checkpoint = Checkpoint(repeat=repeat, learner="", number=0, trained_on=0, fate="kept", **validation.figures)
     stages.add(checkpoint)
     empty = Candidate(nothing, checkpoint, validation)
     chosen.append(empty)

@@ -22,7 +22,7 @@ class Learned:
 
     Attributes:
         skill: The skill that did best on the validation tasks. It is empty if none did better than no memory.
-        helps: Whether the test showed a gain. It is false while the test is unfinished.
+        helps: Whether the skill beat both no memory and the placebo in the test. It is false while that is unfinished.
         run: The test as a `Run`, with the arms `skill`, `no-memory` and `placebo`. It is `None` until that begins.
         path: The folder of the `learn`.
     """

@@ -12,8 +12,8 @@ from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.running.arms import skills_of
 from reflexion_gym.evaluation.settings import Arm, RunSpec
-from reflexion_gym.learning.division import TaskSet
 from reflexion_gym.learning.settings import LearnSpec
+from reflexion_gym.learning.tasks import TaskSet
 from reflexion_gym.loop.role import declared_model
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.strategies.named import strategies_of

@@ -69,9 +69,10 @@ class OptimiserTraining:
         chains = (index.chain("skill", Job(task_id, 0)) for task_id in task_ids)
         trials: list[Trial | None] = [without_calls(index.read(chain[0])) if chain else None for chain in chains]
         self._sources |= sources_of(filter(None, trials))
+        stages.training_openings.update(trial.observation for trial in trials if trial)
         return trials
 
-    def validate(self, text: str) -> dict[str, bool]:
+    def validate(self, text: str) -> dict[str, float]:
         skill = with_history(Skill(text[:MAX_CHARACTERS]), sources=dict(self._sources))
         number = len(self._candidates) + 1
         validation = self._validator.validate(skill, self._learner.name, number)
@@ -82,14 +83,16 @@ class OptimiserTraining:
                 learner=self._learner.name,
                 number=number,
                 trained_on=len(self._sources),
-                solved=sum(validation.solved.values()),
-                of=len(validation.solved),
                 fate="tried",
                 skill=skill.fingerprint,
+                **validation.figures,
             )
             self._stages.add(checkpoint)
             self._candidates.append(Candidate(skill, checkpoint, validation))
-        return {task_id: validation.solved.get(task_id, False) for task_id in self.validation_ids}
+        return {task_id: validation.scores.get(task_id, 0.0) for task_id in self.validation_ids}
+
+    def score(self, trial: Trial) -> float:
+        return self._validator.score_of(trial.passed, trial.score)
 
     def solution(self, task_id: str) -> str | None:
         solution, record = self._tasks[task_id].solution, self._stages.record

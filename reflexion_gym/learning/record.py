@@ -33,9 +33,13 @@ class Checkpoint(BaseModel):
     skill: str = ""  # its digest
     run: str | None = None  # the folder of the stretch before it
     unread_notes: int = 0
+    score: float | None = None  # the mean, if the choice rests on scores
 
     @property
     def rate(self) -> float:
+        """The mean score, or else the share that was solved."""
+        if self.score is not None:
+            return self.score
         return self.solved / self.of if self.of else 0.0
 
 
@@ -51,6 +55,7 @@ class Record(BaseModel):
     """The content of `learn.json`. docs/run-format.md describes each field."""
 
     format: int = FORMAT
+    first_format: int = FORMAT
     id: str
     env: str
     settings: dict[str, Any]  # those that a resume may not change
@@ -62,6 +67,8 @@ class Record(BaseModel):
     solutions_met_again: list[str] = []  # by these optimisers' agents
     copies_left_out: int = 0
     familiar_openings: int = 0  # test tasks that open as a training task does
+    near_training: list[str] = []  # test tasks with a close neighbour in training
+    graded_by: str = ""  # what the finding says of its judge
     failures: dict[str, str] = {}  # by learner: the latest error of its own work
     training_run: str | None = None
     settled: dict[str, int] = {}  # by stage: how many errors it was left with. It is not played again.
@@ -101,7 +108,7 @@ def read_record(folder: Path) -> Record:
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had a `prompt_version`, and named an env of ours by the module that it was in then."""
     settings = {name: value for name, value in stored["settings"].items() if name != "prompt_version"}
-    return {**stored, "env": with_moved_names(stored["env"]), "settings": settings}
+    return {**stored, "first_format": 1, "env": with_moved_names(stored["env"]), "settings": settings}
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -12,13 +12,14 @@ from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.manifest import TRIALS
 from reflexion_gym.evaluation.running.preparing import PreparedRun
-from reflexion_gym.learning.division import Division, TaskSet
+from reflexion_gym.learning.division import Division
 from reflexion_gym.learning.learners import Learner
-from reflexion_gym.learning.record import Record
+from reflexion_gym.learning.record import FORMAT, Record, holds_learning, read_record
 from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT
+from reflexion_gym.learning.tasks import TaskSet
 
-_FIXED = ("seed", "epochs", "checkpoints", "batch", "max_trials", "tokens_per_task")
+_FIXED = ("seed", "epochs", "checkpoints", "batch", "max_trials", "tokens_per_task", "measure")
 
 
 def fixed_settings(spec: LearnSpec, division: Division) -> dict[str, Any]:
@@ -30,6 +31,11 @@ def fixed_settings(spec: LearnSpec, division: Division) -> dict[str, Any]:
         results = results_of(spec.train)
         settings["train's run"] = f"{results.manifest.id} with {len(results.index.entries)} trials"
     return settings
+
+
+def first_format_of(path: Path) -> int:
+    """Returns the format in which the folder's `learn` began to play, which decides how it divides and chooses."""
+    return read_record(path).first_format if holds_learning(path) and _has_played(path, "**") else FORMAT
 
 
 def code_of(sample_runs: Mapping[str, PreparedRun]) -> dict[str, dict[str, list[str]]]:

@@ -17,6 +17,7 @@ from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.naming import text_hash
+from reflexion_gym.evaluation.analysis.findings import score_text
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.evaluate import PlayedRun, play_run
 from reflexion_gym.evaluation.records.reply_files import ReplyFiles
@@ -61,6 +62,7 @@ class Stages:
         self.division = division
         self.record = record
         self.sample_runs = sample_runs
+        self.training_openings: set[str] = set()  # of the tasks that any learner has met
         self._fingerprints = fingerprints
         self._solutions_given: set[str] = set()
         self._ledger = FolderLedger(path, Budget(spec.max_cost, spec.max_tokens_total))
@@ -179,6 +181,8 @@ class Stages:
             self.record.add(checkpoint)
             self.save()
             score = f"{checkpoint.solved} of {checkpoint.of} validation tasks"
+            if checkpoint.score is not None:
+                score += f", with a mean score of {score_text(checkpoint.score)}"
             name = f"{checkpoint.learner}, checkpoint {checkpoint.number}"
             self.say(f"{name}: {score}, {checkpoint.fate}." if checkpoint.learner else f"No memory: {score}.")
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from reflexion_gym.core.budget import Spending
+from reflexion_gym.evaluation.analysis.comparisons import single_comparison
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.analysis.scores import Figures, usage_of
+from reflexion_gym.evaluation.analysis.why import gains_by_task
 from reflexion_gym.evaluation.records.manifest import MANIFEST, CodeVersion, read_manifest
 from reflexion_gym.evaluation.records.spending import spending_by_folder
 from reflexion_gym.learning.final_test import NO_MEMORY, PLACEBO, SKILL
@@ -18,6 +20,11 @@ from reflexion_gym.learning.finding import finding, summary_text
 from reflexion_gym.learning.record import Record
 
 _FORMAT = 1
+_OF_AN_ARM = ("solved", "of", "interval", "score", "tokens")
+_OF_A_COMPARISON = (
+    *("about", "difference", "interval", "p_value", "different", "other", "measures_disagree"),
+    *("tasks", "distinct_tasks", "too_few_streams", "streams_needed", "left_out_for_errors"),
+)
 
 
 class LearningSummary(dict[str, Any]):
@@ -32,7 +39,7 @@ def learning_summary(path: Path, record: Record) -> LearningSummary:
     run = Run(path / record.test) if record.test and has_test else None
     of_test = run.summary() if run else None
     is_finished = bool(of_test and of_test["finished"])
-    test = _test_figures(run, of_test) if run and of_test and is_finished else None
+    test = _test_figures(results_of(run), of_test, record.near_training) if run and of_test and is_finished else None
     checkpoints = [
         each for each in record.checkpoints if each.repeat < record.repeats and each.learner in ("", *record.learners)
     ]
@@ -46,11 +53,12 @@ def learning_summary(path: Path, record: Record) -> LearningSummary:
         finished=is_finished,
         stopped=None if is_finished else record.stopped,
         errors=of_test["errors"] if of_test else 0,
-        helps=bool(test and test["different"] and test["difference"] > 0 and not test["learned_on"]),
+        helps=bool(test and _is_a_gain(test) and test["beats_placebo"] and not test["learned_on"]),
         checkpoints=[each.model_dump() | {"chosen": each in record.chosen} for each in checkpoints],
         chosen=[each.model_dump() for each in record.chosen],
         solutions=record.solutions,
         familiar_openings=record.familiar_openings,
+        graded_by=record.graded_by,
         test=test,
         test_folder=record.test if run else None,
         uses_of_test=sum(not each.is_empty for each in record.tests),
@@ -61,32 +69,33 @@ def learning_summary(path: Path, record: Record) -> LearningSummary:
     return summary
 
 
-def _test_figures(run: Run, of_test: Figures) -> Figures:
-    results = results_of(run)
-    with_skill, without = results.outcomes(SKILL), results.outcomes(NO_MEMORY)
-    arms = {
-        name: {key: arm[key] for key in ("solved", "of", "interval", "tokens")} for name, arm in of_test["arms"].items()
-    }
-    (compared,) = of_test["comparisons"]
-    kept = (
-        "difference",
-        "interval",
-        "p_value",
-        "different",
-        "too_few_streams",
-        "streams_needed",
-        "left_out_for_errors",
-    )
-    against_placebo = run.compare(SKILL, PLACEBO)
+def _test_figures(results: Results, of_test: Figures, near_training: Collection[str]) -> Figures:
+    against_nothing = _compared(results, SKILL, NO_MEMORY)
+    against_placebo, of_placebo = _compared(results, SKILL, PLACEBO), _compared(results, PLACEBO, NO_MEMORY)
+    gains = gains_by_task(results, SKILL, NO_MEMORY, against_nothing["about"])
+    others = results.manifest.tasks.keys() - set(near_training)
     return {
-        **{name: compared[name] for name in kept},
-        "arms": arms,
-        "beats_placebo": bool(against_placebo["different"] and against_placebo["difference"] > 0),
-        "better": _task_ids(job for job in with_skill if with_skill[job] and without[job] is False),
-        "worse": _task_ids(job for job in with_skill if with_skill[job] is False and without[job]),
+        **against_nothing,
+        "arms": {name: {key: arm[key] for key in _OF_AN_ARM} for name, arm in of_test["arms"].items()},
+        "against_placebo": against_placebo,
+        "beats_placebo": _is_a_gain(against_placebo),
+        "placebo_helps": _is_a_gain(of_placebo),
+        "near_training": len(near_training),
+        "without_a_neighbour": _compared(results, SKILL, NO_MEMORY, others) if near_training and others else None,
+        "better": [task_id for task_id, gain in gains.items() if gain > 0],
+        "worse": [task_id for task_id, gain in gains.items() if gain < 0],
         "added_tokens_per_task": _added_tokens(results),
         "learned_on": results.manifest.skill_overlap.get(SKILL, 0),  # of the test tasks
     }
+
+
+def _compared(results: Results, arm: str, other: str, task_ids: Collection[str] | None = None) -> Figures:
+    compared = single_comparison(results.side(arm), results.side(other), task_ids=task_ids)
+    return {name: compared[name] for name in _OF_A_COMPARISON}
+
+
+def _is_a_gain(compared: Figures) -> bool:
+    return bool(compared["different"] and compared["difference"] > 0)
 
 
 def _added_tokens(results: Results) -> int | None:
@@ -97,10 +106,6 @@ def _added_tokens(results: Results) -> int | None:
     if not pairs or with_skill is None or without is None:
         return None
     return round((with_skill.total_tokens - without.total_tokens) / len(pairs))
-
-
-def _task_ids(jobs: Iterable[Any]) -> list[str]:
-    return list(dict.fromkeys(job.task_id for job in jobs))
 
 
 def _models(run: Run) -> list[str]:
@@ -133,7 +138,10 @@ def _total(spendings: list[Spending], hides_usage: bool) -> Figures:
 
 def _notes(record: Record) -> Iterator[str]:
     if record.copies_left_out:
-        yield f"{record.copies_left_out} training or validation tasks were left out, as a later set has copies of them."
+        yield (
+            f"{record.copies_left_out} training or validation tasks were left out, as a later set has copies of them "
+            "or tasks of their group."
+        )
     if errors := sum(record.settled.values()):
         yield (
             f"{errors} attempts or notes ended in an error during training and validation, which went on without them. "

@@ -16,10 +16,10 @@ from reflexion_gym.evaluation.records.trials import Job, RunTrial, without_calls
 from reflexion_gym.evaluation.running.ledger import Unfinished
 from reflexion_gym.evaluation.running.streams import Training
 from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
-from reflexion_gym.learning.division import Task
 from reflexion_gym.learning.learners import Learner, training_spec
 from reflexion_gym.learning.record import Checkpoint, Fate
 from reflexion_gym.learning.stages import Stages
+from reflexion_gym.learning.tasks import Task
 from reflexion_gym.learning.validating import Candidate, Validation, Validator, best_of
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.trial_loop import TrialLoop
@@ -64,11 +64,11 @@ class StreamTraining:
             try:
                 skill = self._frozen(entries, stretch)
             except SkillTooLong:
-                self._add_checkpoint(stretch, None, Validation({}), "too long")
+                self._add_checkpoint(stretch, None, Validation({}, {}), "too long")
                 continue
             except Exception as error:  # noqa: BLE001
                 self._stages.note_failure(self._learner.name, error)
-                self._add_checkpoint(stretch, None, Validation({}), "failed")
+                self._add_checkpoint(stretch, None, Validation({}, {}), "failed")
                 continue
             validation = self._validator.validate(skill, self._learner.name, stretch.number, best.validation)
             if validation.is_worse_than(best.validation):
@@ -111,6 +111,7 @@ class StreamTraining:
             self._unread_notes += sum(map(len, results_of(run).index.unread_replies.values()))
         entries: list[LoggedTrial] = []
         for trials, rules in _chains(run, task_ids):
+            self._stages.training_openings.add(trials[0].observation)
             entries += logged_chain(training.with_solution(trials, rules))
         return entries
 
@@ -171,12 +172,11 @@ class StreamTraining:
             learner=self._learner.name,
             number=stretch.number,
             trained_on=self._trained_on,
-            solved=sum(validation.solved.values()),
-            of=len(validation.solved),
             fate=fate,
             skill=skill.fingerprint if skill else "",
             run=self._stages.name_of(folder) if folder.is_dir() else None,
             unread_notes=self._unread_notes,
+            **validation.figures,
         )
         self._stages.add(checkpoint)
         return checkpoint

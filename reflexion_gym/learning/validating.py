@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.analysis.run import results_of
@@ -13,28 +14,36 @@ from reflexion_gym.evaluation.records.trials import Job
 from reflexion_gym.evaluation.settings import Arm
 from reflexion_gym.learning.learners import first_attempt_spec
 from reflexion_gym.learning.record import Checkpoint
-from reflexion_gym.learning.stages import Stages
+from reflexion_gym.learning.stages import TESTED_AGENT, Stages
 from reflexion_gym.strategies.skills.skill import Skill
 
-# Whether each task was solved. One that an outage left open is missing.
-Solved = dict[str, bool]
+# What the choice rests on, for each task: its score, or else 1 for a success. One that an outage left open is missing.
+Scores = dict[str, float]
 
 _PARTS = 4  # After each part of the validation tasks, a hopeless skill is dropped.
 _FEWEST_TASKS_PER_PART = 8
 _HOPELESS_STANDARD_ERRORS = 1.5
 _FEWEST_HOPELESS_LOSSES = 3
+_DIGITS = 9  # Beyond those, two sums of scores differ only by rounding.
 
 
 class Validation(NamedTuple):
     """How a skill did. If it `was_dropped`, that is on the first tasks only."""
 
-    solved: Solved
+    solved: dict[str, bool]
+    scores: Scores
     was_dropped: bool = False
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """Its fields in a `Checkpoint`."""
+        score = None if self.scores == self.solved else fmean(self.scores.values())
+        return {"solved": sum(self.solved.values()), "of": len(self.solved), "score": score}
 
     def is_worse_than(self, other: Validation) -> bool:
         """Returns whether it is behind by at least a standard error. A smaller gap is as likely to be chance."""
-        lead, differing = _lead(self.solved, other.solved)
-        return self.was_dropped or (lead < 0 and -lead >= math.sqrt(differing))
+        lead, standard_error = _lead(self.scores, other.scores)
+        return self.was_dropped or (lead < 0 and -lead >= standard_error)
 
 
 class Candidate(NamedTuple):
@@ -44,14 +53,19 @@ class Candidate(NamedTuple):
     checkpoint: Checkpoint
     validation: Validation
 
-    @property
-    def rank(self) -> tuple[float, bool, int, int]:
-        """Orders candidates by score. In a tie the empty skill wins, then the longest trained, then the shortest."""
-        return self.checkpoint.rate, not self.checkpoint.learner, self.checkpoint.trained_on, -len(self.skill.text)
 
+def best_of(candidates: Sequence[Candidate]) -> Candidate:
+    """Returns the best on the tasks that all have played, so that none gains by an outage on a hard task.
 
-def best_of(candidates: Iterable[Candidate]) -> Candidate:
-    return max(candidates, key=lambda candidate: candidate.rank)
+    In a tie the empty skill wins, then the longest trained, then the shortest.
+    """
+    shared = set.intersection(*(set(each.validation.scores) for each in candidates))
+
+    def rank(each: Candidate) -> tuple[float, bool, int, int]:
+        total = round(math.fsum(each.validation.scores[task_id] for task_id in shared), _DIGITS)
+        return total, not each.checkpoint.learner, each.checkpoint.trained_on, -len(each.skill.text)
+
+    return max(candidates, key=rank)
 
 
 def key_of(skill: Skill, learner: str) -> str:
@@ -71,6 +85,14 @@ class Validator:
         self._stages = stages
         self._repeat = repeat
         self.tokens: dict[str, int] = {}  # what each skill's attempts took, by its fingerprint
+        # A learn that began in format 1 chose by success, and its later stages build on those choices.
+        self._goes_by_score = (
+            stages.sample_runs[TESTED_AGENT].manifest.measure != "success" and stages.record.first_format > 1
+        )
+
+    def score_of(self, success: bool, score: float | None) -> float:
+        """Returns what an attempt counts for."""
+        return score if self._goes_by_score and score is not None and 0 <= score <= 1 else float(success)
 
     def validate(self, skill: Skill, learner: str, number: int, rival: Validation | None = None) -> Validation:
         """Returns how the skill does. It is dropped as soon as it is far behind the `rival`."""
@@ -83,10 +105,10 @@ class Validator:
         )
         task_ids = tasks.ids
         step = max(_FEWEST_TASKS_PER_PART, math.ceil(len(task_ids) / _PARTS))
-        solved = Solved()
+        solved, scores = dict[str, bool](), Scores()
         for start in range(0, len(task_ids), step):
-            if rival is not None and _is_hopeless(solved, rival.solved):
-                return Validation(solved, was_dropped=True)
+            if rival is not None and _is_hopeless(scores, rival.scores):
+                return Validation(solved, scores, was_dropped=True)
             part = task_ids[start : start + step]
             title = f"Validating {name}, on tasks {start + 1} to {start + len(part)} of {len(task_ids)}."
             results = results_of(stages.play_once(prepared, title, part, may_lose_all=not skill.is_empty))
@@ -94,20 +116,21 @@ class Validator:
                 key = "skill", Job(task_id, 0)
                 chain = results.index.chain(*key)
                 # The agent lost its first attempt to an error of its own, or to a prompt that will always be refused.
-                if key in results.past_errors.thrown_away or stages.was_refused(prepared, task_id):
-                    solved[task_id] = False
-                elif chain or results.errors[key].kind == "lost":
-                    solved[task_id] = bool(chain) and chain[0].success
+                is_lost = key in results.past_errors.thrown_away or stages.was_refused(prepared, task_id)
+                if is_lost or (not chain and results.errors[key].kind == "lost"):
+                    solved[task_id], scores[task_id] = False, 0.0
+                elif chain:
+                    solved[task_id], scores[task_id] = chain[0].success, self.score_of(chain[0].success, chain[0].score)
             self.tokens[skill.fingerprint] = sum(entry.known_tokens for entry in results.index.entries)
-        return Validation(solved)
+        return Validation(solved, scores)
 
 
-def _lead(ours: Solved, theirs: Solved) -> tuple[int, int]:
-    """Returns how many more tasks we solved, of those that both have played, and on how many the two differ."""
+def _lead(ours: Scores, theirs: Scores) -> tuple[float, float]:
+    """Returns by how much we are ahead in all, on the tasks that both have played, and the standard error of that."""
     differences = [ours[task_id] - theirs[task_id] for task_id in ours if task_id in theirs]
-    return sum(differences), sum(map(abs, differences))
+    return round(sum(differences), _DIGITS), round(math.hypot(*differences), _DIGITS)
 
 
-def _is_hopeless(ours: Solved, theirs: Solved) -> bool:
-    lead, differing = _lead(ours, theirs)
-    return -lead >= max(_FEWEST_HOPELESS_LOSSES, _HOPELESS_STANDARD_ERRORS * math.sqrt(differing))
+def _is_hopeless(ours: Scores, theirs: Scores) -> bool:
+    lead, standard_error = _lead(ours, theirs)
+    return -lead >= max(_FEWEST_HOPELESS_LOSSES, _HOPELESS_STANDARD_ERRORS * standard_error)

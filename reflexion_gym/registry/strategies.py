@@ -11,7 +11,15 @@ from reflexion_gym.registry.loading import load_plugins
 
 # These names must mean the same in every result, so a user cannot register them. An arm with one of these names uses
 # that strategy by default.
-RESERVED_NAMES = ("retry", "last-attempt", "reflexion", "last-attempt+reflexion", "warming", "no-repeat", "silent-retry")
+RESERVED_NAMES = (
+    "retry",
+    "last-attempt",
+    "reflexion",
+    "last-attempt+reflexion",
+    "warming",
+    "no-repeat",
+    "silent-retry",
+)
 
 _factories: dict[str, str | Callable[[], Any]] = {
     "retry": list,

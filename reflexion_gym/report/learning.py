@@ -48,8 +48,12 @@ def learning_view(folder: Path) -> LearningView:
     return LearningView(
         name=folder.resolve().name,
         summary=summary,
-        runs=[Run(folder / summary["test_folder"])] if summary["test_folder"] else [],
-        checkpoints=[each | {"score": score_of(each), "fate": fate_of(each)} for each in summary["checkpoints"]],
+        # The figures of a part of the test would pass for evidence.
+        runs=[Run(folder / summary["test_folder"])] if summary["finished"] else [],
+        checkpoints=[
+            each | {"score": score_of(each), "fate": fate_of(each), "rate": Checkpoint.model_validate(each).rate}
+            for each in summary["checkpoints"]
+        ],
         skill=skill,
         is_skill_edited=bool(skill and skill.evidence is None),
         examples=examples,

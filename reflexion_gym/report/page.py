@@ -52,7 +52,7 @@ _REASONS = {
 
 
 def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False, learning: LearningView | None = None) -> None:
-    """Writes the page. With `learning`, that comes first, and the runs are its test, if it has begun."""
+    """Writes the page. With `learning`, that comes first, and the runs are its test, if that is finished."""
     require_no_run_file(path)
     shown = shown_runs(runs, paper=paper) if runs else []
     script = "".join((_ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS)

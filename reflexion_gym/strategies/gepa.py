@@ -85,11 +85,11 @@ class _Adapter:
         trials = None
         try:
             if batch[0][0] == "validation":
-                solved = self._practice.validate(candidate[_PART])
-                scores = [float(solved[task_id]) for task_id in task_ids]
+                by_task = self._practice.validate(candidate[_PART])
+                scores = [by_task[task_id] for task_id in task_ids]
             else:
                 trials = self._practice.train(candidate[_PART], task_ids)
-                scores = [float(trial is not None and trial.passed) for trial in trials]
+                scores = [0.0 if trial is None else self._practice.score(trial) for trial in trials]
         except Exception as error:  # noqa: BLE001
             raise _Failure(error) from None
         return _package().EvaluationBatch(

@@ -24,8 +24,11 @@ class Practice(Protocol):
     def train(self, text: str, task_ids: Sequence[str]) -> list[Trial | None]:
         """Returns a first attempt at each training task with that text as the memory, or `None` after an error."""
 
-    def validate(self, text: str) -> dict[str, bool]:
-        """Makes the text a candidate, and returns whether it solved each validation task."""
+    def validate(self, text: str) -> dict[str, float]:
+        """Makes the text a candidate, and returns its score on each validation task, or else 1 for a success."""
+
+    def score(self, trial: Trial) -> float:
+        """Returns the same figure for one of the trials from `train`."""
 
     def solution(self, task_id: str) -> str | None:
         """Returns a training task's solution. The finding then says that the agent may have met it again."""

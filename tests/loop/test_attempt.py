@@ -39,7 +39,7 @@ def wrapped(env=None, **options):
 class Learner:
     def play(self, attempt):
         attempt.act("hmm")
-        attempt.act(attempt.observation[-1:] if not attempt.info["memory"] else attempt.info["task_id"][1])
+        attempt.act(attempt.observation[-1:] if "note" not in attempt.info["memory"] else attempt.info["task_id"][1])
         return Reply("", usage=Usage(5, 1))
 
 
@@ -47,7 +47,7 @@ class AsyncLearner:
     async def play(self, attempt):
         await attempt.aact("hmm")
         attempt.act("hmm")
-        return Reply(attempt.info["task_id"][1] if attempt.info["memory"] else "9", usage=Usage(5, 1))
+        return Reply(attempt.info["task_id"][1] if "note" in attempt.info["memory"] else "9", usage=Usage(5, 1))
 
 
 @pytest.mark.parametrize("agent", [Learner, AsyncLearner])

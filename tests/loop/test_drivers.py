@@ -61,7 +61,8 @@ class Study:
 
     def by_evaluate(self, out, strategy):
         roles = {"agent": self.reply, "reflector": self.reflector}
-        return evaluate(self.env, arms=[strategy], out=out, progress=False, **roles, **self.options).trials
+        arm = "silent-retry" if strategy == "retry" else strategy  # Only a run tells a plain retry its number.
+        return evaluate(self.env, arms=[arm], out=out, progress=False, **roles, **self.options).trials
 
     def by_the_wrapper(self, strategy):
         env, over = ReflexionWrapper(self.env(), self.reflector, strategy=strategy, **self.options), 0

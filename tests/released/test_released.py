@@ -103,6 +103,9 @@ def test_a_released_run_opens_reports_and_resumes_without_paying_again(stored, t
     before, paid = load_run(stored), len((stored / "spending.jsonl").read_text().splitlines())
     assert before.summary()["finished"] == ("unfinished" not in stored.name)
     write_report([before], tmp_path / "report.html")
+    if stored.parent.name == "format-4":  # A new run's retries would be told their number, as the release's were not.
+        (tmp_path / "whole").mkdir()
+        shutil.copy(stored / "run.json", tmp_path / "whole")
     whole, all_calls = scenarios.run(name, tmp_path / "whole")
     resumed, calls = scenarios.run(name, folder)
     assert resumed.summary()["finished"] and list(resumed.trials[: len(before.trials)]) == list(before.trials)

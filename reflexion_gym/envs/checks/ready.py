@@ -34,6 +34,10 @@ class ReadyCheck(ABC):
         """Returns the row's answer in the form that is compared. Raises `DataError` if it has none."""
 
     @abstractmethod
+    def solution(self, row: Row) -> str:
+        """Returns the row's answer as the agent should write it."""
+
+    @abstractmethod
     def __call__(self, row: Row, answer: str) -> bool: ...
 
     def prepare(self, rows: Collection[Row]) -> None:  # noqa: B027
@@ -53,6 +57,10 @@ class ExactText(ReadyCheck):
             _plain(str(each)) for each in (given if isinstance(given, list) and given else [row.text(*self.columns)])
         }
 
+    def solution(self, row: Row) -> str:
+        given = row.value(*self.columns)
+        return str(given[0] if isinstance(given, list) else given).strip()
+
     def __call__(self, row: Row, answer: str) -> bool:
         return _plain(answer) in self.right_answer(row)
 
@@ -66,6 +74,9 @@ class Number(ReadyCheck):
         if number is None:
             raise DataError(f'{row.place}: its answer {text!r:.40} is not one number. Correct it, or use check="math".')
         return number
+
+    def solution(self, row: Row) -> str:
+        return _final_part(row.text(*self.columns))
 
     def __call__(self, row: Row, answer: str) -> bool:
         return numbers.are_equal(numbers.stated_number(boxed(answer) or answer), self.right_answer(row))
@@ -84,6 +95,9 @@ class Choice(ReadyCheck):
 
     def right_answer(self, row: Row) -> int:
         return choices.right_option(row, row.text(*self.columns), self._options(row), self._first_position)
+
+    def solution(self, row: Row) -> str:
+        return choices.LETTERS[self.right_answer(row)]
 
     def prompt_suffix(self, row: Row) -> str:
         return choices.listed_options(self._options(row))
@@ -108,8 +122,10 @@ class Mathematics(ReadyCheck):
         mathematics.require_math_verify()
 
     def right_answer(self, row: Row) -> str:
-        text = row.text(*self.columns)
-        return boxed(text) or text.rpartition("####")[2].strip()
+        return _final_part(row.text(*self.columns))
+
+    def solution(self, row: Row) -> str:
+        return self.right_answer(row)
 
     def __call__(self, row: Row, answer: str) -> bool:
         return mathematics.are_equivalent(answer, self.right_answer(row))
@@ -120,8 +136,12 @@ _BY_NAME: dict[str, type[ReadyCheck]] = {"exact": ExactText, "number": Number, "
 
 def ready_check(name: str, column: str | None) -> ReadyCheck:
     if name not in _BY_NAME:
-        raise unknown_name("check", name, _BY_NAME)
+        raise unknown_name("check", name, [*_BY_NAME, "judge"])
     return _BY_NAME[name](column)
+
+
+def _final_part(text: str) -> str:
+    return boxed(text) or text.rpartition("####")[2].strip()
 
 
 def _plain(text: str) -> str:

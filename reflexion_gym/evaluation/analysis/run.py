@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, Literal, overload
 
 from reflexion_gym.core.errors import ConfigError, missing_extra, require_count, unknown_name
+from reflexion_gym.envs.checks.judge import Agreement
 from reflexion_gym.evaluation.analysis import scores
 from reflexion_gym.evaluation.analysis.comparisons import comparisons, unplanned_comparison
 from reflexion_gym.evaluation.analysis.export import COLUMN_TYPES, export_trials, trial_rows
 from reflexion_gym.evaluation.analysis.freezing import frozen_stream, strategies_of_arm
+from reflexion_gym.evaluation.analysis.judge_agreement import Passes, agreement_with
 from reflexion_gym.evaluation.analysis.results import Results, Side
 from reflexion_gym.evaluation.analysis.scores import Figures, pass_hat
 from reflexion_gym.evaluation.analysis.summary import Summary, planned_pairs, summaries, with_sentence
@@ -99,6 +101,10 @@ class Run:
         if is_planned:
             return with_sentence(comparisons([sides, *others], trials, as_measure(measure))[0])
         return with_sentence(unplanned_comparison(*sides, trials, as_measure(measure)))
+
+    def _agreement_with(self, passes: Passes, limit: int | None) -> Agreement:
+        """Does the work of `Judge.agreement`."""
+        return agreement_with(passes, self._results, limit)
 
     def pass_hat(self, arm: str, k: int) -> float:
         """Returns pass^k, the chance that k repeats of a task all succeed. The summary also has its interval.

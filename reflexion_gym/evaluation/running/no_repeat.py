@@ -45,7 +45,9 @@ def _answer_of(agent: Role, prompt: str, info: Info, attempt: Attempt, calls: Ro
 
     def hold(action: str) -> tuple[str, Info, bool]:
         action = calls.count_action(action)
-        answers.append(Reply(action, trace=action.trace, cut_off=action.cut_off) if isinstance(action, Reply) else action)
+        answers.append(
+            Reply(action, trace=action.trace, cut_off=action.cut_off) if isinstance(action, Reply) else action
+        )
         return OVER, info, True
 
     play_out(agent, Attempt(prompt, info, attempt.tool_schemas, hold, max_steps=1), calls.end_turn)

@@ -17,6 +17,7 @@ from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.naming import callable_name, in_seeded_order
 from reflexion_gym.core.rules import Rules
 from reflexion_gym.envs.conversation_env import ConversationEnv
+from reflexion_gym.envs.function_env import FunctionEnv
 from reflexion_gym.envs.memory_wrapper import require_no_memory_wrapper
 from reflexion_gym.envs.task_sources import seeded_task_id, task_source
 from reflexion_gym.evaluation.records.manifest import Manifest, Measure, as_measure
@@ -143,7 +144,7 @@ def plan_env(env: str | EnvFactory, arguments: Mapping[str, Any] | None, *, meas
 
 
 def with_env_model(plan: EnvPlan, spec: RunSpec) -> EnvPlan:
-    """Returns the plan with `models["env"]`. A `ConversationEnv` that is given no model gets the run's."""
+    """Returns the plan with `models["env"]`. A `ConversationEnv` or a judge that is given none gets the run's."""
     chosen, creator, parameters = (spec.models or {}).get("env"), plan.creator, plan.parameters
     takes_one = "model" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     if chosen is not None and "model" in plan.arguments:
@@ -153,7 +154,8 @@ def with_env_model(plan: EnvPlan, spec: RunSpec) -> EnvPlan:
     fixed = {**plan.arguments, **getattr(plan.source, "kwargs", {}), **getattr(creator, "keywords", {})}
     kind = creator.func if isinstance(creator, functools.partial) else creator
     is_conversation = isinstance(kind, type) and issubclass(kind, ConversationEnv)
-    if chosen is None and is_conversation and takes_one and "model" not in fixed:
+    needs_one = is_conversation or (kind is FunctionEnv and fixed.get("check") == "judge")
+    if chosen is None and needs_one and takes_one and "model" not in fixed:
         chosen = spec.model
     return plan if chosen is None else replace(plan, model=as_model(chosen, "The env"))
 

@@ -15,12 +15,14 @@ from reflexion_gym.strategies.skills.pool import ExamplePool
 class Source(NamedTuple):
     """A task that a skill was learnt from. By `digest` it is known again under another id.
 
-    `fixed` says whether the note on that task was followed by a success, where that is known.
+    `fixed` says whether the note on that task was followed by a success, where that is known. `opening` is a hash of
+    its first observation, if that alone tells the task from others. By that it is known in any env.
     """
 
     task_id: str
     digest: str
     fixed: bool | None = None
+    opening: str | None = None
 
 
 class SkillContent(NamedTuple):

@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from reflexion_gym.core.errors import ConfigError, DataError, ReflexionWarning
+from reflexion_gym.core.naming import opening_digest, text_hash
+from reflexion_gym.core.transcript import shortened
 from reflexion_gym.core.trial import MemoryItem, Recall, Trial
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.skills.content import SkillContent, Source, task_digest
 from reflexion_gym.strategies.skills.file_format import read_skill, write_skill
-from reflexion_gym.strategies.skills.pool import ExamplePool
+from reflexion_gym.strategies.skills.pool import Example, ExamplePool
 from reflexion_gym.strategies.strategy import Recollection, Strategy
 
 if TYPE_CHECKING:
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 32_000
 _LEARNED_HERE = "This skill was learnt on a task that is now played, so results will flatter. Use other tasks."
+_NO_ROOM = f"A task is told at most {MAX_CHARACTERS:,} characters, so this skill has no room for examples. Shorten it."
+_SHORTEST_EXAMPLE = 200  # that is worth showing, once it has lost its middle
+_AROUND_AN_EXAMPLE = 10  # for the blank line before it and the mark of its gap
 _FIRST_LOOKS = 12
 _MOST_OPENINGS = 500
 
@@ -33,7 +39,7 @@ class SkillTooLong(ConfigError):
 class Skill(Strategy):
     """A frozen memory. It tells a trial something, and learns nothing more.
 
-    A task is told at most 32,000 characters. A longer text is refused, and an example that does not fit is left out.
+    A task is told at most 32,000 characters. A longer text is refused, and long examples lose their middle.
 
     Args:
         text: What every task is told.
@@ -118,7 +124,7 @@ class Skill(Strategy):
         """Returns whether the skill was learnt on this task.
 
         Args:
-            task_id: The task's id. It must match too, since two games can open alike, unless `context` has a digest.
+            task_id: The task's id. For a game it must match too, since two games can open alike.
             opening: The task's first observation.
             context: The env's facts about the task.
         """
@@ -126,8 +132,13 @@ class Skill(Strategy):
             return False
         if task_id in self._task_ids_by_digest.get("", ()):  # A source that was written by hand has only an id.
             return True
-        ids = self._task_ids_by_digest.get(task_digest(opening, context), ())
-        return bool(ids) if "task_digest" in context else task_id in ids
+        if not self._openings.isdisjoint({opening_digest(opening), context.get("question_digest")}):
+            return True
+        if "task_digest" not in context:
+            return task_id in self._task_ids_by_digest.get(task_digest(opening, context), ())
+        # A source without an `opening` has the digest of the env, of an import or of a store.
+        digests = task_digest(opening, context), task_digest(opening, {}), text_hash(opening)[:8]
+        return any(digest in self._task_ids_by_digest for digest in digests)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -153,16 +164,19 @@ class Skill(Strategy):
             ids.setdefault(source.digest, set()).add(source.task_id)
         return ids
 
+    @functools.cached_property
+    def _openings(self) -> frozenset[str]:
+        return frozenset(source.opening for source in self.sources.values() if source.opening)
+
     def _recollection(self, opening: str) -> Recollection:
         paragraphs, items = [self.text], list(self.items)
         for pool in self.pools:
-            shown: list[str] = []
-            for example in pool.closest(opening):
-                if len(_joined([*paragraphs, pool.heading, example.text, *shown, pool.closing])) <= MAX_CHARACTERS:
-                    shown.insert(0, example.text)
-                    items.append(MemoryItem(example.text, example.origins))
-            if shown:
-                paragraphs += [pool.heading, *shown, pool.closing]
+            room = MAX_CHARACTERS - len(_joined([*paragraphs, pool.heading, pool.closing]))
+            if shown := _fitted(pool.closest(opening), room):
+                paragraphs += [pool.heading, *(item.text for item in reversed(shown)), pool.closing]
+                items += shown
+            elif room < _SHORTEST_EXAMPLE + _AROUND_AN_EXAMPLE:
+                warnings.warn(_NO_ROOM, ReflexionWarning, stacklevel=1)
         return Recollection(_joined(paragraphs), items=items)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -193,7 +207,9 @@ def with_history(skill: Skill, **history: Any) -> Skill:
     twin = Skill(Recollection(skill.text, items=skill.items), pools=skill.pools)
     vars(twin).update({"sources": skill.sources, "evidence": skill.evidence} | history)
     # Worked out now, since each trial gets a copy of the skill.
-    vars(twin).update(_task_ids_by_digest=twin._task_ids_by_digest, fingerprint=twin.fingerprint)
+    vars(twin).update(
+        _task_ids_by_digest=twin._task_ids_by_digest, _openings=twin._openings, fingerprint=twin.fingerprint
+    )
     return twin
 
 
@@ -204,6 +220,19 @@ def combined(skills: Sequence[Skill], sources: Mapping[str, Source]) -> Skill:
     return with_history(
         Skill(text, pools=[pool for each in skills for pool in each.pools]), sources=given | dict(sources)
     )
+
+
+def _fitted(examples: Sequence[Example], room: int) -> list[MemoryItem]:
+    """Returns the examples within so many characters. Short ones stay whole, and long ones share what is left."""
+    lengths = [len(example.text) + len("\n\n") for example in examples]
+    if sum(lengths) <= room:
+        return [MemoryItem(example.text, example.origins) for example in examples]
+    closest = examples[: max(0, room // (_SHORTEST_EXAMPLE + _AROUND_AN_EXAMPLE))]
+    texts: dict[int, str] = {}
+    for position in sorted(range(len(closest)), key=lengths.__getitem__):
+        texts[position] = shortened(closest[position].text, room // (len(closest) - len(texts)) - _AROUND_AN_EXAMPLE)
+        room -= len(texts[position]) + len("\n\n")
+    return [MemoryItem(texts[position], example.origins) for position, example in enumerate(closest)]
 
 
 def _joined(paragraphs: Iterable[str]) -> str:
@@ -229,7 +258,26 @@ def frozen_by_asking(recall: Callable[[Trial], Recall], past: Past) -> Skill:
 
 
 def sources_of(trials: Iterable[Trial]) -> dict[str, Source]:
-    return {trial.id: Source(trial.task_id, task_digest(trial.observation, trial.context)) for trial in trials}
+    """Returns the task of each trial, by the trial's id."""
+    sources, tasks_by_opening = {}, defaultdict[str, set[str]](set)
+    for trial in trials:
+        opening = opening_digest(trial.observation)
+        tasks_by_opening[opening].add(trial.task_id)
+        digest = task_digest(trial.observation, trial.context)
+        sources[trial.id] = Source(trial.task_id, digest, None, opening if _is_known_by_its_opening(trial) else None)
+    # Where most tasks open alike, as in "Guess my number", the opening tells nothing.
+    most = max(1, sum(map(len, tasks_by_opening.values())) / 2)
+    return {
+        trial_id: source._replace(opening=None) if len(tasks_by_opening[source.opening or ""]) > most else source
+        for trial_id, source in sources.items()
+    }
+
+
+def _is_known_by_its_opening(trial: Trial) -> bool:
+    """Two games may open alike and go on differently. A question cannot, and of an import we know nothing else."""
+    is_one_question = len(trial.steps) == 1 and trial.end_reason == "finished"
+    is_imported = trial.end_reason == "unknown"
+    return bool(trial.observation.strip()) and (is_one_question or is_imported or "task_digest" in trial.context)
 
 
 def _opening_of(trial: Trial) -> Trial:

@@ -171,7 +171,7 @@ def test_a_reflector_that_raises_lifts_no_figure(tmp_path):
 
 def test_errors_in_the_baseline_make_no_winner(tmp_path):
     def agent(observation, info):
-        return answer(info, info["memory"]) if info["memory"] or info["trial"] == 1 else 1 / 0
+        return answer(info, info["memory"]) if "note" in info["memory"] or info["trial"] == 1 else 1 / 0
 
     (compared,) = run_guess(tmp_path, agent=agent, env_args={"tasks": 30}).summary()["comparisons"]
     assert (compared["solved_a"], compared["difference"], compared["different"]) == (30, 0, False)

@@ -79,9 +79,9 @@ def test_false_winners_are_rare_and_intervals_cover(design, mix):
 
 def learner(observation, info):
     """Solves tasks 0 to 4 at once and 5 to 13 with a note. Each attempt costs 100 tokens, or 200 with a note."""
-    task = int(info["task_id"][1:])
-    solves = task < 5 or (task < 14 and info["memory"])
-    return Reply(str(task % 4) if solves else f"9{info['trial']}", usage=Usage(190 if info["memory"] else 90, 10, 0.01))
+    task, has_note = int(info["task_id"][1:]), "note" in info["memory"]
+    solves = task < 5 or (task < 14 and has_note)
+    return Reply(str(task % 4) if solves else f"9{info['trial']}", usage=Usage(190 if has_note else 90, 10, 0.01))
 
 
 def test_every_figure_of_a_known_run(tmp_path):
