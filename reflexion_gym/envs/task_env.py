@@ -43,6 +43,8 @@ Found = TypeVar("Found")
 DataPath = str | os.PathLike[str]
 StepResult = tuple[str, float, bool, bool, Info]
 
+BETWEEN_VALUES = "\0"  # in the text of a task that is made of several
+
 
 class TaskIds(tuple[str, ...]):
     """A tuple of task ids in which `in` and `index` take constant time."""
@@ -539,7 +541,7 @@ def _text_in(task: object) -> str:
     if isinstance(task, Mapping):
         task = [value for name, value in task.items() if name not in ("id", "task_id", "split")]
     if isinstance(task, list | tuple):
-        return "|".join(map(_text_in, task))
+        return BETWEEN_VALUES.join(map(_text_in, task))
     return task if isinstance(task, str) else json.dumps(task, default=json_stand_in)
 
 

@@ -62,6 +62,8 @@ def divide(spec: LearnSpec, *, as_format_1: bool = False) -> Division:
     _require_no_shared_task(sets)
     if spec.task_ids is None:
         sets |= _usual_splits(finder, sets)
+        if isinstance(spec.train, Run) and spec.test is None and "validation" not in sets and not as_format_1:
+            _give_up_a_test_of_all_tasks(sets, finder)
     if len(sets) < len(_SHARES):
         sets["usual"] = finder.usual
     if not as_format_1:
@@ -201,6 +203,12 @@ def _usual_splits(finder: _TaskFinder, given: Mapping[str, TaskSet]) -> dict[str
         found["validation"] = validation  # Otherwise it is only another name for train or test.
     free = {name: split.without(given.values()) for name, split in found.items()}
     return {name: split for name, split in free.items() if split.tasks}
+
+
+def _give_up_a_test_of_all_tasks(sets: dict[str, TaskSet], finder: _TaskFinder) -> None:
+    """A run has no tasks to spare for validation, so those must come from the test split if it has all the others."""
+    if not finder.usual.without(sets.values()).tasks:
+        sets.pop("test", None)
 
 
 def _divided(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from reflexion_gym.core.naming import squeezed, text_hash
 from reflexion_gym.envs.function_env import FunctionEnv, texts_of
 from reflexion_gym.envs.groups import Traits, evenly_spread, first_of_groups, traits_of
-from reflexion_gym.envs.task_env import TaskEnv, task_fingerprint, task_solution
+from reflexion_gym.envs.task_env import BETWEEN_VALUES, TaskEnv, task_fingerprint, task_solution
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 
 
@@ -100,11 +100,12 @@ def with_their_openings(tasks: Sequence[Task], run: Run, of_env: Sequence[Task])
     env_texts = [task.traits.text for task in of_env]
     by_text: dict[str, Task] = {}
     if len(set(env_texts)) > 1:  # If all open alike, the opening tells nothing.
+        by_text = {squeezed(part): task for task in of_env for part in task.traits.text.split(BETWEEN_VALUES) if part}
         for texts in (_without_common_ends(env_texts), [task.question for task in of_env], env_texts):
             by_text |= {text: task for text, task in zip(texts, of_env, strict=True) if text}
     tied = []
     for task, opening, own_part in zip(tasks, openings, _without_common_ends(openings), strict=True):
-        twin = by_text.get(opening) or by_text.get(own_part)
+        twin = (by_text.get(opening) or by_text.get(own_part)) if opening else None
         traits = twin.traits if twin else Traits("", own_part)
         # A chat that merely resembles a row must not get that row's answer.
         is_the_same = twin is not None and opening in (twin.traits.text, twin.question)

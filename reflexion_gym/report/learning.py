@@ -51,7 +51,9 @@ def learning_view(folder: Path) -> LearningView:
         # The figures of a part of the test would pass for evidence.
         runs=[Run(folder / summary["test_folder"])] if summary["finished"] else [],
         checkpoints=[
-            each | {"score": score_of(each), "fate": fate_of(each), "rate": Checkpoint.model_validate(each).rate}
+            each
+            | {"mean_score": each["score"], "rate": Checkpoint.model_validate(each).rate}
+            | {"score": score_of(each), "fate": fate_of(each)}
             for each in summary["checkpoints"]
         ],
         skill=skill,

@@ -374,11 +374,11 @@ def test_other_mistakes_name_their_cause(tmp_path):
         learn_codes(tmp_path / "b")
 
 
-def test_rows_with_one_question_are_copies_or_are_named_in_the_finding(tmp_path):
+def test_rows_with_one_question_are_never_in_two_sets(tmp_path):
     data = [{"question": row["question"], "gold": row["gold"], "line": n} for n, row in enumerate(rows(20) * 3)]
     assert learn_codes(tmp_path / "a", env=env_of(0, data=data)).summary()["tasks"]["train"] == 8
     blind = learn_codes(tmp_path / "b", env=env_of(0, data=data, solution=None), arms={"all": Fixed({0: ALL_CODES})})
-    assert re.search(r"\d+ test tasks read exactly as a training task does", blind.summary()["finding"])
+    assert (blind.summary()["familiar_openings"], blind.summary()["test"]["distinct_tasks"]) == (0, 8)
 
 
 def test_tasks_that_a_given_run_or_skill_has_seen_are_refused(tmp_path):
