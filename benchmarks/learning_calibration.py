@@ -1,8 +1,8 @@
 """How often `learn` says yes when nothing can be learnt, and how often it finds what can.
 
-python -m benchmarks.learning_calibration [--runs 200]
+python -m benchmarks.learning_calibration [--runs 200] [--only WORD] [--processes N]
 
-Every run is a real `learn`, with simulated agents. Put TMPDIR on a memory disk, since each trial is synced.
+Every run is a real `learn` or `evaluate`, with simulated agents. Put TMPDIR on a memory disk, since each trial is synced.
 """
 
 from __future__ import annotations
@@ -10,16 +10,19 @@ from __future__ import annotations
 import argparse
 import functools
 import random
+import re
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from reflexion_gym import FunctionEnv, Learned, Past, Strategy, Trial, learn
+from reflexion_gym import FunctionEnv, Learned, Past, Strategy, Trial, evaluate, learn
 from reflexion_gym.evaluation.analysis import statistics
 
 RULE, POISON = "THE RULE", "THE POISON"
 BASE_RATE, GAIN = 0.4, 0.2
+FIRST_TEST_TASK = 3
 
 
 def make_env(tasks: int) -> FunctionEnv:
@@ -84,12 +87,12 @@ def simulated(
 
 
 def with_nothing_to_learn(learners: int, seed: int) -> tuple[bool, ...]:
-    """Returns whether `helps` is true, and whether the best validation score is 10 points above that of no memory."""
+    """Returns whether the skill beats no memory in the test, and whether it does in validation, and by 10 points."""
     arms = [Learner(f"learner-{number}") for number in range(learners)]
     learned = simulated(arms, seed, noise=1, test=50, validation=20, checkpoints=8)
     without, chosen = learned.summary()["checkpoints"][0], learned.summary()["chosen"][0]
     lead = chosen["solved"] - without["solved"]
-    return learned.helps, lead > 0, lead >= 2
+    return learned.summary()["test"]["interval"][0] > 0, lead > 0, lead >= 2
 
 
 def with_a_planted_rule(noise: float, seed: int) -> tuple[bool, ...]:
@@ -105,13 +108,143 @@ def with_poison_halfway(noise: float, seed: int) -> tuple[bool, ...]:
     return RULE in learned.skill.text, POISON in learned.skill.text
 
 
+class Plain:
+    """An agent that is a function of the task's number, its memory and a source of chance for this run."""
+
+    uses_model = False
+
+    def __init__(self, answer: Callable[[int, str, int], object], seed: int) -> None:
+        self.answer, self.seed = answer, seed
+
+    def __call__(self, observation: str, info: Mapping[str, Any]) -> str:
+        task = int(info["task_id"])
+        if task < FIRST_TEST_TASK:  # The skill always wins validation, so only the test stands before a false yes.
+            return str(int(RULE in info["memory"]))
+        return str(self.answer(task, info["memory"], self.seed))
+
+
+def chance(*causes: object) -> float:
+    return random.Random(repr(causes)).random()
+
+
+def prose(seed: object, words: int) -> str:
+    rng = random.Random(repr(seed))
+    return " ".join("".join(rng.choices("abcdefghijklmnop", k=5)) for _ in range(words))
+
+
+def is_a_yes(questions: list[str], answer: Callable[[int, str, int], object], seed: int, **settings: Any) -> bool:
+    """Returns what `learn` says of a skill with the rule, on these test tasks. An answer is its own score."""
+    rows = [
+        {"id": str(number), "question": question}
+        for number, question in enumerate([*(f"Early task {n}." for n in range(FIRST_TEST_TASK)), *questions])
+    ]
+    ids = [row["id"] for row in rows]
+    with tempfile.TemporaryDirectory() as folder:
+        learned = learn(
+            lambda: FunctionEnv(data=rows, check=lambda row, answer: float(answer)),
+            agent=Plain(answer, seed),
+            arms=[Learner("finder", finds=1)],
+            train=ids[:1],
+            validation=ids[1:FIRST_TEST_TASK],
+            test=ids[FIRST_TEST_TASK:],
+            checkpoints=1,
+            max_trials=1,
+            out=folder,
+            progress=False,
+            **settings,
+        )
+    assert RULE in learned.skill.text
+    return learned.helps
+
+
+def with_skewed_scores(seed: int) -> tuple[bool, ...]:
+    """The skill adds 0.05 to most scores, and makes one in eleven 0. The mean stays at 0.5."""
+
+    def answer(task: int, memory: str, seed: int) -> float:
+        return 0.5 if RULE not in memory else 0.0 if chance(seed, task) < 1 / 11 else 0.55
+
+    return (is_a_yes([f"Task {number}." for number in range(40)], answer, seed),)
+
+
+def with_successes_at_a_lower_score(seed: int) -> tuple[bool, ...]:
+    """With the skill a quarter of the tasks reach 1 and the others 0. Without it, all reach 0.9."""
+
+    def answer(task: int, memory: str, seed: int) -> float:
+        return 0.9 if RULE not in memory else float(chance(seed, task) < 0.25)
+
+    return (is_a_yes([f"Task {number}." for number in range(40)], answer, seed, measure="success"),)
+
+
+def with_questions_on_documents(seed: int) -> tuple[bool, ...]:
+    """The agent reads a document rightly or not, for all 5 of its questions, and the skill draws that anew."""
+
+    def answer(task: int, memory: str, seed: int) -> int:
+        return int(chance(seed, task % 16, RULE in memory) < 0.5)
+
+    questions = [f"{prose(number % 16, 50)} Task {number}." for number in range(FIRST_TEST_TASK, FIRST_TEST_TASK + 80)]
+    return (is_a_yes(questions, answer, seed),)
+
+
+def with_any_text_helping(seed: int) -> tuple[bool, ...]:
+    """Any memory is worth 30 points, whatever it says."""
+
+    def answer(task: int, memory: str, seed: int) -> int:
+        return int(chance(seed, task, memory) < BASE_RATE + 0.3 * bool(memory))
+
+    return (is_a_yes([f"Task {number}." for number in range(50)], answer, seed),)
+
+
+def with_near_copies(seed: int) -> tuple[bool, ...]:
+    """Each question comes in four spellings. The agent can copy an answer from its memory, and else guesses."""
+    spellings = (str, str.upper, lambda text: f"{text} ", lambda text: text.replace("?", " ?"))
+    rows = [
+        {"question": spelled(f"Is {prose((seed, number), 3)} a word?"), "answer": "yes" if number % 2 else "no"}
+        for spelled in spellings
+        for number in range(20)
+    ]
+
+    def copier(observation: str, info: Mapping[str, Any]) -> str:
+        asked = re.findall(r"is ([a-p ]+) a word", observation.lower())[-1]
+        found = re.search(rf"{asked} a word[^>]*> (\w+)", info["memory"].lower())
+        return (
+            found[1] if found else "yes" if chance(asked, bool(info["memory"]), ">" in info["memory"]) < 0.5 else "no"
+        )
+
+    with tempfile.TemporaryDirectory() as folder:
+        settings: dict[str, Any] = {"checkpoints": 1, "max_trials": 1, "workers": 1, "progress": False}
+        make = functools.partial(FunctionEnv, data=rows, check="exact", solution="{answer}")
+        return (learn(make, agent=copier, arms=["examples"], seed=seed, out=folder, **settings).helps,)
+
+
+def with_a_deterministic_agent(seed: int) -> tuple[bool, ...]:
+    """Returns whether the note "Try harder" beats the default control of `evaluate`."""
+
+    def agent(observation: str, info: Mapping[str, Any]) -> str:
+        return "right" if chance(seed, observation) < 0.3 else "wrong"
+
+    with tempfile.TemporaryDirectory() as folder:
+        settings: dict[str, Any] = {"max_trials": 4, "workers": 1, "progress": False, "out": folder}
+        run = evaluate(functools.partial(make_env, 50), agent=agent, reflector=lambda trial: "Try harder", **settings)
+        (compared,) = run.summary()["comparisons"]
+    return (compared["different"] and compared["difference"] > 0,)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
-    runs = parser.parse_args().runs
-    studies: list[tuple[str, Callable[[int], tuple[bool, ...]], tuple[str, ...]]] = []
+    parser.add_argument("--only", default="", help="run the studies whose name has this text")
+    parser.add_argument("--processes", type=int)
+    arguments = parser.parse_args()
+    studies: list[tuple[str, Callable[[int], tuple[bool, ...]], tuple[str, ...]]] = [
+        ("false yes, skewed scores", with_skewed_scores, ("yes",)),
+        ("false yes, successes at a lower score", with_successes_at_a_lower_score, ("yes",)),
+        ("false yes, questions on documents", with_questions_on_documents, ("yes",)),
+        ("false yes, near copies", with_near_copies, ("yes",)),
+        ("false yes, a deterministic agent", with_a_deterministic_agent, ("yes",)),
+        ("false yes, any text helps", with_any_text_helping, ("yes",)),
+    ]
     for learners in (1, 3, 6):
-        labels = ("helps", "validation shows a gain", "of 10 points or more")
+        labels = ("the test shows a gain", "validation shows a gain", "of 10 points or more")
         studies.append(
             (f"nothing to learn, {learners} learners", functools.partial(with_nothing_to_learn, learners), labels)
         )
@@ -120,9 +253,9 @@ def main() -> None:
         studies.append((f"a rule worth 20 points, noise {noise:.0%}", study, ("helps", "the skill has it")))
     study = functools.partial(with_poison_halfway, 0.3)
     studies.append(("poison halfway, noise 30%", study, ("the skill has the earlier rule", "it has the poison")))
-    with ProcessPoolExecutor() as pool:
-        for name, one_run, names in studies:
-            columns = zip(*pool.map(one_run, range(runs)), strict=True)
+    with ProcessPoolExecutor(arguments.processes, initializer=warnings.simplefilter, initargs=("ignore",)) as pool:
+        for name, one_run, names in (study for study in studies if arguments.only in study[0]):
+            columns = zip(*pool.map(one_run, range(arguments.runs)), strict=True)
             rates = [statistics.rate([(int(each), 1) for each in column]) for column in columns]
             shown = (
                 f"{label} {rate.value:.1%} [{rate.low:.0%}, {rate.high:.0%}]"

@@ -183,7 +183,7 @@ def test_a_stores_skill_knows_its_tasks_in_an_env(tmp_path):
     with pytest.raises(ConfigError, match="has seen 4 of the validation tasks"):
         learned_by(tmp_path / "out", env, copier, arms={"store": Arm(skill=tmp_path / "skill")})
     run = evaluate(env, agent=copier, skill=tmp_path / "skill", max_trials=1, out=tmp_path / "run", progress=False)
-    assert any("learnt on 20" in note for note in run.summary()["notes"])
+    assert any("came from 20 of these very tasks" in note for note in run.summary()["notes"])
 
 
 def test_tasks_that_all_open_alike_are_not_taken_for_one(tmp_path):

@@ -273,7 +273,7 @@ def test_released_lessons_open_with_their_origins(version):
     skill = Skill.load(HERE / f"format-{version}" / "lessons.md")
     (lesson,) = skill.pools[0].examples
     assert lesson.text == "- When 0 fails, try 1."
-    assert ("t0", "896727c9", False) in [skill.sources[origin] for origin in lesson.origins]
+    assert ("t0", "896727c9", False, None) in [skill.sources[origin] for origin in lesson.origins]
 
 
 def test_released_configs_open():
