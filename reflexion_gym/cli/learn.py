@@ -46,7 +46,7 @@ def learn(
     Exits with 0 when done, 1 if test tasks ended in errors, 2 for bad input, 3 if unfinished, and 4 if --save saved
     nothing because the test did not show a gain.
 
-    Example: reflexion-gym learn my_tasks:make_env --model "$MODEL" --out runs/learn --save skills/sql
+    Example: reflexion-gym learn questions.csv --check exact --model "$MODEL" --out runs/learn --save skills/sql
     """
     file = read_config(config, _LearnCommandSpec) if config else {}
     if "sweep" in file:

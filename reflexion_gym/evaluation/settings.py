@@ -114,7 +114,7 @@ class Arm:
 
     Args:
         strategy: What the agent is told before a trial: a strategy's name, a `Strategy`, or a list of them.
-            The name `warming` means plain retries at a temperature that rises with each trial.
+            The names `warming`, `no-repeat` and `silent-retry` mean [kinds of plain retry](strategies.md#controls).
         window: How many of the latest reflections the agent sees.
         agent: The agent: a name, a class, a callable, or an object with `play(attempt)`.
         agent_args: Arguments for an agent that is given as a name or a class.

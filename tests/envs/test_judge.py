@@ -1,12 +1,15 @@
 """A model that grades by a rubric, its agreement with ratings, and the findings that rest on it."""
 
 import json
+import re
+import shlex
+from pathlib import Path
 
 import pytest
 
 import reflexion_gym as rg
 from reflexion_gym import Completion, ConfigError, FunctionEnv, ServiceError, Skill, Usage, evaluate, learn, load_run
-from tests.conftest import cli
+from tests.conftest import ROOT, cli
 
 RUBRIC = "The answer is polite."
 
@@ -151,3 +154,27 @@ def test_learn_holds_its_judge_to_the_ratings_within_its_budget_and_pays_for_tha
     assert summary["helps"] and "rests on a judge" in summary["finding"].splitlines()[1]
     assert "on 90% of 30 answers" in summary["finding"]
     assert learned_with(third).summary()["finding"] == summary["finding"] and not third.prompts
+
+
+@pytest.mark.slow
+def test_the_manual_leads_from_rated_chats_to_a_tested_skill(server, monkeypatch):
+    def respond(request):
+        first, prompt = request["messages"][0]["content"], request["messages"][-1]["content"]
+        if first.startswith("You grade"):
+            return "Grade: pass" if "call you back" in prompt.partition("=== answer")[2] else "Curt.\nGrade: fail"
+        return "Action: Sorry. We will call you back." if "call you back" in prompt else "Action: No idea."
+
+    server.respond = respond
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    section = (ROOT / "docs" / "learning.md").read_text().partition("## From rated chats to a skill")[2]
+    example, commands = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
+    chats = [json.loads(example.replace("my order", f"order {number}")) for number in range(30)]
+    for chat in chats[::2]:
+        chat["messages"][1]["content"], chat["rating"] = "Sorry. We will call you back.", "up"
+    chats[1]["rating"] = None
+    Path("chats.jsonl").write_text("".join(json.dumps(chat) + "\n" for chat in chats))
+    for command in commands.replace("\\\n", "").replace("$MODEL", "openai:m").splitlines():
+        output = cli(*shlex.split(command)[1:]).stdout
+    assert "Yes: the skill of" in output and "agrees with your ratings on 100% of 29 answers" in output
+    skill = Skill.load("skills/support")
+    assert skill.evidence["helps"] and "call you back" in skill.text_for("Where is order 77?")
