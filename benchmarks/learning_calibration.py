@@ -2,7 +2,8 @@
 
 python -m benchmarks.learning_calibration [--runs 200] [--only WORD] [--processes N]
 
-Every run is a real `learn` or `evaluate`, with simulated agents. Put TMPDIR on a memory disk, since each trial is synced.
+Every run is a real `learn` or `evaluate`, with simulated agents. Put TMPDIR on a memory disk, since each trial
+is synced.
 """
 
 from __future__ import annotations

@@ -68,7 +68,8 @@ def projected_and_real(setting: Setting, seed: int) -> tuple[list[float], int]:
         pilot, whole = Path(folder, "pilot"), Path(folder, "whole")
         tokens_of_a_learn(setting, seed, pilot, PILOT)
         real = tokens_of_a_learn(setting, seed, whole, None)
-        return learning_projection(pilot, read_record(whole))["tokens"], real
+        planned = read_record(whole)
+        return learning_projection(pilot, planned, planned.sizes["test"])["tokens"], real
 
 
 def main() -> None:

@@ -124,14 +124,9 @@ class FunctionEnv(TaskEnv[Row]):
         # A copy of the env must not copy the client or database that these may hold.
         self._check, self._prompt, self._solution = _Shared(check), _Shared(prompt), _Shared(solution)
         self._group = _Shared(group)
+        self.graded_by = judge_in_a_finding(check, self.pass_score) if isinstance(check, Judge) else ""  # for findings
         self.instructions = instructions or (check.instructions if isinstance(check, ReadyCheck) else "")
         super().__init__(split=split, data=data, shard=shard, max_steps=max_steps, render_mode=render_mode)
-
-    @property
-    def graded_by(self) -> str:
-        """What a finding says of the judge that it rests on. It is empty without a judge."""
-        judge = judge_of(self)
-        return judge_in_a_finding(judge, self.pass_score) if judge else ""
 
     def load_tasks(self, split: str, data: Data) -> Mapping[str, Row]:
         rows = self._usable_rows(data, split)

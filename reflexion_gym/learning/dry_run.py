@@ -41,6 +41,7 @@ def plan_of_learning(spec: LearnSpec, pilot: Path | None) -> Figures:
         continued_learning(read_record(path), record, path, checked.learners, assume_same=spec.assume_same)
         pilot = pilot or path
     learners = [checked.sample_runs[learner.name].manifest for learner in checked.learners]
+    groups = len(checked.division.test.groups)
     return {
         "env": record.env,
         "tasks": {name: getattr(checked.division, name).ids for name in record.sizes},
@@ -48,11 +49,11 @@ def plan_of_learning(spec: LearnSpec, pilot: Path | None) -> Figures:
         "arms": [arm for manifest in learners for arm in planned_arms(manifest)],
         "first_prompt": longest_first_prompt(checked.sample_runs[TESTED_AGENT]),
         "cautions": [],
-        "projection": learning_projection(pilot, record) if pilot else no_projection(_NO_LEARNING_PILOT),
+        "projection": learning_projection(pilot, record, groups) if pilot else no_projection(_NO_LEARNING_PILOT),
     }
 
 
-def learning_projection(folder: Path, planned: Record) -> Figures:
+def learning_projection(folder: Path, planned: Record, test_groups: int) -> Figures:
     if not holds_learning(folder):
         raise DataError(f"{folder} holds no learn. Give the folder of a small one as --pilot.")
     pilot = read_record(folder)
@@ -73,7 +74,7 @@ def learning_projection(folder: Path, planned: Record) -> Figures:
             chance = forecasts.total_of(*costs, planned.sizes["test"])
             mean = chance.value or 1
             figures[unit] = [sum(scaled.values()), low * chance.low / mean, high * chance.high / mean]
-    gains = smallest_gains(test, list(test.rules), planned.sizes["test"])
+    gains = smallest_gains(test, list(test.rules), test_groups)
     return {**figures, "gains": gains, "remarks": [_WHY_WIDE]}
 
 

@@ -37,7 +37,7 @@ def test_it_refuses_what_the_run_would(model):
 
 
 def test_the_prompt_is_the_one_sent_and_the_range_holds_the_real_cost(model, server):
-    run = ["run", *GUESS, *model, "--shuffle", "--out", "run", "--workers", 1]
+    run = ["run", *GUESS, *model, "--shuffle", "--seed", 2, "--out", "run", "--workers", 1]
     cli(*run, "--limit", 12)
     calls = len(server.requests)
     plan = json.loads(cli(*run, "--dry-run", "--json").stdout)

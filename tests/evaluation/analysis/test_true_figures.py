@@ -161,7 +161,7 @@ def test_a_note_for_later_tasks_takes_back_no_success(tmp_path):
 
 
 def wins_six_with_a_note(observation, info):
-    return says(info["memory"] and number_in(observation) < 6)
+    return says(info["memory"] and "This is attempt" not in info["memory"] and number_in(observation) < 6)
 
 
 def a_note(trial):
