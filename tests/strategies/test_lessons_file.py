@@ -39,7 +39,7 @@ def lessons_of(skill):
 )
 def test_files_as_people_save_them(tmp_path, text, encoding):
     assert lessons_of(load(tmp_path, text, encoding)) == [
-        (HEAT, HEAT[2:], [("t1", "", True)]),
+        (HEAT, HEAT[2:], [("t1", "", True, None)]),
         (COOL, "Cool it first. fridge", []),
     ]
 

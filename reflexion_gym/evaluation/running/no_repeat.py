@@ -50,7 +50,8 @@ def _answer_of(agent: Role, prompt: str, info: Info, attempt: Attempt, calls: Ro
         )
         return OVER, info, True
 
-    play_out(agent, Attempt(prompt, info, attempt.tool_schemas, hold, max_steps=1), calls.end_turn)
+    draft = Attempt(prompt, info, attempt.tool_schemas, hold, max_steps=1, branch=attempt._branch)
+    play_out(agent, draft, calls.end_turn)
     return answers[0] if answers else None
 
 
