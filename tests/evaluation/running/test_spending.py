@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import openai
 import pytest
@@ -26,6 +27,7 @@ from reflexion_gym import (
 from reflexion_gym.strategies.skills.content import Source
 from reflexion_gym.strategies.skills.skill import with_history
 from tests.conftest import command
+from tests.programs.helpers import soon
 from tests.toys import GuessEnv, run_guess
 
 pytestmark = pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")
@@ -201,12 +203,21 @@ class Hoarder(GuessEnv):
                 self.held.append(open(sys.executable, "rb"))  # noqa: SIM115
         except OSError:
             self.held.append(None)
+            Path("hoarded").mkdir()  # This needs no descriptor.
         return super().act(command)
 
 
 @pytest.mark.slow
 def test_running_out_of_descriptors_names_the_cause_and_keeps_the_replies(server, tmp_path):
-    server.respond = Billing(lambda request: (1 + 0.1 * min(len(server.requests), 8), answer("Action: 0")))
+    all_have_asked, hoarded = threading.Barrier(8), Path("hoarded").resolve()
+
+    def respond(request):
+        """The others get their replies after the hoarding, or it would also take the descriptors that the run frees."""
+        if all_have_asked.wait(60):
+            soon(hoarded.exists)
+        return answer("Action: 0")
+
+    server.respond = respond
     options = ["--model", "openai:m", "--base-url", server.url, "--workers", 8, "--out", tmp_path]
     result = with_few_descriptors("run", f"{__name__}:Hoarder", "--env-arg", "tasks=30", *options)
     assert (result.returncode, "too many open files" in result.stderr) == (2, True), result.stderr
