@@ -72,7 +72,7 @@ class FunctionEnv(TaskEnv[Row]):
             ready check or a judge compares with. [`learn`](learning.md) shows it to its learners.
         pass_score: The lowest score that counts as a success. A trial below it is retried.
         group: The column, or a function of the row, that says which tasks belong together, as the questions on one
-            document do. By default tasks that share a long passage are a group. Copies always are.
+            document do. By default tasks that read the same, or share a long passage, are a group. Copies always are.
         split: Keeps the rows that have this value in their `split` column. The default keeps all rows.
         shard: With `(i, n)`, the env keeps every n-th task, beginning with the one at position i.
         max_steps: It has no effect on an answer that is graded, because that ends the episode.
@@ -148,6 +148,8 @@ class FunctionEnv(TaskEnv[Row]):
         opening = self._opening(self._row)
         if (question := self._bare_question(task)) and question != opening:
             self.context = {**self.context, "question_digest": opening_digest(question)}
+        if (group := FunctionEnv.group(self, task)) is not None:
+            self.context = {**self.context, "group_digest": _digest(group)[:8]}
         if self._is_a_chat(task) and not self._own_instructions:
             usual = self._ready_check.instructions if self._ready_check else ""
             self.instructions = joined(_start_of_chat(task)[0], usual)
@@ -200,6 +202,11 @@ class FunctionEnv(TaskEnv[Row]):
 
     def _text_of(self, task: Row) -> str:
         return self._opening(task)
+
+    def _hidden_part_of(self, task: Row) -> str:
+        group = self._group.value
+        cells = {name: cell for name, cell in task.items() if column_key(name) != column_key(group)}
+        return self.reference_solution(task) or "\0".join(_content_of(Row(cells)))
 
     @property
     def _ready_check(self) -> ReadyCheck | None:

@@ -22,11 +22,13 @@ class Traits(NamedTuple):
         content: Something that the task's copies share.
         text: The task's text without case and spaces. It is empty if the env does not tell it.
         declared: The group that the env names, if any.
+        hidden: What the agent does not see of a task with a declared group. It tells apart two that read the same.
     """
 
     content: str
     text: str = ""
     declared: str | None = None
+    hidden: str = ""
 
 
 def task_groups(env: object, task_ids: Sequence[str]) -> dict[str, str]:
@@ -46,7 +48,9 @@ def traits_of(env: TaskEnv[Any], task_id: str) -> Traits:
     task = env._tasks[task_id]
     declared = type(env).group(env, task)  # A subclass may use that name for an attribute.
     text = squeezed(env._text_of(task))
-    return Traits(task_content(env, task_id), text, None if declared is None else str(declared))
+    if declared is None:
+        return Traits(task_content(env, task_id), text)
+    return Traits(task_content(env, task_id), text, str(declared), squeezed(env._hidden_part_of(task)))
 
 
 def evenly_spread(items: Sequence[Item]) -> Sequence[Item]:
@@ -66,7 +70,7 @@ def first_of_groups(tasks: Sequence[Traits], sample: Sequence[str], ties: Iterab
     sure_ties = [
         *ties,
         *_sharing(task.content for task in tasks),
-        *_sharing(None if task.text in template_texts else task.text for task in tasks),
+        *_sharing(None if task.text in template_texts else task.text and task.text + task.hidden for task in tasks),
         *_sharing(task.declared for task in tasks),
     ]
     passages = passage_holders([task.text if task.declared is None else "" for task in tasks], sample)

@@ -379,7 +379,13 @@ class TaskEnv(gym.Env[str, str], ABC, Generic[Task]):
         """Returns the text by which copies and shared passages are found, without opening the task."""
         if type(self).load_tasks.__module__.startswith("reflexion_gym."):
             return ""  # A benchmark's tasks count one by one, as in its published figures.
-        return _text_in(task)
+        text = _text_in(task)
+        # Without any prose, a task only points to its content, as a level does, and its id may be the rest.
+        return text if " " in text or not text.isascii() else ""
+
+    def _hidden_part_of(self, task: Task) -> str:
+        """Returns what decides a task's answer, if `_text_of` leaves that out."""
+        return ""
 
     def _end_trial(self, *, is_discarded: bool = False) -> Outcome | None:
         self._running, self.is_discarded = False, is_discarded

@@ -150,7 +150,9 @@ def checked_learning(spec: LearnSpec, *, may_spend: bool = True) -> CheckedLearn
     _check(spec, division, learners)
     specs = _sample_specs(spec, path, division, learners)
     sample_runs = {name: prepare(each, may_spend=may_spend, fingerprints=fingerprints) for name, each in specs.items()}
-    overlap_checks = _require_unseen_tasks(spec, path, division, learners, may_spend=may_spend)
+    overlap_checks = []
+    if first_format > 1:  # Format 1 missed some tasks that had been seen. It may finish, and its finding names them.
+        overlap_checks = _require_unseen_tasks(spec, path, division, learners, may_spend=may_spend)
     set_ups = [dividing, *(each.set_up for each in (*sample_runs.values(), *overlap_checks))]
     record = _new_record(spec, env_name, division, learners, sample_runs)
     record.first_format = first_format

@@ -89,6 +89,20 @@ def test_an_env_of_ones_own_has_the_default_and_may_name_its_groups():
     assert groups_in(ByShelf()) == [[0, 2, 4], [1, 3, 5]]
 
 
+def test_rows_that_read_the_same_and_hide_different_secrets_are_told_apart_by_a_declared_group():
+    rows = [{"question": f"Guess below {10 + game % 3}.", "secret": game, "game": game} for game in range(6)]
+    assert groups_in(env_of(rows)) == [[1, 4], [2, 5], [3, 6]]
+    assert groups_in(env_of(rows, group="game")) == []
+
+
+def test_tasks_that_are_an_id_and_a_setting_stand_alone():
+    class Levels(Reading):
+        def load_tasks(self, split, data):
+            return {str(seed): {"id": seed, "level": ["easy", "fair", "hard"][seed % 3]} for seed in range(9)}
+
+    assert groups_in(Levels()) == []
+
+
 @pytest.mark.parametrize(("answer", "has_passed"), [("0.79", False), ("0.8", True), ("1", True)])
 def test_a_trial_passes_from_the_pass_score_on_and_keeps_its_score(answer, has_passed):
     env = env_of(["a"], pass_score=0.8)

@@ -195,6 +195,14 @@ def test_tasks_that_all_open_alike_are_not_taken_for_one(tmp_path):
     assert learned.helps and "16 test tasks read exactly as a training task does" in finding_of(learned)
 
 
+def test_games_that_read_the_same_in_different_groups_are_not_taken_for_seen_ones(tmp_path):
+    def env():
+        rows = [{"question": f"Guess below {game % 4}.", "secret": game, "game": game} for game in range(40)]
+        return FunctionEnv(data=rows, check=lambda row, answer: answer == "right", group="game")
+
+    assert learned_by(tmp_path, env, lambda observation, info: "right" if RULE in observation else "wrong").helps
+
+
 def test_copies_that_differ_in_case_or_spacing_teach_a_copier_nothing(tmp_path):
     def env():
         changes = (str, str.upper, lambda text: f"{text} ", lambda text: text.replace("?", " ?"))

@@ -132,7 +132,8 @@ class Skill(Strategy):
             return False
         if task_id in self._task_ids_by_digest.get("", ()):  # A source that was written by hand has only an id.
             return True
-        if not self._openings.isdisjoint({opening_digest(opening), context.get("question_digest")}):
+        known_as = opening_digest(opening), _within_its_group(opening, context), context.get("question_digest")
+        if not self._openings.isdisjoint(known_as):
             return True
         if "task_digest" not in context:
             return task_id in self._task_ids_by_digest.get(task_digest(opening, context), ())
@@ -261,7 +262,7 @@ def sources_of(trials: Iterable[Trial]) -> dict[str, Source]:
     """Returns the task of each trial, by the trial's id."""
     sources, tasks_by_opening = {}, defaultdict[str, set[str]](set)
     for trial in trials:
-        opening = opening_digest(trial.observation)
+        opening = _within_its_group(trial.observation, trial.context)
         tasks_by_opening[opening].add(trial.task_id)
         digest = task_digest(trial.observation, trial.context)
         sources[trial.id] = Source(trial.task_id, digest, None, opening if _is_known_by_its_opening(trial) else None)
@@ -271,6 +272,11 @@ def sources_of(trials: Iterable[Trial]) -> dict[str, Source]:
         trial_id: source._replace(opening=None) if len(tasks_by_opening[source.opening or ""]) > most else source
         for trial_id, source in sources.items()
     }
+
+
+def _within_its_group(opening: str, context: Mapping[str, Any]) -> str:
+    """Returns a hash of the opening. Tasks that their env puts in different groups differ, even if they read alike."""
+    return opening_digest(opening + str(context.get("group_digest", "")))
 
 
 def _is_known_by_its_opening(trial: Trial) -> bool:
