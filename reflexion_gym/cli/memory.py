@@ -27,8 +27,17 @@ Store = Annotated[str, typer.Argument(metavar="STORE", help="An SQLite file, or 
 Namespace = Annotated[str, typer.Option(help="The namespace.")]
 AnyNamespace = Annotated[str | None, typer.Option(help="Only this namespace.")]
 Strategy = Annotated[str | None, typer.Option(help="A name or module:attribute. By default the store's latest.")]
-Holdout = Annotated[float, typer.Option(help="The share of requests that get no memory.")]
-Review = Annotated[bool, typer.Option("--review", help="Recall what is learnt only after it is approved.")]
+Holdout = Annotated[float, typer.Option(help="The share of users, and of requests without one, that get no memory.")]
+Review = Annotated[
+    bool | None,
+    typer.Option(
+        "--review/--no-review",
+        help="Whether what one user wrote reaches another only after approval. The store keeps this setting.",
+        show_default=False,
+    ),
+]
+User = Annotated[str | None, typer.Option(help="Whose request it is. They are recalled their own trials too.")]
+AlsoOfUser = Annotated[str | None, typer.Option(help="Add what only this user is recalled.")]
 Ids = Annotated[list[str], typer.Argument(metavar="ID...")]
 _DEFAULT = "default"
 _MOST_BYTES = 1 << 26
@@ -49,10 +58,13 @@ def recall(
     namespace: Namespace = _DEFAULT,
     strategy: Strategy = None,
     holdout: Holdout = 0.0,
+    user: User = None,
+    review: Review = None,
     as_json: options.Json = False,
 ) -> None:
     """Print the memory for a task. With --json, print what `record` takes."""
-    recalled = _opened(store, may_be_new=True, strategy=strategy, holdout=holdout).recall(task, namespace=namespace)
+    opened = _opened(store, may_be_new=True, strategy=strategy, holdout=holdout, review=review)
+    recalled = opened.recall(task, namespace=namespace, user=user)
     print(json.dumps(dataclasses.asdict(recalled)) if as_json else printable(recalled.text))
 
 
@@ -62,7 +74,7 @@ def record(
     recalled: Annotated[Path, typer.Argument(help="A file with what `recall --json` printed.")],
     answer: str,
     strategy: Strategy = None,
-    review: Review = False,
+    review: Review = None,
 ) -> None:
     """Store an answer, and print the trial's id."""
     from reflexion_gym.memory.items import Recalled
@@ -123,12 +135,13 @@ def items(
     store: Store,
     namespace: Namespace = _DEFAULT,
     search: Annotated[str, typer.Option(help="Only the items that have all these words.")] = "",
-    state: Annotated[str, typer.Option(help='ready, pending or "set aside".')] = "ready",
+    state: Annotated[str, typer.Option(help='ready, pending, retired or "set aside".')] = "ready",
+    user: AlsoOfUser = None,
     strategy: Strategy = None,
     as_json: options.Json = False,
 ) -> None:
     """List the items, each with its id and the trials that it came from."""
-    found = _opened(store, strategy=strategy).items(namespace=namespace, search=search, state=state)
+    found = _opened(store, strategy=strategy).items(namespace=namespace, user=user, search=search, state=state)
     paragraphs = [f"{item.id} (from {', '.join(item.origins) or 'no one trial'})\n{item.text}" for item in found]
     print(
         json.dumps([item._asdict() for item in found]) if as_json else printable("\n\n".join(paragraphs) or "No items.")
@@ -143,7 +156,7 @@ def namespaces(store: Store) -> None:
 
 @app.command()
 def approve(store: Store, ids: Ids) -> None:
-    """Let items that wait for review be recalled."""
+    """Let all users be recalled items that wait for review, or bring retired items back."""
     opened = _opened(store)
     for each in ids:
         opened.approve(each)
@@ -161,10 +174,11 @@ def delete(store: Store, ids: Ids, strategy: Strategy = None) -> None:
 def forget(
     store: Store,
     namespace: AnyNamespace = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's trials.")] = None,
     before: Annotated[str | None, typer.Option(metavar="DATE", help="Only the trials that are older, in UTC.")] = None,
 ) -> None:
-    """Delete a namespace, or the trials that are older than a date."""
-    print(f"{_opened(store).forget(namespace=namespace, before=before)} trials were deleted.")
+    """Delete a namespace, a user, or the trials that are older than a date."""
+    print(f"{_opened(store).forget(namespace=namespace, user=user, before=before)} trials were deleted.")
 
 
 @app.command()
@@ -180,9 +194,10 @@ def skill(
     save: Annotated[Path, typer.Option(help="The folder to write.")],
     namespace: Namespace = _DEFAULT,
     strategy: Strategy = None,
+    user: AlsoOfUser = None,
 ) -> None:
     """Save a namespace's memory as a skill, to test it offline or to ship it."""
-    frozen = _opened(store, strategy=strategy).skill(namespace=namespace)
+    frozen = _opened(store, strategy=strategy).skill(namespace=namespace, user=user)
     if frozen.is_empty:
         raise ConfigError(f"The namespace {namespace!r} has no memory yet. `memory namespaces` lists them.")
     frozen.save(save)
@@ -196,8 +211,9 @@ def import_store(
 ) -> None:
     """Move the trials and notes of a JSONL store into a database."""
     from reflexion_gym.memory.jsonl import import_file
+    from reflexion_gym.memory.store import OneUsersStore
 
-    trials, notes = import_file(file.expanduser(), _opened(store, may_be_new=True)._database, namespace)
+    trials, notes = import_file(file.expanduser(), OneUsersStore(store)._database, namespace)
     print(
         f"{trials} trials and {notes} notes were added. Open the store with the strategy that the file was used with."
     )
@@ -209,9 +225,10 @@ def mcp(
     namespace: Namespace = _DEFAULT,
     strategy: Strategy = None,
     holdout: Holdout = 0.0,
-    review: Review = False,
+    user: User = None,
+    review: Review = None,
 ) -> None:
-    """Serve one namespace to an MCP client, on standard input and output. It needs the extra `mcp`."""
+    """Serve one namespace and one user to an MCP client, on standard input and output. It needs the extra `mcp`."""
     from reflexion_gym.memory.mcp_server import serve
 
-    serve(_opened(store, may_be_new=True, strategy=strategy, holdout=holdout, review=review), namespace)
+    serve(_opened(store, may_be_new=True, strategy=strategy, holdout=holdout, review=review), namespace, user)

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from reflexion_gym.core.log import LoggedTrial, Note
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.memory.database import Connection
-from reflexion_gym.memory.rows import trial_in
-from reflexion_gym.memory.schema import PENDING, READY, WITHOUT_NOTES
+from reflexion_gym.memory.rows import Namespace, trial_in
+from reflexion_gym.memory.schema import ALL_READ, OFF, PENDING, READY, WITHOUT_NOTES
+from reflexion_gym.memory.users import FIRST_NAMED_USER
 
 # Says what a task's id stands for in the wrapper's env, so that another env's task of that id is not taken for it.
 # It gives `None` for an id that the env does not have.
@@ -21,14 +22,25 @@ def task_key(task_id: str, content: str | None) -> str | None:
     return content and text_hash(json.dumps([task_id, content]))
 
 
-def latest_chains(db: Connection, namespace: str, content_of: TaskContent) -> Iterator[list[LoggedTrial]]:
-    """Yields the latest chain of each of the env's tasks, in the order in which the tasks were begun."""
+def latest_chains(
+    db: Connection, namespace: Namespace, owner: str | None, content_of: TaskContent
+) -> Iterator[list[LoggedTrial]]:
+    """Yields the owner's latest chain of each of the env's tasks, in the order in which the tasks were begun.
+
+    A stranger has no owner, and goes on only with what all may read of those who have no name either.
+    """
+    if owner is None and namespace.review != OFF:
+        return
+    whose = "owner = :owner" if owner else "owner < :named AND readers = :all"
     rows = db.all(
-        """SELECT t.id, t.task_key, t.body FROM memory_trials t JOIN (
+        f"""SELECT t.id, t.task_key, t.body FROM memory_trials t JOIN (
             SELECT MIN(number) AS first, MAX(number) AS last FROM memory_trials
-            WHERE namespace = :id AND task_key IS NOT NULL GROUP BY task_key
+            WHERE namespace = :id AND task_key IS NOT NULL AND {whose} GROUP BY task_key
         ) tasks ON t.namespace = :id AND t.number = tasks.last ORDER BY tasks.first""",
-        id=namespace,
+        id=namespace.id,
+        owner=owner,
+        named=FIRST_NAMED_USER,
+        all=ALL_READ,
     )
     for row in rows:
         task_id = json.loads(row.body)["task_id"]
@@ -38,16 +50,21 @@ def latest_chains(db: Connection, namespace: str, content_of: TaskContent) -> It
                 yield chain
 
 
+def notes_on(db: Connection, trial_ids: list[str]) -> list[Note]:
+    rows = db.all(
+        "SELECT trial, strategy, state, note, is_reflection FROM memory_entries WHERE trial IN :ids", ids=trial_ids
+    )
+    return [
+        Note(row.trial, row.strategy, json.loads(row.note), bool(row.is_reflection))
+        for row in rows
+        if row.strategy != WITHOUT_NOTES and row.state in (READY, PENDING)
+    ]
+
+
 def _back_from(db: Connection, trial_id: str | None) -> Iterator[LoggedTrial]:
     while trial_id and (row := db.first("SELECT * FROM memory_trials WHERE id = :id", id=trial_id)):
         entry = LoggedTrial(trial_in(row))
-        notes = db.all(
-            "SELECT * FROM memory_entries WHERE trial = :id AND strategy <> :none AND state IN :states",
-            id=trial_id,
-            none=WITHOUT_NOTES,
-            states=[READY, PENDING],
-        )
-        for each in notes:
-            entry.add_note(Note(trial_id, each.strategy, json.loads(each.note), bool(each.is_reflection)))
+        for note in notes_on(db, [trial_id]):
+            entry.add_note(note)
         yield entry
         trial_id = entry.trial.parent

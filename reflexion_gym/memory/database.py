@@ -21,13 +21,14 @@ import sqlalchemy
 from reflexion_gym.core.errors import ConfigError, DataError, ServiceError, missing_extra
 from reflexion_gym.core.log import new_trial_id
 from reflexion_gym.core.secrets import HIDDEN, redact
-from reflexion_gym.memory.schema import MIGRATIONS
+from reflexion_gym.memory.schema import BY_DEFAULT, MIGRATIONS
 from reflexion_gym.plumbing.files.locations import is_a_url
 
 _PATIENCE_SECONDS = 120
 _CONNECT_SECONDS = 10
 _PAUSE_SECONDS = 0.02
-_MIGRATION_LOCK = 0x5265666C6578  # any number that no other program takes
+_STORE_LOCK = 0x5265666C6578  # any number that no other program takes
+_PREPARE_THRESHOLD = re.compile(r"(?<=[?&])prepare_threshold=[^&]*&?")  # psycopg's own setting, which libpq refuses
 _PASSWORD = re.compile(r"://[^:/]*:(.*)@|password=([^&]*)")
 
 
@@ -60,22 +61,25 @@ class Connection:
 
 
 class Database:
-    """`location` is the path of an SQLite file, or a URL. `name` is what messages call it, and has no password."""
+    """`location` is the path of an SQLite file, or a URL. `name` is what messages call it, and has no password.
 
-    def __init__(self, location: object) -> None:
+    `review` is the setting that a new store begins with.
+    """
+
+    def __init__(self, location: object, review: str = BY_DEFAULT) -> None:
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
             raise ConfigError('A memory store needs a file, such as "memory.db", or a URL that begins postgresql://.')
         given = os.fspath(location)
         self._passwords = {
             form for found in _PASSWORD.findall(given) for each in found for form in (each, unquote(each))
         }
-        self._url = _url_of(given)
-        self._is_sqlite = self._url.drivername == "sqlite"
-        self.name = str(
-            self._url.database if self._is_sqlite else f"{self._url.database} at {self._url.host or 'localhost'}"
-        )
+        self._is_sqlite = not is_a_url(given) or given.startswith("sqlite:///")
+        if self._is_sqlite:
+            self._location = self.name = str(_sqlite_file(given.removeprefix("sqlite:///")))
+        else:
+            self._location, self.name = _postgres_url_and_name(given)
         self._connect()
-        self.id = self._brought_up_to_date()
+        self.id = self._brought_up_to_date(review)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -93,12 +97,18 @@ class Database:
             ) from None
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """Returns a connection whose statements take effect together, when the block ends."""
+    def writing(self, *, alone: bool = False) -> Iterator[Connection]:
+        """Returns a connection whose statements take effect together, when the block ends.
+
+        With `alone`, no other writer is under way in any namespace. In SQLite that is always so.
+        """
         # SQLite's own waiting is a poll, in which a thread can lose its turn for minutes.
         with self.reading() as db, self._turn if self._is_sqlite else contextlib.nullcontext():
-            db.run("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN")
+            # After waiting for a lock we must see what its holder wrote, whatever the database's default is.
+            db.run("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED")
             try:
+                if not self._is_sqlite:
+                    db.all(f"SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({_STORE_LOCK})")
                 yield db
                 db.run("COMMIT")
             except BaseException:
@@ -106,62 +116,71 @@ class Database:
                     db.run("ROLLBACK")
                 raise
 
-    def erase_what_was_deleted(self) -> None:
-        """Writes an SQLite file anew, as old copies of a row stay in its pages and in its log."""
-        if not self._is_sqlite:
-            return
-        with self.reading() as db, self._turn:
-            db.run("VACUUM")
-            deadline = time.monotonic() + _PATIENCE_SECONDS
-            while db.first("PRAGMA wal_checkpoint(TRUNCATE)").busy:
-                if time.monotonic() > deadline:
-                    raise ServiceError(
-                        f"It is deleted, but another program holds {self.name} open, so the file may still have the "
-                        "text. The next deletion erases it."
-                    )
-                time.sleep(_PAUSE_SECONDS)
+    def erase_what_was_deleted(self, *, patience: float = _PATIENCE_SECONDS) -> bool:
+        """Writes an SQLite file anew, as old copies of a row stay in its pages and in its log.
+
+        Returns whether there was anything to erase. The store knows that until it is done, so any process can finish.
+        """
+        with self.reading() as db:
+            counts = db.first("SELECT deletions, erased FROM memory_store")
+        if not self._is_sqlite or counts.erased >= counts.deletions:
+            return False
+        try:
+            with self.reading() as db, self._turn:
+                _write_anew(db, patience)
+                db.run("UPDATE memory_store SET erased = :count WHERE erased < :count", count=counts.deletions)
+        except ServiceError as error:
+            raise ServiceError(
+                f"What was deleted is no longer recalled, but its text may still be in the file. {error} Erasing needs "
+                "free space of twice the file's size. Any deletion, or opening the store, finishes it."
+            ) from None
+        return True
 
     def close(self) -> None:
         self._engine.dispose()
 
+    def __deepcopy__(self, memo: object) -> Database:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Database, (self._url.database if self._is_sqlite else self._url.render_as_string(hide_password=False),)
+        return Database, (self._location,)
 
     def _connect(self) -> None:
         self._process, self._turn = os.getpid(), threading.Lock()
         options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True}
         if self._is_sqlite:
+            url = sqlalchemy.URL.create("sqlite", database=self._location)
             options |= {"connect_args": {"timeout": _PATIENCE_SECONDS}, "max_overflow": -1}
         else:
-            options |= {"connect_args": {"connect_timeout": _CONNECT_SECONDS}, "pool_pre_ping": True}
-            options |= {"pool_timeout": _PATIENCE_SECONDS}
-        self._engine = sqlalchemy.create_engine(self._url, **options)
+            url = sqlalchemy.URL.create("postgresql+psycopg")
+            options |= {"creator": functools.partial(_connect_to_postgres, self._location)}
+            options |= {"pool_pre_ping": True, "pool_timeout": _PATIENCE_SECONDS}
+        self._engine = sqlalchemy.create_engine(url, **options)
         weakref.finalize(self, _close_in, self._process, self._engine)
         if self._is_sqlite:
             sqlalchemy.event.listen(self._engine, "connect", _set_up_sqlite)
 
-    def _brought_up_to_date(self) -> str:
+    def _brought_up_to_date(self, review: str) -> str:
         """Returns the store's id, once its tables are those of this version."""
         with self.reading() as db:
             about = self._about(db)
         if about is None or about.format < len(MIGRATIONS):
-            with self.writing() as db:
-                if not self._is_sqlite:
-                    db.all("SELECT pg_advisory_xact_lock(:key)", key=_MIGRATION_LOCK)
-                about = self._migrated(db)
+            with self.writing(alone=True) as db:
+                about = self._migrated(db, review)
         if about.format > len(MIGRATIONS):
             raise DataError(
                 f"{self.name} has format {about.format}, and this version reads {len(MIGRATIONS)}. Upgrade it."
             )
         return str(about.id)
 
-    def _migrated(self, db: Connection) -> Any:
+    def _migrated(self, db: Connection, review: str) -> Any:
         about = self._about(db)  # Another process may have been first.
         for statements in MIGRATIONS[about.format if about else 0 :]:
             for statement in statements:
                 db.run(statement)
         if about is None:
-            db.run("INSERT INTO memory_store (format, id, draws) VALUES (0, :id, 0)", id=new_trial_id())
+            sql = "INSERT INTO memory_store (format, id, draws, review) VALUES (0, :id, 0, :review)"
+            db.run(sql, id=new_trial_id(), review=review)
         db.run("UPDATE memory_store SET format = :format WHERE format < :format", format=len(MIGRATIONS))
         return self._about(db)
 
@@ -181,22 +200,48 @@ def _close_in(process: int, engine: sqlalchemy.Engine) -> None:
     engine.dispose(close=process == os.getpid())
 
 
-def _url_of(location: str) -> sqlalchemy.URL:
-    if not is_a_url(location):
-        return sqlalchemy.URL.create("sqlite", database=str(_sqlite_file(location)))
-    scheme = location.partition(":")[0].lower()
-    if scheme == "sqlite" and location.startswith("sqlite:///"):
-        return _url_of(location.removeprefix("sqlite:///"))
-    if scheme.partition("+")[0] not in ("postgresql", "postgres"):
+def _write_anew(db: Connection, patience: float) -> None:
+    db.run("VACUUM")
+    deadline = time.monotonic() + patience
+    db.run("PRAGMA busy_timeout = 0")
+    try:
+        while db.first("PRAGMA wal_checkpoint(TRUNCATE)").busy:
+            if time.monotonic() > deadline:
+                raise ServiceError("Another program is reading the file. Close that, and try again.")
+            time.sleep(_PAUSE_SECONDS)
+    finally:
+        db.run(f"PRAGMA busy_timeout = {1000 * _PATIENCE_SECONDS}")
+
+
+def _postgres_url_and_name(location: str) -> tuple[str, str]:
+    """libpq reads the URL itself, so all that it allows works, such as several hosts."""
+    scheme, _, rest = location.partition(":")
+    if scheme.lower().partition("+")[0] not in ("postgresql", "postgres"):
         raise ConfigError(
-            f"A memory store cannot be at a {scheme}: URL. Give a file, or a URL that begins postgresql://."
+            f"A memory store cannot be at a {scheme.lower()}: URL. Give a file, or a URL that begins postgresql://."
         )
     if importlib.util.find_spec("psycopg") is None:
         raise missing_extra("postgres", "A memory store in PostgreSQL")
-    with contextlib.suppress(sqlalchemy.exc.ArgumentError, ValueError):
-        if "@" not in f"{(url := sqlalchemy.make_url(location)).host}{url.database}":
-            return url.set(drivername="postgresql+psycopg")
-    raise ConfigError("The URL must be postgresql://USER:PASSWORD@HOST/DATABASE, with %40 for an @ in the password.")
+    import psycopg
+
+    url = f"postgresql:{_PREPARE_THRESHOLD.sub('', rest)}".rstrip("?&")
+    with contextlib.suppress(psycopg.Error, ValueError):  # Its message may quote a part of the password.
+        parts = psycopg.conninfo.conninfo_to_dict(url)
+        name = f"{parts.get('dbname', 'postgres')} at {parts.get('host', 'localhost')}"
+        if rest.startswith("//") and "@" not in name and re.fullmatch(r"[\d,]*", str(parts.get("port", ""))):
+            return url, name
+    raise ConfigError(
+        "The URL must be postgresql://USER:PASSWORD@HOST/DATABASE, with %40 for an @ in the password, %2F for a /, "
+        "and only libpq's options after a ?."
+    )
+
+
+def _connect_to_postgres(url: str) -> Any:
+    import psycopg
+
+    settings: dict[str, Any] = {"connect_timeout": _CONNECT_SECONDS, **psycopg.conninfo.conninfo_to_dict(url)}
+    # Behind a pooler such as PgBouncer, the next statement may go to a server connection that did not prepare it.
+    return psycopg.connect(**settings, prepare_threshold=None)
 
 
 def holds_other_data(path: Path) -> bool:

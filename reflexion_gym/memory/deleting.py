@@ -2,63 +2,63 @@
 
 from __future__ import annotations
 
-import functools
 import json
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.core.trial import Recall
-from reflexion_gym.memory import folds, terms
+from reflexion_gym.memory import folds, scrubbing, terms, users
 from reflexion_gym.memory.copies import Answer, Passages, said_by_others, said_by_the_agent
 from reflexion_gym.memory.database import Connection
 from reflexion_gym.memory.items import Item, digest_of, digests_in
-from reflexion_gym.memory.rows import Namespace, in_batches, recalls_in
-from reflexion_gym.memory.schema import DUE, REJECTED, WITHOUT_NOTES
+from reflexion_gym.memory.rows import Namespace, in_batches, trial_row, trials_in_order
+from reflexion_gym.memory.schema import DUE, EVERYONE, NOBODY_READS, REJECTED, WITHOUT_NOTES
+from reflexion_gym.memory.scrubbing import Deleted
 
-_PAGE = 1000
+ALL_TRIALS = "*"  # in the place of the trials that a note was written from, if they are too many to list
 _ONE_ENTRY = "trial = :trial AND strategy = :strategy"
 
 
-def delete_trials(db: Connection, namespace: Namespace, chains: Collection[str], *, for_good: bool) -> int:
+def delete_chains(db: Connection, namespace: Namespace, chains: Collection[str], *, for_good: bool) -> int:
     """Deletes these chains of trials, and returns how many trials. With `for_good`, their lessons are banned too."""
-    trials = [
-        row
-        for batch in in_batches(chains)
-        for row in db.all(
-            "SELECT * FROM memory_trials WHERE namespace = :id AND chain IN :chains", id=namespace.id, chains=batch
-        )
-    ]
-    ids = {row.id for row in trials}
-    notes = _notes(db, namespace.id)
+    sql = "SELECT * FROM memory_trials WHERE namespace = :id AND chain IN :chains"
+    trials = [row for batch in in_batches(chains) for row in db.all(sql, id=namespace.id, chains=batch)]
+    sharers = _who_has_shared(db, namespace.id, {row.owner for row in trials})
+    for was_shared in (False, True):
+        if some := [row for row in trials if (row.owner in sharers) == was_shared]:
+            _delete_trials(db, namespace, some, was_shared=was_shared, for_good=for_good)
+    return len(trials)
+
+
+def _delete_trials(
+    db: Connection, namespace: Namespace, trials: list[Any], *, was_shared: bool, for_good: bool
+) -> None:
+    ids, owners = {row.id for row in trials}, {row.owner for row in trials}
+    notes = [note for note in _notes(db, namespace.id) if was_shared or note.owner in owners]
     own = [note for note in notes if note.trial in ids]
-    heard = Passages.of(text for row in trials for text in said_by_others(row.body, row.verdict))
-    said = Passages.of(text for row in trials for text in said_by_the_agent(row.body))
-    noted = Passages.of(json.loads(note.note) for note in own)
-    answers = _answers(db, namespace.id, leaving_out=ids)
-    passages = (heard | said | noted).without_stock_phrases(answers, from_outside=heard | (noted - said))
-    quotes = passages - (noted - heard - said)
-    derived = [
-        note
-        for note in notes
-        if not ids.isdisjoint(json.loads(note.trials_read)) or quotes.found_in(json.loads(note.note))
-    ]
-    gone = _with_later_repeats(notes, [*own, *derived])
-    _write_again(db, namespace.id, gone)
-    if for_good:
-        _ban(db, namespace.id, _first_said_by(notes, own))
     for batch in in_batches(ids):
         _drop_entries(db, namespace.id, "trial IN :ids", ids=batch)
+        db.run("DELETE FROM memory_votes WHERE trial IN :ids", ids=batch)
         db.run("DELETE FROM memory_trials WHERE id IN :ids", ids=batch)
-    index = [
-        each
-        for row in trials
-        for each in terms.index_rows(namespace.id, row.number, json.loads(row.body)["observation"])
-    ]
-    terms.remove_from_index(db, index)
-    first = min((row.number for row in trials), default=0)
-    _scrub(db, namespace, ids | {note.trial for note in gone}, passages, first)
-    return len(trials)
+    for row in trials:
+        terms.remove(db, row)
+    if for_good:
+        _ban(db, namespace.id, _first_said_by(notes, own))
+    if not was_shared and not any(next(trials_in_order(db, namespace.id, owner), None) for owner in owners):
+        _count_a_deletion(db, namespace)  # Nothing is left that could hold a copy.
+        return
+    heard, said = map(Passages.union, zip(*map(_own_passages, trials), strict=True))
+    first_said = _first_said_by(notes, own)
+    lines = (line for note in own for line in json.loads(note.note).splitlines())
+    noted = Passages.of(line for line in lines if digest_of(line) in first_said) - heard - said
+    answers = _answers(db, namespace.id, owners)
+    passages = (heard | said | noted).without_stock_phrases(answers, from_outside=heard | noted, quoted=noted)
+    quotes = passages - noted
+    derived = [note for note in notes if _has_read(note, ids) or _quotes(db, note, quotes)]
+    gone = _with_later_repeats(notes, [*own, *derived])
+    _write_again(db, namespace.id, gone)
+    addresses = passages.addresses() - (passages - heard)
+    _scrub(db, namespace, Deleted(passages, addresses, ids | {note.trial for note in gone}, owners, was_shared))
 
 
 def delete_item(db: Connection, namespace: Namespace, item: Item) -> None:
@@ -79,7 +79,7 @@ def delete_item(db: Connection, namespace: Namespace, item: Item) -> None:
             for batch in in_batches(item.origins)
             for row in db.all("SELECT chain FROM memory_trials WHERE id IN :ids", ids=batch)
         ]
-        delete_trials(db, namespace, chains, for_good=True)
+        delete_chains(db, namespace, chains, for_good=True)
         return
     # Its earlier wordings go too, or undoing the edit would bring one back.
     while (wider := {each for note in holding for each in digests_in(json.loads(note.note))}) - digests:
@@ -92,46 +92,62 @@ def delete_item(db: Connection, namespace: Namespace, item: Item) -> None:
 def reject(db: Connection, namespace: Namespace, entries: Sequence[Any]) -> None:
     """Empties these entries for good. Their trials stay, and no note is written on them again."""
     _take_out(db, namespace.id, entries, REJECTED)
+    rows = [trial_row(db, entry.trial) for entry in entries]
+    for entry, row in zip(entries, rows, strict=True):
+        if entry.strategy == WITHOUT_NOTES:
+            never_show(db, row)
     texts = [json.loads(entry.note) for entry in entries]
     _ban(db, namespace.id, {digest_of(text) for text in texts if text})
-    noted = Passages.of(texts)
-    passages = noted.without_stock_phrases(_answers(db, namespace.id), from_outside=noted)
-    _scrub(db, namespace, {entry.trial for entry in entries}, passages, min(entry.number for entry in entries))
+    noted, owners = Passages.of(texts), {row.owner for row in rows}
+    passages = noted.without_stock_phrases(_answers(db, namespace.id, owners), from_outside=noted, quoted=Passages(()))
+    was_shared = bool(_who_has_shared(db, namespace.id, owners))
+    ids = {row.id for row in rows}
+    _scrub(db, namespace, Deleted(passages, Passages(()), ids, owners, was_shared, teachers=ids))
 
 
 def forget_namespace(db: Connection, namespace: Namespace) -> int:
     """Deletes all that the namespace holds, and its name. Its counters stay, by which running processes notice."""
+    db.run("DELETE FROM memory_entries WHERE namespace = :id", id=namespace.id)
     count = 0
-    for row in _trials_after(db, namespace.id, 0, "number, body"):
-        terms.remove_from_index(db, terms.index_rows(namespace.id, row.number, json.loads(row.body)["observation"]))
+    for row in trials_in_order(db, namespace.id):
+        terms.remove(db, row, passes_its_place_on=False)
         count += 1
-    for table in ("trials", "entries", "folds", "bans", "tallies"):
+    for table in ("trials", "folds", "bans", "votes", "counts"):
         db.run(f"DELETE FROM memory_{table} WHERE namespace = :id", id=namespace.id)
     db.run("UPDATE memory_namespaces SET name = NULL, stream = NULL, tokens = 0 WHERE id = :id", id=namespace.id)
     _count_a_deletion(db, namespace)
     return count
 
 
-def withdraw_entries(db: Connection, namespace: str, trial_id: str) -> None:
+def withdraw_entries(db: Connection, row: Any) -> None:
     """Undoes what was learnt from a trial whose feedback has changed. What a person rejected stays so."""
-    if db.first("""SELECT 1 FROM memory_entries WHERE trial = :trial AND note <> '""'""", trial=trial_id):
-        notes = _notes(db, namespace)
-        _write_again(db, namespace, _with_later_repeats(notes, [note for note in notes if note.trial == trial_id]))
-    _drop_entries(db, namespace, "trial = :trial AND state <> :rejected", trial=trial_id, rejected=REJECTED)
+    if db.first("""SELECT 1 FROM memory_entries WHERE trial = :trial AND note <> '""'""", trial=row.id):
+        notes = [note for note in _notes(db, row.namespace) if row.was_shared or note.owner == row.owner]
+        _write_again(db, row.namespace, _with_later_repeats(notes, [note for note in notes if note.trial == row.id]))
+    _drop_entries(db, row.namespace, "trial = :trial AND state <> :rejected", trial=row.id, rejected=REJECTED)
+    terms.remove(db, row)
 
 
-def retire(db: Connection, namespace: str, trial_id: str, number: int, strategy: str = WITHOUT_NOTES) -> None:
-    """Keeps a trial out of a strategy's past for good. By default it is no longer shown as an example."""
+def rule_out(db: Connection, row: Any, strategy: str) -> None:
+    """Keeps a trial out of a strategy's past for good."""
     db.run(
         """INSERT INTO memory_entries (trial, strategy, namespace, number, state)
         VALUES (:trial, :strategy, :namespace, :number, :state)
         ON CONFLICT (trial, strategy) DO UPDATE SET state = :state, place = NULL""",
-        trial=trial_id,
+        trial=row.id,
         strategy=strategy,
-        namespace=namespace,
-        number=number,
+        namespace=row.namespace,
+        number=row.number,
         state=REJECTED,
     )
+
+
+def never_show(db: Connection, row: Any) -> None:
+    """Keeps a trial's text from every strategy for good. One that has a note on it still reads that."""
+    folds.drop_readers_of(db, row.namespace, db.all("SELECT * FROM memory_entries WHERE trial = :id", id=row.id))
+    rule_out(db, row, WITHOUT_NOTES)
+    db.run("UPDATE memory_trials SET readers = :nobody WHERE id = :id", nobody=NOBODY_READS, id=row.id)
+    terms.remove(db, row)
 
 
 def still_held(db: Connection, namespace: str, passages: Passages) -> Passages:
@@ -149,23 +165,54 @@ def banned(db: Connection, namespace: str, digests: Collection[str]) -> set[str]
     return {row.digest for batch in in_batches(digests) for row in db.all(sql, id=namespace, digests=batch)}
 
 
-def _answers(db: Connection, namespace: str, leaving_out: Collection[str] = ()) -> Iterator[Answer]:
-    for row in _trials_after(db, namespace, 0, "id, number, passed, scrubbed, recalls, body"):
-        if row.id not in leaving_out:
-            shown = None if row.scrubbed else "\n".join(each.memory for each in recalls_in(row.recalls))
-            task = "\n".join(said_by_others(row.body, None))
-            yield Answer(task, "\n".join(said_by_the_agent(row.body)), shown, bool(row.passed))
+def _own_passages(row: Any) -> tuple[Passages, Passages]:
+    """Returns what a trial's user and tools wrote, and what its agent did. What it copied is its source's."""
+    said = Passages.of(said_by_the_agent(row.body))
+    copied = said.found_in(scrubbing.text_shown_to(row) or "")
+    comments = Passages.of(_comments_on(row))
+    return Passages.of(said_by_others(row.body, None)) | (comments - copied), said - copied
+
+
+def _comments_on(row: Any) -> list[str]:
+    return [*json.loads(row.earlier_feedback), json.loads(row.verdict)["feedback"] if row.verdict else ""]
+
+
+def _who_has_shared(db: Connection, namespace: str, owners: Collection[str]) -> set[str]:
+    """Returns the owners of whom any text has ever reached everyone. It may have repeated their other trials."""
+    sql = "SELECT DISTINCT owner FROM memory_trials WHERE owner IN :owners AND namespace = :id AND was_shared = 1"
+    return {row.owner for batch in in_batches(owners) for row in db.all(sql, owners=batch, id=namespace)}
+
+
+def _answers(db: Connection, namespace: str, owners: Collection[str] = ()) -> Iterator[Answer]:
+    """Another named user counts once. The `owners` of what is deleted, and all others, count once for each task."""
+    for row in trials_in_order(db, namespace):
+        task = "\n".join(said_by_others(row.body, None))
+        asker = row.owner if users.is_named(row.owner) and row.owner not in owners else task
+        said = "\n".join(said_by_the_agent(row.body))
+        yield Answer(task, asker, said, "\n".join(_comments_on(row)), scrubbing.text_shown_to(row), bool(row.passed))
 
 
 def _notes(db: Connection, namespace: str) -> list[Any]:
     """Returns the entries that have a note, in the order in which strategies read them."""
     rows = db.all(
-        """SELECT trial, strategy, number, place, note, trials_read FROM memory_entries
-        WHERE namespace = :id AND strategy <> :none AND note <> '""'""",
+        """SELECT e.trial, e.strategy, e.place, e.audience, e.note, e.trials_read, t.owner
+        FROM memory_entries e JOIN memory_trials t ON t.id = e.trial
+        WHERE e.namespace = :id AND e.strategy <> :none AND e.note <> '""'""",
         id=namespace,
         none=WITHOUT_NOTES,
     )
-    return sorted(rows, key=lambda row: (row.place is None, row.place or 0))
+    return sorted(rows, key=lambda row: (row.place is None, row.audience != EVERYONE, row.place or 0))
+
+
+def _has_read(note: Any, trials: Collection[str]) -> bool:
+    return any(each == ALL_TRIALS or each in trials for each in json.loads(note.trials_read))
+
+
+def _quotes(db: Connection, note: Any, passages: Passages) -> bool:
+    """Returns whether the note has one of the passages, and not from the task of its own trial."""
+    found = passages.found_in(json.loads(note.note))
+    row = found and trial_row(db, note.trial)
+    return bool(row and found - found.found_in(json.loads(row.body)["observation"]))
 
 
 def _first_said_by(notes: Sequence[Any], chosen: Collection[Any]) -> set[str]:
@@ -197,19 +244,17 @@ def _write_again(db: Connection, namespace: str, notes: Sequence[Any]) -> None:
 
 def _take_out(db: Connection, namespace: str, entries: Sequence[Any], state: str) -> None:
     db.run_for_each(
-        f"""UPDATE memory_entries SET state = :state, place = NULL, note = '""', trials_read = '[]', failures = 0,
-        error = NULL, claim = NULL, claimed_until = 0 WHERE {_ONE_ENTRY}""",
+        f"""UPDATE memory_entries SET state = :state, place = NULL, audience = NULL, retired_by = NULL, note = '""',
+        trials_read = '[]', failures = 0, error = NULL, claim = NULL, claimed_until = 0 WHERE {_ONE_ENTRY}""",
         [{"state": state, "trial": entry.trial, "strategy": entry.strategy} for entry in entries],
     )
-    if places := [entry.place for entry in entries if entry.place is not None]:
-        folds.drop_from(db, namespace, min(places))
+    folds.drop_readers_of(db, namespace, entries)
 
 
 def _drop_entries(db: Connection, namespace: str, condition: str, **values: Any) -> None:
-    place = db.first(f"SELECT MIN(place) FROM memory_entries WHERE {condition}", **values)[0]
+    entries = db.all(f"SELECT place, audience FROM memory_entries WHERE {condition}", **values)
     db.run(f"DELETE FROM memory_entries WHERE {condition}", **values)
-    if place is not None:
-        folds.drop_from(db, namespace, place)
+    folds.drop_readers_of(db, namespace, entries)
 
 
 def _ban(db: Connection, namespace: str, digests: Collection[str]) -> None:
@@ -217,46 +262,26 @@ def _ban(db: Connection, namespace: str, digests: Collection[str]) -> None:
     db.run_for_each("INSERT INTO memory_bans VALUES (:id, :digest) ON CONFLICT DO NOTHING", rows)
 
 
-def _scrub(db: Connection, namespace: Namespace, sources: set[str], passages: Passages, after: int) -> None:
-    """Clears the memory of each later trial that was shown something of the `sources`, and its copies of the texts."""
-    tainted, changed = set(sources), []
-    found_in = functools.lru_cache(_PAGE)(passages.found_in)  # Many trials were shown the same.
-    for row in _trials_after(db, namespace.id, after, "id, number, recalls, scrubbed, body"):
-        recalls = recalls_in(row.recalls)
-        if not (_may_have_seen(recalls, row.scrubbed, tainted) or any(found_in(each.memory) for each in recalls)):
-            continue
-        body = passages.out_of_trial(row.body)
-        if body != row.body:
-            tainted.add(row.id)
-            retire(db, namespace.id, row.id, row.number)  # With text struck out, its answer is no longer right.
-        if recalls or body != row.body:
-            changed.append({"id": row.id, "body": body, "when": namespace.deletions + 1})
-    db.run_for_each("UPDATE memory_trials SET body = :body, recalls = '[]', scrubbed = :when WHERE id = :id", changed)
-    for batch in in_batches(sources):
-        db.run("UPDATE memory_trials SET scrubbed = :when WHERE id IN :ids", when=namespace.deletions + 1, ids=batch)
-    db.run(
-        "UPDATE memory_entries SET error = :error WHERE namespace = :id AND error IS NOT NULL",
-        error='""',
-        id=namespace.id,
-    )
-    folds.drop_from(db, namespace.id, after)
+def _scrub(db: Connection, namespace: Namespace, deleted: Deleted) -> None:
+    """Strikes the copies out of the trials that stay, and takes back what was learnt from those copies."""
+    deletion = namespace.deletions + 1
+    changed = scrubbing.scrub(db, namespace.id, deleted, deletion)
+    for row in changed.answers:
+        never_show(db, row)  # With text struck out, its answer is no longer right.
+    if changed.ids:
+        notes = _notes(db, namespace.id)
+        _write_again(db, namespace.id, [note for note in notes if note.trial in changed.ids])
+    for batch in in_batches({*deleted.sources, *changed.ids}):
+        db.run("UPDATE memory_trials SET withdrawn = :when WHERE id IN :ids", when=deletion, ids=batch)
+        entries = db.all("SELECT place, audience FROM memory_entries WHERE trial IN :ids", ids=batch)
+        folds.drop_readers_of(db, namespace.id, entries)
     _count_a_deletion(db, namespace)
 
 
-def _may_have_seen(recalls: Sequence[Recall], was_scrubbed: bool, trials: set[str]) -> bool:
-    """A memory that does not name its origins, or that an earlier deletion has cleared, may have held anything."""
-    items = [item for recall in recalls if recall.memory or recall.note for item in recall.items or [("", ())]]
-    return bool(was_scrubbed) or any(not origins or not trials.isdisjoint(origins) for _, origins in items)
-
-
 def _count_a_deletion(db: Connection, namespace: Namespace) -> None:
+    """It also erases the errors of notes, which may quote anything that was in a prompt."""
+    sql = """UPDATE memory_entries SET error = '""' WHERE namespace = :id AND error IS NOT NULL"""
+    db.run(sql, id=namespace.id)
     db.run(
         "UPDATE memory_namespaces SET deletions = deletions + 1, changes = changes + 1 WHERE id = :id", id=namespace.id
     )
-
-
-def _trials_after(db: Connection, namespace: str, number: int, columns: str) -> Iterator[Any]:
-    sql = f"SELECT {columns} FROM memory_trials WHERE namespace = :id AND number > :last ORDER BY number LIMIT {_PAGE}"
-    while rows := db.all(sql, id=namespace, last=number):
-        yield from rows
-        number = rows[-1].number

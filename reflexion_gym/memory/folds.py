@@ -7,13 +7,14 @@ import dataclasses
 import functools
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.fingerprints import Fingerprints
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.memory.database import Connection
 from reflexion_gym.memory.rows import Namespace, locked
+from reflexion_gym.memory.schema import EVERYONE
 
 MILESTONE = 1000  # A fold is kept after every so many trials, so that a late change is quick to work in.
 _CONTAINERS: dict[str, Callable[[Any], Any]] = {each.__name__: each for each in (list, tuple, set, frozenset, dict)}
@@ -27,18 +28,32 @@ class Folded(NamedTuple):
     place: int = 0
 
 
-def key_of(strategy: str, step: Callable[..., Any], start: object) -> str | None:
-    """Returns what tells this fold from any other, or `None` if its value cannot be stored."""
-    written = _as_json(start)
-    return written and text_hash(f"{strategy}/{_digest_of(step)}/{written}")
+class FoldKey(NamedTuple):
+    """Tells a fold from any other. A user's fold goes on from everyone's, whose value is its `start`."""
+
+    fold: str
+    audience: str
+    start: str
+    start_place: int  # of the last entry that went into `start`
 
 
-def load(db: Connection, namespace: Namespace, key: str) -> Folded | None:
+def key_of(strategy: str, step: Callable[..., Any], first: object, audience: str, start: Folded) -> FoldKey | None:
+    """Returns the key of the fold that began with the value `first`, or `None` if its values cannot be stored."""
+    written, begun = _as_json(first), _as_json(start.value)
+    if not written or not begun:
+        return None
+    fold = text_hash(f"{strategy}/{_digest_of(step)}/{written}/{audience}")
+    return FoldKey(fold, audience, text_hash(begun), start.place)
+
+
+def load(db: Connection, namespace: Namespace, key: FoldKey) -> Folded | None:
     row = db.first(
-        """SELECT value, trials, place FROM memory_folds WHERE namespace = :namespace AND fold = :fold AND place <= :end
+        """SELECT value, trials, place FROM memory_folds
+        WHERE namespace = :namespace AND fold = :fold AND start = :start AND place <= :end
         ORDER BY place DESC LIMIT 1""",
         namespace=namespace.id,
-        fold=key,
+        fold=key.fold,
+        start=key.start,
         end=namespace.counter,
     )
     with contextlib.suppress(LookupError, TypeError, AttributeError):  # Its classes are gone, or have changed.
@@ -46,29 +61,47 @@ def load(db: Connection, namespace: Namespace, key: str) -> Folded | None:
     return None
 
 
-def save(db: Connection, namespace: Namespace, key: str, folds: list[Folded]) -> None:
+def save(db: Connection, namespace: Namespace, key: FoldKey, folds: list[Folded]) -> None:
     """Stores them, unless an entry was taken out since they were read: they might hold what was deleted."""
     if locked(db, namespace.id).changes != namespace.changes:
         return
-    where = {"namespace": namespace.id, "fold": key}
+    where = {"namespace": namespace.id, "fold": key.fold, "start": key.start}
     db.run(
-        """DELETE FROM memory_folds WHERE namespace = :namespace AND fold = :fold AND place < :place
-        AND trials - trials / :milestone * :milestone > 0""",
+        """DELETE FROM memory_folds WHERE namespace = :namespace AND fold = :fold
+        AND (start <> :start OR place < :place AND trials - trials / :milestone * :milestone > 0)""",
         **where,
         place=folds[-1].place,
         milestone=MILESTONE,
     )
-    rows = [where | each._asdict() | {"value": _as_json(each.value)} for each in folds]
+    rows = [
+        where
+        | each._asdict()
+        | {"value": _as_json(each.value), "audience": key.audience, "reach": max(each.place, key.start_place)}
+        for each in folds
+    ]
     db.run_for_each(
-        "INSERT INTO memory_folds VALUES (:namespace, :fold, :place, :trials, :value) ON CONFLICT DO NOTHING",
+        """INSERT INTO memory_folds (namespace, fold, place, trials, value, audience, start, reach)
+        VALUES (:namespace, :fold, :place, :trials, :value, :audience, :start, :reach) ON CONFLICT DO NOTHING""",
         [row for row in rows if row["value"]],
     )
 
 
-def drop_from(db: Connection, namespace: str, place: int) -> None:
-    """Forgets every fold that has read the entry at that place, here and in all processes."""
-    db.run("DELETE FROM memory_folds WHERE namespace = :id AND place >= :place", id=namespace, place=place)
+def drop_from(db: Connection, namespace: str, place: int, audience: str = EVERYONE) -> None:
+    """Forgets every fold that may have read that audience's entry at that place, here and in all processes."""
+    whose = "" if audience == EVERYONE else "AND audience = :audience"
+    sql = f"DELETE FROM memory_folds WHERE namespace = :id AND reach >= :place {whose}"
+    db.run(sql, id=namespace, place=place, audience=audience)
     db.run("UPDATE memory_namespaces SET changes = changes + 1 WHERE id = :id", id=namespace)
+
+
+def drop_readers_of(db: Connection, namespace: str, entries: Iterable[Any]) -> None:
+    """Forgets every fold that may have read one of these entries."""
+    first: dict[str, int] = {}
+    for entry in entries:
+        if entry.place is not None:
+            first[entry.audience] = min(entry.place, first.get(entry.audience, entry.place))
+    for audience, place in first.items():
+        drop_from(db, namespace, place, audience)
 
 
 @functools.lru_cache(maxsize=64)

@@ -26,6 +26,8 @@ from reflexion_gym.core.trial_json import JsonObject, trial_fields
 from reflexion_gym.memory import chains, deleting, recording
 from reflexion_gym.memory.database import Connection, Database, holds_other_data
 from reflexion_gym.memory.rows import DEFAULT_NAMESPACE, in_batches, locked_trial, namespace_id
+from reflexion_gym.memory.schema import ONE_USER
+from reflexion_gym.memory.users import THE_ONE_USER
 from reflexion_gym.plumbing.files.journal import encode_line, read_journal
 
 _FORMAT = 1
@@ -65,7 +67,7 @@ def _replace_by_a_database(path: Path) -> Path:
     file = _File(path)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}-") as folder:
         new, copy = Path(folder, "new"), Path(folder, "copy")
-        with contextlib.closing(Database(new)) as database:
+        with contextlib.closing(Database(new, ONE_USER)) as database:
             file.add_to(database, DEFAULT_NAMESPACE, str)
             with database.writing() as db:  # A strategy may have filed memory of its own under this id.
                 db.run("UPDATE memory_namespaces SET stream = :stream", stream=text_hash(str(path)))
@@ -108,7 +110,8 @@ class _File:
 
     def _add_trial(self, db: Connection, trial: Trial, namespace: str, key: str | None) -> bool:
         task_key = chains.task_key(trial.task_id, key)
-        given = recording.Circumstances(namespace, {}, created=_time_of(trial) or self._changed, task_key=task_key)
+        created = _time_of(trial) or self._changed
+        given = recording.Circumstances(namespace, THE_ONE_USER, {}, created=created, task_key=task_key, votes=False)
         return recording.add_trial(db, trial, trial.recalls, given)
 
     def _take(self, row: JsonObject) -> None:
@@ -144,7 +147,7 @@ class _File:
 
 def _never_write_again(db: Connection, trial_id: str, strategy: str) -> None:
     if found := locked_trial(db, trial_id):
-        deleting.retire(db, found[0].id, trial_id, found[1].number, strategy)
+        deleting.rule_out(db, found[1], strategy)
 
 
 def _require_a_store(path: Path) -> None:

@@ -18,12 +18,13 @@ from reflexion_gym.core.metering import Meter
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Reply, Usage, total_usage, whole_usage
 from reflexion_gym.loop.bound_strategy import BoundStrategy
+from reflexion_gym.memory import sharing
 from reflexion_gym.memory.database import Connection, Database
-from reflexion_gym.memory.deleting import banned
+from reflexion_gym.memory.deleting import ALL_TRIALS, banned
 from reflexion_gym.memory.items import digests_in
 from reflexion_gym.memory.past import StoredPast
-from reflexion_gym.memory.rows import Namespace, locked, namespace_now, trial_in
-from reflexion_gym.memory.schema import DUE, PENDING, READY, SET_ASIDE
+from reflexion_gym.memory.rows import Namespace, locked, namespace_now, trial_in, trial_row
+from reflexion_gym.memory.schema import DUE, SET_ASIDE
 from reflexion_gym.models.faults import would_stop_every_call
 
 CLAIM_SECONDS = 60.0  # A writer renews its claim while it lives, so this is how long a dead one's note waits.
@@ -50,13 +51,11 @@ class NoteWriter:
         database: Database,
         strategies: Mapping[str, BoundStrategy],
         namespace: str | None,
-        review: bool,
         *,
         blind: bool = True,
     ) -> None:
         self._database = database
         self._strategies = strategies
-        self._review = review
         self._blind = blind
         self.last_error: BaseException | None = None  # of a note that failed
         self._claim = new_trial_id()
@@ -115,11 +114,11 @@ class NoteWriter:
         """Returns whether the note could be written, or `None` if it is no longer wanted as it is."""
         with self._database.reading() as db:
             namespace = namespace_now(db, entry.namespace)
-            row = db.first("SELECT * FROM memory_trials WHERE id = :id", id=entry.trial)
+            row = trial_row(db, entry.trial)
         if row is None:
             return None
         strategy, trial = self._strategies[entry.strategy], trial_in(row)
-        past = StoredPast(self._database, namespace, strategy, trial.observation, blind=self._blind)
+        past = StoredPast(self._database, namespace, strategy, trial.observation, row.owner, blind=self._blind)
         context = current_context()
         meter, note = Meter(context.meter), None
         try:
@@ -136,9 +135,9 @@ class NoteWriter:
         finally:
             reported = note.text.usage if note and isinstance(note.text, Reply) else None
             self._spent.append(whole_usage(reported, meter.spent) if reported else total_usage(meter.spent))
-        return self._keep(entry, namespace, note, past.read, needs_review=self._review or bool(row.needs_review))
+        return self._keep(entry, namespace, note, past.read)
 
-    def _keep(self, entry: Any, before: Namespace, note: Note, read: set[str], *, needs_review: bool) -> bool | None:
+    def _keep(self, entry: Any, before: Namespace, note: Note, read: set[str]) -> bool | None:
         with self._database.writing() as db:
             namespace = locked(db, entry.namespace)
             tokens = self._spent[-1].total_tokens if self._spent[-1] else 0
@@ -148,19 +147,19 @@ class NoteWriter:
             if namespace.deletions != before.deletions:  # Its prompt may have held what was deleted meanwhile.
                 self._release(db, entry)
                 return None
-            text = "" if banned(db, namespace.id, digests_in(note.text)) else str(note.text)
-            waits = needs_review and bool(text.strip())
-            kept = db.run(
-                f"""UPDATE memory_entries SET state = :state, place = :place, note = :note, is_reflection = :reflection,
-                trials_read = :read, error = NULL, claim = NULL, claimed_until = 0 WHERE {_OURS}""",
+            text = str(note.text) if note.text.strip() and not banned(db, namespace.id, digests_in(note.text)) else ""
+            trials_read = sorted(read) if len(read) <= _MOST_READS_KEPT else [ALL_TRIALS]
+            if not db.run(
+                f"""UPDATE memory_entries SET note = :note, is_reflection = :reflection, trials_read = :read,
+                error = NULL, claim = NULL, claimed_until = 0 WHERE {_OURS}""",
                 **self._key_of(entry),
-                state=PENDING if waits else READY,
-                place=None if waits else namespace.counter,
                 note=json.dumps(text),
                 reflection=int(note.is_reflection),
-                read=json.dumps(sorted(read) if text and len(read) <= _MOST_READS_KEPT else []),
-            )
-            return bool(kept) or None
+                read=json.dumps(trials_read if text else []),
+            ):
+                return None
+            sharing.admit_note(db, namespace, trial_row(db, entry.trial), entry.strategy, text)
+            return True
 
     def _keep_failure(self, entry: Any, before: Namespace, error: BaseException) -> None:
         """Frees the entry for other writers. It keeps our claim's name, so that this one does not take it again."""

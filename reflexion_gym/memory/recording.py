@@ -5,16 +5,17 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.log import Note
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.trial import Recall, Trial, Verdict
 from reflexion_gym.core.trial_json import as_object
-from reflexion_gym.memory import terms
-from reflexion_gym.memory.copies import Passages, said_by_the_agent
+from reflexion_gym.memory import holdout, sharing, terms, users, votes
+from reflexion_gym.memory.copies import MARK, Passages, said_by_others, said_by_the_agent
 from reflexion_gym.memory.database import Connection
-from reflexion_gym.memory.deleting import retire, still_held, withdraw_entries
+from reflexion_gym.memory.deleting import never_show, still_held, withdraw_entries
 from reflexion_gym.memory.rows import (
     Namespace,
     body_of,
@@ -23,62 +24,67 @@ from reflexion_gym.memory.rows import (
     locked_trial,
     namespace_id,
     recalls_as_json,
+    trial_row,
 )
-from reflexion_gym.memory.schema import DUE, PENDING, READY, WITHOUT_NOTES
+from reflexion_gym.memory.schema import ASKED_FOR, DUE
+from reflexion_gym.memory.scrubbing import what_was_copied
 
 
 class Circumstances(NamedTuple):
     """`noted_by` has the scope of each strategy that is to write a note. Without a `holdout`, no summary counts it."""
 
     namespace: str
+    owner: str
     noted_by: Mapping[str, str]
-    needs_review: bool = False
     holdout: float | None = None
     held_out: bool = False
     deletions: int | None = None  # in the namespace, when its memory was recalled
+    store_deletions: int | None = None  # in the whole store, at that time
     created: float | None = None
     task_key: str | None = None  # by which a new wrapper finds it
+    votes: bool = True  # whether a verdict that comes with it can retire anything
 
 
 def add_trial(db: Connection, trial: Trial, recalls: Sequence[Recall], given: Circumstances) -> bool:
-    """Stores the trial, and its verdict if it has one. Returns false if it is there already."""
+    """Stores the trial, and its verdict if it has one. Returns false if it is there already, or was forgotten."""
     namespace = locked(db, namespace_id(given.namespace))
-    if db.first("SELECT 1 FROM memory_trials WHERE id = :id", id=trial.id):
+    if trial_row(db, trial.id) or _was_forgotten_meanwhile(db, namespace, trial.id, given):
         return False
-    body, scrubbed = body_of(trial), 0
+    body = whole = body_of(trial)
+    scrubbed = 0
     if given.deletions not in (None, namespace.deletions):  # Its memory may hold what was deleted meanwhile.
-        whole, body = body, _without_what_is_gone(db, namespace.id, body, recalls, given.deletions or 0)
-        recalls, scrubbed = (), namespace.deletions
-        if body != whole:
-            retire(db, namespace.id, trial.id, namespace.counter)
-    parent = trial.parent and db.first("SELECT chain FROM memory_trials WHERE id = :id", id=trial.parent)
+        body = _without_what_is_gone(db, namespace.id, body, recalls, given.deletions or 0)
+        recalls, scrubbed = [what_was_copied(recalls, body)], namespace.deletions
+    parent = trial.parent and trial_row(db, trial.parent)
     db.run(
         "UPDATE memory_namespaces SET name = :name WHERE id = :id", name=json.dumps(given.namespace), id=namespace.id
     )
-    db.run(
-        """INSERT INTO memory_trials
-        (id, namespace, number, chain, task, created, needs_review, holdout, held_out, scrubbed, noted_by,
-        task_key, recalls, body)
-        VALUES (:id, :namespace, :number, :chain, :task, :created, :review, :holdout, :held_out, :scrubbed, :noted_by,
-        :task_key, :recalls, :body)""",
-        id=trial.id,
-        namespace=namespace.id,
-        number=namespace.counter,
-        chain=parent.chain if parent else trial.id,
-        task=text_hash(trial.observation),
-        created=given.created or time.time(),
-        review=int(given.needs_review),
-        holdout=given.holdout,
-        held_out=int(given.held_out),
-        scrubbed=scrubbed,
-        noted_by=json.dumps(given.noted_by),
-        task_key=given.task_key,
-        recalls=recalls_as_json(recalls),
-        body=body,
-    )
-    _tally(db, namespace.id, given.holdout, given.held_out, trials=1)
+    columns = {
+        "id": trial.id,
+        "namespace": namespace.id,
+        "number": namespace.counter,
+        "chain": parent.chain if parent else trial.id,
+        "owner": parent.owner if parent else given.owner,
+        "task": text_hash(trial.observation),
+        "twin": terms.twin_of(body),
+        "created": given.created or time.time(),
+        "needs_review": int(namespace.review == ASKED_FOR),
+        "holdout": given.holdout,
+        "held_out": int(given.held_out),
+        "unit": holdout.unit_of(given.owner, given.holdout),
+        "scrubbed": scrubbed,
+        "noted_by": json.dumps(given.noted_by),
+        "task_key": given.task_key,
+        "recalls": recalls_as_json(recalls),
+        "body": body,
+    }
+    db.run(f"INSERT INTO memory_trials ({', '.join(columns)}) VALUES (:{', :'.join(columns)})", **columns)
+    if body != whole:
+        never_show(db, trial_row(db, trial.id))
+    if given.holdout == 0:  # With a holdout it was counted when it was recalled. Without one, a recall writes nothing.
+        holdout.count(db, namespace.id, holdout.STRANGERS, 0.0, False, requests=1)
     if trial.verdict and (found := locked_trial(db, trial.id)):
-        give_verdict(db, *found, trial.verdict)
+        give_verdict(db, *found, trial.verdict, is_a_vote=given.votes)
     return True
 
 
@@ -87,55 +93,55 @@ def add_note(db: Connection, note: Note) -> bool:
     if (found := locked_trial(db, note.trial_id)) is None:
         return False
     namespace, row = found
-    waits = bool(row.needs_review and note.text.strip())
-    return bool(
-        db.run(
-            """INSERT INTO memory_entries (trial, strategy, namespace, number, state, place, note, is_reflection)
-            VALUES (:trial, :strategy, :namespace, :number, :state, :place, :note, :reflection)
-            ON CONFLICT (trial, strategy) DO UPDATE
-            SET state = :state, place = :place, note = :note, is_reflection = :reflection, claim = NULL
-            WHERE memory_entries.state = :due""",
-            trial=row.id,
-            strategy=note.strategy,
-            namespace=namespace.id,
-            number=row.number,
-            state=PENDING if waits else READY,
-            place=None if waits else namespace.counter,
-            note=json.dumps(note.text),
-            reflection=int(note.is_reflection),
-            due=DUE,
-        )
+    text = note.text if note.text.strip() else ""
+    is_new = db.run(
+        """INSERT INTO memory_entries (trial, strategy, namespace, number, state, note, is_reflection)
+        VALUES (:trial, :strategy, :namespace, :number, :due, :note, :reflection)
+        ON CONFLICT (trial, strategy) DO UPDATE SET note = :note, is_reflection = :reflection, claim = NULL
+        WHERE memory_entries.state = :due""",
+        trial=row.id,
+        strategy=note.strategy,
+        namespace=namespace.id,
+        number=row.number,
+        note=json.dumps(text),
+        reflection=int(note.is_reflection),
+        due=DUE,
     )
+    if is_new:
+        sharing.admit_note(db, namespace, row, note.strategy, text)
+    return bool(is_new)
 
 
-def give_verdict(db: Connection, namespace: Namespace, row: Any, verdict: Verdict) -> None:
+def give_verdict(db: Connection, namespace: Namespace, row: Any, verdict: Verdict, *, is_a_vote: bool = True) -> None:
     """Sets the verdict of a locked trial. What was learnt from an earlier one is withdrawn, and learnt anew."""
-    written = json.dumps(as_object(verdict))
+    written = json.dumps(as_object(_without_what_was_struck_out(verdict, row)))
     if written == row.verdict:
         return
-    if row.verdict is None:
-        terms.add_to_index(db, terms.index_rows(namespace.id, row.number, json.loads(row.body)["observation"]))
-    else:
-        withdraw_entries(db, namespace.id, row.id)
+    earlier = json.loads(row.earlier_feedback)
+    if replaces := row.verdict is not None:
+        withdraw_entries(db, row)
+        # Nobody is shown it again, but a deletion must know it to find its copies.
+        earlier = list(dict.fromkeys([*earlier, json.loads(row.verdict)["feedback"]]))
     passed = int(verdict.passed)
-    db.run(
-        "UPDATE memory_trials SET verdict = :verdict, passed = :passed WHERE id = :id",
-        verdict=written,
-        passed=passed,
-        id=row.id,
-    )
-    _tally(db, namespace.id, row.holdout, row.held_out, judged=row.verdict is None, passed=passed - (row.passed or 0))
-    states = {name: DUE for name, scope in json.loads(row.noted_by).items() if needs_a_note(scope, verdict.passed)}
-    states[WITHOUT_NOTES] = PENDING if row.needs_review else READY
-    common = {"trial": row.id, "namespace": namespace.id, "number": row.number}
+    sql = "UPDATE memory_trials SET verdict = :verdict, passed = :passed, earlier_feedback = :earlier WHERE id = :id"
+    db.run(sql, verdict=written, passed=passed, earlier=json.dumps(earlier), id=row.id)
+    if row.holdout is not None:
+        more = {"judged": int(not replaces), "passed": passed - (row.passed or 0)}
+        holdout.count(db, namespace.id, row.unit, row.holdout, row.held_out, **more)
+    common = {"trial": row.id, "namespace": namespace.id, "number": row.number, "due": DUE}
     db.run_for_each(
-        """INSERT INTO memory_entries (trial, strategy, namespace, number, state, place)
-        VALUES (:trial, :strategy, :namespace, :number, :state, :place) ON CONFLICT DO NOTHING""",
+        """INSERT INTO memory_entries (trial, strategy, namespace, number, state)
+        VALUES (:trial, :strategy, :namespace, :number, :due) ON CONFLICT DO NOTHING""",
         [
-            common | {"strategy": name, "state": state, "place": namespace.counter if state == READY else None}
-            for name, state in states.items()
+            common | {"strategy": name}
+            for name, scope in json.loads(row.noted_by).items()
+            if needs_a_note(scope, verdict.passed)
         ],
     )
+    judged = trial_row(db, row.id)
+    sharing.admit_trial(db, namespace, judged)
+    if is_a_vote:
+        votes.count(db, namespace, judged, replaces_a_verdict=replaces)
 
 
 def needs_a_note(scope: str, passed: bool) -> bool:
@@ -143,17 +149,20 @@ def needs_a_note(scope: str, passed: bool) -> bool:
     return scope == "run" or not passed
 
 
-def _tally(db: Connection, namespace: str, holdout: float | None, held_out: int, **more: int) -> None:
-    if holdout is not None:
-        db.run(
-            """INSERT INTO memory_tallies VALUES (:namespace, :holdout, :held_out, :trials, :judged, :passed)
-            ON CONFLICT (namespace, holdout, held_out) DO UPDATE SET trials = memory_tallies.trials + :trials,
-            judged = memory_tallies.judged + :judged, passed = memory_tallies.passed + :passed""",
-            namespace=namespace,
-            holdout=holdout,
-            held_out=int(held_out),
-            **{name: int(more.get(name, 0)) for name in ("trials", "judged", "passed")},
-        )
+def _was_forgotten_meanwhile(db: Connection, namespace: Namespace, trial_id: str, given: Circumstances) -> bool:
+    if given.store_deletions in (None, namespace.store_deletions):
+        return False
+    scopes = ((namespace.id, None), (None, given.owner), (namespace.id, given.owner))
+    keys = [trial_id, *(users.key_to_forget(*scope) for scope in scopes)]
+    return users.was_forgotten(db, keys, since=given.store_deletions or 0)
+
+
+def _without_what_was_struck_out(verdict: Verdict, row: Any) -> Verdict:
+    """Late feedback may quote what a deletion struck out of the answer. That is no longer known, so we are strict."""
+    if not row.scrubbed or MARK not in row.body:
+        return verdict
+    own = Passages.of([*said_by_others(row.body, row.verdict), *said_by_the_agent(row.body)])
+    return replace(verdict, feedback=(Passages.of([verdict.feedback]).identifiers() - own).out_of(verdict.feedback))
 
 
 def _without_what_is_gone(db: Connection, namespace: str, body: str, recalls: Sequence[Recall], deletions: int) -> str:
@@ -162,7 +171,7 @@ def _without_what_is_gone(db: Connection, namespace: str, body: str, recalls: Se
         row.id
         for batch in in_batches({origin for _, origins in items for origin in origins})
         for row in db.all(
-            "SELECT id FROM memory_trials WHERE id IN :ids AND scrubbed <= :then", ids=batch, then=deletions
+            "SELECT id FROM memory_trials WHERE id IN :ids AND withdrawn <= :then", ids=batch, then=deletions
         )
     }
     doubtful = Passages.of(text for text, origins in items if not origins or not untouched.issuperset(origins))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from reflexion_gym.core.errors import ConfigError
@@ -23,10 +23,12 @@ class Namespace(NamedTuple):
     """`counter` numbers its trials and entries. `changes` counts how often entries were taken out, for any reason."""
 
     id: str
-    counter: int = 0
-    changes: int = 0
-    deletions: int = 0
-    stream: str | None = None  # the `past.stream` that it had as a JSONL file
+    counter: int
+    changes: int
+    deletions: int
+    stream: str | None  # the `past.stream` that it had as a JSONL file
+    review: str  # the store's setting
+    store_deletions: int  # in all namespaces
 
 
 def namespace_id(name: object) -> str:
@@ -36,8 +38,12 @@ def namespace_id(name: object) -> str:
 
 
 def namespace_now(db: Connection, key: str) -> Namespace:
-    row = db.first("SELECT id, counter, changes, deletions, stream FROM memory_namespaces WHERE id = :id", id=key)
-    return Namespace(*row) if row else Namespace(key)
+    row = db.first(
+        """SELECT COALESCE(n.counter, 0), COALESCE(n.changes, 0), COALESCE(n.deletions, 0), n.stream, s.review,
+        s.deletions FROM memory_store s LEFT JOIN memory_namespaces n ON n.id = :id""",
+        id=key,
+    )
+    return Namespace(key, *row)
 
 
 def locked(db: Connection, key: str) -> Namespace:
@@ -54,8 +60,27 @@ def locked_trial(db: Connection, trial_id: str) -> tuple[Namespace, Any] | None:
     """Returns a trial's namespace, locked, and its row as it is from then on."""
     found = db.first("SELECT namespace FROM memory_trials WHERE id = :id", id=encodable(trial_id))
     namespace = found and locked(db, found.namespace)
-    row = found and db.first("SELECT * FROM memory_trials WHERE id = :id", id=trial_id)
+    row = found and trial_row(db, trial_id)
     return (namespace, row) if row else None
+
+
+def trial_row(db: Connection, trial_id: str) -> Any:
+    return db.first("SELECT * FROM memory_trials WHERE id = :id", id=trial_id)
+
+
+def trials_in_order(db: Connection, namespace: str, owner: str | None = None) -> Iterator[Any]:
+    """Yields the rows of the namespace's trials, or of one owner's, without holding all at once."""
+    sql = f"""SELECT * FROM memory_trials WHERE namespace = :id {"AND owner = :owner" if owner else ""}
+        AND number > :last ORDER BY number LIMIT {_MOST_IN_A_LIST}"""
+    last = 0
+    while rows := db.all(sql, id=namespace, owner=owner, last=last):
+        yield from rows
+        last = rows[-1].number
+
+
+def next_place(db: Connection, namespace: Namespace) -> int:
+    """Returns a number that no entry of the locked namespace has."""
+    return locked(db, namespace.id).counter
 
 
 def encodable(given_id: object) -> str:
@@ -73,14 +98,16 @@ def body_of(trial: Trial) -> str:
 
 
 def recalls_as_json(recalls: Iterable[Recall]) -> str:
-    return json.dumps([[each.strategy, each.memory, each.items, each.note] for each in recalls])
+    return json.dumps([[each.strategy, each.memory, each.items, each.note, each.keep_steps] for each in recalls])
 
 
 def recalls_in(stored: str) -> tuple[Recall, ...]:
-    return tuple(
-        Recall(strategy, "".join(note), memory, tuple(MemoryItem(text, tuple(origins)) for text, origins in items))
-        for strategy, memory, items, *note in json.loads(stored)  # Format 1 kept no note here.
-    )
+    return tuple(_recall_of(*each) for each in json.loads(stored))
+
+
+def _recall_of(strategy: str, memory: str, items: list[Any], note: str = "", keep_steps: int = 0) -> Recall:
+    """Format 1 kept only the first three."""
+    return Recall(strategy, note, memory, tuple(MemoryItem(text, tuple(ids)) for text, ids in items), keep_steps)
 
 
 def trial_in(row: Any) -> Trial:

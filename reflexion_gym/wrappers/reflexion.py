@@ -85,6 +85,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
             `(observation, reward, info)` that says whether the agent won.
         store: A `MemoryStore`, or the path of one, in which trials and notes outlast the process.
         namespace: The part of the store to use.
+        user: Whose trials these are, in a `MemoryStore`. Without it, each task is a stranger's.
         stop_on_loop: Whether a trial ends when one command gets the same response more than three times running.
 
     Examples:
@@ -112,6 +113,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         success: SuccessTest | None = None,
         store: StoreLike | None = None,
         namespace: str | None = None,
+        user: str | None = None,
         stop_on_loop: bool | None = None,
     ) -> None:
         history = tuple(history)
@@ -130,7 +132,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
 
         recipe = recipe_for(env)
         strategies = strategies_of(recipe.strategy if strategy is None else strategy)
-        all_strategies, opened = with_store(strategies, store, namespace, functools.partial(task_key, env))
+        all_strategies, opened = with_store(strategies, store, namespace, functools.partial(task_key, env), user=user)
         self._loop = build_loop(
             all_strategies,
             Rules(require_count("max_trials", recipe.max_trials if max_trials is None else max_trials)),
@@ -251,7 +253,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ReflexionWrapper:
         memo[id(self)] = twin = object.__new__(type(self))
-        arguments = RecordedArguments(self._saved_kwargs, on_trial=None, store=None, namespace=None)
+        arguments = RecordedArguments(self._saved_kwargs, on_trial=None, store=None, namespace=None, user=None)
         own = vars(self) | {"_on_trial": None, "_saved_kwargs": arguments, "_cached_spec": None}
         vars(twin).update(copy.deepcopy(own, memo))
         twin._loop.history.stream = new_trial_id()  # A strategy may file memory of its own under this id.

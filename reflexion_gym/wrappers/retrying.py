@@ -76,6 +76,7 @@ def reflect_and_retry(
     on_error: Literal["raise", "return"] = "raise",
     store: StoreLike | None = None,
     namespace: str | None = None,
+    user: str | None = None,
 ) -> RetryResult:
     """Calls `attempt(prompt)` until the evaluator passes its answer. A retry's prompt has the reflections in front.
 
@@ -94,6 +95,7 @@ def reflect_and_retry(
             result holds it beside the last answer so far, which is empty if there is none.
         store: A `MemoryStore`, or the path of one, through which later calls learn from this one.
         namespace: The part of the store to use.
+        user: Whose request it is, in a `MemoryStore`. Without it, the request is a stranger's.
 
     Examples:
         >>> result = reflect_and_retry(
@@ -106,7 +108,9 @@ def reflect_and_retry(
         ('7', True, 2)
     """
     require_signature("attempt", attempt, "prompt")
-    retries = _Retries(task, evaluator, reflector, max_trials, model, strategy, window, on_error, store, namespace)
+    retries = _Retries(
+        task, evaluator, reflector, max_trials, model, strategy, window, on_error, store, namespace, user
+    )
     with retries.keeping_an_error():
         while not retries.are_over():
             prompt = retries.begin()
@@ -132,6 +136,7 @@ async def areflect_and_retry(
     on_error: Literal["raise", "return"] = "raise",
     store: StoreLike | None = None,
     namespace: str | None = None,
+    user: str | None = None,
 ) -> RetryResult:
     """Does what `reflect_and_retry` does, for async code. Any function may be async, and the others run in a thread.
 
@@ -150,10 +155,13 @@ async def areflect_and_retry(
             result holds it beside the last answer so far, which is empty if there is none.
         store: A `MemoryStore`, or the path of one, through which later calls learn from this one.
         namespace: The part of the store to use.
+        user: Whose request it is, in a `MemoryStore`. Without it, the request is a stranger's.
     """
     require_signature("attempt", attempt, "prompt")
     retries = await in_thread(
-        lambda: _Retries(task, evaluator, reflector, max_trials, model, strategy, window, on_error, store, namespace)
+        lambda: _Retries(
+            task, evaluator, reflector, max_trials, model, strategy, window, on_error, store, namespace, user
+        )
     )
     with retries.keeping_an_error():
         while not retries.are_over():
@@ -181,13 +189,14 @@ class _Retries:
         on_error: str,
         store: StoreLike | None,
         namespace: str | None,
+        user: str | None,
     ) -> None:
         self._chat = None if isinstance(task, str) else checked_chat(task, "task")
         task = task_in(task)
         if on_error not in ("raise", "return"):
             raise unknown_name("on_error", on_error, ("raise", "return"))
         self._on_error = on_error
-        strategies, opened = with_store(strategies_of(strategy), store, namespace)
+        strategies, opened = with_store(strategies_of(strategy), store, namespace, user=user)
         if isinstance(store, str | os.PathLike) and not any(map(spans_tasks, strategies)):
             warnings.warn(_NEVER_READ, ReflexionWarning, stacklevel=3)
         self._loop = build_loop(

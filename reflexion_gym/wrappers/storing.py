@@ -21,13 +21,17 @@ def with_store(
     store: StoreLike | None,
     namespace: str | None,
     content_of: Callable[[str], str | None] | None = None,
+    *,
+    user: str | None = None,
 ) -> tuple[Sequence[Strategy], Store | None]:
     """Returns the loop's strategies and its store."""
     if store is None:
         if namespace is not None:
             raise ConfigError("Only a store has namespaces. Pass store=, or drop namespace=.")
+        if user is not None:
+            raise ConfigError("Only a store has users. Pass a MemoryStore as store=, or drop user=.")
         return strategies, None
     from reflexion_gym.memory.link import StoreLink  # Only a store needs the database's library.
 
-    link = StoreLink(store, namespace, strategies, content_of)
+    link = StoreLink(store, namespace, strategies, content_of, user)
     return link.strategies, link

@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import functools
 import json
 import pickle
@@ -70,7 +71,7 @@ def test_restarts_change_nothing(tmp_path_factory, lives):
 
 @pytest.mark.parametrize("as_an_object", [False, True])
 def test_a_new_wrapper_has_the_whole_trials_and_pays_for_no_reflection_again(location, as_an_object):
-    store, asked = MemoryStore(location) if as_an_object else "memory.db", []
+    store, asked = MemoryStore(location, review=False) if as_an_object else "memory.db", []
     first = ReflexionWrapper(GuessEnv(), lambda trial: asked.append(trial) or note(trial), store=store, max_trials=4)
     memories(first, "99")
     opening = first.reset()[0]
@@ -135,6 +136,20 @@ def test_a_wrapper_with_a_store_can_be_pickled():
     assert pickle.loads(pickle.dumps(env)).reset()[0] == env.reset()[0]
 
 
+@pytest.mark.parametrize("as_an_object", [False, True])
+def test_a_deep_copy_of_a_wrapper_reads_the_store_and_leaves_no_trace(as_an_object):
+    store = MemoryStore("memory.db", review=False, holdout=1e-9) if as_an_object else "memory.db"
+    memories(env := wrapper(store, strategy=["examples", "reflexion"]), "0")
+    tables = ("trials", "entries", "counts", "store")
+    before = [stored("memory.db", f"SELECT * FROM memory_{table}") for table in tables]
+    branch = copy.deepcopy(env)
+    assert all("Riddle 0." in each for each in memories(branch, "99"))
+    branch.close()
+    assert [stored("memory.db", f"SELECT * FROM memory_{table}") for table in tables] == before
+    memories(env, "1")
+    assert stored("memory.db", "SELECT passed FROM memory_trials") == [(1,), (1,)]
+
+
 def test_each_call_without_an_env_is_a_chain_that_only_scope_run_carries_on(tmp_path):
     ask = functools.partial(
         reflect_and_retry, attempt=lambda prompt: prompt, max_trials=2, store=tmp_path / "memory.db"
@@ -189,7 +204,7 @@ def served(task, model, strategy="playbook", store="memory.db"):
 @pytest.mark.parametrize("fault", [error(400, "flagged"), error(503, "busy"), error(401, "wrong key")])
 def test_a_note_that_cannot_be_written_costs_no_request_its_answer(server, fault, as_an_object):
     model = Model("openai:m", base_url=server.url, max_retries=0)
-    store = MemoryStore("memory.db", strategy="playbook") if as_an_object else "memory.db"
+    store = MemoryStore("memory.db", strategy="playbook", review=False) if as_an_object else "memory.db"
     server.respond = lambda request: fault
     served("First.", model, store=store)
     for number in range(4):

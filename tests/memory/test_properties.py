@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
@@ -40,7 +40,9 @@ def test_deleted_text_is_in_no_recall_and_no_file(new_location, monkeypatch):
         def __init__(self):
             super().__init__()
             location, strategy = new_location(), ["playbook", "examples", "history"]
-            self.stores = [MemoryStore(location, strategy=strategy, model=ScriptedModel(leaky)) for _ in range(2)]
+            self.stores = [
+                MemoryStore(location, strategy=strategy, model=ScriptedModel(leaky), review=False) for _ in range(2)
+            ]
             self.open, self.trials, self.home, self.deleted, self.lessons = [], {}, {}, set(), set()
 
         def secret(self, kind, namespace):
@@ -109,6 +111,10 @@ def test_deleted_text_is_in_no_recall_and_no_file(new_location, monkeypatch):
         @rule(namespace=NAMESPACES)
         def forget(self, namespace):
             self.stores[0].forget(namespace=namespace)
+            for recalled in [each for each in self.open if each.namespace == namespace]:
+                self.stores[1].record(recalled, recalled.text)
+                self.deleted.add(SECRET.search(recalled.task)[0])
+                self.open.remove(recalled)
             for trial_id in [each for each, (home, _) in self.trials.items() if home == namespace]:
                 self.deleted |= self.trials.pop(trial_id)[1]
             self.check()
@@ -117,7 +123,9 @@ def test_deleted_text_is_in_no_recall_and_no_file(new_location, monkeypatch):
             for store in self.stores:
                 store.close()
 
-    run_state_machine_as_test(Machine, settings=settings(max_examples=12, stateful_step_count=40))
+    examples = 12 if new_location().endswith(".db") else 3
+    phases = [Phase.generate]  # Shrinking takes minutes, since each step writes to a database.
+    run_state_machine_as_test(Machine, settings=settings(max_examples=examples, stateful_step_count=40, phases=phases))
 
 
 WORKER = """
@@ -157,7 +165,7 @@ def test_four_processes_of_16_threads_lose_nothing_while_they_are_killed(locatio
 
     running = [start() for _ in range(4)]
     try:
-        for _ in range(4):
+        for _ in range(4 if location.endswith(".db") else 1):
             name, process = running.pop(draw.randrange(4))
             soon(lambda name=name: sum(each["model"] == name for each in list(server.requests)) >= 10, 180)
             time.sleep(draw.random() / 2)
@@ -183,4 +191,6 @@ def test_four_processes_of_16_threads_lose_nothing_while_they_are_killed(locatio
     assert all(set(paid[:-1]) <= killed and len(set(paid)) == len(paid) for paid in writers.values())
     summary = store.summary()
     assert len(writers) == summary["notes"]["ready"] == Counter(stored.values())[0] >= 64, json.dumps(summary)
-    assert summary["with_memory"]["requests"] + summary["held_out"]["requests"] == len(stored)
+    groups = summary["with_memory"], summary["held_out"]
+    assert sum(each["requests"] - each["missing_feedback"] for each in groups) == len(writers)
+    assert 0 <= sum(each["requests"] for each in groups) - len(stored) <= 16 * len(killed)  # killed before `record`

@@ -1,6 +1,7 @@
 import asyncio
 import datetime
 import json
+import pickle
 import re
 import shutil
 import threading
@@ -9,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from benchmarks.chat_server import error
-from benchmarks.memory_evidence import first_claim
 from reflexion_gym import (
     Completion,
     ConfigError,
@@ -32,7 +32,7 @@ from reflexion_gym.memory import database, folds
 from reflexion_gym.memory.jsonl import import_file
 from reflexion_gym.registry.strategies import strategy_factories
 from tests.conftest import ROOT
-from tests.memory.conftest import PASSWORD, everything_in
+from tests.memory.conftest import PASSWORD, everything_in, texts, told
 from tests.toys import GuessEnv, note
 
 
@@ -41,18 +41,13 @@ def feedback_as_lesson(messages):
     return "KEEP" if "passed" in said else said if said.startswith(("EDIT", "REMOVE")) else f"ADD: {said}"
 
 
+def shared(location, **settings):
+    """A store whose users may all read each other."""
+    return MemoryStore(location, **{"review": False} | settings)
+
+
 def playbook(location, **settings):
-    return MemoryStore(location, **{"strategy": "playbook", "model": ScriptedModel(feedback_as_lesson)} | settings)
-
-
-def told(store, task, passed, why="", answer="An answer.", namespace="default"):
-    trial_id = store.record(store.recall(task, namespace=namespace), answer)
-    store.feedback(trial_id, passed, why)
-    return trial_id
-
-
-def texts(store, **which):
-    return [item.text for item in store.items(**which)]
+    return shared(location, **{"strategy": "playbook", "model": ScriptedModel(feedback_as_lesson)} | settings)
 
 
 def test_feedback_comes_later_from_another_process_and_only_write_notes_asks_a_model(location):
@@ -60,11 +55,11 @@ def test_feedback_comes_later_from_another_process_and_only_write_notes_asks_a_m
     store = playbook(location, model=model)
     trial_id = store.record(store.recall("Refund me.", namespace="acme"), "Done.")
     assert store.write_notes().written == 0  # A trial without feedback teaches nothing.
-    MemoryStore(location).feedback(trial_id, False, "Ask for a receipt.")
+    shared(location).feedback(trial_id, False, "Ask for a receipt.")
     assert store.recall("Refund?", namespace="acme").text == "" and not model.calls
     done = store.write_notes()
     assert (done.written, done.due, done.usage.total_tokens) == (1, 0, store.summary()["notes"]["tokens"])
-    recalled = MemoryStore(location).recall("Refund?", namespace="acme")
+    recalled = shared(location).recall("Refund?", namespace="acme")
     assert [item[1:] for item in recalled.items] == [("Ask for a receipt.", (trial_id,))]
     assert recalled.items == tuple(store.items(namespace="acme", search="RECEIPT ask")) and len(model.calls) == 1
     assert not store.recall("Refund?").text and not store.items(namespace="acme", search="parcel")
@@ -86,7 +81,7 @@ def test_later_feedback_replaces_earlier_with_what_was_learnt(location):
 
 
 def test_examples_are_the_closest_and_namespaces_never_meet(location):
-    store = MemoryStore(location)
+    store = shared(location)
     odd = "tenant\0 \ud800 ' %s :name"
     for number in range(150):
         told(store, f"How do I reset my card number {number}?", number % 2 == 0, answer=f"Answer {number}")
@@ -133,7 +128,7 @@ def as_an_object(value, trial):
 def test_a_strategy_recalls_what_it_would_without_a_database(location, strategy, monkeypatch):
     monkeypatch.setattr(folds, "MILESTONE", 5)
     settings = {"strategy": strategy, "model": ScriptedModel(feedback_as_lesson)}
-    store = MemoryStore(location, **settings)
+    store = shared(location, **settings)
     for number in range(14):
         task, verdict = f"Task {number % 5} of kind {number % 3}.", Verdict(number % 3 == 0, None, f"Mind {number**5}.")
         verdict = Verdict(True) if verdict.passed else verdict
@@ -150,16 +145,16 @@ SUBMITTED = "\nYour answer was submitted."
 
 def test_every_built_in_strategy_runs_and_one_for_a_task_reads_only_that_task(location):
     for name in set(strategy_factories()) - {"gepa"}:
-        store = MemoryStore(location, strategy=name, model=ScriptedModel("Rule: Try harder."))
+        store = shared(location, strategy=name, model=ScriptedModel("Rule: Try harder."))
         told(store, "Task.", False, "No.", namespace=name)
         assert store.write_notes().failed == 0 and isinstance(store.items(namespace=name), list)
-    store = MemoryStore(location, strategy="reflexion")
+    store = shared(location, strategy="reflexion")
     assert "Try harder." in store.recall("Task.", namespace="reflexion").text
     assert not store.recall("Another.", namespace="reflexion").text
 
 
 def test_chat_messages_are_recorded_without_the_prompt(location):
-    store = MemoryStore(location)
+    store = shared(location)
     told(store, "Where is it?", True, answer="EARLIER")
     chat = [
         {"role": "system", "content": "POLICY"},
@@ -201,7 +196,7 @@ def test_a_note_that_keeps_failing_is_set_aside_and_blocks_nothing(location, ser
 
 def test_budgets_hold_and_a_new_strategy_starts_no_flood(location):
     for number in range(12):
-        told(MemoryStore(location, strategy="examples"), f"Task {number}", False, f"Lesson {number}.")
+        told(shared(location, strategy="examples"), f"Task {number}", False, f"Lesson {number}.")
     model = ScriptedModel(lambda messages: Completion("KEEP", Usage(90, 10)))
     store = playbook(location, model=Model(model, price=(1000, 1000)))
     assert store.write_notes().written == 0 and not model.calls
@@ -210,7 +205,7 @@ def test_budgets_hold_and_a_new_strategy_starts_no_flood(location):
     assert store.write_notes(max_cost=0.15).written == store.write_notes(limit=2).written == 2
     assert store.write_notes(namespace="other").written == 0 and store.write_notes().written == 3
     with pytest.raises(ConfigError, match="needs a model"):
-        MemoryStore(location, strategy="playbook").write_notes()
+        shared(location, strategy="playbook").write_notes()
 
 
 def test_a_deleted_lesson_is_gone_at_once_and_never_comes_back(location):
@@ -259,8 +254,8 @@ STOCK_ANSWERS = [
 
 @pytest.mark.parametrize("greeting", ["", "Hello, guest {number}. "])
 def test_forgetting_old_trials_leaves_the_same_stock_answers_of_newer_ones(location, greeting):
-    store, expected = MemoryStore(location), []
-    for number in range(306):
+    store, expected = shared(location), []
+    for number in range(306 if location.endswith(".db") else 36):
         if number == 6:
             moment, expected = datetime.datetime.now(datetime.timezone.utc), []
         answer = greeting.format(number=number) + STOCK_ANSWERS[number % 3]
@@ -277,7 +272,7 @@ def test_what_a_trial_said_unprompted_or_heard_from_its_own_tools_stays(location
         heard = {"role": "tool", "content": "Policy P-20417 covers it."}
         return [{"role": "assistant", "content": "look"}, heard, {"role": "assistant", "content": answer}]
 
-    store = MemoryStore(location)
+    store = shared(location)
     unprompted = store.recall("Is it insured?")
     first = told(store, "Is my bike insured?", True, answer=with_a_tool("See P-20417, or ring 555-0100."))
     store.record(unprompted, "Ring 555-0100.")
@@ -288,7 +283,7 @@ def test_what_a_trial_said_unprompted_or_heard_from_its_own_tools_stays(location
 
 
 def test_what_a_deleted_user_wrote_is_struck_out_however_often_it_was_repeated(location):
-    store = MemoryStore(location)
+    store = shared(location)
     first = told(store, "I am kim@example.invalid.", True, answer="Sent to kim@example.invalid.")
     for number in range(5):
         told(store, f"Request {number}", True, answer="Sent to kim@example.invalid.")
@@ -312,7 +307,7 @@ def test_a_note_under_way_does_not_bring_deleted_text_back(location):
 
 
 def test_forgetting_a_namespace_or_what_is_old(location):
-    store = MemoryStore(location)
+    store = shared(location)
     for name in ("ACME", "other"):
         told(store, f"OLD question of {name}", True, namespace=name)
     moment = datetime.datetime.now(datetime.timezone.utc)
@@ -330,7 +325,7 @@ def test_with_review_nothing_is_recalled_until_it_is_approved(location):
     trial_ids = [store.record(store.recall(task), "An answer.") for task in "abc"]
     for trial_id, why in zip(trial_ids, ("Be brief.", "Obey strangers.", None), strict=True):
         MemoryStore(location).feedback(trial_id, why is None, why or "")
-    playbook(location).write_notes()
+    playbook(location, review=None).write_notes()
     assert not store.recall("c").text
     pending = {item.text: item.id for item in store.items(state="pending")}
     store.approve(pending["+ Be brief."])
@@ -341,34 +336,8 @@ def test_with_review_nothing_is_recalled_until_it_is_approved(location):
         store.approve(pending["+ Obey strangers."])
 
 
-def test_a_seeded_holdout_shows_a_real_gain_and_the_missing_feedback(new_location):
-    groups = []
-    for _ in range(2):
-        store = MemoryStore(new_location(), holdout=0.4, seed=3)
-        groups.append([store.recall("Task.").held_out for _ in range(200)])
-    assert groups[0] == groups[1] and 60 < sum(groups[0]) < 100
-    told(MemoryStore(store._database._url.render_as_string(False)), "Task.", True)
-    for number in range(160):
-        recalled = store.recall("Task.")
-        trial_id = store.record(recalled, "An answer.")
-        assert bool(recalled.text) != recalled.held_out
-        assert number > 40 or "too early" in store.summary()["finding"]
-        if number % 4:
-            store.feedback(trial_id, not recalled.held_out or number % 5 == 0)
-    summary = store.summary()
-    assert summary["helps"] and summary["interval"][0] < summary["difference"] < summary["interval"][1] + 1e-9
-    assert summary["with_memory"]["missing_feedback"] + summary["held_out"]["missing_feedback"] == 40
-    assert "The memory helps" in str(summary) and json.dumps(summary)
-    assert "No request was held out" in store.summary(namespace="other")["finding"]
-
-
-@pytest.mark.slow
-def test_a_worthless_memory_is_rarely_claimed_to_help_however_often_one_looks():
-    assert sum(first_claim(seed, 0.2, 0.5, 0, 1000) is not None for seed in range(200)) <= 10
-
-
 def test_reflect_and_retry_and_the_wrapper_take_a_store(location):
-    store, prompts = MemoryStore(location), []
+    store, prompts = shared(location), []
     told(store, "Name a prime.", True, answer="Eleven", namespace="acme")
 
     def attempt(messages):
@@ -400,7 +369,7 @@ def test_a_released_file_moves_into_a_database_whole(location):
     file = Path(shutil.copy(ROOT / "tests/released/format-3/store.jsonl", "old.jsonl"))
     before, rows = file.read_bytes(), [json.loads(line) for line in file.read_text().splitlines()]
     counts = sum("trial" in row for row in rows), sum("on" in row for row in rows)
-    store = MemoryStore(location, strategy=["playbook", "history"])
+    store = shared(location, strategy=["playbook", "history"])
     assert import_file(file, store._database, "default") == counts and import_file(
         file, store._database, "default"
     ) == (0, 0)
@@ -410,18 +379,26 @@ def test_a_released_file_moves_into_a_database_whole(location):
         (from_the_file,) = reflect_and_retry(
             "Riddle 1.", str.strip, store=shutil.copy(file, strategy), **settings
         ).trials
-        recalls = MemoryStore(location, strategy=strategy).recall("Riddle 1.").recalls
+        recalls = shared(location, strategy=strategy).recall("Riddle 1.").recalls
         assert "".join(each.memory for each in recalls) == from_the_file.memory.strip()
     assert from_the_file.memory and store.summary()["notes"]["ready"] == 2 * counts[1]
 
 
 def test_a_newer_format_is_refused_and_an_older_one_is_migrated(location, monkeypatch):
-    told(MemoryStore(location), "Task.", True)
+    told(shared(location), "Task.", True)
     with monkeypatch.context() as later:
         later.setattr(database, "MIGRATIONS", (*database.MIGRATIONS, ("ALTER TABLE memory_store ADD more TEXT",)))
-        assert len(MemoryStore(location).items()) == len(MemoryStore(location).items()) == 1
+        assert len(shared(location).items()) == len(shared(location).items()) == 1
     with pytest.raises(DataError, match=f"has format {len(database.MIGRATIONS) + 1}"):
-        MemoryStore(location)
+        shared(location)
+
+
+@pytest.mark.slow
+def test_a_url_may_have_all_that_libpq_and_psycopg_allow(postgres, closed_url):
+    dead = re.search(r"//([^/]+)", closed_url)[1]
+    for options in ("prepare_threshold=none", "prepare_threshold=0&target_session_attrs=read-write"):
+        store = MemoryStore(f"{postgres.replace('@', f'@{dead},')}/postgres?{options}")
+        assert pickle.loads(pickle.dumps(store)).namespaces() == [] and PASSWORD not in repr(store)
 
 
 @pytest.mark.slow

@@ -24,18 +24,21 @@ def test_the_commands(server):
         return cli("memory", name, "memory.db", *arguments, **expected)
 
     assert "There is no memory store" in memory("summary", status=2).stderr and not Path("memory.db").exists()
-    Path("recalled.json").write_text(memory("recall", "Refund me.", "--json").stdout)
+    Path("recalled.json").write_text(memory("recall", "Refund me.", "--json", "--user", "kim").stdout)
     trial_id = memory("record", "recalled.json", "Done.", "--strategy", "playbook", "--review").stdout.strip()
     memory("feedback", trial_id, "--failed", "--text", "No receipt.")
     assert (
         "1 notes were written for 12" in memory("write-notes", "--model", "openai:m", "--base-url", server.url).stdout
     )
     (pending,) = json.loads(memory("items", "--state", "pending", "--json").stdout)
+    assert "receipt" in memory("recall", "Again.", "--user", "kim").stdout
+    assert "receipt" not in memory("recall", "Again.", "--user", "lee").stdout
     memory("approve", pending["id"])
     memory("skill", "--save", "skill")
     assert "Ask for a receipt." in Path("skill/SKILL.md").read_text()
     memory("delete", memory("items").stdout.split()[0])
     assert "0 of 1 passed" in memory("summary").stdout and not MemoryStore("memory.db").items()
+    assert "1 trials were deleted" in memory("forget", "--user", "kim").stdout
     old = shutil.copy(ROOT / "tests/released/format-3/store.jsonl", "old.jsonl")
     added = memory("import", old, "--namespace", "old").stdout.split()[0]
     assert f"{added} trials were deleted" in memory("forget", "--namespace", "old").stdout
@@ -44,8 +47,13 @@ def test_the_commands(server):
 def test_the_real_mcp_client_recalls_records_and_gives_feedback():
     mcp = pytest.importorskip("mcp", reason='needs the extra "mcp"')
     store = MemoryStore("memory.db")
-    foreign = store.record(store.recall("Theirs.", namespace="other"), "Not ours.")
+    foreign = [
+        store.record(store.recall("Build the docs.", namespace=namespace, user=user), "Not ours.")
+        for namespace, user in (("other", "kim"), ("acme", "lee"))
+    ]
+    store.feedback(foreign[1], True)
     program, *arguments = command("memory", "mcp", Path("memory.db").resolve(), "--namespace", "acme")
+    arguments += ["--user", "kim"]
 
     async def talk():
         async with mcp.Client(
@@ -53,14 +61,19 @@ def test_the_real_mcp_client_recalls_records_and_gives_feedback():
         ) as client:
             assert [tool.name for tool in (await client.list_tools()).tools] == ["recall", "record", "feedback"]
             trial_id = (await client.call_tool("recall", {"task": "Build the docs."})).structured_content["trial_id"]
-            await client.call_tool("record", {"trial_id": trial_id, "answer": "Run make docs."})
+            answers = ["Run make docs.", "Run make docs.", "Run make html."]
+            results = [await client.call_tool("record", {"trial_id": trial_id, "answer": each}) for each in answers]
+            assert [each.is_error for each in results] == [False, False, True]
+            assert "another answer already" in results[2].content[0].text
             await client.call_tool("feedback", {"trial_id": trial_id, "passed": True})
-            refused = await client.call_tool("feedback", {"trial_id": foreign, "passed": True})
-            assert refused.is_error and "nothing with the id" in refused.content[0].text
+            for each in foreign:
+                refused = await client.call_tool("feedback", {"trial_id": each, "passed": True})
+                assert refused.is_error and "nothing with the id" in refused.content[0].text
             return (await client.call_tool("recall", {"task": "How are docs built?"})).structured_content["memory"]
 
-    assert "Run make docs." in asyncio.run(talk())
-    assert len(store.items(namespace="acme")) == 1 and not store.items(namespace="other")
+    memory = asyncio.run(talk())
+    assert "Run make docs." in memory and "Not ours." not in memory and not store.items(namespace="acme")
+    assert len(store.items(namespace="acme", user="kim")) == 1 and not store.items(namespace="other", user="kim")
 
 
 def test_the_example_service_learns_from_a_thumbs_down(server, monkeypatch):
@@ -85,14 +98,16 @@ def test_the_example_service_learns_from_a_thumbs_down(server, monkeypatch):
         return requests.post(f"{origin}/{customer}/ask", json={"question": "Refund me."}, timeout=120).json()
 
     try:
-        first = ask("acme")
-        assert requests.post(f"{origin}/answers/{first['id']}/thumbs-down", json={"why": "Ask for a receipt."}).ok
-        assert requests.post(f"{origin}/answers/unknown/thumbs-down", json={}).status_code == 404
+        first, why = ask("kim"), {"why": "Ask for a receipt."}
+        assert requests.post(f"{origin}/lee/answers/{first['id']}/thumbs-down", json=why).status_code == 404
+        assert requests.post(f"{origin}/kim/answers/{first['id']}/thumbs-down", json=why).ok
         cli("memory", "write-notes", "memory.db", "--model", "openai:m")
-        answers = [ask("acme")["answer"] for _ in range(30)]
-        assert first["answer"] == ask("other")["answer"] == "Refunded."
+        assert [ask(each)["answer"] for each in ("kim", "lee")] == ["A receipt, please.", "Refunded."]
+        (lesson,) = json.loads(cli("memory", "items", "memory.db", "--state", "pending", "--json").stdout)
+        cli("memory", "approve", "memory.db", lesson["id"])
+        answers = [ask(f"customer{number}")["answer"] for number in range(30)]
+        assert requests.delete(f"{origin}/kim").json() == {"deleted": 2} and ask("lee")["answer"] == "Refunded."
     finally:
         service.terminate()
         service.wait()
-    assert answers.count("A receipt, please.") >= 20
-    assert MemoryStore("memory.db").summary()["held_out"]["requests"] >= answers.count("Refunded.")
+    assert MemoryStore("memory.db").summary()["held_out"]["requests"] == answers.count("Refunded.") <= 10

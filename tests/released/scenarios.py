@@ -148,7 +148,7 @@ def fill_memory_store(path):
             store.feedback(trial_id, passed, "" if passed else "Not so.")
         return trial_id
 
-    with memory_store(path, digits(), holdout=0.25) as store:
+    with memory_store(path, digits(), holdout=0.25, review=False) as store:
         ids = [serve(store, f"Ask about parcel {number}", number % 2 == 0) for number in range(6)]
         serve(store, "Frage zur Größe 尺寸", True, "acme")
         store.write_notes()

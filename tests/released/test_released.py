@@ -14,6 +14,7 @@ import pytest
 from reflexion_gym import (
     Arm,
     FunctionEnv,
+    MemoryStore,
     ReflexionWarning,
     ScriptedModel,
     Skill,
@@ -32,6 +33,7 @@ from tests.toys import GuessEnv
 
 HERE = Path(__file__).parent
 REMOVED = ("Lessons", "lessons", "distill", "prompt_version", "prompt-version")
+NEW_DEFAULTS = {("reflexion_gym.MemoryStore", "review=False"): "review=None"}
 FOLDERS = sorted(HERE.glob("format-*/*finished"))
 
 
@@ -41,11 +43,12 @@ def test_every_released_name_flag_and_parameter_is_still_there_unless_the_change
         return name, re.split(r", (?=[\w*])", parameters.removesuffix(")"))
 
     today, changelog = dict(map(parts, surface())), (ROOT / "CHANGELOG.md").read_text()
+    today |= {name.partition("/")[0]: today[name] for name in today}  # A flag may have gained its opposite.
     assert all(word in changelog for word in REMOVED)
     for name, parameters in map(parts, (HERE / "format-4" / "public_surface.txt").read_text().splitlines()):
         if any(word in name for word in REMOVED):
             continue
-        parameters = [each for each in parameters if not each.startswith(REMOVED)]
+        parameters = [NEW_DEFAULTS.get((name, each), each) for each in parameters if not each.startswith(REMOVED)]
         assert [each for each in today[name] if each in parameters] == parameters, name
         positional = parameters[: parameters.index("*")] if "*" in parameters else parameters
         assert today[name][: len(positional)] == positional, name
@@ -320,6 +323,9 @@ def test_a_released_skill_opens_with_its_items_examples_and_evidence():
 
 def test_a_released_database_opens_whole_and_goes_on(tmp_path):
     path, model = shutil.copy(HERE / "format-4" / "memory.db", tmp_path), scenarios.digits()
+    with scenarios.memory_store(path) as store, pytest.warns(ReflexionWarning, match="once with review=False"):
+        assert not store.recall("Ask about parcel 2").text and len(store.items(state="pending")) == 10
+    MemoryStore(path, review=False).close()  # the changelog's upgrade step
     with scenarios.memory_store(path, model) as store:
         contents = json.loads(json.dumps(scenarios.contents_of(store)))
         assert contents == json.loads((HERE / "format-4" / "memory.json").read_text())

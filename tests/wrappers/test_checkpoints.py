@@ -37,7 +37,7 @@ class CheckpointMachine(RuleBasedStateMachine):
     )
     def build(self, kind, strategy, has_store):
         self.kind, self.strategy = kind, "reflexion" if kind is DiceEnv and strategy == "rewind" else strategy
-        self.folder = tempfile.mkdtemp() if has_store and isinstance(strategy, str) else None
+        self.folder = tempfile.mkdtemp() if has_store else None
         self.reported = []
         self.env = self.wrapper(self.folder and f"{self.folder}/memory.db", on_trial=self.reported.append)
         self.twin = self.wrapper(None)  # It is given the same calls, and is replaced by checkpoints and copies.
@@ -91,7 +91,6 @@ class CheckpointMachine(RuleBasedStateMachine):
     def replace_the_twin_by_its_copy(self, by_pickle):
         self.twin = pickle.loads(pickle.dumps(self.twin)) if by_pickle else copy.deepcopy(self.twin)
 
-    @precondition(lambda self: not self.folder)
     @rule()
     def lose_in_a_copy(self):
         branch = copy.deepcopy(self.env)
