@@ -7,7 +7,8 @@ from typing import Any
 
 from reflexion_gym.evaluation.analysis.results import Results, Side
 
-CONTROLS = ("no-repeat", "retry", "warming")  # They try again, and learn nothing. The first is the hardest to beat.
+# They try again, and learn nothing. The first is the hardest to beat.
+CONTROLS = ("no-repeat", "retry", "warming", "silent-retry")
 _MEASURE = "the measure"
 
 

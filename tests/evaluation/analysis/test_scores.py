@@ -202,12 +202,18 @@ def test_no_point_of_a_stream_rests_on_a_task_or_two(options):
     assert min(sizes) >= 4 and max(sizes) - min(sizes) <= 1
 
 
-@pytest.mark.parametrize("control", ["retry", "warming"])
+@pytest.mark.parametrize("control", ["retry", "warming", "no-repeat", "silent-retry"])
 def test_every_control_can_be_the_baseline(control):
     model = Model(lambda messages: "0")
     run = evaluate(scored, model=model, arms=["reflexion", control], limit=2, max_trials=2, progress=False, out="run")
     summary = run.summary()
     assert summary["arms"]["reflexion"]["baseline"] == control and "no retry arm" not in str(summary)
+
+
+def test_the_strictest_control_is_the_baseline():
+    arms = ["reflexion", "retry", "no-repeat"]
+    run = evaluate(scored, model=Model(lambda _: "0"), arms=arms, limit=2, max_trials=2, progress=False, out="run")
+    assert [arm["baseline"] for arm in run.summary()["arms"].values()] == ["no-repeat", "no-repeat", None]
 
 
 def test_a_finding_says_that_it_rests_on_a_judge():
