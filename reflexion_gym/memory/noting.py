@@ -24,7 +24,7 @@ from reflexion_gym.memory.deleting import ALL_TRIALS, banned
 from reflexion_gym.memory.items import digests_in
 from reflexion_gym.memory.past import StoredPast
 from reflexion_gym.memory.rows import Namespace, locked, namespace_now, trial_in, trial_row
-from reflexion_gym.memory.schema import DUE, SET_ASIDE
+from reflexion_gym.memory.schema import DUE, NOBODY_READS, SET_ASIDE
 from reflexion_gym.models.faults import would_stop_every_call
 
 CLAIM_SECONDS = 60.0  # A writer renews its claim while it lives, so this is how long a dead one's note waits.
@@ -118,6 +118,9 @@ class NoteWriter:
         if row is None:
             return None
         strategy, trial = self._strategies[entry.strategy], trial_in(row)
+        if trial.passed and row.readers == NOBODY_READS:  # No model may take it for a right answer either.
+            self._spent.append(Usage(0, 0))
+            return self._keep(entry, namespace, Note(trial.id, strategy.name, ""), set())
         past = StoredPast(self._database, namespace, strategy, trial.observation, row.owner, blind=self._blind)
         context = current_context()
         meter, note = Meter(context.meter), None

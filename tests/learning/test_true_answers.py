@@ -171,7 +171,7 @@ def test_imported_chats_are_known_in_an_env_of_ones_own_too(tmp_path):
 
 
 def test_a_stores_skill_knows_its_tasks_in_an_env(tmp_path):
-    with MemoryStore(tmp_path / "store.db", strategy="examples") as store:
+    with MemoryStore(tmp_path / "store.db", strategy="examples", review=False) as store:
         for row in secrets(20):
             recalled = store.recall(row["question"].upper() + " ")
             store.feedback(store.record(recalled, row["answer"]), passed=True)

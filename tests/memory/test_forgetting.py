@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from reflexion_gym import ConfigError, MemoryStore, ReflexionWarning, ServiceError
+from reflexion_gym import ConfigError, MemoryStore, ReflexionWarning, ScriptedModel, ServiceError, Step, Trial
+from reflexion_gym.core.trial import Branch
 from reflexion_gym.memory import database
 from tests.conftest import ROOT
 from tests.memory.conftest import everything_in, texts, told
@@ -61,6 +62,25 @@ def test_a_secret_is_no_stock_answer_because_one_other_user_liked_it_often(locat
         told(store, f"Any code, {number}?", True, answer="It is 48213.", user="lee")
     store.forget(user="kim")
     assert "48213" not in everything_in(store) and not store.items()
+
+
+def test_no_note_is_written_from_a_passed_answer_with_text_struck_out():
+    store = shared("memory.db", strategy=["examples", "playbook"], model=(model := ScriptedModel("KEEP")))
+    told(store, KIM, True, user="kim")
+    told(store, "Who am I?", True, answer="You are kim@example.invalid.", user="lee")
+    told(store, "And I?", False, user="max")
+    store.forget(user="kim")
+    assert store.write_notes().due == 0 and len(model.calls) == 1 and "[deleted]" not in str(model.calls)
+
+
+def test_a_deletion_reaches_the_branches_of_a_trial():
+    store = shared("memory.db")
+    kims = told(store, KIM, True)
+    recalled, copy = store.recall("Who am I?"), Step("Try kim@example.invalid.", "", "No.")
+    trial = Trial("t", 1, "", recalled.task, branches=(Branch(0, 0, (copy,)),), id=recalled.trial_id)
+    store._add(trial, recalled.recalls, store._circumstances(recalled))
+    store.delete(kims)
+    assert "Try [deleted]." in everything_in(store) and not OF_KIM.search(everything_in(store))
 
 
 def test_feedback_that_was_replaced_is_struck_out_of_its_copies(location):

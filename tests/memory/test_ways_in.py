@@ -76,6 +76,22 @@ def test_the_real_mcp_client_recalls_records_and_gives_feedback():
     assert len(store.items(namespace="acme", user="kim")) == 1 and not store.items(namespace="other", user="kim")
 
 
+def test_mcp_clients_without_a_user_do_not_read_each_other():
+    mcp = pytest.importorskip("mcp", reason='needs the extra "mcp"')
+    program, *arguments = command("memory", "mcp", Path("memory.db").resolve())
+
+    async def memories():
+        parameters = mcp.StdioServerParameters(command=program, args=arguments, env=dict(os.environ))
+        async with mcp.Client(parameters) as client:
+            first = (await client.call_tool("recall", {"task": "Build the docs."})).structured_content
+            await client.call_tool("record", {"trial_id": first["trial_id"], "answer": "Run make docs."})
+            await client.call_tool("feedback", {"trial_id": first["trial_id"], "passed": True})
+            second = (await client.call_tool("recall", {"task": "Build the docs."})).structured_content
+            return bool(first["memory"]), bool(second["memory"])
+
+    assert [asyncio.run(memories()) for _ in range(2)] == [(False, True)] * 2
+
+
 def test_the_example_service_learns_from_a_thumbs_down(server, monkeypatch):
     pytest.importorskip("uvicorn")
 
