@@ -203,7 +203,7 @@ class Hoarder(GuessEnv):
                 self.held.append(open(sys.executable, "rb"))  # noqa: SIM115
         except OSError:
             self.held.append(None)
-            Path("hoarded").mkdir()  # This needs no descriptor.
+            Path("hoarded").mkdir(exist_ok=True)  # This needs no descriptor.
         return super().act(command)
 
 
@@ -213,7 +213,7 @@ def test_running_out_of_descriptors_names_the_cause_and_keeps_the_replies(server
 
     def respond(request):
         """The others get their replies after the hoarding, or it would also take the descriptors that the run frees."""
-        if all_have_asked.wait(60):
+        if not hoarded.exists() and all_have_asked.wait(60):
             soon(hoarded.exists)
         return answer("Action: 0")
 
