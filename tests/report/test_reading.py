@@ -69,7 +69,7 @@ def test_within_a_batch_the_memory_is_unchanged(tmp_path, visit):
 
 def test_the_table_of_several_runs_shows_every_figure_whole(tmp_path, visit):
     def agent(observation, info):
-        return "right" if info["memory"] and int(info["task_id"][1:]) < 21 else "wrong"
+        return "right" if "Note." in info["memory"] and int(info["task_id"][1:]) < 21 else "wrong"
 
     arms = {"last-attempt+reflexion": Arm(), "retry-at-equal-tokens": Arm(strategy="retry")}
     options = {"agent": agent, "reflector": lambda trial: "Note.", "arms": arms, "env_args": {"tasks": 30}}
@@ -92,7 +92,11 @@ def test_an_imported_runs_filters_claim_only_what_its_figures_do(tmp_path, visit
 
 def test_a_filter_opens_the_arm_that_it_found(tmp_path, visit):
     page = visit(
-        run_guess(tmp_path / "run", agent=lambda _, info: "1" if info["memory"] else "0", arms=["retry", "reflexion"])
+        run_guess(
+            tmp_path / "run",
+            agent=lambda _, info: "1" if "note" in info["memory"] else "0",
+            arms=["retry", "reflexion"],
+        )
     )
     page.locator(".filters button", has_text="Fixed after a note").click()
     open_story(page, 0)

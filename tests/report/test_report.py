@@ -14,7 +14,7 @@ ANSWERS = {"easy": ["right"], "fixed": ["a\nold\nz", "a\nright\nz"], "hard": ["n
 
 
 def agent(observation, info):
-    return ANSWERS[info["task_id"]][-1 if info["memory"] else 0]
+    return ANSWERS[info["task_id"]][-1 if info["memory"] and "This is attempt" not in info["memory"] else 0]
 
 
 def make_env():

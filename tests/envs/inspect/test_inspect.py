@@ -181,7 +181,8 @@ def test_a_value_that_is_no_reward_is_never_taken_for_zero():
 
 def test_learn_takes_an_inspect_task():
     def agent(observation, info):
-        return adder({"messages": [{"content": observation}]}) if info["memory"] or info["trial"] > 1 else "0"
+        knows_how = "Earlier tasks" in info["memory"] or info["trial"] > 1
+        return adder({"messages": [{"content": observation}]}) if knows_how else "0"
 
     settings = {"agent": agent, "arms": ["examples"], "checkpoints": 1, "progress": False}
     assert learn(INSPECT, env_args={"task": f"{SHAPES}@sums", "task_args": {"count": 40}}, **settings).helps

@@ -33,7 +33,7 @@ def answer(info, right):
 
 def lucky(observation, info):
     """Wins 30% of trials, or 45% with a note, at 100 tokens each."""
-    wins = random.Random(info["seed"]).random() < (0.45 if info["memory"] else 0.3)
+    wins = random.Random(info["seed"]).random() < (0.45 if "note" in info["memory"] else 0.3)
     return Reply(answer(info, wins), usage=Usage(90, 10))
 
 
