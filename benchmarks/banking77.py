@@ -19,7 +19,7 @@ from reflexion_gym import Arm, Completion, FunctionEnv, Model, Past, Strategy, T
 from reflexion_gym.core.naming import in_seeded_order, text_hash
 from reflexion_gym.plumbing.files.rows import read_rows
 from reflexion_gym.plumbing.files.writing import replacing
-from reflexion_gym.plumbing.search.growing import GrowingIndex, ranked
+from reflexion_gym.plumbing.search.incremental_bm25 import GrowingIndex, ranked
 from reflexion_gym.strategies import Examples, Placebo
 
 SEED, INTENTS, MESSAGES_PER_INTENT, ORDERS = 77, 20, 10, 6

@@ -27,7 +27,7 @@ from .evaluation.analysis.run import Run as Run
 from .evaluation.analysis.run import compare_runs as compare_runs
 from .evaluation.analysis.run import load_run as load_run
 from .evaluation.evaluate import evaluate as evaluate
-from .evaluation.replays.replaying import regrade as regrade
+from .evaluation.replays.whole_run import regrade as regrade
 from .evaluation.settings import Arm as Arm
 from .learning.learn import learn as learn
 from .learning.learned import Learned as Learned

@@ -11,12 +11,12 @@ import typer
 
 from reflexion_gym.cli import options
 from reflexion_gym.cli.dry_run import DryRun, Pilot, print_plans, require_no_pilot
-from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
 from reflexion_gym.cli.output import NOT_SAVED, exit_status, printable, resumable, say
 from reflexion_gym.cli.report import add_learning_report
+from reflexion_gym.cli.setting_flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.evaluation.config import CommandSpec, evaluate_arguments, overridden, read_config
-from reflexion_gym.evaluation.validation import validated
+from reflexion_gym.evaluation.config_files import CommandSpec, evaluate_arguments, overridden, read_config
+from reflexion_gym.evaluation.setting_types import validated
 from reflexion_gym.learning.dry_run import plan_of_learning
 from reflexion_gym.learning.learn import learn as learn_skill
 from reflexion_gym.learning.record import SKILL_FOLDER

@@ -13,7 +13,7 @@ from reflexion_gym.cli.output import TASK_ERRORS, UNFINISHED, print_summary, say
 from reflexion_gym.cli.report import add_report
 from reflexion_gym.core.keyless import without_keys
 from reflexion_gym.evaluation.analysis.run import Run, load_run
-from reflexion_gym.evaluation.replays import replaying as again
+from reflexion_gym.evaluation.replays import whole_run as again
 from reflexion_gym.evaluation.replays.payments import BudgetSpentError
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 

@@ -10,17 +10,17 @@ import typer
 
 from reflexion_gym.cli import options
 from reflexion_gym.cli.dry_run import DryRun, Pilot, print_plans, require_no_pilot
-from reflexion_gym.cli.flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
 from reflexion_gym.cli.output import UNFINISHED, exit_status, print_summary, printable, resumable, say
 from reflexion_gym.cli.report import add_report
+from reflexion_gym.cli.setting_flags import OptionalEnv, add_flags, flags_of, given_settings, out_folder, require_env
 from reflexion_gym.evaluation.analysis.run import joint_summaries, load_runs
 from reflexion_gym.evaluation.analysis.table import table_text
-from reflexion_gym.evaluation.config import CommandSpec, Table, evaluate_arguments, overridden, read_config
+from reflexion_gym.evaluation.config_files import CommandSpec, Table, evaluate_arguments, overridden, read_config
 from reflexion_gym.evaluation.dry_runs.dry_run import plan_of_run
 from reflexion_gym.evaluation.evaluate import evaluate
+from reflexion_gym.evaluation.setting_types import validated
 from reflexion_gym.evaluation.settings import RunSpec
 from reflexion_gym.evaluation.sweep import combinations, run_sweep
-from reflexion_gym.evaluation.validation import validated
 
 _FLAGS = flags_of(CommandSpec)
 

@@ -1,7 +1,8 @@
 """The envs: `TaskEnv` and the other classes to build one from, and a folder for each built-in domain.
 
 A new built-in env is a `TaskEnv` in a folder of its own here, with a line in `registry/builtin.py` and one in
-`__init__.pyi`. A new ready check for `FunctionEnv` goes in `checks/ready.py`.
+`__init__.pyi`. Test it with `check_task_env`, and run `python -m tests.test_public_surface` to list its arguments as
+public. A new ready check for `FunctionEnv` goes in `checks/ready.py`.
 """
 
 import lazy_loader

@@ -15,7 +15,7 @@ from reflexion_gym.evaluation.analysis.cautions import cautions, leaks
 from reflexion_gym.evaluation.analysis.run import Run, results_of, run_with_index
 from reflexion_gym.evaluation.records.folder import RunFolder, open_folder
 from reflexion_gym.evaluation.records.spending import read_spending
-from reflexion_gym.evaluation.running import checks
+from reflexion_gym.evaluation.running import preflight
 from reflexion_gym.evaluation.running.execution import run_jobs
 from reflexion_gym.evaluation.running.journal import RunJournal
 from reflexion_gym.evaluation.running.leaks import leaking_arms
@@ -27,8 +27,8 @@ from reflexion_gym.evaluation.running.schedule import Schedule
 from reflexion_gym.evaluation.running.shared_state import SharedState
 from reflexion_gym.evaluation.running.stopping import StopSignal
 from reflexion_gym.evaluation.running.worker import Worker
+from reflexion_gym.evaluation.setting_types import taking_fields_of
 from reflexion_gym.evaluation.settings import RunSpec
-from reflexion_gym.evaluation.validation import taking_fields_of
 
 
 @taking_fields_of(RunSpec)
@@ -164,11 +164,11 @@ def _execute(
     # In the stored order, so that the same arm leads a shared first trial after a resume.
     plan = replace(plan, arms=tuple(sorted(plan.arms, key=lambda arm: list(manifest.arms).index(arm.name))))
     is_only_read = only is not None and not only
-    shown = spec.progress and not is_only_read and not checks.is_interactive(roles)
+    shown = spec.progress and not is_only_read and not preflight.is_interactive(roles)
     display = progress_display(progress, len(manifest.tasks) * manifest.repeats, schedule.jobs)
     with ray_cluster() if on_ray else contextlib.nullcontext() as cluster_cpus:
-        workers = min(checks.count_workers(plan, roles, spec.workers, cluster_cpus), schedule.width)
-        workers = checks.workers_within_open_files(workers)
+        workers = min(preflight.count_workers(plan, roles, spec.workers, cluster_cpus), schedule.width)
+        workers = preflight.workers_within_open_files(workers)
         folder.reserve_space(workers)
         with display if shown else contextlib.nullcontext(lambda finished: None) as on_tick:
             run_jobs(schedule, lambda: (RayRunner if on_ray else Worker)(plan, shared), workers, shared.signal, on_tick)

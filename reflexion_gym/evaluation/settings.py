@@ -10,10 +10,12 @@ Then go through these places, and change those that apply:
   holds for stored runs, and fill it in running/describing.py. Then say in records/resuming.py whether a resume may
   change it, and in `_FIXED` in learning/resuming.py if a resumed `learn` may not. If two arms can differ in it, add
   it to `_settings` in analysis/baselines.py, so that their comparison says so.
-- Describe it under `Args:` of `evaluate` and in docs/evaluation.md, and in docs/run-format.md if it is recorded.
-  tests/public_surface.txt lists every argument and flag.
+- If it changes how a trial is played, a replay must do the same, in replays/one_trial.py.
+- Describe it under `Args:` of `evaluate` and of `learn`, in docs/evaluation.md, and in docs/run-format.md if it is
+  recorded. Then run `python -m tests.test_public_surface`, which updates the list of public arguments and flags.
 
-A setting that only `learn` has goes into learning/settings.py, and one that only configs and flags have into config.py.
+A setting that only `learn` has goes into learning/settings.py. One that only configs and flags have goes into
+config_files.py.
 """
 
 from __future__ import annotations
@@ -28,9 +30,9 @@ from pydantic import AfterValidator, BeforeValidator, InstanceOf, PlainValidator
 from reflexion_gym.core.errors import ConfigError, unknown_name
 from reflexion_gym.core.roles import Player
 from reflexion_gym.evaluation.records.manifest import MEASURES
-from reflexion_gym.evaluation.validation import Count, Limit, Whole, validated
+from reflexion_gym.evaluation.setting_types import Count, Limit, Whole, validated
 from reflexion_gym.loop.role import ROLES
-from reflexion_gym.strategies.named import name_of, strategies_of
+from reflexion_gym.strategies.resolving import name_of, strategies_of
 from reflexion_gym.strategies.strategy import Strategy
 
 

@@ -16,14 +16,14 @@ from reflexion_gym.core.errors import ConfigError, ReflexionWarning, RunFolderEr
 from reflexion_gym.core.metering import WouldSpend
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.core.secrets import is_secret_name
-from reflexion_gym.evaluation.config import Table, check_config, evaluate_arguments, overridden
+from reflexion_gym.evaluation.config_files import Table, check_config, evaluate_arguments, overridden
 from reflexion_gym.evaluation.evaluate import play_and_warn
 from reflexion_gym.evaluation.records.folder import lock_folder
 from reflexion_gym.evaluation.records.manifest import MANIFEST
 from reflexion_gym.evaluation.records.spending import read_spending
 from reflexion_gym.evaluation.running.preparing import prepare
+from reflexion_gym.evaluation.setting_types import validated
 from reflexion_gym.evaluation.settings import RunSpec
-from reflexion_gym.evaluation.validation import validated
 
 Key = tuple[str, ...]
 

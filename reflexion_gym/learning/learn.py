@@ -22,9 +22,8 @@ from reflexion_gym.evaluation.running.ledger import Unfinished
 from reflexion_gym.evaluation.running.plan import plan_env
 from reflexion_gym.evaluation.running.preparing import PreparedRun, SetUpPayments, new_run_path, prepare
 from reflexion_gym.evaluation.running.ray_executor import ray_cluster
+from reflexion_gym.evaluation.setting_types import taking_fields_of
 from reflexion_gym.evaluation.settings import Arm, RunSpec
-from reflexion_gym.evaluation.validation import taking_fields_of
-from reflexion_gym.learning.division import Division, divide
 from reflexion_gym.learning.final_test import play_test
 from reflexion_gym.learning.judging import check_judge
 from reflexion_gym.learning.learned import Learned, evidence_in
@@ -35,6 +34,7 @@ from reflexion_gym.learning.resuming import code_of, continued, first_format_of,
 from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT, Stages, training_folder
 from reflexion_gym.learning.summary import learning_summary
+from reflexion_gym.learning.task_splits import Division, divide
 from reflexion_gym.learning.training import StreamTraining, stretch_folder
 from reflexion_gym.learning.validating import Candidate, Validator, best_of, validation_folder
 from reflexion_gym.strategies.skills.skill import Skill, sources_of, with_history

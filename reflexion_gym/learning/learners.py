@@ -16,8 +16,8 @@ from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.tasks import TaskSet
 from reflexion_gym.loop.role import declared_model
 from reflexion_gym.registry.envs import Recipe
-from reflexion_gym.strategies.named import strategies_of
 from reflexion_gym.strategies.optimiser import Optimiser
+from reflexion_gym.strategies.resolving import strategies_of
 from reflexion_gym.strategies.skills.skill import Skill
 from reflexion_gym.strategies.strategy import Strategy, spans_tasks
 

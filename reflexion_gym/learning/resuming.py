@@ -12,11 +12,11 @@ from reflexion_gym.core.naming import text_hash
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.manifest import TRIALS
 from reflexion_gym.evaluation.running.preparing import PreparedRun
-from reflexion_gym.learning.division import Division
 from reflexion_gym.learning.learners import Learner
 from reflexion_gym.learning.record import FORMAT, Record, holds_learning, read_record
 from reflexion_gym.learning.settings import LearnSpec
 from reflexion_gym.learning.stages import TESTED_AGENT
+from reflexion_gym.learning.task_splits import Division
 from reflexion_gym.learning.tasks import TaskSet
 
 _FIXED = ("seed", "epochs", "checkpoints", "batch", "max_trials", "tokens_per_task", "measure")

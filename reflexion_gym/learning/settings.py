@@ -12,8 +12,8 @@ from pydantic import PlainValidator
 from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.evaluation.analysis.run import Run
 from reflexion_gym.evaluation.records.manifest import MANIFEST
+from reflexion_gym.evaluation.setting_types import Count
 from reflexion_gym.evaluation.settings import Flag, RunSpec
-from reflexion_gym.evaluation.validation import Count
 
 
 def _task_choice(given: Any) -> Any:

@@ -26,9 +26,9 @@ from reflexion_gym.evaluation.running.preparing import PreparedRun, SetUpPayment
 from reflexion_gym.evaluation.running.streams import Training
 from reflexion_gym.evaluation.running.worker import message_of, raise_if_fatal
 from reflexion_gym.evaluation.settings import RunSpec
-from reflexion_gym.learning.division import Division
 from reflexion_gym.learning.record import Checkpoint, Record, write_record
 from reflexion_gym.learning.settings import LearnSpec
+from reflexion_gym.learning.task_splits import Division
 from reflexion_gym.models.faults import may_work_later
 
 TESTED_AGENT = ""  # takes the place of a learner's name, for the agent that is validated and tested

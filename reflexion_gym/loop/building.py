@@ -13,7 +13,7 @@ from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import build_role
 from reflexion_gym.loop.trial_history import Store, TrialHistory
 from reflexion_gym.loop.trial_loop import TrialLoop, TrialNamer
-from reflexion_gym.strategies.named import wants_reflector
+from reflexion_gym.strategies.resolving import wants_reflector
 from reflexion_gym.strategies.strategy import Strategy
 
 

@@ -26,13 +26,13 @@ from reflexion_gym.core.naming import text_hash, time_now
 from reflexion_gym.core.trial import MemoryItem, Recall, Trial, Verdict
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.role import Role, build_role
-from reflexion_gym.memory import control, recording, sharing, users
+from reflexion_gym.memory import admin, recording, sharing, users
 from reflexion_gym.memory import holdout as holding_out
 from reflexion_gym.memory import review as reviewing
 from reflexion_gym.memory.evidence import MemorySummary
 from reflexion_gym.memory.holdout import Holdout, require_share
 from reflexion_gym.memory.items import Item, Recalled, item_of, marked_as_data, within_bounds
-from reflexion_gym.memory.noting import NotesWritten, NoteWriter
+from reflexion_gym.memory.note_writer import NotesWritten, NoteWriter
 from reflexion_gym.memory.opening import opened
 from reflexion_gym.memory.past import StoredPast, entries_of
 from reflexion_gym.memory.rows import DEFAULT_NAMESPACE, Namespace, locked_trial, namespace_id, namespace_now
@@ -41,8 +41,8 @@ from reflexion_gym.models.model import Model, ModelLike, as_model, has_no_price
 from reflexion_gym.plumbing.event_loop import in_thread
 from reflexion_gym.registry.strategies import strategy_factories
 from reflexion_gym.replies.chats import Chat, steps_in, task_in
-from reflexion_gym.strategies.named import StrategyLike, name_of, strategies_of, wants_reflector
 from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.resolving import StrategyLike, name_of, strategies_of, wants_reflector
 from reflexion_gym.strategies.skills.skill import Skill, combined, sources_of
 from reflexion_gym.strategies.strategy import Strategy
 
@@ -214,7 +214,7 @@ class MemoryStore:
         budget = Budget(max_cost, _count_or_none("max_tokens_total", max_tokens_total))
         writers = self._writers(max_cost)
         with self._database.writing() as db:
-            control.add_to_what_is_due(db, writers.values(), key, require_count("backlog", backlog, 0), retry)
+            admin.add_to_what_is_due(db, writers.values(), key, require_count("backlog", backlog, 0), retry)
         written = NoteWriter(self._database, writers, key).write(most_notes, budget)
         self._ask_the_reviewer(namespace=key)
         return written
@@ -258,7 +258,7 @@ class MemoryStore:
         Args:
             some_id: The id of the trial or the item.
         """
-        control.delete(self._database, some_id, self._items_in)
+        admin.delete(self._database, some_id, self._items_in)
 
     def forget(
         self, *, namespace: str | None = None, user: str | None = None, before: datetime.date | str | None = None
@@ -275,7 +275,7 @@ class MemoryStore:
                 "Say what to forget, with namespace= (--namespace), user= (--user) or before= (--before)."
             )
         key = None if namespace is None else namespace_id(namespace)
-        return control.forget(self._database, key, self._named(user), before)
+        return admin.forget(self._database, key, self._named(user), before)
 
     def namespaces(self) -> list[str]:
         """Returns the names of the namespaces that have been used and not forgotten."""
@@ -291,7 +291,7 @@ class MemoryStore:
             namespace: Only this namespace. By default it takes all.
         """
         with self._database.reading() as db:
-            return control.summary(db, None if namespace is None else namespace_id(namespace))
+            return admin.summary(db, None if namespace is None else namespace_id(namespace))
 
     def skill(self, *, namespace: str = DEFAULT_NAMESPACE, user: str | None = None) -> Skill:
         """Returns the memory, frozen. It is a copy, which later deletions do not reach.
@@ -429,7 +429,7 @@ class MemoryStore:
         for reader, past in self._pasts(self._namespace(key), "", owner):
             if reader.scope == "task":
                 with self._database.reading() as db:
-                    found += control.notes_as_items(db, key, entries_of(reader), owner)
+                    found += admin.notes_as_items(db, key, entries_of(reader), owner)
             elif reader.scope == "run":
                 skill = reader.freeze(past)
                 examples = (MemoryItem(each.text, each.origins) for pool in skill.pools for each in pool.examples)

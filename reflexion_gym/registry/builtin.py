@@ -1,4 +1,7 @@
-"""Registers the name of every built-in env, agent, evaluator, reflector and strategy."""
+"""Registers the name of every built-in env, agent, evaluator, reflector and strategy.
+
+The reserved names of strategies and controls, such as `reflexion` and `retry`, are in `strategies.py` beside this file.
+"""
 
 from reflexion_gym.registry.envs import Recipe, register_env
 from reflexion_gym.registry.roles import register_agent, register_evaluator, register_reflector

@@ -1,7 +1,8 @@
 """Strategies decide what a trial is told of the ones before it. Reflectors and skills are here too.
 
 A new built-in strategy is a module here with a subclass of `Strategy`, and a line in `registry/builtin.py`. If it has
-settings, it also gets a line in `__init__.pyi`.
+settings, it also gets a line in `__init__.pyi`, which `python -m tests.test_public_surface` then lists as public. Test
+it with `check_strategy`.
 """
 
 import lazy_loader

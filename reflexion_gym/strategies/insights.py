@@ -9,8 +9,8 @@ from typing import NamedTuple
 from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.transcript import format_steps, shortened
 from reflexion_gym.core.trial import Trial
+from reflexion_gym.strategies.duplicate_rules import says_the_same
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.sameness import says_the_same
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
 
 _PROMPT = """\

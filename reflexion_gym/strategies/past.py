@@ -14,7 +14,7 @@ from reflexion_gym.plumbing.search.vectors import GrowingVectors, ranked_by_vect
 
 if TYPE_CHECKING:
     from reflexion_gym.models.embeddings import EmbeddingsLike
-    from reflexion_gym.plumbing.search.growing import GrowingIndex
+    from reflexion_gym.plumbing.search.incremental_bm25 import GrowingIndex
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class Past(Sequence[Trial]):
             where: A function of a trial. Only those for which it is true are returned.
             by: An `Embeddings` or its `spec`, to compare meanings. By default shared words count (BM25).
         """
-        from reflexion_gym.plumbing.search.growing import ranked  # Most strategies never search.
+        from reflexion_gym.plumbing.search.incremental_bm25 import ranked  # Most strategies never search.
 
         count = require_count("count", count, 0)
         if by is None:
@@ -136,7 +136,7 @@ def _are_equal(a: object, b: object) -> bool:
 
 def _search_index(prefix: LogPrefix) -> GrowingIndex:
     """Returns the log's index of openings, which holds at least this prefix."""
-    from reflexion_gym.plumbing.search.growing import GrowingIndex
+    from reflexion_gym.plumbing.search.incremental_bm25 import GrowingIndex
 
     with _indexing:
         index: GrowingIndex = prefix.log.derived.setdefault("search index", GrowingIndex())

@@ -11,8 +11,8 @@ from reflexion_gym.core.errors import require_count
 from reflexion_gym.core.transcript import shortened, with_solution
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.replies.structured import json_objects
+from reflexion_gym.strategies.duplicate_rules import says_the_same
 from reflexion_gym.strategies.past import Past
-from reflexion_gym.strategies.sameness import says_the_same
 from reflexion_gym.strategies.strategy import Recollection, Strategy, UnreadReply
 
 _PROMPT = """\

@@ -15,7 +15,7 @@ from reflexion_gym.core.trial import Step, Trial, Verdict
 from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.trial_loop import DueNote, TrialLoop
 from reflexion_gym.models.model import Model, ModelLike, as_model
-from reflexion_gym.strategies.named import StrategyLike, strategies_of
+from reflexion_gym.strategies.resolving import StrategyLike, strategies_of
 from reflexion_gym.strategies.strategy import Strategy
 
 _ODD_TEXT = "{0} {x} %s \\ ' \" \u00e9 \u4e2d \U0001f600\n\n" + "long " * 2000

@@ -47,10 +47,10 @@ from reflexion_gym.loop.trial_loop import GivenReflections
 from reflexion_gym.models.model import ModelLike, is_only_a_spec
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.replies import misreading
-from reflexion_gym.strategies.named import StrategyLike, strategies_of
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.reflector import LLMReflector, has_default_prompt
 from reflexion_gym.strategies.reflexion import listed_notes
+from reflexion_gym.strategies.resolving import StrategyLike, strategies_of
 from reflexion_gym.strategies.strategy import Strategy
 from reflexion_gym.wrappers.branching import Branches, require_env_for, take_kept_steps
 from reflexion_gym.wrappers.stop_on_loop import stopping_loops

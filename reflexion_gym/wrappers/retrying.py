@@ -25,7 +25,7 @@ from reflexion_gym.loop.building import build_loop
 from reflexion_gym.models.model import ModelLike
 from reflexion_gym.plumbing.event_loop import in_thread
 from reflexion_gym.replies.chats import Chat, checked_chat, steps_in, task_in, with_memory
-from reflexion_gym.strategies.named import StrategyLike, strategies_of
+from reflexion_gym.strategies.resolving import StrategyLike, strategies_of
 from reflexion_gym.strategies.strategy import spans_tasks
 from reflexion_gym.wrappers.storing import StoreLike, with_store
 

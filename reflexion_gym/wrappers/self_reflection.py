@@ -24,8 +24,8 @@ from reflexion_gym.models.model import ModelLike
 from reflexion_gym.registry.envs import recipe_for
 from reflexion_gym.registry.roles import find_factory, role_names
 from reflexion_gym.replies.labels import spoken
-from reflexion_gym.strategies.named import strategies_of
 from reflexion_gym.strategies.reflector import check_prompt, request_for_note
+from reflexion_gym.strategies.resolving import strategies_of
 from reflexion_gym.strategies.skills.skill import SkillLike, as_skill
 
 _NEED_A_MODEL = ("self-tests", "judge")

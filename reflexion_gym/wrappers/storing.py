@@ -31,7 +31,7 @@ def with_store(
         if user is not None:
             raise ConfigError("Only a store has users. Pass a MemoryStore as store=, or drop user=.")
         return strategies, None
-    from reflexion_gym.memory.link import StoreLink  # Only a store needs the database's library.
+    from reflexion_gym.memory.store_link import StoreLink  # Only a store needs the database's library.
 
     link = StoreLink(store, namespace, strategies, content_of, user)
     return link.strategies, link

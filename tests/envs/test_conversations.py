@@ -35,8 +35,8 @@ from reflexion_gym.envs.tools import tool_schema
 from reflexion_gym.evaluation.analysis.scores import pass_hat
 from reflexion_gym.evaluation.analysis.table import table_text
 from reflexion_gym.evaluation.records.trials import Job
-from reflexion_gym.evaluation.replays.replaying import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
+from reflexion_gym.evaluation.replays.whole_run import replay
 from reflexion_gym.testing import check_task_env
 from tests.conftest import ROOT, cli
 from tests.toys import GuessEnv

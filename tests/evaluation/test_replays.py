@@ -21,8 +21,8 @@ from reflexion_gym import (
     regrade,
 )
 from reflexion_gym.core.errors import ContextOverflowError
-from reflexion_gym.evaluation.replays.replaying import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
+from reflexion_gym.evaluation.replays.whole_run import replay
 from tests.conftest import cli
 from tests.toys import DiceEnv, GuessEnv, guesser, hashed_reply, note, run_guess
 

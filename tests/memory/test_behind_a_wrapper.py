@@ -250,7 +250,7 @@ def test_a_lesson_whose_line_was_deleted_from_an_old_file_does_not_come_back():
 
 
 def test_a_new_strategy_writes_notes_only_on_the_latest_trials(monkeypatch):
-    monkeypatch.setattr("reflexion_gym.memory.link._MOST_NOTES_UNASKED", 3)
+    monkeypatch.setattr("reflexion_gym.memory.store_link._MOST_NOTES_UNASKED", 3)
     model = ScriptedModel("KEEP")
     for number in range(8):
         served(f"Task {number}.", None, "examples")

@@ -10,10 +10,10 @@ import pytest
 
 from reflexion_gym import MemoryStore, ScriptedModel, Verdict, reflect_and_retry
 from reflexion_gym.memory import folds, past
-from reflexion_gym.memory.noting import NoteWriter
+from reflexion_gym.memory.note_writer import NoteWriter
 from reflexion_gym.registry.strategies import strategy_factories
-from reflexion_gym.strategies.named import strategies_of
 from reflexion_gym.strategies.optimiser import Optimiser
+from reflexion_gym.strategies.resolving import strategies_of
 from tests.memory.conftest import everything_in
 
 SECRET = re.compile(r"zq\d{4}")

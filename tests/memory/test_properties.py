@@ -131,9 +131,9 @@ def test_deleted_text_is_in_no_recall_and_no_file(new_location, monkeypatch):
 WORKER = """
 import itertools, os, sys, threading
 from reflexion_gym import MemoryStore, Model
-from reflexion_gym.memory import noting
+from reflexion_gym.memory import note_writer
 
-noting.CLAIM_SECONDS = 8
+note_writer.CLAIM_SECONDS = 8
 location, url, name = sys.argv[1:]
 store = MemoryStore(location, strategy="playbook", model=Model("openai:" + name, base_url=url), holdout=0.1)
 log = os.open(name + ".log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)

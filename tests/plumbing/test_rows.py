@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from reflexion_gym import DataError
 from reflexion_gym.plumbing.files import rows as rows_module
 from reflexion_gym.plumbing.files.columns import RowIds
+from reflexion_gym.plumbing.files.csv_rows import table_rows
 from reflexion_gym.plumbing.files.json_rows import json_rows
 from reflexion_gym.plumbing.files.rows import read_rows
-from reflexion_gym.plumbing.files.tables import table_rows
 
 NEEDED = [("question",), ("gold_sql",)]
 PLAIN = 'id,question,gold_sql\n007,"Café, {x}; or\ntea?",1.50\n8,=1+1,NA\n'

@@ -21,9 +21,9 @@ from reflexion_gym import (
     evaluate,
     load_run,
 )
-from reflexion_gym.evaluation.config import read_config
-from reflexion_gym.evaluation.replays.replaying import replay
+from reflexion_gym.evaluation.config_files import read_config
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
+from reflexion_gym.evaluation.replays.whole_run import replay
 from reflexion_gym.evaluation.sweep import combinations
 from reflexion_gym.report.page import write_report
 from tests.conftest import ROOT, cli

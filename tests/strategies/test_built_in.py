@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexion_gym import FunctionEnv, ReflexionWrapper, ScriptedModel, Strategy
-from reflexion_gym.plumbing.search.growing import GrowingIndex, ranked
+from reflexion_gym.plumbing.search.incremental_bm25 import GrowingIndex, ranked
 from reflexion_gym.strategies import Examples, Placebo, Playbook
 from reflexion_gym.testing import check_strategy
 from tests.conftest import cli

@@ -3,7 +3,7 @@ import pytest
 from benchmarks.chat_server import Response, error
 from reflexion_gym import ConfigError, ReflexionWarning, ReflexionWrapper, ScriptedModel, Skill, reflect_and_retry
 from reflexion_gym.strategies import Embeddings, Examples, History, Insights
-from reflexion_gym.strategies.sameness import says_the_same
+from reflexion_gym.strategies.duplicate_rules import says_the_same
 from tests.learning.world import CODES, learn_codes
 from tests.toys import GuessEnv
 

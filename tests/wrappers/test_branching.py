@@ -26,8 +26,8 @@ from reflexion_gym import (
     register_env,
 )
 from reflexion_gym.agents import ReActAgent
-from reflexion_gym.evaluation.replays.replaying import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
+from reflexion_gym.evaluation.replays.whole_run import replay
 from reflexion_gym.strategies import Recollection, Strategy
 from tests.conftest import ROOT, command
 from tests.programs.helpers import soon

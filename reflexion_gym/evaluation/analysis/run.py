@@ -13,15 +13,15 @@ from reflexion_gym.envs.checks.judge import Agreement
 from reflexion_gym.evaluation.analysis import scores
 from reflexion_gym.evaluation.analysis.comparisons import comparisons, unplanned_comparison
 from reflexion_gym.evaluation.analysis.export import COLUMN_TYPES, export_trials, trial_rows
-from reflexion_gym.evaluation.analysis.freezing import frozen_stream, strategies_of_arm
 from reflexion_gym.evaluation.analysis.judge_agreement import Passes, agreement_with
 from reflexion_gym.evaluation.analysis.results import Results, Side
 from reflexion_gym.evaluation.analysis.scores import Figures, pass_hat
+from reflexion_gym.evaluation.analysis.skill_from_run import frozen_stream, strategies_of_arm
 from reflexion_gym.evaluation.analysis.summary import Summary, planned_pairs, summaries, with_sentence
 from reflexion_gym.evaluation.records.index import Entry, Index
 from reflexion_gym.evaluation.records.manifest import MANIFEST, as_measure, read_manifest
 from reflexion_gym.evaluation.records.trials import RunTrial
-from reflexion_gym.strategies.named import StrategyLike
+from reflexion_gym.strategies.resolving import StrategyLike
 from reflexion_gym.strategies.skills.skill import Skill
 from reflexion_gym.strategies.strategy import Strategy
 

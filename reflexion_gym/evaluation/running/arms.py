@@ -18,7 +18,7 @@ from reflexion_gym.models.model import Model, as_model
 from reflexion_gym.registry.envs import Recipe
 from reflexion_gym.registry.strategies import RESERVED_NAMES, strategy_factories
 from reflexion_gym.strategies.attempt_number import AttemptNumber
-from reflexion_gym.strategies.named import strategies_of, wants_reflector
+from reflexion_gym.strategies.resolving import strategies_of, wants_reflector
 from reflexion_gym.strategies.skills.skill import Skill, as_skill
 from reflexion_gym.strategies.strategy import Strategy, spans_tasks, writes_notes
 

@@ -19,7 +19,7 @@ from reflexion_gym.core.reply_cache import ReplyCache, StoredReply
 from reflexion_gym.evaluation.records.folder import stored_manifest
 from reflexion_gym.evaluation.records.manifest import Manifest
 from reflexion_gym.evaluation.records.reply_files import reply_files_of
-from reflexion_gym.evaluation.running import checks
+from reflexion_gym.evaluation.running import preflight
 from reflexion_gym.evaluation.running.describing import describe_run
 from reflexion_gym.evaluation.running.ledger import SET_UP
 from reflexion_gym.evaluation.running.plan import BuiltRoles, Plan, choose_tasks, plan_env, plan_run, with_env_model
@@ -115,14 +115,14 @@ def prepare(
             arms = tuple(replace(arm, numbers_attempts=False, sets_temperature=False) for arm in plan.arms)
             plan = replace(plan, arms=arms)
         roles = {arm.name: {kind: each.build() for kind, each in arm.roles.items()} for arm in plan.arms}
-        checks.check_strategies(plan, roles)
+        preflight.check_strategies(plan, roles)
         require_env_for((strategy for arm in plan.arms for strategy in arm.strategies), env)
-        checks.check_sampling(plan, roles)
-        checks.check_budget(roles, env_plan.model, Budget(spec.max_cost, spec.max_tokens_total))
+        preflight.check_sampling(plan, roles)
+        preflight.check_budget(roles, env_plan.model, Budget(spec.max_cost, spec.max_tokens_total))
         # Code that earlier stages have used must not replace, in the shared fingerprints, the code as it first was.
         described = replace(plan, fingerprints=Fingerprints(path)) if stage else plan
         manifest = describe_run(described, env, roles, choose_tasks(env, spec, old), old)
-        checks.check_counting(manifest, roles, getattr(env.unwrapped, "max_steps", None))
+        preflight.check_counting(manifest, roles, getattr(env.unwrapped, "max_steps", None))
     return PreparedRun(spec, path, plan, roles, _manifest_of_stage(manifest, stage) if stage else manifest, set_up)
 
 

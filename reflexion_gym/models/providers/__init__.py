@@ -1,1 +1,4 @@
-"""One file for each provider of models, and what they share. `by_name.py` lists them."""
+"""One file for each provider of models, and what they share. `by_name.py` lists them.
+
+The docstring of `reflexion_gym.models` gives the steps to add one.
+"""

@@ -10,8 +10,8 @@ from typing import Any
 
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.plumbing.files.columns import Needed, Row
+from reflexion_gym.plumbing.files.csv_rows import table_rows
 from reflexion_gym.plumbing.files.json_rows import json_rows
-from reflexion_gym.plumbing.files.tables import table_rows
 from reflexion_gym.plumbing.files.text import text_chunks
 
 MAX_BYTES = 1 << 30

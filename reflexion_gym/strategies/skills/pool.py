@@ -64,7 +64,7 @@ class ExamplePool:
 
     def _ranked(self, opening: str) -> Iterator[int]:
         from reflexion_gym.models.embeddings import as_embeddings  # A skill without a pool needs neither.
-        from reflexion_gym.plumbing.search.growing import GrowingIndex, ranked
+        from reflexion_gym.plumbing.search.incremental_bm25 import GrowingIndex, ranked
 
         with _indexing:
             if self._index is None:

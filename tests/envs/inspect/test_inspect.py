@@ -29,8 +29,8 @@ from reflexion_gym import (
 )
 from reflexion_gym.agents import ReActAgent, ToolAgent
 from reflexion_gym.envs.inspect_scores import reward_of
-from reflexion_gym.evaluation.replays.replaying import replay
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
+from reflexion_gym.evaluation.replays.whole_run import replay
 from reflexion_gym.testing import check_task_env
 from tests.conftest import cli, command, script_in
 from tests.programs.helpers import soon

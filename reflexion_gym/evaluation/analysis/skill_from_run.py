@@ -12,7 +12,7 @@ from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.records.manifest import stream_id
 from reflexion_gym.evaluation.records.trials import Job, without_calls
 from reflexion_gym.loop.building import build_loop
-from reflexion_gym.strategies.named import StrategyLike, strategies_of
+from reflexion_gym.strategies.resolving import StrategyLike, strategies_of
 from reflexion_gym.strategies.skills.skill import Skill
 from reflexion_gym.strategies.strategy import Strategy
 

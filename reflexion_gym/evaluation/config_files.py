@@ -16,8 +16,8 @@ from typing import Annotated, Any
 from pydantic import StrictStr
 
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
+from reflexion_gym.evaluation.setting_types import Count, Number, Whole, validated
 from reflexion_gym.evaluation.settings import Flag, RunSpec
-from reflexion_gym.evaluation.validation import Count, Number, Whole, validated
 from reflexion_gym.models.model import Model
 from reflexion_gym.plumbing.files.text import read_text
 from reflexion_gym.registry.strategies import RESERVED_NAMES

@@ -15,9 +15,9 @@ from reflexion_gym.core.log import LoggedTrial, Note, new_trial_id
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.loop.bound_strategy import BoundStrategy
-from reflexion_gym.memory import chains, control, recording, users
+from reflexion_gym.memory import admin, chains, recording, users
 from reflexion_gym.memory.items import Recalled
-from reflexion_gym.memory.noting import NoteWriter
+from reflexion_gym.memory.note_writer import NoteWriter
 from reflexion_gym.memory.past import StoredPast, stream_of
 from reflexion_gym.memory.rows import DEFAULT_NAMESPACE, namespace_id
 from reflexion_gym.memory.store import MemoryStore, OneUsersStore
@@ -152,7 +152,7 @@ class StoreLink:
         """Makes notes due on the latest trials, for strategies that those were recorded without."""
         for name in strategies:
             with self._store._database.writing() as db:
-                has_left_some = control.note_the_latest(db, self._key, name, _MOST_NOTES_UNASKED)
+                has_left_some = admin.note_the_latest(db, self._key, name, _MOST_NOTES_UNASKED)
             if has_left_some:
                 warnings.warn(_TOO_MANY_NOTES.format(name, _MOST_NOTES_UNASKED), ReflexionWarning, stacklevel=1)
 

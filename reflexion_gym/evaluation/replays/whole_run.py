@@ -22,8 +22,8 @@ from reflexion_gym.evaluation.records.index import Index
 from reflexion_gym.evaluation.records.manifest import CodeVersion, Manifest, storable
 from reflexion_gym.evaluation.records.trials import Job, RunTrial
 from reflexion_gym.evaluation.replays.new_run import NewRun
+from reflexion_gym.evaluation.replays.one_trial import Replayer, with_outcome_of
 from reflexion_gym.evaluation.replays.payments import RegradePayments
-from reflexion_gym.evaluation.replays.replayer import Replayer, with_outcome_of
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice, env_of, success_of
 from reflexion_gym.evaluation.running.describing import grading_code
 from reflexion_gym.evaluation.running.plan import EnvFactory, EnvPlan

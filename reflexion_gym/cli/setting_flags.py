@@ -13,7 +13,7 @@ import typer
 from reflexion_gym.cli import options
 from reflexion_gym.cli.output import say
 from reflexion_gym.core.errors import ConfigError
-from reflexion_gym.evaluation.config import Table
+from reflexion_gym.evaluation.config_files import Table
 from reflexion_gym.evaluation.running.preparing import new_run_path
 from reflexion_gym.evaluation.settings import Flag
 

@@ -3,9 +3,9 @@ import functools
 import pytest
 
 from reflexion_gym import DataNotFoundError, FunctionEnv
-from reflexion_gym.evaluation.validation import validated
-from reflexion_gym.learning.division import divide
+from reflexion_gym.evaluation.setting_types import validated
 from reflexion_gym.learning.settings import LearnSpec
+from reflexion_gym.learning.task_splits import divide
 from tests.learning.world import check, env_of, make_env, rows
 from tests.toys import GuessEnv
 
