@@ -159,4 +159,4 @@ def test_a_run_resumes_in_another_process_and_knows_its_copies(server, monkeypat
         monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
         done = cli("run", "gem", *arguments, "--limit", limit, "--out", "run")
     assert not re.search('warning: (?!"is" with a literal)', done.stderr)  # That one is Python's, on a library.
-    assert re.search(r"The 30 tasks have only (9|10) different contents", done.stdout)
+    assert re.search(r"The 30 tasks form only (9|10) groups", done.stdout)
