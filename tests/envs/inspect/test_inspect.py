@@ -32,7 +32,7 @@ from reflexion_gym.envs.inspect_scores import reward_of
 from reflexion_gym.evaluation.replays.stored_env import EnvChoice
 from reflexion_gym.evaluation.replays.whole_run import replay
 from reflexion_gym.testing import check_task_env
-from tests.conftest import cli, command, script_in
+from tests.conftest import cli, cli_process, command, script_in
 from tests.programs.helpers import soon
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::reflexion_gym.ReflexionWarning")]
@@ -218,7 +218,7 @@ def test_eight_samples_are_in_flight_and_a_killed_run_resumes_for_free(server, t
     is_killed.set()
     soon(lambda: not hosts_in(Path.cwd()), 20)
     assert not list(tmp_path.glob("reflexion-gym-*"))
-    assert json.loads(cli(*arguments, "--json").stdout)["arms"]["retry"]["solved"] == 16
+    assert json.loads(cli_process(*arguments, "--json").stdout)["arms"]["retry"]["solved"] == 16
     assert len(server.requests) == 16 + 8 and not hosts_in(Path.cwd())
 
 
