@@ -67,7 +67,7 @@ def test_a_renamed_copy_sends_the_same_prompts_and_has_the_same_outcomes(name, d
     expected = drive(name, ours, tmp_path / "ours")
     assert drive(copy, theirs, tmp_path / "theirs") == expected
     assert theirs.calls == ours.calls
-    assert "\\n\\n" in repr(expected) or name == "random-rewind"  # Some trial was told something.
+    assert "\\n\\n" in repr(expected)  # Some trial was told something.
     check_strategy(copy)
 
 

@@ -193,7 +193,11 @@ def test_a_run_with_rewinds_replays_and_counts_its_kept_steps(tmp_path):
     arms = run.summary()["arms"]
     assert (arms["rewind"]["solved"], arms["rewind"]["kept_steps"], arms["retry"]["kept_steps"]) == (2, 4, 0)
     control = [trial for trial in run.trials if trial.arm == "random-rewind"]
-    assert len({trial.kept_steps for trial in control}) > 1 and not any(trial.memory for trial in control)
+    assert len({trial.kept_steps for trial in control}) > 1
+    assert {trial.memory.strip() for trial in control} == {
+        "",
+        *(f"This is attempt {n} at this task." for n in (2, 3, 4)),
+    }
     assert replay(run, tmp_path / "replay", EnvChoice(allow_code=True)).summary()["arms"] == arms
 
 
