@@ -33,7 +33,7 @@ def test_a_reflection_travels_from_a_failure_into_the_next_request(server):
 
     server.respond = respond
     model = Model("openai:m", base_url=server.url)
-    env, agent = ReflexionWrapper(env, LLMReflector(model)), ReActAgent(model)
+    env, agent = ReflexionWrapper(env, LLMReflector(model), stop_on_loop=False), ReActAgent(model)
     assert [episode(env, agent, seed=seed)["passed"] for seed in (0, None)] == [False, True]
     *first_trial, reflection, retry = server.requests[:11]
     assert "> Thought: For fun.\nAction: juggle\nNothing happens." in text_of(reflection)

@@ -95,7 +95,7 @@ def test_each_fault_has_its_kind(server, response, expected):
 
 def test_a_moderated_prompt_costs_an_own_agent_only_its_task(server):
     script(server, error(403, "Your input was flagged."), "1")
-    with pytest.warns(ReflexionWarning, match="1 trials ended in an error"):
+    with pytest.warns(ReflexionWarning, match="1 trials count as failures"):
         assert run_with_own_sdk(server).trials
 
 
