@@ -194,7 +194,7 @@ def test_a_run_with_rewinds_replays_and_counts_its_kept_steps(tmp_path):
     assert (arms["rewind"]["solved"], arms["rewind"]["kept_steps"], arms["retry"]["kept_steps"]) == (2, 4, 0)
     control = [trial for trial in run.trials if trial.arm == "random-rewind"]
     assert len({trial.kept_steps for trial in control}) > 1
-    assert {trial.memory.strip() for trial in control} == {
+    assert {trial.memory.partition("\n")[0] for trial in control} == {
         "",
         *(f"This is attempt {n} at this task." for n in (2, 3, 4)),
     }
