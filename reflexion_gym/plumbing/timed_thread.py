@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import gc
 import queue
 import re
 import sys
@@ -11,6 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from types import FrameType
 from typing import Any, TypeVar
 
 from reflexion_gym.plumbing.event_loop import cancel_what_is_awaited_by
@@ -18,6 +20,7 @@ from reflexion_gym.plumbing.event_loop import cancel_what_is_awaited_by
 T = TypeVar("T")
 
 _NETWORK_MODULE = re.compile(r"(?:socket|ssl|selectors|http|httpcore\d?|httpx\d?|urllib3|grpc)\b")
+_reading_frames = threading.Lock()
 
 
 class TimeLimitExceeded(Exception):
@@ -63,7 +66,7 @@ class TimedThread:
 
     def is_waiting_for_a_server(self) -> bool:
         """Returns whether the thread is inside a network library just now."""
-        innermost = sys._current_frames().get(self._thread.ident or 0)
+        innermost = _innermost_frame(self._thread)
         frames = traceback.walk_stack(innermost) if innermost else ()
         return any(_NETWORK_MODULE.match(frame.f_globals.get("__name__", "")) for frame, _ in frames)
 
@@ -74,6 +77,18 @@ class TimedThread:
                 result.set_result(work())
             except BaseException as error:  # noqa: BLE001
                 result.set_exception(error)
+
+
+def _innermost_frame(thread: threading.Thread) -> FrameType | None:
+    # Before Python 3.12, a garbage collection inside `_current_frames` can freeze the process (CPython issue 106883).
+    with _reading_frames:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames().get(thread.ident or 0)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def _in_this_context(work: Callable[[], T]) -> Callable[[], T]:
