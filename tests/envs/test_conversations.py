@@ -251,7 +251,13 @@ def test_the_interval_of_pass_hat_holds_the_truth(tasks, repeats, k):
     for _ in range(1000):
         chances = {str(task): draw.random() for task in range(tasks)}
         outcomes = {Job(task, repeat): draw.random() < chances[task] for task in chances for repeat in range(repeats)}
-        results = SimpleNamespace(outcomes=lambda arm, given=outcomes: given, units={task: task for task in chances})
+        results = SimpleNamespace(
+            rules=["arm"],
+            jobs=list(outcomes),
+            jobs_of=lambda arm, given=outcomes: list(given),
+            outcomes=lambda arm, given=outcomes: given,
+            units={task: task for task in chances},
+        )
         low, high = pass_hat(results, "arm", k)["interval"]
         held += low <= 1 / (k + 1) <= high
     assert held >= 930  # With k = repeats it is Wilson's, which holds 93.5% for 20 tasks and a chance of 1/4.

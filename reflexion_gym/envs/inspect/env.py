@@ -136,11 +136,18 @@ class InspectEnv(ConversationEnv[Sample]):
         if host:
             host.give_back()
 
+    def __getstate__(self) -> dict[str, Any]:
+        self._require_no_trial()
+        return super().__getstate__() | {"_host": None}
+
     def __deepcopy__(self, memo: dict[int, Any]) -> InspectEnv:
-        if self._session:
-            raise ConfigError("An Inspect env cannot be copied in the middle of a trial.")
+        self._require_no_trial()
         memo[id(self._host)] = None
         return super().__deepcopy__(memo)  # type: ignore[return-value]
+
+    def _require_no_trial(self) -> None:
+        if self._session:
+            raise ConfigError("An Inspect env cannot be copied or pickled in the middle of a trial.")
 
     def act(self, command: str) -> Outcome:
         return self.hear(command)  # `_reply` sets the user's message, which leaves out the results of tools.

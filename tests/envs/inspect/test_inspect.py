@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -66,6 +67,8 @@ def test_a_question_with_match_in_reset_and_step_and_under_both_wrappers():
         reflecting = SelfReflectionWrapper(env)
         reflecting.reset(seed=1)
         assert [reflecting.step(action)[1] for action in ("5", "A note.", "101")] == [0, 0, 1]
+        with pickle.loads(pickle.dumps(env)) as twin:
+            assert twin.reset(seed=0)[0] == "What is 0 + 100?"
         check_task_env(env, tasks=1)
 
 
