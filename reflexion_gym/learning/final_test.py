@@ -52,9 +52,8 @@ def play_test(stages: Stages, chosen: Sequence[Candidate]) -> None:
         by_repeat = {SKILL: tuple((each,) for each in skills), PLACEBO: tuple((SkillPlacebo(each),) for each in skills)}
     # The skill must win both comparisons, so neither needs a correction for the other.
     prepared = stages.prepare(spec, strategies_by_repeat=by_repeat, uncompared_arms=[PLACEBO], has_all_tasks=True)
-    index = results_of(stages.play(prepared, f"Testing the chosen skill on {len(tasks.ids)} tasks.").run).index
-    firsts = {job.task_id: chain[0] for chains in index.chains.values() for job, chain in chains.items() if chain}
-    openings = {task_id: index.read(firsts[task_id]).observation for task_id in tasks.ids if task_id in firsts}
+    run = stages.play(prepared, f"Testing the chosen skill on {len(tasks.ids)} tasks.").run
+    openings = results_of(run).openings(tasks.ids)
     record.near_training = with_a_close_neighbour(openings, stages.training_openings)
 
 

@@ -94,9 +94,8 @@ def tasks_of_run(run: Run, of_env: Sequence[Task]) -> list[Task]:
 
 def with_their_openings(tasks: Sequence[Task], run: Run, of_env: Sequence[Task]) -> list[Task]:
     """Returns the run's tasks, each tied to the env's task that asks the same, in whatever template."""
-    index = results_of(run).index
-    firsts = {job.task_id: chain[0] for chains in index.chains.values() for job, chain in chains.items() if chain}
-    openings = [squeezed(index.read(firsts[task.id]).observation) if task.id in firsts else "" for task in tasks]
+    played = results_of(run).openings(task.id for task in tasks)
+    openings = [squeezed(played.get(task.id, "")) for task in tasks]
     env_texts = [task.traits.text for task in of_env]
     by_text: dict[str, Task] = {}
     if len(set(env_texts)) > 1:  # If all open alike, the opening tells nothing.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from reflexion_gym.core.log import LoggedTrial, Note
 from reflexion_gym.core.naming import text_hash
 from reflexion_gym.memory.database import Connection
-from reflexion_gym.memory.rows import Namespace, trial_in
+from reflexion_gym.memory.rows import Namespace, trial_in, trial_row
 from reflexion_gym.memory.schema import ALL_READ, OFF, PENDING, READY, WITHOUT_NOTES
 from reflexion_gym.memory.users import FIRST_NAMED_USER
 
@@ -62,7 +62,7 @@ def notes_on(db: Connection, trial_ids: list[str]) -> list[Note]:
 
 
 def _back_from(db: Connection, trial_id: str | None) -> Iterator[LoggedTrial]:
-    while trial_id and (row := db.first("SELECT * FROM memory_trials WHERE id = :id", id=trial_id)):
+    while trial_id and (row := trial_row(db, trial_id)):
         entry = LoggedTrial(trial_in(row))
         for note in notes_on(db, [trial_id]):
             entry.add_note(note)

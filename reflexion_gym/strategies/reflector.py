@@ -10,7 +10,8 @@ from reflexion_gym.models.model import ModelLike, as_model, complete_within_cont
 
 _VARIABLES = ("instructions", "task", "reflections", "transcript", "feedback", "trial")
 _EARLIER_REFLECTIONS_SHOWN = 3
-_TRIAL = """\
+# The part of a prompt that shows the trial to the reflector.
+FAILED_TRIAL = """\
 <task>
 {task}
 </task>
@@ -35,7 +36,7 @@ keep of this attempt is a note that you write now.
 {{instructions}}
 </instructions_you_had>
 
-{_TRIAL}
+{FAILED_TRIAL}
 
 The attempt is over, so take no action now. Write the note as one paragraph of three plain sentences. Begin the \
 first with "I tried", and say exactly what you did or answered. Begin the second with "I was told", and repeat only \
@@ -103,5 +104,6 @@ def reflection_prompt(*, setting: str, advice: str) -> str:
     """Returns a domain's prompt. `setting` stands in for its instructions, which would cost more than the trial."""
     return (
         f"{setting} Your attempt did not pass. You will try again from the start, and will keep only the note that "
-        f"you write now.\n\n{_TRIAL}\n\nWrite the note in at most three sentences. {advice} Reply with the note alone."
+        f"you write now.\n\n{FAILED_TRIAL}\n\nWrite the note in at most three sentences. "
+        f"{advice} Reply with the note alone."
     )

@@ -7,31 +7,20 @@ from dataclasses import replace
 
 from reflexion_gym.core.trial import Trial
 from reflexion_gym.strategies.past import Past
+from reflexion_gym.strategies.reflector import FAILED_TRIAL
 from reflexion_gym.strategies.reflexion import listed_notes
 from reflexion_gym.strategies.strategy import Recollection, Strategy
 
-_PROMPT = """\
+_PROMPT = f"""\
 You attempted a task and did not pass. You may go back to any step of the attempt, and go on from there. The steps \
 before it stay as they are, and count towards any limit on steps. Of the steps from there on, you will keep only a \
 note that you write now.
 
 <instructions_you_had>
-{instructions}
+{{instructions}}
 </instructions_you_had>
 
-<task>
-{task}
-</task>
-
-<your_earlier_notes>
-{reflections}
-</your_earlier_notes>
-
-<your_attempt>
-{transcript}
-</your_attempt>
-
-Result: {feedback}
+{FAILED_TRIAL}
 
 Find the first step that went wrong: the earliest one that you would not take again, now that you know how the attempt \
 ended. If going back has already failed once, consider an earlier step. Reply in this form, and with nothing else:

@@ -142,6 +142,13 @@ class Results:
             return rules.max_trials
         return max((len(rules.counted(chain)) for chain in self.chains(arm).values()), default=0) or 1
 
+    def openings(self, task_ids: Iterable[str]) -> dict[str, str]:
+        """Reads the first observation of each of these tasks that any arm has played."""
+        firsts = {
+            job.task_id: chain[0] for chains in self.index.chains.values() for job, chain in chains.items() if chain
+        }
+        return {task_id: self.index.read(firsts[task_id]).observation for task_id in task_ids if task_id in firsts}
+
     def trials_on(self, task_id: str, arm: str | None = None) -> TaskTrials:
         """Reads the whole trials of one task from disk, in every repeat, and in every arm or only in `arm`."""
         return {

@@ -58,11 +58,6 @@ def rate(clusters: Clusters) -> Estimate:
     return Estimate(share, _lower_bound(share, size, len(clusters)), 1 - _lower_bound(1 - share, size, len(clusters)))
 
 
-def share_of(count: int, total: int) -> Estimate:
-    """Returns `count` of `total` independent cases as a share, with its interval."""
-    return rate([(1, 1)] * count + [(0, 1)] * (total - count))
-
-
 def mean_score(clusters: Clusters) -> Estimate:
     """Returns the mean of scores from 0 to 1. They vary less than successes do, so they can count as more tasks.
 

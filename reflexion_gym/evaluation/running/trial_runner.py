@@ -299,7 +299,7 @@ class _MeteredSteps:
 
     def stop(self) -> Trial:
         """Returns the trial of an agent that stopped before the end."""
-        with self._by_role["env"].counting():
+        with self.counting_the_env():
             return self._episode.stopped(end_trial(self._env), self._success)
 
 
