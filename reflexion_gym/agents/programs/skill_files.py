@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from reflexion_gym.agents.programs.history import commit_anew
 from reflexion_gym.agents.programs.instruction_files import instruction_files, is_behind_a_link, only_leads_to
 from reflexion_gym.core.errors import ConfigError, ReflexionWarning
 from reflexion_gym.core.trial_skill import TrialSkill
+from reflexion_gym.plumbing.processes import git
 from reflexion_gym.plumbing.processes.cleanup import remove_tree
 from reflexion_gym.plumbing.processes.scratch import scratch_folder, scratch_root
 from reflexion_gym.strategies.skills.file_format import MARKDOWN, RECORD
@@ -44,7 +44,7 @@ class PlacedSkill:
         _apply(workspace, changes)
         # A folder of the user's own env may have a history that is not ours to drop.
         if changes != self._before and workspace.is_relative_to(scratch_root()):
-            commit_anew(workspace, changes)
+            git.restart_history(workspace, changes)
 
     def take_back(self, workspace: Path) -> None:
         """Makes all those paths as they were, whatever the agent did to them. So they are no part of its work.

@@ -18,7 +18,6 @@ from reflexion_gym.core.transcript import shortened
 from reflexion_gym.core.trial_skill import TrialSkill
 from reflexion_gym.envs.endings import end_trial
 from reflexion_gym.envs.task_env import Outcome, StepResult, TaskEnv
-from reflexion_gym.envs.workspace import git
 from reflexion_gym.envs.workspace.actions import SUBMIT, TOOLS, command_in, may_be_a_call
 from reflexion_gym.envs.workspace.checking import Checker
 from reflexion_gym.envs.workspace.copies import Copy
@@ -30,6 +29,7 @@ from reflexion_gym.envs.workspace.sources import Data, tasks_in
 from reflexion_gym.envs.workspace.stored_work import unpacked
 from reflexion_gym.envs.workspace.task import WorkspaceTask
 from reflexion_gym.envs.workspace.trees import Tree, diff_of
+from reflexion_gym.plumbing.processes import git
 from reflexion_gym.plumbing.processes.confinement import Command, Paths
 from reflexion_gym.plumbing.processes.scratch import scratch_folder
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reflexion_gym.core.errors import ConfigError, DataError, unknown_name
-from reflexion_gym.envs.workspace import git
 from reflexion_gym.envs.workspace.task import WorkspaceTask, is_by_product
 from reflexion_gym.envs.workspace.trees import is_within, tree_of
 from reflexion_gym.plumbing.files.columns import Row, RowIds
 from reflexion_gym.plumbing.files.fields import structured
+from reflexion_gym.plumbing.processes import git
 from reflexion_gym.plumbing.processes.visibility import keep_private
 
 NEEDED = (("instruction", "problem_statement"), ("source", "base_commit"))

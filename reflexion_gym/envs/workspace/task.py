@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reflexion_gym.envs.workspace import git
 from reflexion_gym.envs.workspace.layout import Layout, layout_of
 from reflexion_gym.envs.workspace.skipped_tests import switched_on
 from reflexion_gym.envs.workspace.trees import (
@@ -21,6 +20,7 @@ from reflexion_gym.envs.workspace.trees import (
     tree_of,
     write_tree,
 )
+from reflexion_gym.plumbing.processes import git
 from reflexion_gym.plumbing.processes.scratch import ScratchFolder
 from reflexion_gym.plumbing.processes.visibility import never_copied_within
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from reflexion_gym.envs.workspace import git
 from reflexion_gym.envs.workspace.kinds_of_files import belongs_to_the_tests, holds_tests, is_code
+from reflexion_gym.plumbing.processes import git
 
 _COMMITS_PER_READ = 200
 _PLAIN_DIFFS = ("--no-renames", "--no-ext-diff", "--no-textconv", "--no-color")

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.core.naming import text_hash
-from reflexion_gym.envs.workspace import git
 from reflexion_gym.envs.workspace.checking import CANNOT_START
 from reflexion_gym.envs.workspace.grading import Grader
 from reflexion_gym.envs.workspace.kinds_of_files import belongs_to_the_tests
@@ -23,6 +22,7 @@ from reflexion_gym.envs.workspace.setting_up import SETUP_FAILED
 from reflexion_gym.models.model import Model
 from reflexion_gym.plumbing.files.columns import Row, RowIds
 from reflexion_gym.plumbing.files.rows import read_rows
+from reflexion_gym.plumbing.processes import git
 from reflexion_gym.plumbing.processes.side_by_side import side_by_side
 
 _ID_LENGTH = 10

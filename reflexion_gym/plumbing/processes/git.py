@@ -1,4 +1,4 @@
-"""Reading a user's repository, which is never written to."""
+"""Running git: reading a user's repository, which is never written to, and giving a copy a history of one commit."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ import functools
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from reflexion_gym.core.errors import ConfigError, DataError
 from reflexion_gym.plumbing.processes.scratch import scratch_folder
 
-# So that the one commit of a copy has the same id in every trial.
+# So that the one commit of a copy has the same id in every trial, and a prompt that shows it is found in the cache.
 _THE_SAME_COMMIT = {
     f"GIT_{role}_{name}": value
     for role in ("AUTHOR", "COMMITTER")
     for name, value in (("NAME", "task"), ("EMAIL", "task@example.invalid"), ("DATE", "2000-01-01T00:00:00Z"))
 }
 _WITHOUT_THE_USERS_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_AS_ONE_PACK = ("-c", "core.bigFileThreshold=1", "-c", "pack.compression=1")  # quicker to copy than a file each
+_NO_UPKEEP = ("-c", "gc.auto=0", "-c", "maintenance.auto=false")
 
 
 def commit_id(repository: Path, name: str) -> str:
@@ -52,14 +54,37 @@ def is_installed() -> bool:
 
 def start_history(folder: Path) -> None:
     """Makes the folder a repository with one commit, so that an agent's `git diff` works and finds nothing else."""
-    settings = _THE_SAME_COMMIT | _WITHOUT_THE_USERS_SETTINGS
-    output_of(folder, "init", "--template=", "--initial-branch=main", **settings)
+    output_of(folder, "init", "--template=", "--initial-branch=main", **_WITHOUT_THE_USERS_SETTINGS)
     with open(folder / ".git" / "config", "a", encoding="utf-8") as file:
         file.write("[user]\n\tname = agent\n\temail = agent@example.invalid\n")
-    # As one pack, which is quicker to copy than a file for each object.
-    output_of(folder, "-c", "core.bigFileThreshold=1", "-c", "pack.compression=1", "add", "-A", "--force", **settings)
-    no_upkeep = ("-c", "gc.auto=0", "-c", "maintenance.auto=false")
-    output_of(folder, *no_upkeep, "commit", "--quiet", "--allow-empty", "-m", "Task", **settings)
+    _commit(folder, "add", "-A", "--force")
+
+
+def restart_history(folder: Path, changed: Iterable[str]) -> None:
+    """Makes the one commit anew, so that git neither shows a file that was taken out nor brings it back.
+
+    Args:
+        folder: A copy with the history that `start_history` gave it. If it is no repository, nothing is done.
+        changed: The paths that were added, changed or removed since.
+    """
+    stored = folder / ".git"
+    if stored.is_symlink() or not stored.is_dir():
+        return
+    tracked = output_of(folder, "ls-files", "-z", GIT_DIR=".git", **_WITHOUT_THE_USERS_SETTINGS).split("\0")
+    for name in ("objects", "refs", "logs"):
+        shutil.rmtree(stored / name, ignore_errors=True)
+        (stored / name).mkdir()
+    for name in ("index", "packed-refs"):
+        (stored / name).unlink(missing_ok=True)
+    names = "\0".join(sorted({*tracked, *changed} - {""}))
+    _commit(folder, "update-index", "--add", "--remove", "-z", "--stdin", text_in=names)
+
+
+def _commit(folder: Path, *staging: str, text_in: str = "") -> None:
+    """Runs the git command that stages the files, and commits them."""
+    settings = _THE_SAME_COMMIT | _WITHOUT_THE_USERS_SETTINGS | {"GIT_DIR": ".git"}
+    output_of(folder, *_AS_ONE_PACK, *staging, text_in=text_in, **settings)
+    output_of(folder, *_NO_UPKEEP, "commit", "--quiet", "--allow-empty", "-m", "Task", **settings)
 
 
 def apply(diff: str, folder: Path) -> None:
@@ -79,4 +104,4 @@ def output_of(folder: Path, *arguments: str, text_in: str = "", **variables: str
     if done.returncode:
         said = " ".join(done.stderr.decode(errors="replace").split())[:300]
         raise DataError(f"git failed on {arguments[-1]} in {folder} ({said}). Check the source and the commit.")
-    return os.fsdecode(done.stdout).strip()
+    return os.fsdecode(done.stdout).rstrip("\n")
