@@ -15,7 +15,6 @@ from reflexion_gym.core.trial import Step
 from reflexion_gym.envs.endings import discard_trial, take_step
 from reflexion_gym.envs.task_sources import env_attribute
 from reflexion_gym.loop.episode import Episode
-from reflexion_gym.loop.frozen_memory import EpisodeWithSkill
 from reflexion_gym.strategies.strategy import Strategy
 
 TextEnv = gym.Env[str, str]
@@ -40,11 +39,8 @@ def require_env_for(strategies: Iterable[Strategy], env: TextEnv) -> None:
 def take_kept_steps(env: TextEnv, episode: Episode, info: Info, reopen: Callable[[], Opening]) -> Info:
     """Has the env take the actions that the retry keeps. Returns the info from which the agent goes on.
 
-    If the env answers otherwise than it did, the retry starts from the beginning. An env that has files is also
-    given the trial's skill.
+    If the env answers otherwise than it did, the retry starts from the beginning.
     """
-    if isinstance(episode, EpisodeWithSkill) and hasattr(env.unwrapped, "_use_skill"):
-        env.unwrapped._use_skill(episode.prompt.skill)
     if not episode.to_keep:
         return info
     require_replayable(env, "A retry that keeps steps")

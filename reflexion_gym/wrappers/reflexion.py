@@ -52,7 +52,8 @@ from reflexion_gym.strategies.reflector import LLMReflector, has_default_prompt
 from reflexion_gym.strategies.reflexion import listed_notes
 from reflexion_gym.strategies.resolving import StrategyLike, strategies_of
 from reflexion_gym.strategies.strategy import Strategy
-from reflexion_gym.wrappers.branching import Branches, require_env_for, take_kept_steps
+from reflexion_gym.wrappers.branching import Branches, require_env_for
+from reflexion_gym.wrappers.opening import open_episode
 from reflexion_gym.wrappers.stop_on_loop import stopping_loops
 from reflexion_gym.wrappers.storing import StoreLike, with_store
 from reflexion_gym.wrappers.task_order import TaskOrder
@@ -194,7 +195,7 @@ class ReflexionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         observation, info = self._order.open(options)
         episode = self._loop.begin(task_id, observation, info, context_of(self.env), given)
         self._check_opening(observation, [entry.trial for entry in self._loop.history.chain(task_id)])
-        info = take_kept_steps(self._playing, episode, info, functools.partial(self._order.open, options))
+        info = open_episode(self._playing, episode, info, functools.partial(self._order.open, options))
         if seed is not None and episode.opening.number > 1 and not episode.to_keep:
             gym.Env.reset(self.unwrapped, seed=seed)  # It has opened as its first trial did. This seeds what follows.
         self._episode = episode

@@ -17,6 +17,7 @@ from reflexion_gym.loop.role import Role
 from reflexion_gym.models.model import Model, has_no_price
 from reflexion_gym.models.providers.huggingface import BATCH_SIZE
 from reflexion_gym.strategies.skills.skill import FILES_OUT_OF_REACH
+from reflexion_gym.wrappers.opening import takes_skill_files
 
 _DEFAULT_WORKERS = 8
 _DESCRIPTORS_PER_WORKER = 3
@@ -135,4 +136,4 @@ def check_skill_files(plan: Plan, roles: BuiltRoles, env: gym.Env[str, str]) -> 
 
 def gets_skill_files(env: gym.Env[str, str], *, is_a_program: bool) -> bool:
     """Returns whether an agent in this env is given a skill as files in its workspace."""
-    return hasattr(env.unwrapped, "workspace" if is_a_program else "_use_skill")
+    return hasattr(env.unwrapped, "workspace") if is_a_program else takes_skill_files(env)

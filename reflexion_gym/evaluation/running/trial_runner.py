@@ -34,7 +34,8 @@ from reflexion_gym.loop.building import build_loop
 from reflexion_gym.loop.episode import Episode, SuccessTest
 from reflexion_gym.loop.trial_loop import DueNote, TrialLoop
 from reflexion_gym.models.model import private_copy
-from reflexion_gym.wrappers.branching import Branches, take_kept_steps
+from reflexion_gym.wrappers.branching import Branches
+from reflexion_gym.wrappers.opening import open_episode
 from reflexion_gym.wrappers.stop_on_loop import StopOnLoop
 
 _PLAYING_ROLES = ("agent", "env")
@@ -155,7 +156,7 @@ class TrialRunner:
         with by_role["reflector"].counting():
             episode = loop.begin(job.task_id, observation, info, context_of(env))
         with by_role["env"].counting():
-            info = take_kept_steps(env, episode, info, lambda: self._open_task(env, job))
+            info = open_episode(env, episode, info, lambda: self._open_task(env, job))
 
         agent = self._roles[arm.name, "agent"]
         hints = {"seed": seed_of(self._plan.seed, job, number), "temperature": arm.temperature(number)}
