@@ -18,6 +18,8 @@ from reflexion_gym import (
     Skill,
     Strategy,
     evaluate,
+    learn,
+    load_run,
     play,
 )
 from reflexion_gym.agents import CommandAgent
@@ -115,6 +117,18 @@ def test_a_run_without_a_skill_keeps_the_repositorys_file_and_cannot_become_a_co
     assert f"FILE: {OLD}" in shown(trial)
     with pytest.raises(RunFolderError, match=r"could read the AGENTS\.md of calc"):
         run_searcher(row, arms=["retry"], skill=Skill(ADVICE))
+
+
+@needs_programs
+@quietly
+@pytest.mark.slow
+def test_a_learner_trains_without_the_repositorys_file_just_as_it_is_tested():
+    row = repository_task()
+    rows = [row | {"id": name, "instruction": f"Do {name}.", "split": name} for name in ("train", "validation", "test")]
+    agent, env_args = CommandAgent(["sh", "-c", SEARCHER]), {"data": rows, "task_checks": 0}
+    learn(WORKSPACE, env_args=env_args, agent=agent, arms=["history"], max_trials=1, out="learned", progress=False)
+    (trial,) = load_run("learned/training-1/learner-history/stretch-1").trials
+    assert shown(trial).startswith("Do train.\nFILE: \n")
 
 
 @needs_programs

@@ -140,7 +140,15 @@ def new_run_path(env_name: str) -> Path:
 
 
 def _plan_of_stage(plan: Plan, stage: Stage) -> Plan:
-    arms = tuple(replace(arm, strategies_by_repeat=stage.strategies_by_repeat.get(arm.name, ())) for arm in plan.arms)
+    arms = tuple(
+        replace(
+            arm,
+            strategies_by_repeat=stage.strategies_by_repeat.get(arm.name, ()),
+            # Training too goes without a repository's own instructions, or it would not meet the test's failures.
+            compared_skills=arm.compared_skills or (),
+        )
+        for arm in plan.arms
+    )
     return replace(plan, arms=arms, training=stage.training)
 
 
