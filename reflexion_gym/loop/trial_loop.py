@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from reflexion_gym.loop.episode import FROM_THE_START, Episode
 from reflexion_gym.loop.frozen_memory import EpisodeWithSkill
 from reflexion_gym.loop.role import Role
 from reflexion_gym.loop.trial_history import TrialHistory
+from reflexion_gym.strategies.briefing import SKILL_TEXT
 from reflexion_gym.strategies.past import Past
 from reflexion_gym.strategies.skills.skill import Skill, combined, sources_of
 from reflexion_gym.strategies.strategy import Strategy
@@ -168,6 +170,12 @@ class TrialLoop:
         """Returns the trial blinded, unless the evaluator is the ground truth."""
         return trial if self.evaluator.sees_truth else blinded(trial)
 
+    def with_its_skill(self, trial: Trial) -> Trial:
+        """Returns the trial for the writer of a note, who must know the skill: a wrong rule can be the very cause."""
+        frozen = {strategy.name for strategy in self._strategies if strategy.frozen is not None}
+        skill = "\n\n".join(recall.memory for recall in trial.recalls if recall.strategy in frozen and recall.memory)
+        return replace(trial, context={**trial.context, SKILL_TEXT: skill}) if skill else trial
+
     def judge(self, trial: Trial) -> Trial:
         """Returns the trial with its verdict. One that ended without an answer fails, and no evaluator is asked."""
         if trial.end_reason in UNJUDGED_ENDS:
@@ -216,7 +224,7 @@ class TrialLoop:
         return Past(prefixes, strategy.name, blind=not self.evaluator.sees_truth, stream=stream)
 
     def _due_note(self, strategy: BoundStrategy, subject: LoggedTrial, before: Sequence[LogPrefix]) -> DueNote:
-        trial = subject.seen_by(strategy.name, blind=not self.evaluator.sees_truth)
+        trial = self.with_its_skill(subject.seen_by(strategy.name, blind=not self.evaluator.sees_truth))
         return DueNote(subject, strategy, trial, self._past(strategy, trial.task_id, before))
 
 

@@ -7,17 +7,25 @@ import re
 from reflexion_gym.core.transcript import format_steps, shortened, step_limit
 from reflexion_gym.core.trial import Trial
 
+SKILL_TEXT = "agents_skill"  # the key of `trial.context` under which a note's writer finds the trial's skill
+_LONGEST_SKILL = 12_000
 _LONGEST_FOR_A_LEARNER = 12_000
 _TOOL_CALL = re.compile(r'"name"\s*:|<(?:tool_call|function)')
 
 
 def briefing(trial: Trial) -> str:
-    """Returns the agent's instructions without their worked examples, its tools and its limit on steps."""
+    """Returns the agent's instructions without their worked examples, its tools, its limit on steps and its skill."""
     instructions = trial.instructions[: trial.context.get("examples_start")].strip()
     has_called_a_tool = any(_TOOL_CALL.search(step.action) for step in trial.steps)
     tools = trial.context.get("tools") or (trial.context.get("optional_tools") if has_called_a_tool else "")
     limit = trial.context.get("max_steps")
-    parts = [instructions, f"The tools:\n{tools}" if tools else "", step_limit(limit, instructions)]
+    skill = shortened(trial.context.get(SKILL_TEXT, ""), _LONGEST_SKILL)
+    parts = [
+        instructions,
+        f"The tools:\n{tools}" if tools else "",
+        step_limit(limit, instructions),
+        f"The advice that came with the task:\n{skill}" if skill else "",
+    ]
     return "\n\n".join(filter(None, parts))
 
 

@@ -72,7 +72,7 @@ class LLMReflector:
 
     A prompt is a template with these variables:
 
-    - `{instructions}`: the env's instructions without their worked examples, its tools and its limit on steps
+    - `{instructions}`: the instructions without their worked examples, the tools, the step limit and any skill
     - `{task}`: the opening observation
     - `{reflections}`: the last three earlier reflections on this task
     - `{transcript}`: the trial's steps, in which long outputs lose their middle if the prompt would not fit

@@ -161,7 +161,7 @@ class SelfReflectionWrapper(MemoryWrapper, gym.utils.RecordConstructorArgs):
         trial = self._loop.record(self._loop.judge(episode.finished(terminated, info, self._success)))
         verdict = {"passed": trial.passed, "trial_reward": float(trial.score or 0)}
         if not self._loop.is_over(self._task_id):
-            request = request_for_note(self._loop.as_roles_see_it(trial), self._prompt)
+            request = request_for_note(self._loop.with_its_skill(self._loop.as_roles_see_it(trial)), self._prompt)
             return request, 0.0, False, False, self._enter_phase("reflect", [_from_user(request)], info) | verdict
         counted = self._rules.deciding(self._loop.memory.trials(self._task_id))
         last = self._enter_phase("act", self._chat.messages, info)

@@ -10,10 +10,13 @@ from reflexion_gym import (
     ReflexionWrapper,
     Reply,
     ScriptedModel,
+    SelfReflectionWrapper,
+    Skill,
     Step,
     Trial,
     Verdict,
 )
+from reflexion_gym.strategies.briefing import SKILL_TEXT
 from reflexion_gym.strategies.reflector import CautiousReflector
 from tests.toys import GuessEnv, run_guess
 
@@ -73,6 +76,25 @@ def test_the_reflector_gets_the_rules_the_tools_and_the_limit_but_no_worked_exam
     assert "Example" in instructions and "Example" not in prompt and instructions[:200] in prompt
     assert all(re.search(r"You have 2 (steps|actions)", text) for text in (instructions, prompt))
     assert ("The tools:\n- " in prompt) == (action != "wait") and "Which step went wrong" in prompt
+
+
+@pytest.mark.parametrize("strategy", ["reflexion", "rewind", "playbook", "insights"])
+def test_whoever_writes_a_note_reads_the_skill_that_the_agent_had(strategy):
+    model, guessing = ScriptedModel("Hm."), GuessEnv()
+    guessing.replayable = True
+    env = ReflexionWrapper(guessing, model=model, strategy=[Skill("Always say 9."), strategy])
+    for action in ("9", "0", "9"):
+        env.reset()
+        env.step(action)
+    assert "The advice that came with the task:\nAlways say 9." in model.calls[0]["messages"][0]["content"]
+    assert all(SKILL_TEXT not in trial.context for trial in env.memory)
+
+
+def test_a_policy_that_reflects_for_itself_reads_its_skill_too():
+    env = SelfReflectionWrapper(GuessEnv(), skill=Skill("Always say 9."))
+    env.reset()
+    request, *_, info = env.step("9")
+    assert info["phase"] == "reflect" and "Always say 9." in request
 
 
 def test_a_built_in_agent_is_told_the_limit_of_any_env(tmp_path):
