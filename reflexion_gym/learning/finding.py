@@ -83,13 +83,14 @@ def summary_text(summary: Figures) -> str:
         name = f"training {each['repeat'] + 1}: {name}" if repeats > 1 else name
         row = [name, str(each["trained_on"]), score_of(each), fate_of(each)]
         rows.setdefault((each["repeat"], each["learner"]), []).append(row)
-    paid = "; ".join(f"{stage} {_amount(summary['paid'][stage])}" for stage in ("training", "validation", "test"))
+    stages = ("training", "validation", "test")
+    paid = "\n".join(f"Paid for the {stage}: {_amount(summary['paid'][stage])}." for stage in stages)
     blocks = [
         finding_parts(summary).lead(),
         heading,
-        text_table(["", "trained on", "validation", ""], list(rows.values())),
+        text_table(["", "tasks trained on", "solved in validation", "outcome"], list(rows.values())),
         _changes_to_the_skill(summary),
-        f"Paid for: {paid}.",
+        paid,
         cautions_text(cautions_of(summary)),
     ]
     return "\n\n".join(filter(None, blocks))
@@ -131,8 +132,7 @@ def score_of(checkpoint: Figures) -> str:
 def fate_of(checkpoint: Figures) -> str:
     if checkpoint["chosen"]:
         return "chosen"
-    fates = {"dropped": "undone early", "too long": "undone, too long", "failed": "undone, failed"}
-    return str(fates.get(checkpoint["fate"], checkpoint["fate"])) if checkpoint["learner"] else ""
+    return Checkpoint.model_validate(checkpoint).outcome if checkpoint["learner"] else ""
 
 
 def _headline(summary: Figures) -> str:

@@ -65,7 +65,7 @@ def learn(spec: LearnSpec) -> Learned:
         test: The tasks on which the chosen skill is tested once: a split's name or a list of task ids. By default the
             env's split `test`, or else tasks that the other two sets do not have.
         epochs: How often a learner goes through the training tasks.
-        checkpoints: How often in an epoch a learner's memory is tried on the validation tasks. If the tasks since the
+        checkpoints: How often in an epoch a learner's memory is scored on the validation tasks. If the tasks since the
             last checkpoint have made it worse, they are undone.
         agent: The agent: a name, a class, a function of `(observation, info)`, or an object with `play(attempt)`. It
             may be async. By default the env's recipe chooses. An instance gets one worker unless you set `workers`.

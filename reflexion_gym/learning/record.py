@@ -19,6 +19,12 @@ FORMAT = 2
 SKILL_FOLDER = "skill"
 
 Fate = Literal["kept", "undone", "dropped", "too long", "failed", "tried"]
+_OUTCOMES = {
+    "dropped": "undone early",
+    "too long": "undone, too long",
+    "failed": "undone, failed",
+    "tried": "validated",
+}
 
 
 class Checkpoint(BaseModel):
@@ -42,6 +48,11 @@ class Checkpoint(BaseModel):
     @property
     def name(self) -> str:
         return f"{self.learner}, checkpoint {self.number}{', with fixed examples' if self.examples_of else ''}"
+
+    @property
+    def outcome(self) -> str:
+        """Its `fate` as the terminal and the report word it."""
+        return _OUTCOMES.get(self.fate, self.fate)
 
     @property
     def place(self) -> tuple[int, str, int, str]:

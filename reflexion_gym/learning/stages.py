@@ -187,11 +187,11 @@ class Stages:
         if checkpoint not in self.record.checkpoints:
             self.record.add(checkpoint)
             self.save()
-            score = f"{checkpoint.solved} of {checkpoint.of} validation tasks"
+            score = f"solved {checkpoint.solved} of {checkpoint.of} validation tasks"
             if checkpoint.score is not None:
                 score += f", with a mean score of {score_text(checkpoint.score)}"
             start = f"{self.record.original or 'No memory'}: {score}."
-            self.say(f"{checkpoint.name}: {score}, {checkpoint.fate}." if checkpoint.learner else start)
+            self.say(f"{checkpoint.name}: {score} ({checkpoint.outcome})." if checkpoint.learner else start)
 
     def save(self) -> None:
         write_record(self.path, self.record)

@@ -16,7 +16,13 @@ import jinja2
 from reflexion_gym.evaluation.analysis.cautions import Caution, run_cautions
 from reflexion_gym.evaluation.analysis.headlines import evidence_lines, joint_headline
 from reflexion_gym.evaluation.analysis.run import Run, results_of
-from reflexion_gym.evaluation.analysis.summary_text import amount_paid, countings, has_retries, has_scores
+from reflexion_gym.evaluation.analysis.summary_text import (
+    amount_paid,
+    countings,
+    has_retries,
+    has_scores,
+    reason_in_words,
+)
 from reflexion_gym.evaluation.analysis.table import TEXT_COLUMNS, table_grid, table_rows
 from reflexion_gym.evaluation.analysis.why import items_differ
 from reflexion_gym.evaluation.charts.layout import chart
@@ -35,14 +41,6 @@ FILE_NAME = "report.html"
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("elements.js", "story.js", "grid.js", "address.js")
 _UNBROKEN_PIECE = re.compile(r"\[.*?\],?|\S+")  # A narrow column wraps between these, never within a number.
-_REASONS = {
-    "gave-up": "gave up",
-    "cut-off": "was cut off at the token limit",
-    "finished": "ended without success",
-    "step-limit": "ran out of steps",
-    "loop": "repeated itself",
-    "unknown": "for no recorded reason",
-}
 
 
 def write_report(runs: Sequence[Run], path: Path, *, paper: bool = False, learning: LearningView | None = None) -> None:
@@ -145,7 +143,7 @@ def _view(shown: ShownRun, cautions: Sequence[Caution], learning: LearningView |
         "pass_hat_table": pass_hat_table(summary),
         "verdict_table": verdict_table(summary, evaluators),
         "cost_table": cost_table(summary, "Cost of the test" if learning else "Cost"),
-        "reasons": {reason: _REASONS.get(reason, reason) for reason in reasons},
+        "reasons": {reason: reason_in_words(reason) for reason in reasons},
         "filters": {each.tag: each for each in filters},
         "filter_buttons": [(each.tag, each.label, each.meaning, each.offered) for each in filters],
         "rows": task_rows(results, filters, learning.origins.links if learning else None),

@@ -12,13 +12,25 @@ from reflexion_gym.evaluation.analysis.why import why_sentences
 _TOKEN_ROWS, _TRIAL_ROWS = 5, 15
 _RARE_ROWS = (("errors_mended", "errors that a resume mended"), ("thrown_away", "lost attempts played anew"))
 _PAIRS = {
-    "success": "{} solved only by the first, {} only by the second",
-    "score": "the first scored higher on {} and lower on {}",
+    "success": "Only {a} solved {ahead}, and only {b} solved {behind}",
+    "score": "Against {b}, {a} scored higher on {ahead} and lower on {behind}",
+}
+_REASONS = {
+    "finished": "ended with a wrong result",
+    "gave-up": "gave up",
+    "cut-off": "was cut off at the token limit",
+    "step-limit": "ran out of steps",
+    "loop": "repeated itself",
+    "abandoned": "was stopped midway",
+    "unknown": "no reason recorded",
 }
 _BEST_SCORE = " A task's score is that of its best trial."
 COUNTINGS = {
-    "oracle": "oracle: solved in any trial so far, with the truth saying when to stop. This is not pass@1.",
-    "pass@1": "pass@1: one attempt counts for each task, chosen without knowing the right answer.",
+    "oracle": (
+        '"oracle" means that a task counts as solved if any of its trials was right, and that the answer key said when '
+        "to stop. Do not compare that with the score of a single attempt."
+    ),
+    "pass@1": '"pass@1" means that each task is scored on one attempt, chosen without knowing the right answer.',
 }
 
 
@@ -84,7 +96,7 @@ def figures_text(summary: Mapping[str, Any]) -> str:
         [
             row("trials", lambda arm: arm["trials"]),
             *([row("trials that count", lambda arm: arm["counted_trials"])] if summary["tokens_per_task"] else []),
-            *(row(f"failed: {reason}", _failures(reason)) for reason in reasons),
+            *(row(f"failed: {reason_in_words(reason)}", _failures(reason)) for reason in reasons),
             row("false passes", lambda arm: arm["false_passes"]),
             row("false fails", lambda arm: arm["false_fails"]),
             ["errors", *(str(arm["errors"]) for arm in arms.values())],
@@ -101,23 +113,27 @@ def figures_text(summary: Mapping[str, Any]) -> str:
     ]
     repeats = f", {summary['repeats']} repeats" if summary["repeats"] > 1 else ""
     paid = summary["paid"]
-    remarks = countings(summary)
-    remarks += [
-        f"{each['a']} against {each['b']}: {_PAIRS[each['about']].format(each['ahead'], each['behind'])}, "
-        f"p = {each['p_value']:.2g}"
-        + (f", or {each['p_corrected']:.2g} after correction." if each["corrected_for"] > 1 else ".")
+    remarks = [
+        f"{_PAIRS[each['about']].format_map(each)} (p = {each['p_value']:.2g}"
+        + (f", or {each['p_corrected']:.2g} after correction)." if each["corrected_for"] > 1 else ").")
         for each in summary["comparisons"]
         if each["p_value"] is not None and not each["too_few_streams"]
     ]
     remarks += why_sentences(summary["why"], summary["about"])
     if paid["tokens"]:
-        remarks.append(f"Paid for in all, shared trials once: {amount_paid(paid)}.")
+        remarks.append(f"The whole run took {amount_paid(paid)}. A trial that arms share is paid for only once.")
+    heading = f"{summary['env']}: {summary['tasks']} tasks{repeats}. Brackets hold 95% intervals."
     blocks = [
-        f"{summary['env']}: {summary['tasks']} tasks{repeats}. Brackets hold 95% intervals.",
+        "\n".join([heading, *countings(summary)]),
         text_table(["", *header], sections),
         "\n".join(remarks),
     ]
-    return "\n\n".join(blocks)
+    return "\n\n".join(filter(None, blocks))
+
+
+def reason_in_words(reason: str) -> str:
+    """Returns why a trial failed, given its `end_reason` or the refusal of its prompt."""
+    return _REASONS.get(reason, reason)
 
 
 def _repeated_answers(arms: Iterable[Mapping[str, Any]]) -> list[list[str]]:

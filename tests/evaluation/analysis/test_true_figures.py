@@ -352,7 +352,7 @@ def test_an_agent_that_raises_is_not_free(tmp_path):
     summary = two_agents(tmp_path, lambda text, _: says(1 / number_in(text)), lambda *_: says(True)).summary()
     arm = summary["arms"]["a"]
     assert (arm["tokens"], arm["known_tokens"], summary["paid"]["cost"]) == (None, 190, None)
-    assert "Paid for in all, shared trials once: at least 390 tokens" in str(summary)
+    assert "The whole run took at least 390 tokens" in str(summary)
 
 
 def test_a_far_limit_on_trials_costs_nothing(tmp_path):
