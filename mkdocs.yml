@@ -35,7 +35,6 @@ nav:
   - Guides:
       - own-agent.md
       - programs.md
-      - repositories.md
       - strategies.md
       - memory.md
       - extending.md
@@ -51,6 +50,7 @@ nav:
       - wrapper-reference.md
       - evaluation-reference.md
       - learn-reference.md
+      - repositories.md
       - memory-reference.md
       - api.md
       - models.md
