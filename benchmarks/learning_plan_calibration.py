@@ -1,9 +1,9 @@
 """How often the range that a dry run projects for a `learn` holds its real cost.
 
-python -m benchmarks.learning_plan_calibration [--runs 4]
+python -m benchmarks.learning_plan_calibration [--runs 2]
 
-The pilot and the whole are real runs of `learn` with four of the learners. The model is simulated, and a call costs a
-token for every four characters. Put TMPDIR on a memory disk, since each trial is synced.
+The pilot and the whole are real runs of `learn` with the default learners, or with `tested-rules` alone. The model is
+simulated, and a call costs a token for every four characters. Put TMPDIR on a memory disk, since each trial is synced.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from reflexion_gym.learning.dry_run import learning_projection
 from reflexion_gym.learning.record import read_record
 
 PILOT = 20
-LEARNERS = ["examples", "insights", "insights+examples", "history"]
+ONLY_RACES, NO_RACES = ("tested-rules",), ("examples", "insights", "insights+examples", "history")
 BASE_RATE = 0.4
 
 
@@ -33,9 +33,12 @@ class Setting(NamedTuple):
     effect: float  # of any memory, on the chance to solve a task
     words: int  # in a usual task
     sizes: tuple[int, int, int]  # of train, validation and test
+    learners: tuple[str, ...]
 
 
-SETTINGS = [Setting(*each) for each in itertools.product((0.25, 0.0, -0.2), (5, 100), ((100, 50, 100), (40, 20, 400)))]
+SIZES = (100, 50, 100), (40, 20, 400)
+LEARNERS = ONLY_RACES, ONLY_RACES + NO_RACES
+SETTINGS = [Setting(*each) for each in itertools.product((0.25, 0.0, -0.2), (5, 100), SIZES, LEARNERS)]
 
 
 def make_env(setting: Setting, seed: int) -> FunctionEnv:
@@ -51,16 +54,20 @@ def make_env(setting: Setting, seed: int) -> FunctionEnv:
 def reply(setting: Setting, messages: Sequence[Any]) -> Completion:
     prompt = "\n".join(message["content"] for message in messages)
     draw = random.Random(prompt)
-    has_memory = prompt.count("Task ") > 1 or "earlier tasks" in prompt
+    has_memory = prompt.count("Task ") > 1 or "earlier tasks" in prompt or "these rules" in prompt
     answer = "right" if draw.random() < BASE_RATE + setting.effect * has_memory else "wrong"
-    rule = " ".join(f"r{draw.randrange(1000)}" for _ in range(20))
-    text = f"Rule: {rule}" if "<right>" in prompt else f"{rule}\nAction: {answer}"
+    rules = [" ".join(f"r{draw.randrange(1000)}" for _ in range(20)) for _ in range(3)]
+    if "propose rules" in prompt:
+        text = "\n".join(f"Rule: {rule}" for rule in rules)
+    else:
+        text = f"Rule: {rules[0]}" if "<right>" in prompt else f"{rules[0]}\nAction: {answer}"
     return Completion(text, Usage(len(prompt) // 4, len(text) // 4))
 
 
 def tokens_of_a_learn(setting: Setting, seed: int, out: Path, limit: int | None) -> int:
     env, model = functools.partial(make_env, setting, seed), functools.partial(reply, setting)
-    learned = learn(env, model=model, arms=LEARNERS, seed=seed, limit=limit, workers=1, out=out, progress=False)
+    arms = list(setting.learners)
+    learned = learn(env, model=model, arms=arms, seed=seed, limit=limit, workers=1, out=out, progress=False)
     paid = learned.summary()["paid"]
     return int(paid["learning"]["tokens"] + paid["test"]["tokens"])
 
@@ -76,7 +83,7 @@ def projected_and_real(setting: Setting, seed: int) -> tuple[list[float], int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=4)
+    parser.add_argument("--runs", type=int, default=2)
     runs = parser.parse_args().runs
     with ProcessPoolExecutor() as pool:
         for setting in SETTINGS:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.learning_plan_calibration import Setting, projected_and_real
+from benchmarks.learning_plan_calibration import NO_RACES, Setting, projected_and_real
 from benchmarks.plan_calibration import gain_is_found, range_holds
 from reflexion_gym import load_run
 from tests.conftest import cli
@@ -87,5 +87,7 @@ def test_the_stated_gain_is_found_about_four_times_in_five():
 
 @pytest.mark.slow
 def test_the_range_of_a_learn_holds_when_memories_fill_and_no_skill_wins():
-    (expected, low, high), real = projected_and_real(Setting(effect=-0.2, words=5, sizes=(100, 50, 100)), seed=100)
+    (expected, low, high), real = projected_and_real(
+        Setting(effect=-0.2, words=5, sizes=(100, 50, 100), learners=NO_RACES), seed=100
+    )
     assert low < expected < real < high < 5 * low
