@@ -218,7 +218,7 @@ def _require_unseen_tasks(
         if count := checked[-1].manifest.skill_overlap:
             raise ConfigError(
                 f"The run or skill that you gave has seen {count['skill']} of the {name} tasks, so the figures would "
-                f"flatter. Give other tasks as {name}."
+                f"be too high. Give other tasks as {name}."
             )
     return checked
 

@@ -192,7 +192,7 @@ def _require_no_shared_task(sets: Mapping[str, TaskSet]) -> None:
         if shared := _shared_tasks(one, other):
             raise ConfigError(
                 f"{name} and {other_name} share {len(shared)} tasks, such as {shared[0]!r}, so the figures would "
-                "flatter. Put each task in one of them."
+                "be too high. Put each task in one of them."
             )
 
 

@@ -28,8 +28,8 @@ def not_understood(whose: str, count: int, actions: int, example: str) -> str:
         example: One such reply.
     """
     return (
-        f"{count} of {whose} {actions} actions were not understood, such as {_shortened(example)}. The figures may "
-        'show a format and not a skill. Give the agent info["instructions"], and have it end each reply with '
+        f"{count} of {whose} {actions} actions were not understood, such as {_shortened(example)}. So it may "
+        'fail over its format alone. Give the agent info["instructions"], and have it end each reply with '
         "`Action:` and one command, or with a call of one of the env's tool_schemas."
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reflexion_gym.core.trial import MemoryItem
+from reflexion_gym.core.trial import MemoryItem, changed
 from reflexion_gym.evaluation.analysis.results import Results
 from reflexion_gym.evaluation.analysis.run import Run, results_of
 from reflexion_gym.evaluation.records.manifest import MANIFEST
@@ -90,10 +90,11 @@ class Origins:
 
 def _story(place: _Place) -> dict[str, Any]:
     results, arm, job, number = place
-    chain = list(map(results.index.read, results.index.chain(arm, job)[:number]))
+    # A skill may have thousands of origins, so their calls and memories are left out.
+    chain = [changed(results.index.read(entry), calls=None) for entry in results.index.chain(arm, job)[:number]]
     told = StoryTeller(results, arm).tell(job, chain)
     told.update(error=None, counts=None)  # They are about the whole task.
-    for trial in told["trials"]:  # A skill may have thousands of origins.
-        trial |= {"calls": None, "memory": None}
+    for trial in told["trials"]:
+        trial["memory"] = None
     story = {"opening": chain[0].observation, "instructions": "", "arm": told}
     return {"task": job.task_id, "cells": cells(results, arm, job), "story": packed(story)}

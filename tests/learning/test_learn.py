@@ -62,7 +62,7 @@ def test_a_skill_is_learnt_tested_saved_and_used(tmp_path):
 
 def test_a_skill_warns_on_the_tasks_that_it_came_from(tmp_path):
     skill = learn_codes(tmp_path / "learn").skill
-    with pytest.warns(ReflexionWarning, match="flatter"):
+    with pytest.warns(ReflexionWarning, match="too high"):
         run = evaluate(make_env, skill=skill, model=Spy(), limit=12, max_trials=1, out=tmp_path / "run")
     assert any("skill of skill came from 8 of these very tasks" in note for note in run.summary()["notes"])
 
@@ -405,7 +405,7 @@ def test_an_env_that_ignores_its_split_wins_nothing_by_that(tmp_path):
     options = {"agent": agent, "arms": ["history"], "progress": False}
     seeded = learn(lambda **ignored: DiceEnv(), limit=8, out=tmp_path / "a", **options)
     assert not {source.task_id for source in seeded.skill.sources.values()} & set(seeded.run.config["tasks"])
-    with pytest.warns(ReflexionWarning, match="flatter"):
+    with pytest.warns(ReflexionWarning, match="too high"):
         listed = learn(lambda split="test": Listed(), out=tmp_path / "b", **options)
     assert not listed.helps and "was learnt on 10 of the test tasks" in listed.summary()["finding"]
 

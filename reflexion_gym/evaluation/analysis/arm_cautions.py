@@ -53,8 +53,8 @@ def _on_errors(results: Results, name: str, arm: Figures) -> Iterator[ArmCaution
         refused = [error for (of, _), error in results.refused.items() if of == name]
         yield ArmCaution(
             "refused",
-            f"On {arm['refused']} of {name}'s tasks the model turned a prompt down, as it would again, so that attempt "
-            f"counts as a failure. For example: {refused[0].message:.200}",
+            f"On {arm['refused']} of {name}'s tasks the model turned a prompt down. It would do so again, so that "
+            f"attempt counts as a failure. For example: {refused[0].message:.200}",
             str(arm["refused"]),
             [error.job for error in refused],
         )
@@ -94,8 +94,8 @@ def _on_retries(results: Results, name: str, arm: Figures) -> Iterator[ArmCautio
     if arm["failed_replays"]:
         yield ArmCaution(
             "failed-replays",
-            f"{arm['failed_replays']} of {name}'s retries started from the beginning, because the env answered the "
-            "steps that they were to keep otherwise than before.",
+            f"{arm['failed_replays']} of {name}'s retries started from the beginning, because the env gave a "
+            "different answer to a step that they were to keep.",
             str(arm["failed_replays"]),
             _jobs_with(results, name, lambda entry: entry.replay_differed),
         )
@@ -184,8 +184,8 @@ def _on_memory(results: Results, name: str, arm: Figures) -> Iterator[ArmCaution
         source = f" In {stated}, the feedback had stated it." if stated else ""
         yield ArmCaution(
             "answers-in-memory",
-            f"In {arm['answers_in_memory']} of {name}'s wins, the right answer stood in its memory and not in the "
-            f"task.{source} Read a few, to see whether the answer was worked out or given away.",
+            f"In {arm['answers_in_memory']} of {name}'s wins, the right answer was written in its memory, and not in "
+            f"the task.{source} Read a few, to see whether the answer was worked out or given away.",
             f"{arm['answers_in_memory']} wins" + (f", {stated} of them stated by the feedback" if stated else ""),
             answers_in_memory(results, name).jobs,
         )

@@ -104,7 +104,7 @@ def _stream_notes(results: Results, comparisons: Sequence[Figures]) -> Iterator[
         f"repeat is one stream, in its own order. This run has {streams}."
     )
     if streams < needed:
-        note += f" An interval takes 2, and a winner at least {needed}."
+        note += f" It needs 2 to give an interval, and at least {needed} to name a winner."
     if results.manifest.repeats < needed and results.manifest.can_resume:
         note += f" Resume with repeats={needed} (--repeats) or more."
     yield note
@@ -122,15 +122,17 @@ def cautions(manifest: Manifest, trials: int) -> Iterator[str]:
         )
     yield from leaks(manifest)
     for name, count in manifest.skill_overlap.items():
-        yield f"The skill of {name} came from {count} of these very tasks, so its figures flatter. Use other tasks."
+        yield (
+            f"The skill of {name} came from {count} of these very tasks, so its figures are too high. Use other tasks."
+        )
 
 
 def leaks(manifest: Manifest) -> Iterator[str]:
     for name in manifest.leaking_arms:
         yield (
             f"The strategy of {name} recalled one thing from an empty past when the run began, and another at its end. "
-            "So it keeps memory outside `past`, which leaks into other tasks and repeats, and its figures flatter. "
-            "File that memory under past.stream, and run again in a new folder."
+            "So it keeps memory outside `past`, which leaks into other tasks and repeats, and its figures may be "
+            "too high. File that memory under past.stream, and run again in a new folder."
         )
 
 

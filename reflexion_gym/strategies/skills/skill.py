@@ -37,7 +37,7 @@ FILES_OUT_OF_REACH = (
     "This skill has scripts or references, and the agent gets only its text. An agent in a workspace gets them "
     "all. For another agent, put what it needs into the text, or hand it skill.files yourself."
 )
-_LEARNED_HERE = "This skill was learnt on a task that is now played, so results will flatter. Use other tasks."
+_LEARNED_HERE = "This skill was learnt on a task that is now played, so results are too high. Use other tasks."
 _SHORTEST_EXAMPLE = 200  # that is worth showing, once it has lost its middle
 _AROUND_AN_EXAMPLE = 10  # for the blank line before it and the mark of its gap
 _FIRST_LOOKS = 12
