@@ -40,6 +40,7 @@ class ArmProgress:
     has_scores: bool = False
     errors: int = 0
     tokens: int = 0
+    has_unknown_usage: bool = False
     cost: float | None = 0.0
     # Payments that are already in the totals, for trials that are not recorded yet.
     pending: dict[Job, list[Usage | None]] = field(default_factory=dict)
@@ -96,6 +97,7 @@ class Progress:
     def _add_trials(self, arm: str, chain: Chain, new: Chain) -> None:
         figures, rules = self.arms[arm], self._rules[arm]
         for entry in new:
+            figures.has_unknown_usage |= entry.usage is None
             figures.add_usage(entry.usage or Usage(entry.known_tokens + entry.closing_tokens, 0))
         if rules.is_over(chain):
             figures.done += 1
@@ -163,8 +165,14 @@ def _time_left(seconds: float, finished: int, jobs: int) -> str:
 
 def _row(arm: str, figures: ArmProgress, total: int, time_left: str) -> list[str]:
     score = f" (mean score {figures.total_score / figures.done:.3f})" if figures.has_scores else ""
-    counts = [f"{figures.done}/{total}", f"{figures.solved}{score}", str(figures.errors), f"{figures.tokens:,}"]
+    counts = [f"{figures.done}/{total}", f"{figures.solved}{score}", str(figures.errors), _tokens(figures)]
     return [arm, *counts, dollars(figures.cost), time_left]
+
+
+def _tokens(figures: ArmProgress) -> str:
+    if figures.has_unknown_usage:
+        return f"at least {figures.tokens:,}" if figures.tokens else "unknown"
+    return f"{figures.tokens:,}"
 
 
 def _print_lines(rows: list[list[str]]) -> None:

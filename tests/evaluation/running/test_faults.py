@@ -4,7 +4,16 @@ import openai
 import pytest
 
 from benchmarks.chat_server import completion, error
-from reflexion_gym import ConfigError, FatalModelError, Model, ReflexionWarning, Verdict, load_run
+from reflexion_gym import (
+    ConfigError,
+    FatalModelError,
+    FunctionEnv,
+    Model,
+    ReflexionWarning,
+    Verdict,
+    evaluate,
+    load_run,
+)
 from tests.conftest import cli
 from tests.models.test_openai import TRANSIENT
 from tests.toys import comparable, guesser, hashed_reply, run_guess
@@ -142,3 +151,9 @@ def test_no_key_reaches_the_folder_or_the_terminal(server, tmp_path, monkeypatch
     assert "[hidden]" in load_run(tmp_path / "run").errors[0]["message"]
     for secret in ("hush", server.visits[0][1].split()[1]):
         assert secret not in stored + result.stdout + result.stderr
+
+
+def test_progress_never_shows_unknown_tokens_as_0(capsys):
+    env_args = {"data": [{"question": "Why?", "answer": "So."}], "check": "exact"}
+    evaluate(FunctionEnv, env_args=env_args, agent=lambda observation, info: "So.", arms=["retry"], progress=True)
+    assert "retry: done 1/1, solved 1, errors 0, tokens unknown" in capsys.readouterr().err
