@@ -39,7 +39,7 @@ def import_results(
 ) -> None:
     """Make a run of another tool's outcomes and transcripts.
 
-    It reads tables, chats, and the logs of Inspect, tau-bench, tau2-bench and lm-evaluation-harness.
+    It reads tables, chats, and logs of Inspect, tau-bench, tau2-bench, lm-evaluation-harness or the Reflexion paper.
 
     A table needs the columns arm, task_id, and success or score. A chat needs its messages, and a rating or success.
 

@@ -37,7 +37,8 @@ def learn(
     env: OptionalEnv = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings and arms. Flags override it.")] = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Save the skill here if it helps. {name} is its own.")
+        Path | None,
+        typer.Option(metavar="PATH", help="Save it here if it helps. {name} becomes a name made from the tasks."),
     ] = None,
     dry_run: DryRun = False,
     pilot: Pilot = None,
@@ -46,8 +47,8 @@ def learn(
 ) -> None:
     """Learn a skill on training tasks, choose on validation tasks, and test it once. Each --arm is a learner.
 
-    Exits with 0 when done, 1 if test tasks ended in errors, 2 for bad input, 3 if unfinished, and 4 if --save saved
-    nothing because the test did not show a gain.
+    Exits with 0 when done, 1 if test tasks ended in errors, 2 for bad input, 3 if a budget or an outage stopped it, and
+    4 if --save saved nothing because the test did not show a gain.
 
     Example: reflexion-gym learn questions.csv --check exact --model "$MODEL" --out runs/learn --save skills/sql
     """

@@ -55,7 +55,7 @@ class _ModelOptions:
     temperature: Annotated[Number | None, Flag(float, "Fixes the temperature for all trials.")] = None
     max_tokens: Annotated[Count | None, Flag(int, "The most tokens in one reply.")] = None
     timeout: Number | None = None
-    max_retries: Annotated[Whole | None, Flag(int, "How often to repeat a call after a passing fault.")] = None
+    max_retries: Annotated[Whole | None, Flag(int, "How often to repeat a call after a temporary error.")] = None
     price: Annotated[
         tuple[Number, Number] | None,
         Flag(tuple[float, float], "US dollars for a million input and output tokens.", "IN OUT"),

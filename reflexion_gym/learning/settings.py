@@ -14,7 +14,7 @@ from reflexion_gym.core.errors import ConfigError
 from reflexion_gym.evaluation.analysis.run import Run
 from reflexion_gym.evaluation.records.manifest import MANIFEST
 from reflexion_gym.evaluation.setting_types import Count
-from reflexion_gym.evaluation.settings import Flag, RunSpec
+from reflexion_gym.evaluation.settings import Flag, RunSpec, SkillChoice
 from reflexion_gym.strategies.skills.skill import Skill, as_skill
 
 
@@ -38,7 +38,7 @@ _CHOICE = PlainValidator(_task_choice)
 
 @dataclass(frozen=True, kw_only=True)
 class LearnSettings:
-    """The settings that `learn` has beyond those of `evaluate`, or with another default."""
+    """The settings that `learn` has beyond those of `evaluate`, or with another default or meaning."""
 
     train: Annotated[Any, _CHOICE, Flag(str, "The split to learn from, or a run folder.", "SPLIT")] = None
     validation: Annotated[Any, _CHOICE, Flag(str, "The split on which the skill is chosen.", "SPLIT")] = None
@@ -49,7 +49,14 @@ class LearnSettings:
     limit: Annotated[Count | None, Flag(int, "Take at most so many tasks each for training, validation and test.")] = (
         None
     )
-    repeats: Annotated[Count, Flag(int, "How often to train from scratch. From 6 on, the method is tested.")] = 1
+    repeats: Annotated[
+        Count, Flag(int, "How often to train from scratch. It takes 6 to show that training helps in general.")
+    ] = 1
+    max_trials: Annotated[Count | None, Flag(int, "The most trials that a training task gets. By default 2.")] = None
+    skill: Annotated[
+        SkillChoice,
+        Flag(str, "Improve this skill, a folder or a Markdown file, and test the result against it.", "PATH"),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -180,3 +180,8 @@ def test_one_servers_key_is_not_sent_to_another(server, tmp_path, monkeypatch):
     model = ["--model", "openai:m", "--base-url", server.url, "--api-key-env", "MAIN_KEY"]
     cli("run", "tests.toys:GuessEnv", "--config", tmp_path / "two.toml", *model, "--limit", 1)
     assert {("other" in path, "main" in key) for path, key in server.visits} == {(False, True), (True, False)}
+
+
+def test_the_help_of_learn_says_what_its_own_flags_mean():
+    said = " ".join(cli("learn", "--help").stdout.split())
+    assert "Improve this skill" in said and "against retry" not in said
