@@ -34,7 +34,7 @@ def chosen_of(stages: Stages, validator: Validator, candidates: Sequence[Candida
 def _with_fixed_examples(stages: Stages, validator: Validator, text: Candidate, pooled: Candidate) -> Candidate:
     skill = with_fixed_examples(text.skill, pooled.skill)
     learner, number = text.checkpoint.learner, text.checkpoint.number
-    validation = validator.validate(skill, f"{learner} with fixed examples", number)
+    validation = validator.validate(skill, f"{learner} with added examples", number)
     changes = {"examples_of": pooled.checkpoint.learner, "fate": "tried", "unread_notes": 0}
     checkpoint = text.checkpoint.model_copy(update=changes | figures_of(skill, validation))
     stages.add(checkpoint)

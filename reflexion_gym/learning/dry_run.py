@@ -26,8 +26,8 @@ from reflexion_gym.learning.stages import TESTED_AGENT
 from reflexion_gym.learning.summary import learning_summary
 
 _NO_LEARNING_PILOT = (
-    "There is no pilot, so nothing is projected. For a forecast, first learn with --limit 20 --out runs/pilot, and "
-    "then add --pilot runs/pilot here."
+    "A forecast of the cost needs a small run first. Learn with --limit 20 --out runs/pilot, and then add "
+    "--pilot runs/pilot here."
 )
 _GROWTH = 1.5  # how much costlier a longer training may make each stage, as the memories fill
 _LEAST_VALIDATION = 0.5  # the share of the validation's cost that is left if more candidates are dropped early

@@ -99,9 +99,7 @@ def summary_text(summary: Figures) -> str:
 def _changes_to_the_skill(summary: Figures) -> str:
     if not summary["changes"]:
         return ""
-    lines = [
-        "The changes, with what each did on the training tasks. They were picked for these counts, so expect less."
-    ]
+    lines = ["The changes, with what each did on the training tasks. Expect a smaller gain on new tasks."]
     verbs = {"added": "+ Added", "harmful": "- Dropped as harmful", "idle": "- Dropped as idle"}
     for each in summary["changes"]:
         counts = f"fixed {each['fixed']} and broke {each['broke']} of {each['tried']}"
@@ -132,7 +130,7 @@ def score_of(checkpoint: Figures) -> str:
 def fate_of(checkpoint: Figures) -> str:
     if checkpoint["chosen"]:
         return "chosen"
-    return Checkpoint.model_validate(checkpoint).outcome if checkpoint["learner"] else ""
+    return Checkpoint.model_validate(checkpoint).undone
 
 
 def _headline(summary: Figures) -> str:
@@ -242,7 +240,10 @@ def _caveats(summary: Figures) -> Iterator[str]:
     if any(each["kind"] == "idle" for each in summary["changes"]):
         yield "A part that did nothing on these tasks may matter for other work. Read the diff before you take it."
     if summary["solutions"]:
-        yield f"The learners had the solutions of {summary['solutions']} training tasks, and of no other task."
+        yield (
+            f"The learners had the solutions of {summary['solutions']} training tasks, and of no other task. "
+            "Without solutions, they may learn less."
+        )
     if summary["familiar_openings"]:
         yield (
             f"{summary['familiar_openings']} test tasks read exactly as a training task does, and differ only in other "
@@ -254,7 +255,7 @@ def _caveats(summary: Figures) -> Iterator[str]:
             "likely to be chance than its interval says. Confirm it on other tasks."
         )
     if summary["repeats"] == 1:
-        yield "This finding is about this one skill. Another training may give another."
+        yield "This finding is about this one skill. Training again may give a different one."
 
 
 def _groups(summary: Figures) -> Iterator[str]:

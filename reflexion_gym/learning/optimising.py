@@ -69,7 +69,8 @@ class OptimiserTraining:
         folder = self._folder / f"try-{text_hash(repr([skill.fingerprint, tasks.ids]))}"
         spec = first_attempt_spec(stages.spec, {"skill": Arm(strategy=skill)}, tasks, folder, seed=self.seed)
         prepared = stages.prepare(replace(spec, progress=False))
-        title = f"Training {self._learner.name}: {len(self._trials)} attempts so far. Playing {len(tasks.ids)} more."
+        so_far = len(self._trials)
+        title = f"Training {self._learner.name}: trying a text on {len(tasks.ids)} tasks, after {so_far} attempts."
         results = results_of(stages.play_once(prepared, title, tasks.ids, may_lose_all=skill != self.start))
         self._tokens[folder.name] = sum(entry.known_tokens for entry in results.index.entries)
         tries = []

@@ -19,12 +19,7 @@ FORMAT = 2
 SKILL_FOLDER = "skill"
 
 Fate = Literal["kept", "undone", "dropped", "too long", "failed", "tried"]
-_OUTCOMES = {
-    "dropped": "undone early",
-    "too long": "undone, too long",
-    "failed": "undone, failed",
-    "tried": "validated",
-}
+_UNDONE = {"undone": "undone", "dropped": "undone early", "too long": "undone, too long", "failed": "undone, failed"}
 
 
 class Checkpoint(BaseModel):
@@ -47,12 +42,12 @@ class Checkpoint(BaseModel):
 
     @property
     def name(self) -> str:
-        return f"{self.learner}, checkpoint {self.number}{', with fixed examples' if self.examples_of else ''}"
+        return f"{self.learner}, checkpoint {self.number}{', with added examples' if self.examples_of else ''}"
 
     @property
-    def outcome(self) -> str:
-        """Its `fate` as the terminal and the report word it."""
-        return _OUTCOMES.get(self.fate, self.fate)
+    def undone(self) -> str:
+        """How its stretch was undone, in the words of the terminal and the report, or "" if it was not."""
+        return _UNDONE.get(self.fate, "")
 
     @property
     def place(self) -> tuple[int, str, int, str]:

@@ -190,8 +190,8 @@ class Stages:
             score = f"solved {checkpoint.solved} of {checkpoint.of} validation tasks"
             if checkpoint.score is not None:
                 score += f", with a mean score of {score_text(checkpoint.score)}"
-            start = f"{self.record.original or 'No memory'}: {score}."
-            self.say(f"{checkpoint.name}: {score} ({checkpoint.outcome})." if checkpoint.learner else start)
+            name = checkpoint.name if checkpoint.learner else self.record.original or "No memory"
+            self.say(f"{name}: {score}{f' ({checkpoint.undone})' if checkpoint.undone else ''}.")
 
     def save(self) -> None:
         write_record(self.path, self.record)

@@ -131,8 +131,7 @@ class Validator:
         name = f"{learner} at checkpoint {number}" if learner else start
         arms = {"skill": Arm(strategy=skill)}
         spec = first_attempt_spec(stages.spec, arms, tasks, folder, seed=stages.seed_of(self._repeat))
-        # The arm's line of progress would call the agent without a memory "skill".
-        prepared = stages.prepare(replace(spec, progress=False) if skill.is_empty else spec)
+        prepared = stages.prepare(replace(spec, progress=False))  # Its lines would call every candidate "skill".
         task_ids = tasks.ids
         step = max(_FEWEST_TASKS_PER_PART, math.ceil(len(task_ids) / _PARTS))
         solved, scores = dict[str, bool](), Scores()

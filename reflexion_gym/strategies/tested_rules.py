@@ -77,6 +77,6 @@ class TestedRules(Optimiser):
         if not writer.proposed:
             return "its model wrote no rule that could be read. Give it a stronger one (--reflector-model)"
         return (
-            f"none of its {writer.proposed} rules clearly helped on other training tasks. More tasks, their solutions "
+            f"no rule clearly helped on other training tasks ({writer.proposed} tried). More tasks, their solutions "
             "or a stronger model (--reflector-model) may change that"
         )

@@ -26,7 +26,7 @@ def test_the_report_shows_checkpoints_the_skill_with_its_trials_and_the_test(vis
     )
     assert page.locator(".checkpoints td:last-child").all_inner_texts()[:4] == ["", "kept", "chosen", "kept"]
     assert page.locator(".checkpoints .undone").count() == 1
-    assert "with fixed examples" in page.locator(".checkpoints .group + tr").inner_text()
+    assert "with added examples" in page.locator(".checkpoints .group + tr").inner_text()
 
     page.locator(".skill-items a").first.click()
     title(page, f"Training task {learned.skill.sources[learned.skill.items[0].origins[0]].task_id}")

@@ -88,4 +88,4 @@ def test_playing_a_lessons_own_task_is_flagged(tmp_path):
         env.reset(options={"task_id": "t1"})
     with pytest.warns(ReflexionWarning):
         run = run_guess(tmp_path / "run", arms={"taught": Arm(skill=tmp_path / "lessons.md"), "retry": Arm()})
-    assert "The skill of taught came from 1 of these very tasks" in str(run.summary())
+    assert "In the arm taught, the skill came from 1 of these very tasks" in str(run.summary())

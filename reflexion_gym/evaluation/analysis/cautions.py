@@ -123,7 +123,8 @@ def cautions(manifest: Manifest, trials: int) -> Iterator[str]:
     yield from leaks(manifest)
     for name, count in manifest.skill_overlap.items():
         yield (
-            f"The skill of {name} came from {count} of these very tasks, so its figures are too high. Use other tasks."
+            f"In the arm {name}, the skill came from {count} of these very tasks, so its figures are too high. "
+            "Use other tasks."
         )
 
 

@@ -12,7 +12,7 @@ from reflexion_gym.evaluation.analysis.why import why_sentences
 _TOKEN_ROWS, _TRIAL_ROWS = 5, 15
 _RARE_ROWS = (("errors_mended", "errors that a resume mended"), ("thrown_away", "lost attempts played anew"))
 _PAIRS = {
-    "success": "Only {a} solved {ahead}, and only {b} solved {behind}",
+    "success": "{ahead} were solved by {a} alone, and {behind} by {b} alone",
     "score": "Against {b}, {a} scored higher on {ahead} and lower on {behind}",
 }
 _REASONS = {
@@ -121,7 +121,9 @@ def figures_text(summary: Mapping[str, Any]) -> str:
     ]
     remarks += why_sentences(summary["why"], summary["about"])
     if paid["tokens"]:
-        remarks.append(f"The whole run took {amount_paid(paid)}. A trial that arms share is paid for only once.")
+        is_less = paid["tokens"] < sum(arm["known_tokens"] for arm in arms.values())
+        why_less = " A trial that arms share is paid for only once." if is_less else ""
+        remarks.append(f"The whole run took {amount_paid(paid)}.{why_less}")
     heading = f"{summary['env']}: {summary['tasks']} tasks{repeats}. Brackets hold 95% intervals."
     blocks = [
         "\n".join([heading, *countings(summary)]),

@@ -15,7 +15,7 @@ _MOST_ITEMS = 10
 _ITEMS_IN_TEXT = 3
 _TASKS_IN_TEXT = 5
 _CHANGES = {
-    "success": {"fixed": "solved these more often", "broke": "solved these less often"},
+    "success": {"fixed": "did better on these tasks", "broke": "did worse on these tasks"},
     "score": {"fixed": "scored higher on these", "broke": "scored lower on these"},
 }
 

@@ -31,7 +31,7 @@ from reflexion_gym.loop.building import build_loop
 from reflexion_gym.registry.builtin import MODEL_AGENTS
 
 _NO_PILOT = (
-    "There is no pilot, so nothing is projected. Run about 20 tasks with --limit 20 --shuffle, and give --pilot."
+    "A forecast of the cost needs a small run first. Make one with --limit 20 --shuffle, and name it as --pilot."
 )
 
 

@@ -78,7 +78,7 @@ def test_why_counts_repeated_answers_fixed_and_broken_tasks():
     ours, theirs = summary["why"]["reflexion"], summary["why"]["retry"]
     assert (ours["repeated"], ours["retries"], theirs["repeated"], theirs["retries"]) == (2, 5, 3, 6)
     assert (ours["fixed"], ours["broke"]) == (["t1"], ["t2"])
-    assert "reflexion solved these less often than retry: t2." in str(summary)
+    assert "reflexion did worse on these tasks than retry: t2." in str(summary)
     cli("report", "run")
     assert "2 of its 5 retries after a failure" in Path("run/report.html").read_text()
 
