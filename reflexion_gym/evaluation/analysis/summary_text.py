@@ -28,9 +28,9 @@ _BEST_SCORE = " A task's score is that of its best trial."
 COUNTINGS = {
     "oracle": (
         '"oracle" means that a task counts as solved if any of its trials was right, and that the answer key said when '
-        "to stop. Do not compare that with the score of a single attempt."
+        "to stop. Do not compare that with the result of a single attempt."
     ),
-    "pass@1": '"pass@1" means that each task is scored on one attempt, chosen without knowing the right answer.',
+    "pass@1": '"pass@1" means that one attempt counts for each task, chosen without knowing the right answer.',
 }
 
 
