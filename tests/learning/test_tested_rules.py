@@ -126,7 +126,7 @@ def test_a_rule_is_not_judged_on_its_own_group_and_a_group_counts_once(tmp_path)
         progress=False,
     )
     assert learned.skill.is_empty
-    assert any("tested-rules learnt nothing, because none of its" in note for note in learned.summary()["notes"])
+    assert any("tested-rules learnt nothing, because no rule clearly" in note for note in learned.summary()["notes"])
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def test_the_report_shows_checkpoints_the_skill_with_its_trials_and_the_test(vis
     assert (
         "A placebo of the same length" in page.locator(".finding").inner_text() and not page.locator("figure").count()
     )
-    assert page.locator(".checkpoints td:last-child").all_inner_texts()[:4] == ["", "kept", "chosen", "kept"]
+    assert page.locator(".checkpoints td:last-child").all_inner_texts()[:4] == ["", "", "chosen", ""]
     assert page.locator(".checkpoints .undone").count() == 1
     assert "with added examples" in page.locator(".checkpoints .group + tr").inner_text()
 
@@ -68,7 +68,7 @@ def test_a_better_file_shows_what_each_change_fixed_and_broke(visit, tmp_path):
         f"fixed {each.fixed} broke {each.broke} of {each.tried} tasks" for each in changes
     ]
     assert "-- Always answer in riddles." in page.locator("#skill .removed").all_text_contents()
-    assert "so they flatter" in page.inner_text("#skill") and not page.locator(".why table").count()
+    assert "so expect less" in page.inner_text("#skill") and not page.locator(".why table").count()
 
 
 def test_an_unfinished_learn_has_a_report_too(visit, tmp_path):
