@@ -73,15 +73,14 @@ def cautions_of(summary: Figures) -> list[str]:
 
 
 def summary_text(summary: Figures) -> str:
-    sizes, repeats = summary["tasks"], summary["repeats"]
+    sizes = summary["tasks"]
     heading = (
         f"{summary['env']}: {sizes['train']} training, {sizes['validation']} validation and {sizes['test']} test tasks."
     )
     rows: dict[tuple[int, str], list[list[str]]] = {}
     for each in summary["checkpoints"]:
-        name = Checkpoint.model_validate(each).name if each["learner"] else control_name(summary)
-        name = f"training {each['repeat'] + 1}: {name}" if repeats > 1 else name
-        row = [name, str(each["trained_on"]), score_of(each), fate_of(each)]
+        name, fate = labels_of(Checkpoint.model_validate(each), summary, is_chosen=each["chosen"])
+        row = [name, str(each["trained_on"]), score_of(each), fate]
         rows.setdefault((each["repeat"], each["learner"]), []).append(row)
     stages = ("training", "validation", "test")
     paid = "\n".join(f"Paid for the {stage}: {_amount(summary['paid'][stage])}." for stage in stages)
@@ -127,10 +126,11 @@ def score_of(checkpoint: Figures) -> str:
     return f"{solved}/{of} {solved / of:.0%}{score}" if of else "-"
 
 
-def fate_of(checkpoint: Figures) -> str:
-    if checkpoint["chosen"]:
-        return "chosen"
-    return Checkpoint.model_validate(checkpoint).undone
+def labels_of(checkpoint: Checkpoint, summary: Figures, *, is_chosen: bool) -> tuple[str, str]:
+    """Returns the checkpoint's name and its outcome, as a table shows them."""
+    name = checkpoint.name if checkpoint.learner else control_name(summary)
+    training = f"training {checkpoint.repeat + 1}: " if summary["repeats"] > 1 else ""
+    return training + name, "chosen" if is_chosen else checkpoint.undone
 
 
 def _headline(summary: Figures) -> str:

@@ -28,6 +28,12 @@ def texts_of(strategies: Iterable[Strategy]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text for each in filter(is_frozen, strategies) for text in _texts_in(each) if text))
 
 
+def told_by(frozen: Iterable[Strategy], trial: Trial) -> tuple[tuple[Strategy, str], ...]:
+    """Returns each of these strategies that has told the trial something, with its text."""
+    told = {recall.strategy: recall.memory for recall in trial.recalls}
+    return tuple((strategy, told[strategy.name]) for strategy in frozen if told.get(strategy.name))
+
+
 class NoOtherSkill(Strategy):
     """Joins every arm of a run that tests skills. It tells nothing, and so gives a control an empty skill.
 
@@ -54,8 +60,7 @@ class EpisodeWithSkill(Episode):
 
     @property
     def prompt(self) -> PromptWithSkill:
-        prompt, told = PromptWithSkill(super().prompt), {each.strategy: each.memory for each in self.opening.recalls}
-        parts = tuple((strategy, told[strategy.name]) for strategy in self.frozen if told.get(strategy.name))
+        prompt, parts = PromptWithSkill(super().prompt), told_by(self.frozen, self.opening)
         rest = str(prompt)
         for _, text in parts:
             rest = rest.replace(f"{text}\n\n", "", 1)

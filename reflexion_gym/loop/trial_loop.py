@@ -18,7 +18,7 @@ from reflexion_gym.core.transcript import format_feedback
 from reflexion_gym.core.trial import Recall, Trial, Verdict, blinded, changed
 from reflexion_gym.loop.bound_strategy import BoundStrategy
 from reflexion_gym.loop.episode import FROM_THE_START, Episode
-from reflexion_gym.loop.frozen_memory import EpisodeWithSkill
+from reflexion_gym.loop.frozen_memory import EpisodeWithSkill, told_by
 from reflexion_gym.loop.role import Role
 from reflexion_gym.loop.trial_history import TrialHistory
 from reflexion_gym.strategies.briefing import SKILL_TEXT
@@ -172,8 +172,8 @@ class TrialLoop:
 
     def with_its_skill(self, trial: Trial) -> Trial:
         """Returns the trial for the writer of a note, who must know the skill: a wrong rule can be the very cause."""
-        frozen = {strategy.name for strategy in self._strategies if strategy.frozen is not None}
-        skill = "\n\n".join(recall.memory for recall in trial.recalls if recall.strategy in frozen and recall.memory)
+        frozen = [strategy.frozen for strategy in self._strategies if strategy.frozen is not None]
+        skill = "\n\n".join(text for _, text in told_by(frozen, trial))
         return replace(trial, context={**trial.context, SKILL_TEXT: skill}) if skill else trial
 
     def judge(self, trial: Trial) -> Trial:

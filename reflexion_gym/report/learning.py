@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from reflexion_gym.core.errors import DataError
 from reflexion_gym.core.trial import MemoryItem
 from reflexion_gym.evaluation.analysis.run import Run
-from reflexion_gym.learning.finding import Finding, cautions_of, control_name, fate_of, finding_parts, score_of
+from reflexion_gym.learning.finding import Finding, cautions_of, finding_parts, labels_of, score_of
 from reflexion_gym.learning.record import SKILL_FOLDER, Checkpoint, read_record
 from reflexion_gym.learning.summary import LearningSummary, learning_summary
 from reflexion_gym.report.origins import Origins
@@ -72,13 +72,8 @@ def _saved_skill(folder: Path) -> SkillContent | None:
 
 def _checkpoint(figures: dict[str, Any], summary: LearningSummary) -> dict[str, Any]:
     checkpoint = Checkpoint.model_validate(figures)
-    name = checkpoint.name if checkpoint.learner else control_name(summary)
-    return figures | {
-        "name": f"training {checkpoint.repeat + 1}: {name}" if summary["repeats"] > 1 else name,
-        "rate": checkpoint.rate,
-        "validation": score_of(figures),
-        "fate": fate_of(figures),
-    }
+    name, fate = labels_of(checkpoint, summary, is_chosen=figures["chosen"])
+    return figures | {"name": name, "rate": checkpoint.rate, "validation": score_of(figures), "fate": fate}
 
 
 def _with_links(items: Sequence[SkillItem], origins: Origins, repeat: int) -> list[dict[str, Any]]:

@@ -185,9 +185,12 @@ def _failures(reason: str) -> Callable[[Mapping[str, Any]], object]:
 
 
 def tokens_spent(arm: Mapping[str, Any]) -> str:
-    if arm["tokens"] is None:
-        return f"at least {arm['known_tokens']:,}" if arm["known_tokens"] else "unknown"
-    return f"{arm['tokens']:,}"
+    return known_part(arm["known_tokens"]) if arm["tokens"] is None else f"{arm['tokens']:,}"
+
+
+def known_part(tokens: int) -> str:
+    """Returns a count of tokens that lacks some calls as text. It never reads as 0."""
+    return f"at least {tokens:,}" if tokens else "unknown"
 
 
 def env_spends(summary: Mapping[str, Any]) -> bool:

@@ -19,7 +19,7 @@ from rich.text import Text
 from reflexion_gym.core.errors import ReflexionWarning
 from reflexion_gym.core.secrets import redact
 from reflexion_gym.core.usage import Usage
-from reflexion_gym.evaluation.analysis.summary_text import dollars
+from reflexion_gym.evaluation.analysis.summary_text import dollars, known_part
 from reflexion_gym.evaluation.records.index import Chain, Index, task_score
 from reflexion_gym.evaluation.records.trials import Job, RunNote, RunTrial
 from reflexion_gym.evaluation.running.stopping import StopSignal
@@ -165,14 +165,9 @@ def _time_left(seconds: float, finished: int, jobs: int) -> str:
 
 def _row(arm: str, figures: ArmProgress, total: int, time_left: str) -> list[str]:
     score = f" (mean score {figures.total_score / figures.done:.3f})" if figures.has_scores else ""
-    counts = [f"{figures.done}/{total}", f"{figures.solved}{score}", str(figures.errors), _tokens(figures)]
+    tokens = known_part(figures.tokens) if figures.has_unknown_usage else f"{figures.tokens:,}"
+    counts = [f"{figures.done}/{total}", f"{figures.solved}{score}", str(figures.errors), tokens]
     return [arm, *counts, dollars(figures.cost), time_left]
-
-
-def _tokens(figures: ArmProgress) -> str:
-    if figures.has_unknown_usage:
-        return f"at least {figures.tokens:,}" if figures.tokens else "unknown"
-    return f"{figures.tokens:,}"
 
 
 def _print_lines(rows: list[list[str]]) -> None:
