@@ -64,7 +64,7 @@ def test_a_skill_warns_on_the_tasks_that_it_came_from(tmp_path):
     skill = learn_codes(tmp_path / "learn").skill
     with pytest.warns(ReflexionWarning, match="too high"):
         run = evaluate(make_env, skill=skill, model=Spy(), limit=12, max_trials=1, out=tmp_path / "run")
-    assert any("the skill came from 8 of these very tasks" in note for note in run.summary()["notes"])
+    assert any("In the arm skill, the skill came from 8 of these very tasks" in note for note in run.summary()["notes"])
 
 
 def test_it_says_no_when_nothing_was_learnt(tmp_path):

@@ -58,6 +58,7 @@ def numbers_in(text, mark):
 @settings(max_examples=8)
 @given(chosen=SETTINGS, learner=st.sampled_from(LEARNERS), has_splits=st.booleans())
 @example(chosen=USUAL, learner=RULES, has_splits=True)
+@example(chosen=USUAL | {"seed": 4}, learner=RULES, has_splits=False)
 def test_nothing_of_the_test_reaches_learning_and_no_solution_its_own_task(chosen, learner, has_splits):
     data = [row if has_splits else {key: row[key] for key in ("id", "question", "gold")} for row in rows(40)]
     data += [row | {"id": f"copy-{row['id']}"} for row in data[:40:3]]
